@@ -1,0 +1,74 @@
+"""Memory for generated code: aligned, zeroed on first touch, and counted."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphc.runtime import counters
+from graphc.runtime.errors import OutOfMemoryError
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+
+
+def memory_limit() -> int:
+    """The bytes that this process could hold: the machine's memory, or its cgroup's limit."""
+    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limit = min(limit, int(Path(path).read_text()))
+    return limit
+
+
+def address(array: np.ndarray) -> int:
+    return int(array.ctypes.data)
+
+
+def reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Zeros that take up memory only where they are written. They may be larger than the machine's memory."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    counters.totals["allocated_bytes"] += nbytes
+    if nbytes < _HUGE_PAGE // 8:
+        raw, alignment = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT
+    else:
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
+        try:
+            raw, alignment = np.frombuffer(mmap.mmap(-1, nbytes + _HUGE_PAGE, flags), np.uint8), _HUGE_PAGE
+        except (OSError, OverflowError) as error:
+            raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes for an array of shape {tuple(shape)}") from error
+    start = -address(raw) % alignment
+    return raw[start : start + nbytes].view(dtype).reshape(shape)
+
+
+def allocate(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Zeros that are expected to be written all over, and so are refused if they could never fit."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if nbytes > 64 * _HUGE_PAGE and nbytes > memory_limit():
+        raise OutOfMemoryError(
+            f"a dense {np.dtype(dtype)} array of shape {tuple(shape)} needs {nbytes:,} bytes, "
+            f"and this machine has {memory_limit():,}"
+        )
+    array = reserve(shape, dtype)
+    use_huge_pages(array)
+    return array
+
+
+def use_huge_pages(array: np.ndarray) -> None:
+    """Random reads of a large table miss the TLB less on huge pages. One write then commits a whole page."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and array.nbytes >= _HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            owner.madvise(mmap.MADV_HUGEPAGE)
+
+
+_NO_RESERVE = 0x4000 if os.uname().sysname == "Linux" else 0  # Python names this flag only from 3.13

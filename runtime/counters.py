@@ -1,0 +1,5 @@
+"""Running totals for tests and benchmarks: `allocated_bytes`, `compilations` (by LLVM) and `programs` (planned)."""
+
+from collections import Counter
+
+totals: Counter[str] = Counter()

@@ -1,0 +1,161 @@
+"""The memory behind one array, in the layout that generated code reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphc.runtime.buffers import allocate, reserve, use_huge_pages
+
+DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8")
+STYPE_OF_LAYOUT = {"dense": "default", "rows": "row_sparse", "table": "row_sparse", "csr": "csr"}
+LAYOUT_OF_STYPE = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
+
+
+class Deferred(Protocol):
+    """Updates that a store's memory has not received yet."""
+
+    def settle(self) -> None:
+        """Bring the memory up to date."""
+
+
+class Store:
+    """One array's buffers, each C-contiguous, aligned and writable, by `layout`:
+
+    dense  (values,), with the array's shape
+    rows   (values, indices): the first `count` of each are the stored rows, sorted and unique
+    table  (values, bitmap): every row at its own height, zero where absent; bit r % 8 of byte r // 8 marks row r
+    csr    (values, indices, indptr): the first `count` of values and indices, sorted and unique within each row
+
+    Indices are int64, and generated code trusts them, so they are never handed to users. `stamp` changes whenever
+    the buffers, the shape or the pattern do, which tells executors to look again. A view of another dense store
+    names it as `base`. Go through `read`, `write` and `export`, which apply deferred updates first.
+    """
+
+    __slots__ = ("__weakref__", "base", "blank", "buffers", "count", "deferred", "dtype", "exports", "layout",
+                 "shape", "stamp")  # fmt: skip
+
+    def __init__(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int = 0) -> None:
+        self.stamp = 0
+        self.base: Store | None = None
+        self.deferred: Deferred | None = None
+        self.exports = 0
+        self._set(layout, shape, buffers, count)
+
+    def _set(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int) -> None:
+        self.layout, self.shape, self.buffers, self.count = layout, tuple(shape), tuple(buffers), count
+        self.dtype: str = buffers[0].dtype.name
+        self.blank = False  # true of an executor's input that nobody has given a value
+        self.stamp += 1
+
+    @staticmethod
+    def zeros(layout: str, shape: Sequence[int], dtype: Any, capacity: int = 0) -> Store:
+        """All zeros, with room for `capacity` stored rows or values."""
+        if layout == "dense":
+            return Store(layout, shape, [allocate(shape, dtype)])
+        if layout == "table":
+            return Store(layout, shape, [reserve(shape, dtype), reserve([(shape[0] + 7) // 8], np.uint8)])
+        indices = allocate([capacity], np.int64)
+        if layout == "rows":
+            return Store(layout, shape, [allocate([capacity, *shape[1:]], dtype), indices])
+        return Store(layout, shape, [allocate([capacity], dtype), indices, allocate([shape[0] + 1], np.int64)])
+
+    @property
+    def stype(self) -> str:
+        return STYPE_OF_LAYOUT[self.layout]
+
+    @property
+    def owner(self) -> Store:
+        return self.base or self
+
+    def read(self) -> tuple[np.ndarray, ...]:
+        """The buffers, up to date, cut to the stored rows or values."""
+        if self.owner.deferred is not None:
+            self.owner.deferred.settle()
+        if self.layout in ("dense", "table"):
+            return self.buffers
+        return (self.buffers[0][: self.count], self.buffers[1][: self.count], *self.buffers[2:])
+
+    def write(self) -> tuple[np.ndarray, ...]:
+        """As `read`, for a caller that changes values in place."""
+        self.owner.blank = False
+        return self.read()
+
+    def export(self) -> np.ndarray:
+        """A dense store's memory, for another library to keep. No update is deferred while the result lives."""
+        return np.asarray(_Export(self.owner, self.write()[0]))
+
+    def view(self, values: np.ndarray) -> Store:
+        """A dense store over `values`, a contiguous part of this one's memory."""
+        part = Store("dense", values.shape, [values])
+        part.base = self.owner
+        return part
+
+    def adopt(self, other: Store) -> None:
+        """Take over the buffers of `other`, which the caller then drops."""
+        self.write()
+        self.base = other.base
+        self._set(other.layout, other.shape, other.buffers, other.count)
+
+    def stored_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values and indices of a row-sparse store, compact. They may be its own buffers."""
+        values, marks = self.read()
+        if self.layout == "rows":
+            return values, marks
+        used = np.flatnonzero(marks)
+        rows = (used[:, None] * 8 + np.arange(8))[np.unpackbits(marks[used, None], axis=1, bitorder="little") > 0]
+        return (values if len(rows) == len(values) else values[rows]), rows
+
+    def set_rows(self, values: np.ndarray, indices: np.ndarray) -> None:
+        """Replace the contents of a row-sparse store, keeping its layout. The indices are canonical."""
+        fresh = Store.zeros(self.layout, self.shape, self.dtype, len(indices))
+        if self.layout == "rows":
+            fresh.buffers[0][...], fresh.buffers[1][...], fresh.count = values, indices, len(indices)
+        elif len(indices) == self.shape[0]:
+            fresh.fill()[...] = values
+        else:
+            fresh.buffers[0][indices] = values
+            np.bitwise_or.at(fresh.buffers[1], indices >> 3, (1 << (indices & 7)).astype(np.uint8))
+        self.adopt(fresh)
+
+    def make_table(self) -> None:
+        """Hold a row-sparse store at full height, so that an update can add a row without moving the others."""
+        if self.layout == "rows":
+            table = Store.zeros("table", self.shape, self.dtype)
+            table.set_rows(*self.stored_rows())
+            self.adopt(table)
+
+    def fill(self) -> np.ndarray:
+        """The full-height values of a dense or row-sparse store, with every row marked, for the caller to write."""
+        self.make_table()
+        values, *marks = self.write()
+        if marks:
+            use_huge_pages(values)
+            marks[0][:] = 255
+            if self.shape[0] % 8:
+                marks[0][-1] = (1 << self.shape[0] % 8) - 1
+        return values
+
+    def is_full(self) -> bool:
+        """Whether every element is stored."""
+        if self.layout == "table":
+            return int(np.bitwise_count(self.buffers[1]).sum()) == self.shape[0]
+        return self.layout == "dense" or self.count == (self.shape[0] if self.layout == "rows" else self.size)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class _Export:
+    """The base of an exported NumPy array: it counts the export for as long as any view of it lives."""
+
+    def __init__(self, owner: Store, values: np.ndarray) -> None:
+        self.owner, self.values, self.__array_interface__ = owner, values, values.__array_interface__
+        owner.exports += 1
+
+    def __del__(self) -> None:
+        self.owner.exports -= 1
