@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from graphc.runtime.buffers import allocate, reserve, use_huge_pages
 DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8")
 STYPE_OF_LAYOUT = {"dense": "default", "rows": "row_sparse", "table": "row_sparse", "csr": "csr"}
 LAYOUT_OF_STYPE = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
+_stamps = itertools.count(1)
 
 
 class Deferred(Protocol):
@@ -39,7 +41,6 @@ class Store:
                  "shape", "stamp")  # fmt: skip
 
     def __init__(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int = 0) -> None:
-        self.stamp = 0
         self.base: Store | None = None
         self.deferred: Deferred | None = None
         self.exports = 0
@@ -49,7 +50,11 @@ class Store:
         self.layout, self.shape, self.buffers, self.count = layout, tuple(shape), tuple(buffers), count
         self.dtype: str = buffers[0].dtype.name
         self.blank = False  # true of an executor's input that nobody has given a value
-        self.stamp += 1
+        self.touch()
+
+    def touch(self) -> None:
+        """Take a stamp that no store has had."""
+        self.stamp: int = next(_stamps)
 
     @staticmethod
     def zeros(layout: str, shape: Sequence[int], dtype: Any, capacity: int = 0) -> Store:

@@ -1,0 +1,34 @@
+"""Finds the matrix product in SciPy's BLAS, and the switch for its threads."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+from graphc.runtime import pool
+
+
+def _library() -> Any:
+    from scipy.linalg import cython_blas
+
+    return cython_blas
+
+
+@functools.cache
+def gemm(dtype: str) -> int:
+    capsule = _library().__pyx_capi__["sgemm" if dtype == "float32" else "dgemm"]
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
+
+
+@functools.cache
+def runs_on_pool() -> bool:
+    """Whether the pool may split a product. A BLAS whose threads cannot be held back gets it whole."""
+    library = ctypes.CDLL(_library().__file__)
+    for prefix in ("scipy_openblas", "openblas"):
+        if hasattr(library, f"{prefix}_set_num_threads"):
+            pool.take_over_blas(library[f"{prefix}_get_num_threads"], library[f"{prefix}_set_num_threads"])
+            return True
+    return False

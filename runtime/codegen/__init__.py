@@ -1,0 +1,1 @@
+"""Turns a kernel into LLVM IR, with explicit vectors and prefetch."""

@@ -1,0 +1,132 @@
+"""What the code generator asks about a kernel: what vectorises, what to prefetch, how much work it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphc.runtime import expr
+from graphc.runtime.codegen.arithmetic import is_library_call
+from graphc.runtime.codegen.function import BYTES, TYPES
+from graphc.runtime.expr import Buffer, Dim, Expr
+from graphc.runtime.loops import Kernel, Stage, is_indirect
+
+_CACHED_BYTES = 256 << 10  # a buffer this small is not worth prefetching
+
+
+def item_bytes(dtype: str) -> int:
+    return BYTES[TYPES[dtype]]
+
+
+def visit(root: Expr, operands: Callable[[Expr], tuple[Expr, ...]]) -> Iterator[Expr]:
+    """Like `expr.walk`, but only into the chosen operands."""
+    seen, stack = {root}, [root]
+    while stack:
+        e = stack.pop()
+        yield e
+        fresh = [a for a in dict.fromkeys(operands(e)) if a not in seen]
+        seen.update(fresh)
+        stack += reversed(fresh)
+
+
+def unconditional(root: Expr) -> Iterator[Expr]:
+    """The subexpressions that no branch guards."""
+    return visit(root, lambda e: e.args[:1] if e.op == "branch" else e.args)
+
+
+def outer_reductions(root: Expr) -> list[Expr]:
+    found = visit(root, lambda e: () if e.op in ("branch", "reduce") else e.args)
+    return [e for e in found if e.op == "reduce"]
+
+
+def vectorises(root: Expr, variable: Expr) -> bool:
+    """Whether consecutive values of `variable` read consecutive memory and take the same path."""
+    for e in visit(root, lambda e: e.args if variable in e.free and e.op != "load" else ()):
+        if variable not in e.free:
+            continue
+        deciding = {"branch": e.args[:1], "reduce": e.args[1:3], "search": e.args}.get(e.op, ())
+        if any(variable in a.free for a in deciding):
+            return False
+        if e.op == "load" and expr.stride(expr.offset(e.value.shape, e.args), variable) not in (0, 1):
+            return False
+    return True
+
+
+def stage_vectorises(stage: Stage, variable: Expr) -> bool:
+    contiguous = not stage.sets_bit and expr.stride(expr.offset(stage.target.shape, stage.index), variable) == 1
+    return contiguous and vectorises(stage.value, variable)
+
+
+def pieces(stage: Stage) -> list[Stage]:
+    """A stage that starts by branching on one of its axes, as one stage for each range of that axis."""
+    done, todo = [], [stage]
+    while todo:
+        stage = todo.pop()
+        test = stage.value.args[0] if stage.value.op == "branch" else stage.value
+        if test is stage.value or test.op != "lt" or len(test.free) != 1 or is_indirect(test):
+            done.append(stage)
+            continue
+        [axis], gap = test.free, test.args[1] - test.args[0]
+        if axis not in stage.axes or expr.stride(gap, axis) != -1:
+            done.append(stage)
+            continue
+        extent = expr.as_index(axis.value.extent)
+        cut = expr.maximum(0, expr.minimum(gap + axis, extent))
+        for start, length, value in ((cut, extent - cut, stage.value.args[2]), (0, cut, stage.value.args[1])):
+            if expr.as_dim(length) != 0:
+                own = [] if expr.as_dim(length) == 1 else [expr.var(length)]
+                moved = {axis: expr.as_index(sum(own) + start)}
+                axes = tuple(v for a in stage.axes for v in (own if a is axis else [a]))
+                index = tuple(expr.substitute(i, moved) for i in stage.index)
+                todo.append(replace(stage, axes=axes, index=index, value=expr.substitute(value, moved)))
+    return done
+
+
+class RandomRow(NamedTuple):
+    """Row `row` of `table`, where `row` follows from `key`, an element of a list that the loop walks through."""
+
+    table: Buffer
+    row: Expr
+    key: Expr
+
+
+def random_rows(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[RandomRow]:
+    """The rows of large buffers that a loop over `variable` will jump to, given the variables `bound` so far."""
+    found: dict[RandomRow, None] = {}
+    for e in (e for root in roots for e in unconditional(root)):
+        if e.op != "load" or not e.args or variable not in e.args[0].free or not e.args[0].free <= bound:
+            continue
+        keys = [k for k in expr.walk(e.args[0]) if k.op in ("load", "search")]
+        large = expr.hint(expr.product(e.value.shape)) * item_bytes(e.dtype) > _CACHED_BYTES
+        if large and len(keys) == 1 and keys[0].op == "load":
+            found[RandomRow(e.value, e.args[0], keys[0])] = None
+    return list(found)
+
+
+def nanoseconds(kernel: Kernel) -> Dim:
+    """A rough cost, by which the driver decides how finely to split the kernel."""
+    total: Dim = 0
+    for stage in (piece for stage in kernel.stages for piece in pieces(stage)):
+        axes = (kernel.row, *stage.axes)
+        total = total + _cost(stage.value, expr.product(a.value.extent for a in axes), kernel.row.value.extent)
+    return total // 32
+
+
+def _cost(root: Expr, times: Dim, rows: Dim) -> Dim:
+    """In 32nds of a nanosecond, about what one lane of a vector operation takes."""
+    each, loops = 2, expr.as_index(0)
+    for e in visit(root, lambda e: () if e.op in ("reduce", "load") else e.args):
+        if e.op == "reduce":
+            variable, start, stop, body = e.args
+            # A ragged loop runs through its variable's extent once over all the rows.
+            repeats = times // rows if start.free or stop.free else times
+            loops = loops + _cost(body, repeats * variable.value.extent, rows)
+        elif e.op == "load":
+            width = expr.product(e.value.shape[1:])
+            jumps = any(is_indirect(a) for a in e.args)
+            each += 2 + jumps * (8 + 96 // (max(width, 1) if isinstance(width, int) else 16))
+        else:
+            slow = e.op == "search" or (e.op == "call" and is_library_call(e.value))
+            each += 300 if slow else 6 if e.op in ("div", "call") else 1
+    return loops + times * each

@@ -1,0 +1,129 @@
+"""Instructions for arithmetic on scalars and vectors.
+
+No instruction may be reordered or contracted, so a value has the same bits wherever it is recomputed.
+"""
+
+from __future__ import annotations
+
+from graphc.runtime.codegen.function import BYTES, TYPES, Function, Value, float_bits, suffix, type_of
+from graphc.runtime.expr import FLOATS
+
+_UNSIGNED = ("bool", "uint8", "uint64")
+_INSTRUCTIONS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round")
+
+
+def literal(value: float, dtype: str, width: int = 1) -> Value:
+    if dtype in FLOATS:
+        text = f"0x{float_bits(value) % 2**64:016X}"
+    else:
+        text = str(int(value) - 2**64 if value >= 2**63 else int(value))
+    if width > 1:
+        text = "<" + ", ".join([f"{TYPES[dtype]} {text}"] * width) + ">"
+    return Value(text, dtype, width)
+
+
+def splat(f: Function, x: Value, width: int) -> Value:
+    if x.width == width:
+        return x
+    kind = type_of(x.dtype, width)
+    first = f.assign(f"insertelement {kind} poison, {x}, i32 0", x.dtype, width)
+    return f.assign(f"shufflevector {first}, {kind} poison, <{width} x i32> zeroinitializer", x.dtype, width)
+
+
+def select(f: Function, condition: Value, a: Value, b: Value) -> Value:
+    return f.assign(f"select {condition}, {a}, {b}", a.dtype, a.width)
+
+
+def compare(f: Function, op: str, a: Value, b: Value) -> Value:
+    if a.dtype in FLOATS:
+        test = "fcmp une" if op == "ne" else f"fcmp o{op}"
+    else:
+        test = f"icmp {op}" if op in ("eq", "ne") else f"icmp {'u' if a.dtype in _UNSIGNED else 's'}{op}"
+    return f.assign(f"{test} {a}, {b.name}", "bool", a.width)
+
+
+def binary(f: Function, op: str, a: Value, b: Value) -> Value:
+    floating = a.dtype in FLOATS
+    if op in ("lt", "le", "eq", "ne"):
+        return compare(f, op, a, b)
+    if op in ("min", "max"):
+        better = select(f, compare(f, "lt", *((a, b) if op == "min" else (b, a))), a, b)
+        return select(f, compare(f, "ne", a, a), a, better) if floating else better
+    if op in ("floordiv", "mod"):
+        return _floored(f, op, a, b)
+    if op == "shr":
+        op = "lshr" if a.dtype in _UNSIGNED else "ashr"
+    return f.assign(f"{'f' * floating}{op} {a}, {b.name}", a.dtype, a.width)
+
+
+def _floored(f: Function, op: str, a: Value, b: Value) -> Value:
+    """Python's // and %. An integer divided by zero gives zero, as in NumPy, and never traps."""
+    zero, one = literal(0, a.dtype, a.width), literal(1, a.dtype, a.width)
+    if a.dtype == "index":
+        return binary(f, "udiv", a, binary(f, "max", b, one))
+    if a.dtype in FLOATS:
+        remainder = math(f, "fmod", a, b)
+        quotient = math(f, "rint", binary(f, "div", binary(f, "sub", a, remainder), b))
+    elif a.dtype in _UNSIGNED:
+        safe = binary(f, "udiv" if op == "floordiv" else "urem", a, binary(f, "max", b, one))
+        return select(f, compare(f, "eq", b, zero), zero, safe)
+    else:
+        traps = binary(f, "or", compare(f, "eq", b, zero), compare(f, "eq", b, literal(-1, a.dtype, a.width)))
+        divisor = select(f, traps, one, b)
+        remainder = binary(f, "srem", a, divisor)
+        quotient = select(f, traps, binary(f, "mul", a, b), binary(f, "sdiv", a, divisor))
+    opposed = binary(f, "xor", compare(f, "lt", remainder, zero), compare(f, "lt", b, zero))
+    off = binary(f, "and", opposed, compare(f, "ne", remainder, zero))
+    if op == "mod":
+        return select(f, off, binary(f, "add", remainder, b), remainder)
+    quotient = select(f, off, binary(f, "sub", quotient, one), quotient)
+    return select(f, compare(f, "eq", b, zero), binary(f, "div", a, b), quotient) if a.dtype in FLOATS else quotient
+
+
+def cast(f: Function, x: Value, dtype: str) -> Value:
+    source, target = TYPES[x.dtype], TYPES[dtype]
+    if source == target:
+        return x._replace(dtype=dtype)
+    if dtype == "bool":
+        return compare(f, "ne", x, literal(0, x.dtype, x.width))
+    wider = source == "i1" or BYTES[target] > BYTES[source]
+    if x.dtype in FLOATS and dtype not in FLOATS:
+        name = f"llvm.fpto{'u' if dtype in _UNSIGNED else 's'}i.sat.{suffix(dtype, x.width)}.{suffix(x.dtype, x.width)}"
+        return f.call(name, dtype, x.width, x)
+    if x.dtype in FLOATS:
+        op = "fpext" if wider else "fptrunc"
+    elif dtype in FLOATS:
+        op = "uitofp" if x.dtype in _UNSIGNED else "sitofp"
+    else:
+        op = ("zext" if x.dtype in _UNSIGNED else "sext") if wider else "trunc"
+    return f.assign(f"{op} {x} to {type_of(dtype, x.width)}", dtype, x.width)
+
+
+def math(f: Function, name: str, *args: Value) -> Value:
+    """An instruction where there is one, else the C library's function, lane by lane."""
+    dtype, width = args[0].dtype, args[0].width
+    if name in _INSTRUCTIONS:
+        return f.intrinsic(name, *args)
+    if width == 1:
+        return f.call(name + "f" * (dtype == "float32"), dtype, 1, *args)
+    result = Value("poison", dtype, width)
+    for lane in range(width):
+        one = math(f, name, *(f.assign(f"extractelement {a}, i32 {lane}", dtype) for a in args))
+        result = f.assign(f"insertelement {result}, {one}, i32 {lane}", dtype, width)
+    return result
+
+
+def is_library_call(name: str) -> bool:
+    return name not in _INSTRUCTIONS
+
+
+def across(f: Function, op: str, x: Value) -> Value:
+    """Combine the lanes of a vector."""
+    if x.width == 1:
+        return x
+    kind = suffix(x.dtype, x.width)
+    if x.dtype in FLOATS and op == "add":
+        return f.call(f"llvm.vector.reduce.fadd.{kind}", x.dtype, 1, literal(-0.0, x.dtype), x, flags="reassoc")
+    if op != "add":
+        op = f"f{op}imum" if x.dtype in FLOATS else ("u" if x.dtype in _UNSIGNED else "s") + op
+    return f.call(f"llvm.vector.reduce.{op}.{kind}", x.dtype, 1, x)

@@ -1,0 +1,157 @@
+"""One LLVM function under construction: its text, its control flow, and the parameters that it is given."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from graphc.runtime import jit
+from graphc.runtime.expr import Buffer, Expr
+
+TYPES = {"bool": "i1", "uint8": "i8", "int8": "i8", "int32": "i32", "int64": "i64", "uint64": "i64", "index": "i64",
+         "float32": "float", "float64": "double"}  # fmt: skip
+BYTES = {"i1": 1, "i8": 1, "i32": 4, "i64": 8, "float": 4, "double": 8}
+
+
+class Value(NamedTuple):
+    name: str
+    dtype: str
+    width: int = 1
+
+    @property
+    def type(self) -> str:
+        return type_of(self.dtype, self.width)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+class Length(NamedTuple):
+    """The number of elements that a buffer really has, for checked mode."""
+
+    buffer: Buffer
+
+
+# What an entry of a kernel's `slots` stands for: a word of the frame, or a number in the entry itself.
+Parameter = Buffer | Length | Expr | int
+
+
+def type_of(dtype: str, width: int) -> str:
+    return TYPES[dtype] if width == 1 else f"<{width} x {TYPES[dtype]}>"
+
+
+def float_bits(value: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", value))[0])
+
+
+class Function:
+    def __init__(self) -> None:
+        self.parameters: list[Parameter] = []
+        self._named: dict[object, str] = {}
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._serials = itertools.count()
+
+    def fresh(self, stem: str = "v") -> str:
+        return f"{stem}{next(self._serials)}"
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def assign(self, text: str, dtype: str, width: int = 1) -> Value:
+        name = "%" + self.fresh()
+        self._lines.append(f"{name} = {text}")
+        return Value(name, dtype, width)
+
+    def parameter(self, parameter: Parameter) -> str:
+        """An address or an i64 from the slots. A number gets its own slot each time, whatever its value."""
+        key = object() if isinstance(parameter, int) else parameter
+        if key not in self._named:
+            self._named[key] = f"%p{len(self.parameters)}"
+            self.parameters.append(parameter)
+        return self._named[key]
+
+    def on_entry(self, text: str) -> str:
+        name = "%" + self.fresh()
+        self._entry.append(f"{name} = {text}")
+        return name
+
+    def call(self, name: str, dtype: str, width: int, *arguments: Value, flags: str = "") -> Value:
+        result = type_of(dtype, width)
+        kinds = ", ".join(a.type for a in arguments)
+        self.declare(f"{result} @{name}({kinds}) nounwind willreturn memory(none)")
+        return self.assign(f"call {flags} {result} @{name}({', '.join(map(str, arguments))})", dtype, width)
+
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
+        first = arguments[0]
+        return self.call(f"llvm.{name}.{suffix(first.dtype, first.width)}", first.dtype, first.width, *arguments)
+
+    def declare(self, signature: str) -> None:
+        self._declarations[f"declare {signature}"] = None
+
+    def cell(self, initial: Value) -> Value:
+        """A mutable variable, which LLVM keeps in registers."""
+        cell = initial._replace(name=self.on_entry(f"alloca {initial.type}"))
+        self.set(cell, initial)
+        return cell
+
+    def get(self, cell: Value) -> Value:
+        return self.assign(f"load {cell.type}, ptr {cell.name}", cell.dtype, cell.width)
+
+    def set(self, cell: Value, value: Value) -> None:
+        self.line(f"store {value}, ptr {cell.name}")
+
+    def label(self, stem: str) -> str:
+        """Fall through into a new block."""
+        name = self.fresh(stem)
+        self._lines += [f"br label %{name}", f"{name}:"]
+        return name
+
+    @contextmanager
+    def when(self, condition: Value, then_go_to: str | None = None) -> Iterator[None]:
+        inside, after = self.fresh("then"), self.fresh("after")
+        self._lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
+        yield
+        self._lines += [f"br label %{then_go_to or after}", f"{after}:"]
+
+    @contextmanager
+    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+        counter = self.cell(start)
+        head = self.label("loop")
+        i = self.get(counter)
+        with self.when(self.assign(f"icmp slt {i}, {stop.name}", "bool"), then_go_to=head):
+            yield i
+            self.set(counter, self.assign(f"add nsw {i}, {step}", "index"))
+
+    def leave(self, result: str) -> None:
+        self._lines += [f"ret i64 {result}", f"{self.fresh('unreached')}:"]
+
+    def module(self, vector_bits: int) -> str:
+        """The entry reads the slots, and passes them to a body whose pointers are known not to alias."""
+        reads, passed, formal = [], [], []
+        for k, parameter in enumerate(self.parameters):
+            kind = "ptr" if isinstance(parameter, Buffer) else "i64"
+            reads += [f"%a{k} = getelementptr i64, ptr %slots, i64 {k}", f"%s{k} = load i64, ptr %a{k}"]
+            if not isinstance(parameter, int):
+                reads += [f"%w{k} = getelementptr i64, ptr %frame, i64 %s{k}", f"%p{k} = load {kind}, ptr %w{k}"]
+            passed.append(f", {kind} %{'s' if isinstance(parameter, int) else 'p'}{k}")
+            formal.append(f", {kind}{' noalias' * (kind == 'ptr')} %p{k}")
+        common = "ptr %frame, i64 %part, i64 %parts"
+        attributes = f'nounwind "prefer-vector-width"="{vector_bits}" "min-legal-vector-width"="{vector_bits}"'
+        return "\n".join([
+            *self._declarations,
+            f"define internal i64 @body({common}{''.join(formal)}) noinline {attributes} {{",
+            *self._entry, *self._lines, "ret i64 0", "}",
+            f"define i64 @{jit.ENTRY}(ptr %frame, ptr %slots, i64 %part, i64 %parts) {attributes} {{",
+            *reads, f"%result = call i64 @body({common}{''.join(passed)})", "ret i64 %result", "}",
+        ])  # fmt: skip
+
+
+def suffix(dtype: str, width: int) -> str:
+    """How a type is spelt in the name of an intrinsic."""
+    element = {"float": "f32", "double": "f64"}.get(TYPES[dtype], TYPES[dtype])
+    return element if width == 1 else f"v{width}{element}"

@@ -1,0 +1,118 @@
+"""Lays out the loops of a kernel: a part of the rows, and within each row the stages, in vectors where they can."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphc.runtime import expr
+from graphc.runtime.codegen import analysis, arithmetic
+from graphc.runtime.codegen.arithmetic import literal
+from graphc.runtime.codegen.function import Parameter, Value
+from graphc.runtime.codegen.values import Evaluator
+from graphc.runtime.expr import Expr
+from graphc.runtime.jit import Target
+from graphc.runtime.loops import Kernel, Stage, buffers_read
+
+_SUM_REGISTERS = 8  # a row of sums this wide stays in registers while its terms go by
+_MAP_REGISTERS = 2
+
+
+class Source(NamedTuple):
+    text: str
+    parameters: list[Parameter]
+
+
+def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
+    code = Evaluator(target.vector_bytes, checked, kernel.temporaries)
+    f, part, parts = code.f, Value("%part", "index"), Value("%parts", "index")
+    with f.when(arithmetic.compare(f, "eq", parts, literal(0, "index"))), code.scope():
+        f.leave(code.index(analysis.nanoseconds(kernel)).name)
+
+    stages = [piece for stage in kernel.stages for piece in analysis.pieces(stage)]
+    rows = kernel.row.value.extent
+    flat = rows != 1 and all(not s.axes and analysis.stage_vectorises(s, kernel.row) for s in kernel.stages)
+    block = min(code.lanes(s.value.dtype) for s in stages) * _MAP_REGISTERS if flat and stages else 1
+
+    def boundary(k: Value) -> Value:
+        """Parts are whole blocks, so that a row is in a vector, or not, however the kernel is split."""
+        share = arithmetic.binary(f, "udiv", arithmetic.binary(f, "mul", code.index((rows + block - 1) // block), k), parts)
+        return arithmetic.binary(f, "min", arithmetic.binary(f, "mul", share, literal(block, "index")), code.index(rows))
+
+    start, stop = boundary(part), boundary(arithmetic.binary(f, "add", part, literal(1, "index")))
+    for _ in code.blocks(kernel.row, start, arithmetic.binary(f, "sub", stop, start), [block]):
+        _row(code, kernel, stages)
+    return Source(f.module(8 * target.vector_bytes), f.parameters)
+
+
+def _touched(stage: Stage) -> list[Expr]:
+    return [stage.value] if stage.sets_bit else [stage.value, stage.target[stage.index]]
+
+
+def _block(code: Evaluator, stage: Stage) -> int:
+    """How many elements of its last axis a stage takes at once."""
+    if not stage.axes or not analysis.stage_vectorises(stage, stage.axes[-1]):
+        return 1
+    registers = _SUM_REGISTERS if analysis.outer_reductions(stage.value) else _MAP_REGISTERS
+    return registers * code.lanes(stage.value.dtype)
+
+
+def _row(code: Evaluator, kernel: Kernel, stages: Sequence[Stage]) -> None:
+    code.prefetch([e for stage in stages for e in _touched(stage)], kernel.row, kernel.writes)
+    # A stage whose whole row is one vector needs no loop, so its sums can share a loop with other such stages'.
+    whole: dict[Stage, list[Expr]] = {}
+    for stage in stages:
+        length = expr.product(a.value.extent for a in stage.axes)
+        if len(stage.axes) < 2 and isinstance(length, int) and 0 < length <= _block(code, stage):
+            code.bound.update((axis, (literal(0, "index"), length)) for axis in stage.axes)
+            whole[stage] = [r for r in analysis.outer_reductions(stage.value) if not code.runs_along_lanes(r)]
+    for k, stage in enumerate(stages):
+        if stage not in whole:
+            _nest(code, stage, stage.axes)
+            continue
+        for first in (r for r in whole[stage] if r not in code.known):
+            unwritten = {s.target for s in stages[k:]}
+            alike = (r for s in stages[k:] for r in whole.get(s, ()) if r.args[1:3] == first.args[1:3])
+            ready = [r for r in alike if r not in code.known and _is_ready(r, unwritten, stages)]
+            group = list(dict.fromkeys([first, *ready]))
+            code.known.update(zip(group, code.reduce_together(group), strict=True))
+        _store(code, stage)
+
+
+def _is_ready(reduction: Expr, unwritten: set[expr.Buffer], stages: Sequence[Stage]) -> bool:
+    """A buffer that is written through ids is updated in place, and is to be read before that."""
+    computed = {s.target for s in stages if not any(buffers_read(*s.index))}
+    return not (unwritten & computed).intersection(buffers_read(reduction))
+
+
+def _nest(code: Evaluator, stage: Stage, axes: Sequence[Expr]) -> None:
+    if not axes:
+        _store(code, stage)
+        return
+    block = _block(code, stage) if len(axes) == 1 else 1
+    code.hoist(stage.value)
+    length = axes[0].value.extent
+    widths = [block] if isinstance(length, int) or block == 1 else [block, code.lanes(stage.value.dtype)]
+    for _ in code.blocks(axes[0], literal(0, "index"), length, widths):
+        code.prefetch(_touched(stage), axes[0])
+        _nest(code, stage, axes[1:])
+
+
+def _store(code: Evaluator, stage: Stage) -> None:
+    f = code.f
+    if stage.sets_bit:
+        # Neighbouring rows share a byte and may belong to two threads. The bit is nearly always set already.
+        pointer = code.element(stage.target, code.value(stage.index[0] // 8))
+        place = arithmetic.cast(f, code.value(stage.index[0] % 8), "uint8")
+        bit = arithmetic.binary(f, "shl", literal(1, "uint8"), place)
+        held = arithmetic.binary(f, "and", f.assign(f"load atomic i8, ptr {pointer} monotonic, align 1", "uint8"), bit)
+        with f.when(arithmetic.compare(f, "eq", held, literal(0, "uint8"))):
+            f.assign(f"atomicrmw or ptr {pointer}, {bit} monotonic", "uint8")
+        return
+    element = stage.target[stage.index]
+    value = code.value(stage.value, code.width(element))
+    if stage.target in code.temporaries and sum(n != 1 for n in stage.target.shape) < 2:
+        code.known[element] = value  # a row of one element needs no memory
+        return
+    pointer, _ = code.address(stage.target, element.args)
+    f.line(f"store {value}, ptr {pointer}, align {analysis.item_bytes(value.dtype)}")

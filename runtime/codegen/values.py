@@ -1,0 +1,279 @@
+"""Evaluates expressions inside loops: loads, branches, searches and reductions, scalar or in vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from graphc.runtime import expr
+from graphc.runtime.codegen import analysis, arithmetic
+from graphc.runtime.codegen.arithmetic import literal
+from graphc.runtime.codegen.function import TYPES, Function, Length, Value, float_bits
+from graphc.runtime.driver import FAULT
+from graphc.runtime.expr import FLOATS, Buffer, Dim, Expr
+from graphc.runtime.loops import row_axis
+from graphc.runtime.native import OUT_OF_BOUNDS
+
+_LINE = 64
+_LINES_IN_FLIGHT = 48  # how far prefetch runs ahead, in cache lines
+_MOST_LINES = 16  # of one row; the hardware follows a longer one by itself
+
+
+class Evaluator:
+    """Each loop variable is bound to a scalar start and a width: it stands for that many consecutive values."""
+
+    def __init__(self, vector_bytes: int, checked: bool, temporaries: frozenset[Buffer]) -> None:
+        self.f = Function()
+        self.vector_bytes, self.checked, self.temporaries = vector_bytes, checked, temporaries
+        self.bound: dict[Expr, tuple[Value, int]] = {}
+        self.known: dict[Expr, Value] = {}
+        self._stack: dict[Buffer, str] = {}
+        self._numbers: dict[Expr, Value] = {}
+
+    def lanes(self, dtype: str) -> int:
+        return self.vector_bytes // max(4, analysis.item_bytes(dtype))
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is bound or computed inside is forgotten after, since it does not dominate what follows."""
+        sizes = len(self.bound), len(self.known)
+        yield
+        for table, size in zip((self.bound, self.known), sizes, strict=True):
+            while len(table) > size:
+                table.popitem()
+
+    def width(self, e: Expr) -> int:
+        return max((self.bound[v][1] for v in e.free), default=1)
+
+    def index(self, dim: Dim) -> Value:
+        return self.value(expr.as_index(dim))
+
+    def value(self, e: Expr, width: int | None = None) -> Value:
+        if e not in self.known:
+            self.known[e] = self._compute(e, self.width(e))
+        return arithmetic.splat(self.f, self.known[e], width or self.known[e].width)
+
+    def _compute(self, e: Expr, width: int) -> Value:
+        f = self.f
+        match e.op:
+            case "const":
+                return self._constant(e)
+            case "size":
+                return Value(f.parameter(e), "index")
+            case "var":
+                lanes = Value("<" + ", ".join(f"i64 {k}" for k in range(width)) + ">", "index", width)
+                start = self.bound[e][0]
+                return start if width == 1 else arithmetic.binary(f, "add", arithmetic.splat(f, start, width), lanes)
+            case "poly":
+                return self._polynomial(e, width)
+            case "load":
+                pointer, count = self.address(e.value, e.args)
+                kind = Value("", e.dtype, count).type
+                loaded = f.assign(f"load {kind}, ptr {pointer}, align {analysis.item_bytes(e.dtype)}", e.dtype, count)
+                return arithmetic.splat(f, loaded, width)
+            case "branch":
+                return self._branch(e, width)
+            case "reduce":
+                return self._reduce(e, width)
+            case "search":
+                return self._search(e)
+            case "require":
+                return self._require(e)
+        args = [self.value(a, width) for a in e.args]
+        if e.op == "cast":
+            return arithmetic.cast(f, args[0], e.dtype)
+        if e.op == "call":
+            return arithmetic.math(f, e.value, *args)
+        return arithmetic.select(f, *args) if e.op == "select" else arithmetic.binary(f, e.op, *args)
+
+    def _constant(self, e: Expr) -> Value:
+        """The graph's own numbers are parameters, so that kernels that differ only in them are one kernel."""
+        if e.dtype in ("index", "bool", "uint64") or e.value == 0 or not math.isfinite(e.value):
+            return literal(e.value, e.dtype)
+        if e not in self._numbers:
+            name = self.f.parameter(float_bits(e.value) if e.dtype in FLOATS else e.value)
+            if e.dtype in FLOATS:
+                name = self.f.on_entry(f"bitcast i64 {name} to double")
+            if TYPES[e.dtype] not in ("double", "i64"):
+                narrow = "fptrunc double" if e.dtype in FLOATS else "trunc i64"
+                name = self.f.on_entry(f"{narrow} {name} to {TYPES[e.dtype]}")
+            self._numbers[e] = Value(name, e.dtype)
+        return self._numbers[e]
+
+    def _polynomial(self, e: Expr, width: int) -> Value:
+        total = None
+        for atoms, coefficient in expr.terms(e).items():
+            term = literal(coefficient, "index", width)
+            for atom in atoms:
+                term = arithmetic.binary(self.f, "mul", self.value(atom, width), term)
+            total = term if total is None else arithmetic.binary(self.f, "add", total, term)
+        assert total is not None
+        return total
+
+    def address(self, buffer: Buffer, index: Sequence[Expr]) -> tuple[str, int]:
+        """A pointer to `buffer[index]`, and how many consecutive elements the index covers."""
+        shape, temporary = buffer.shape, buffer in self.temporaries
+        if temporary:
+            first = (row_axis(buffer) or 0) + 1
+            shape, index = shape[first:], index[first:]
+        position = expr.offset(shape, index)
+        wide = [v for v in position.free if self.bound[v][1] > 1]
+        constant = 0 if temporary else expr.terms(position).get((), 0)
+        at = self.index(position - sum(wide) - constant)
+        for v in wide:
+            at = arithmetic.binary(self.f, "add", at, self.bound[v][0])
+        if constant:  # a parameter, so that the kernels of a model's many tables are one kernel
+            at = arithmetic.binary(self.f, "add", at, Value(self.f.parameter(constant), "index"))
+        count = self.width(position)
+        if temporary and buffer not in self._stack:
+            self._stack[buffer] = self.f.on_entry(f"alloca [{expr.product(shape)} x {TYPES[buffer.dtype]}], align 64")
+        return self.element(buffer, at, count, expr.product(shape) if temporary else None), count
+
+    def element(self, buffer: Buffer, at: Value, count: int = 1, stack_length: Dim | None = None) -> str:
+        f = self.f
+        if self.checked:
+            length = f.parameter(Length(buffer)) if stack_length is None else str(stack_length)
+            room = arithmetic.binary(f, "sub", Value(length, "index"), literal(count, "index"))
+            outside = [arithmetic.compare(f, "lt", *pair) for pair in ((at, literal(0, "index")), (room, at))]
+            with f.when(arithmetic.binary(f, "or", *outside)):
+                f.leave(str(OUT_OF_BOUNDS))
+        base = f.parameter(buffer) if stack_length is None else self._stack[buffer]
+        return f.assign(f"getelementptr {TYPES[buffer.dtype]}, ptr {base}, {at}", "index").name
+
+    def _branch(self, e: Expr, width: int) -> Value:
+        condition = self.value(e.args[0])
+        result = self.f.cell(literal(0, e.dtype, width))
+        opposite = arithmetic.binary(self.f, "xor", condition, literal(1, "bool"))
+        for test, value in ((condition, e.args[1]), (opposite, e.args[2])):
+            with self.f.when(test), self.scope():
+                self.f.set(result, self.value(value, width))
+        return self.f.get(result)
+
+    def _search(self, e: Expr) -> Value:
+        f = self.f
+        start, stop, key = (self.value(a) for a in e.args)
+        low, high = f.cell(start), f.cell(stop)
+        head = f.label("search")
+        first, last = f.get(low), f.get(high)
+        with f.when(arithmetic.compare(f, "lt", first, last), then_go_to=head):
+            middle = arithmetic.binary(f, "shr", arithmetic.binary(f, "add", first, last), literal(1, "index"))
+            less = arithmetic.compare(f, "lt", f.assign(f"load i64, ptr {self.element(e.value, middle)}", "index"), key)
+            f.set(low, arithmetic.select(f, less, arithmetic.binary(f, "add", middle, literal(1, "index")), first))
+            f.set(high, arithmetic.select(f, less, last, middle))
+        return first
+
+    def _require(self, e: Expr) -> Value:
+        f, condition = self.f, self.value(e.args[0])
+        bits = f"i{condition.width}"
+        packed = f.assign(f"bitcast {condition} to {bits}", "bool")
+        with f.when(f.assign(f"icmp ne {bits} {packed.name}, -1", "bool")):
+            word = f.assign(f"getelementptr i64, ptr %frame, i64 {FAULT}", "index")
+            f.line(f"store atomic i64 {f.parameter(e.value)}, ptr {word.name} monotonic, align 8")
+        return condition
+
+    def blocks(self, variable: Expr, start: Value, length: Dim | Value, widths: Sequence[int]) -> Iterator[None]:
+        """Bind `variable` to each block of a range, once for each width that the range needs, widest first."""
+        f = self.f
+        if isinstance(length, int):
+            whole, rest = divmod(length, widths[0])
+            for first, count, width in ((0, whole, widths[0]), (length - rest, min(rest, 1), rest)):
+                begin = arithmetic.binary(f, "add", start, literal(first, "index"))
+                if count == 1:
+                    with self.scope():
+                        self.bound[variable] = begin, width
+                        yield
+                elif count:
+                    yield from self._loop(variable, begin, literal(count * width, "index"), width)
+            return
+        left = length if isinstance(length, Value) else self.index(length)
+        for width in dict.fromkeys([*widths, 1]):
+            span = arithmetic.binary(f, "and", left, literal(-width, "index"))
+            yield from self._loop(variable, start, span, width)
+            start, left = arithmetic.binary(f, "add", start, span), arithmetic.binary(f, "sub", left, span)
+
+    def _loop(self, variable: Expr, start: Value, length: Value, width: int) -> Iterator[None]:
+        with self.f.loop(start, arithmetic.binary(self.f, "add", start, length), width) as i, self.scope():
+            self.bound[variable] = i, width
+            yield
+
+    def hoist(self, root: Expr) -> None:
+        """Do the searches that are already possible, which LLVM would not move out of a loop."""
+        for e in analysis.unconditional(root):
+            if e.op == "search" and e.free <= self.bound.keys():
+                self.value(e)
+
+    def prefetch(self, roots: list[Expr], variable: Expr, written: Sequence[Buffer] = ()) -> None:
+        """Ask for the rows that the loop over `variable` will need some turns from now."""
+        f = self.f
+        rows = analysis.random_rows(roots, variable, {v for v, (_, width) in self.bound.items() if width == 1})
+        rows = [r for r in rows if r.key.value not in self.temporaries]
+        spans = [expr.hint(expr.product(r.table.shape[1:])) * analysis.item_bytes(r.table.dtype) for r in rows]
+        lines = [min(_MOST_LINES, (span + _LINE - math.gcd(span, _LINE) + _LINE - 1) // _LINE) for span in spans]
+        for (table, row, key), span, count in zip(rows, spans, lines, strict=True):
+            keys = key.value
+            turns = max(4, _LINES_IN_FLIGHT // max(1, sum(n for r, n in zip(rows, lines, strict=True) if r.key is key)))
+            ahead = expr.minimum(expr.offset(keys.shape, key.args) + turns, expr.product(keys.shape) - 1)
+            later = expr.arg(key.serial * 4096 + turns, key.dtype)
+            if later not in self.known:
+                pointer = self.element(keys, self.value(ahead))
+                self.known[later] = f.assign(f"load {TYPES[key.dtype]}, ptr {pointer}", key.dtype)
+            at = self.index(expr.substitute(row, {key: later}) * expr.product(table.shape[1:]))
+            start = f.assign(f"getelementptr {TYPES[table.dtype]}, ptr {f.parameter(table)}, {at}", "index")
+            f.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+            for line in range(count):
+                pointer = f.assign(f"getelementptr i8, ptr {start.name}, i64 {min(line * _LINE, span - 1)}", "index").name
+                f.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(table in written)}, i32 3, i32 1)")
+
+    def _accumulate(self, op: str, total: Value, body: Expr) -> None:
+        f = self.f
+        if op == "add" and body.op == "mul" and body.dtype in FLOATS:
+            factors = [self.value(a, total.width) for a in body.args]
+            f.set(total, f.intrinsic("fmuladd", *factors, f.get(total)))
+        else:
+            term = self.value(body, total.width)
+            f.set(total, arithmetic.binary(f, op, f.get(total), term))
+
+    def _accumulator(self, e: Expr, width: int) -> Value:
+        return self.f.cell(arithmetic.splat(self.f, literal(expr.identity(e.value, e.dtype).value, e.dtype), width))
+
+    def runs_along_lanes(self, e: Expr) -> bool:
+        """Whether a reduction is best done with its own variable in the lanes."""
+        variable, start, stop, body = e.args
+        length = expr.as_dim(stop - start)
+        long = not isinstance(length, int) or length > 3
+        return self.width(e) == 1 and long and analysis.vectorises(body, variable)
+
+    def _reduce(self, e: Expr, width: int) -> Value:
+        if not self.runs_along_lanes(e):
+            return self.reduce_together([e])[0]
+        f, (variable, start, stop, body) = self.f, e.args
+        length, lanes = expr.as_dim(stop - start), self.lanes(e.dtype)
+        self.hoist(body)
+        totals: dict[int, Value] = {}
+        if isinstance(length, int):
+            block = min(length, 2 * lanes)
+            widths, used = [block], [block, length % block]
+        else:
+            widths = used = [4 * lanes, lanes, 1] if not (start.free or stop.free) else [lanes, 1]
+        totals = {n: self._accumulator(e, n) for n in used if n}
+        for _ in self.blocks(variable, self.value(start), length, widths):
+            self._accumulate(e.value, totals[self.bound[variable][1]], body)
+        result, *others = (arithmetic.across(f, e.value, f.get(total)) for total in totals.values())
+        for other in others:
+            result = arithmetic.binary(f, e.value, result, other)
+        return result
+
+    def reduce_together(self, reductions: list[Expr]) -> list[Value]:
+        """Reductions over the same range, in one loop."""
+        variable, start, stop, _ = reductions[0].args
+        bodies = [expr.substitute(r.args[3], {r.args[0]: variable}) for r in reductions]
+        for body in bodies:
+            self.hoist(body)
+        totals = [self._accumulator(r, self.width(r)) for r in reductions]
+        with self.f.loop(self.value(start), self.value(stop)) as k, self.scope():
+            self.bound[variable] = k, 1
+            self.prefetch(bodies, variable)
+            for reduction, total, body in zip(reductions, totals, bodies, strict=True):
+                self._accumulate(reduction.value, total, body)
+        return [self.f.get(total) for total in totals]
