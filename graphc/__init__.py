@@ -1,11 +1,61 @@
 """graphc: a graph compiler for sparse models."""
 
+from typing import TYPE_CHECKING
+
+from graphc import base, context, initializer, ndarray, random
+from graphc import initializer as init
+from graphc import ndarray as nd
 from graphc._version import __version__
-from graphc.runtime.errors import GraphcError
+from graphc.context import Context, cpu, current_context, gpu
+from graphc.runtime.errors import (
+    FormatError,
+    GraphcError,
+    IdError,
+    InvalidTypeError,
+    InvalidValueError,
+    OutOfMemoryError,
+    ShapeError,
+    UnsupportedError,
+)
 
 
 class FallbackWarning(UserWarning):
     pass
 
 
-__all__ = ["FallbackWarning", "GraphcError", "__version__"]
+__all__ = [
+    "Context",
+    "FallbackWarning",
+    "FormatError",
+    "GraphcError",
+    "IdError",
+    "InvalidTypeError",
+    "InvalidValueError",
+    "OutOfMemoryError",
+    "ShapeError",
+    "UnsupportedError",
+    "__version__",
+    "base",
+    "context",
+    "cpu",
+    "current_context",
+    "gpu",
+    "init",
+    "initializer",
+    "nd",
+    "ndarray",
+    "random",
+]
+
+_INSTEAD = {
+    "autograd": "Write the loss as a function and use graphc.value_and_grad(f).",
+    "gluon": "Write the model with graphc.sym, or as a function for graphc.value_and_grad(f).",
+    "kvstore": "To train in several processes, pass comm= to simple_bind or Module.",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        if advice := _INSTEAD.get("kvstore" if name == "kv" else name):
+            raise UnsupportedError(f"graphc has no {name}. {advice}")
+        raise AttributeError(f"module 'graphc' has no attribute {name!r}")

@@ -1,0 +1,15 @@
+"""Sparse arrays, their constructors, and the operators under the names that MXNet gives them here."""
+
+from graphc.ndarray._sparse_arrays import BaseSparseNDArray, CSRNDArray, RowSparseNDArray
+from graphc.ndarray._sparse_creation import array, csr_matrix, empty, row_sparse_array, zeros
+
+__all__ = [
+    "BaseSparseNDArray",
+    "CSRNDArray",
+    "RowSparseNDArray",
+    "array",
+    "csr_matrix",
+    "empty",
+    "row_sparse_array",
+    "zeros",
+]

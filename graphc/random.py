@@ -1,0 +1,25 @@
+"""The seed of initializers, dropout and samplers, and the samplers of `nd.random`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc import _seeds
+from graphc._keywords import checked_keywords
+from graphc.context import _check
+
+__all__ = ["seed"]
+
+_current_seed, _next_seed = _seeds.current_seed, _seeds.next_seed
+_get_state, _set_state = _seeds.get_state, _seeds.set_state
+
+
+@checked_keywords
+def seed(seed_state: int, ctx: Any = "all") -> None:
+    """Start every random stream of graphc again from `seed_state`. A process starts from 0.
+
+    NumPy's and Python's own generators are left alone.
+    """
+    if ctx != "all":
+        _check(ctx)
+    _seeds.restart(seed_state)
