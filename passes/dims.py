@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from graphc.runtime import expr
 from graphc.runtime.expr import Dim, Expr, Shape
 
+_guessing: ContextVar[bool] = ContextVar("guessing", default=False)
 _guards: ContextVar[list[Expr] | None] = ContextVar("guards", default=None)
 
 
@@ -24,6 +25,16 @@ def recording() -> Iterator[list[Expr]]:
         yield guards
     finally:
         _guards.reset(token)
+
+
+@contextmanager
+def guessing() -> Iterator[None]:
+    """Take any two dimensions to fit, for questions about dtype and storage that are asked without shapes."""
+    token = _guessing.set(True)
+    try:
+        yield
+    finally:
+        _guessing.reset(token)
 
 
 def holds(condition: Expr | bool) -> bool:
@@ -39,11 +50,12 @@ def holds(condition: Expr | bool) -> bool:
 
 def same(a: Dim, b: Dim) -> bool:
     """Whether two dimensions are equal. Ask only where they have to be: `a == b` asks if they always are."""
-    return a == b or holds(expr.equal(expr.as_index(a), expr.as_index(b)))
+    return a == b or _guessing.get() or holds(expr.equal(expr.as_index(a), expr.as_index(b)))
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
-    return concrete(a) == concrete(b) and all(same(m, n) for m, n in zip(a, b, strict=True))
+    alike = len(a) == len(b) if _guessing.get() else concrete(a) == concrete(b)
+    return alike and all(same(m, n) for m, n in zip(a, b, strict=True))
 
 
 def concrete(shape: Shape) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ class Origin:
     op: str
     location: Location
     phase: str = "forward"
+    of_parameters: bool = False  # it is the gradient of a value made from parameters alone, and so of their size
 
 
 _NOWHERE = Origin("", "", Location("<unknown>", 0))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -108,17 +108,25 @@ class Machine:
             slot = self._slots[buffer]
             self.arrays[buffer], self._words[slot], self._words[slot + 1] = array, buffers.address(array), array.size
 
-    def release(self, keep_bytes: int) -> None:
-        """Let go of the caller's arrays, and of large scratch. The next run needs `bind` and `plan` again."""
+    def release(self, keep: Collection[Expr]) -> None:
+        """Let go of the caller's arrays and of the scratch, and forget every size but those in `keep`."""
         self.arrays.clear()
-        if sum(block.nbytes for block in self._blocks.values()) > keep_bytes:
-            self._blocks.clear()
-            for size in self._found:
-                self.set_size(size, 0, 0)
+        self._blocks.clear()
+        for size in (key for key in self._slots if isinstance(key, Expr) and key not in keep):
+            self.set_size(size, 0, 0)
 
     def set_size(self, size: Expr, value: int, capacity: int) -> None:
         slot = self._slots[size]
         self._words[slot], self._words[slot + 1] = value, capacity
+
+    def set_count(self, size: Expr, value: int) -> bool:
+        """Set a size that changes often, and say whether its capacity had to grow, with some to spare."""
+        slot = self._slots[size]
+        self._words[slot] = value
+        if value <= self._words[slot + 1]:
+            return False
+        self._words[slot + 1] = value + value // 4
+        return True
 
     def value(self, dim: Dim) -> int:
         return expr.evaluate(dim, lambda size: self._words[self._slots[size]])

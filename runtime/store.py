@@ -34,11 +34,11 @@ class Store:
 
     Indices are int64, and generated code trusts them, so they are never handed to users. `stamp` changes whenever
     the buffers, the shape or the pattern do, which tells executors to look again. A view of another dense store
-    names it as `base`. Go through `read`, `write` and `export`, which apply deferred updates first.
+    names it as `base`; no two sparse stores share a buffer. Go through `read`, `write` and `export`, which apply deferred updates first.
     """
 
     __slots__ = ("__weakref__", "base", "blank", "buffers", "count", "deferred", "dtype", "exports", "layout",
-                 "shape", "stamp")  # fmt: skip
+                 "room", "shape", "stamp")  # fmt: skip
 
     def __init__(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int = 0) -> None:
         self.base: Store | None = None
@@ -49,6 +49,7 @@ class Store:
     def _set(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int) -> None:
         self.layout, self.shape, self.buffers, self.count = layout, tuple(shape), tuple(buffers), count
         self.dtype: str = buffers[0].dtype.name
+        self.room: np.ndarray | None = None  # memory kept from a larger shape, for `make_room`
         self.blank = False  # true of an executor's input that nobody has given a value
         self.touch()
 
@@ -104,6 +105,21 @@ class Store:
         self.write()
         self.base = other.base
         self._set(other.layout, other.shape, other.buffers, other.count)
+
+    def make_room(self, layout: str, shape: tuple[int, ...], capacity: int = 0) -> None:
+        """Prepare to be overwritten at that shape, with that many stored rows or values. The contents are lost."""
+        if layout == "dense":
+            if shape != self.shape:
+                room = self.buffers[0].reshape(-1) if self.room is None and self.base is None else self.room
+                if room is None or room.size < math.prod(shape):
+                    room = allocate([math.prod(shape)], self.dtype)
+                self.adopt(Store(layout, shape, [room[: math.prod(shape)].reshape(shape)]))
+                self.room = room
+        elif layout != self.layout or shape[1:] != self.shape[1:] or len(self.buffers[1]) < capacity:
+            self.adopt(Store.zeros(layout, shape, self.dtype, capacity))
+        elif shape != self.shape:
+            indptr = [allocate([shape[0] + 1], np.int64)] if layout == "csr" else []
+            self.adopt(Store(layout, shape, [*self.buffers[:2], *indptr]))
 
     def stored_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The values and indices of a row-sparse store, compact. They may be its own buffers."""

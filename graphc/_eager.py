@@ -1,0 +1,123 @@
+"""Runs one operation on arrays at once, as compiled code in which every dimension may vary."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphc import _fallback, _seeds
+from graphc._runner import Runner
+from graphc.passes import core, expand, mode, model
+from graphc.passes.graph import Call
+from graphc.passes.ir import Node, Origin, working_for
+from graphc.passes.operators.record import Operator
+from graphc.passes.pipeline import Roots
+from graphc.passes.trace import Spec, trace
+from graphc.runtime.errors import InvalidValueError, Location, ShapeError, user_location
+from graphc.runtime.store import Store
+
+_ANYWHERE = Location("<unknown>", 0)  # a program serves every line that asks for the same operation
+_warned: set[tuple[str, Location]] = set()
+_idle = threading.local()  # each thread has its own runners
+
+
+def _runners(key: Hashable) -> list[Runner]:
+    if not hasattr(_idle, "runners"):
+        _idle.runners = functools.lru_cache(maxsize=1024)(lambda key: [])
+    return _idle.runners(key)
+
+
+def _compile(build: Callable[..., Node | Sequence[Node]], inputs: Mapping[str, Store], name: str) -> Runner:
+    def roots(variables: dict[str, Node]) -> Roots:
+        with working_for(Origin(name, name, _ANYWHERE)), mode.expanding(False) as run:
+            made = build(*variables.values())
+        nodes = [made] if isinstance(made, Node) else made
+        results = dict(enumerate(("step", node) for node in nodes if node.op != "assign"))
+        return Roots(dict(results.items()), [("step", node) for node in (*nodes, *run.updates) if node.op == "assign"])
+
+    specs = {key: Spec(s.shape, s.dtype, s.layout, flexible=len(s.shape)) for key, s in inputs.items()}
+    return Runner(trace(specs, roots, roots))
+
+
+def _enforce_policy(runner: Runner) -> None:
+    """The planned fallbacks, with this call's line and sizes. Each line is warned once."""
+    here, policy = user_location(), _fallback.policy()
+    found = [
+        replace(f, origin=replace(f.origin, location=here), shape=tuple(map(runner.machine.value, f.dims)))
+        for f in runner.plan.fallbacks
+    ]
+    key = found[0].origin.op, here
+    _fallback.enforce(found, "ignore" if policy == "warn" and key in _warned else policy)
+    if policy == "warn":
+        _warned.add(key)
+
+
+def evaluate(
+    key: Hashable,
+    build: Callable[..., Node | Sequence[Node]],
+    inputs: Sequence[Store],
+    name: str,
+    input_names: Sequence[str] | None = None,
+) -> list[Store]:
+    """The values of `build(*nodes)`, in fresh stores; its assignments are carried out. `key` stands for `build`."""
+    names = input_names or ["the array" if len(inputs) == 1 else f"operand {k}" for k in range(len(inputs))]
+    given = dict(zip(names, inputs, strict=True))
+    runners = _runners((key, *((s.layout, s.dtype, len(s.shape)) for s in inputs)))
+    results: dict[Hashable, Store] = {}
+    for k in range(len(runners) + 1):
+        if k == len(runners):
+            runners.append(_compile(build, given, name))
+        runner = runners[k]
+        if mode.SEED in runner.plan.inputs and mode.SEED not in given:
+            given = {**given, mode.SEED: Store.zeros("dense", (1,), "int64")}
+            given[mode.SEED].buffers[0][0] = _seeds.next_seed()
+        runner.attach(given, results)
+        try:
+            if runner.load() and not runner.misfits:
+                if runner.plan.fallbacks:
+                    _enforce_policy(runner)
+                runner.run("step")
+                return [results[key] for key in runner.plan.results]
+        finally:
+            runner.detach()
+    raise AssertionError("a program does not serve the shapes that it was made for")
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    if isinstance(value, slice):
+        return slice, value.start, value.stop, value.step
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+def invoke(operator: Operator, inputs: Sequence[Store], input_names: Sequence[str], attrs: Mapping[str, Any]) -> list[Store]:
+    def build(*nodes: Node) -> list[Node]:
+        return expand.call(Call(operator.name, user_location(), operator, (), tuple(input_names), attrs), nodes)
+
+    names = input_names if len(set(input_names)) == len(inputs) else None
+    return evaluate((operator, tuple(input_names), _hashable(list(attrs.items()))), build, inputs, operator.name, names)
+
+
+def add_into(target: Store, addend: Store, scale: float = 1.0) -> None:
+    """`target += scale * addend` in place, at the cost of what the sparse addend stores."""
+    if target.shape != addend.shape:
+        raise ShapeError(f"cannot add shape {addend.shape} into shape {target.shape}")
+    if target.layout == "csr":
+        raise InvalidValueError("a csr array cannot gain values in place")
+    if addend is target:
+        addend = evaluate("copy", lambda x: x, [addend], "copy")[0]
+    target.make_table()
+    target.write()
+    kind = "rows" if addend.layout == "table" else addend.layout
+
+    def build(x: Node, y: Node) -> Node:
+        core.broadcast(y, x.shape)  # the shapes are one
+        return model.added(x, core.elementwise(lambda v: v * scale, y), kind)
+
+    evaluate(("add_into", scale), build, [target, addend], "add")
+    if target.layout == "table":
+        target.touch()

@@ -1,0 +1,67 @@
+"""The fallback policy: whether a fallback is ignored, warned of, or refused."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from graphc._report import FallbackReport
+from graphc.passes.fallbacks import Fallback
+from graphc.runtime.buffers import memory_limit
+from graphc.runtime.errors import InvalidValueError
+
+_POLICIES = ("warn", "error", "ignore")
+_policy: ContextVar[str | None] = ContextVar("fallback", default=None)
+
+
+class FallbackWarning(UserWarning):
+    """A sparse value has to become dense, or a whole table has to be swept."""
+
+
+class FallbackError(InvalidValueError):
+    """A fallback under the policy "error", or one that cannot fit in memory. `report` holds the records."""
+
+    def __init__(self, message: str, report: FallbackReport | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def _valid(policy: str, source: str) -> str:
+    if policy not in _POLICIES:
+        raise InvalidValueError(f"{source} is {policy!r}; expected 'warn', 'error' or 'ignore'")
+    return policy
+
+
+@contextmanager
+def fallback(policy: str) -> Iterator[None]:
+    """Inside the block, bindings and array operations "warn" of each fallback, raise an "error", or "ignore" it."""
+    token = _policy.set(_valid(policy, "the fallback policy"))
+    try:
+        yield
+    finally:
+        _policy.reset(token)
+
+
+def policy(given: str | None = None) -> str:
+    if given is not None:
+        return _valid(given, "fallback")
+    if chosen := _policy.get():
+        return chosen
+    if chosen := os.environ.get("GRAPHC_FALLBACK"):
+        return _valid(chosen, "GRAPHC_FALLBACK")
+    return "ignore" if os.environ.get("MXNET_STORAGE_FALLBACK_LOG_VERBOSE") == "0" else "warn"
+
+
+def enforce(fallbacks: Sequence[Fallback], policy: str) -> None:
+    if huge := [f for f in fallbacks if f.nbytes > memory_limit()]:
+        report = FallbackReport(huge)
+        raise FallbackError(f"a fallback needs more than this machine's {memory_limit():,} bytes:\n{report}", report)
+    report = FallbackReport(fallbacks)
+    if fallbacks and policy == "error":
+        raise FallbackError(f"the fallback policy is 'error':\n{report}", report)
+    for record in report if policy == "warn" else ():
+        file, _, line = record.location.rpartition(":")
+        warnings.warn_explicit(f"\n{record}", FallbackWarning, file, int(line), registry={})

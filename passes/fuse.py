@@ -1,0 +1,155 @@
+"""Gathers primitives into kernels, and kernels into waves.
+
+Primitives over the same rows share a kernel if each needs only its own row of the others. Every other dependence
+puts the reader in a later wave, so no fusion can make a cycle.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import networkx as nx
+
+from graphc.passes.ir import Origin, ordered
+from graphc.passes.primitives import Call, Compute, Graph, Primitive, Scatter, Use, uses
+from graphc.runtime import expr
+from graphc.runtime.expr import Buffer, Dim
+from graphc.runtime.loops import Kernel, Stage, Task, row_axis
+
+PHASES = ("forward", "states", "backward", "step")
+
+_MOST_STAGES = 40  # LLVM's time grows faster than a kernel's length
+_LONGEST_TEMPORARY = 1024  # elements; a kernel's temporaries are on the stack
+
+
+class Schedule(NamedTuple):
+    phases: dict[str, tuple[tuple[Task, ...], ...]]
+    origins: dict[Task, tuple[Origin, ...]]
+
+
+def _rows(p: Compute | Scatter) -> Dim:
+    return p.axes[0].value.extent if p.axes else 1
+
+
+def _stops_program(p: Primitive) -> bool:
+    """A check of ids, or a size that may turn out too large, both of which must come before any write."""
+    if isinstance(p, Call):
+        return callable(p.routine.function) or (p.routine.finds is not None and p.routine.finds.value.bound is None)
+    return isinstance(p, Compute) and p.check is not None
+
+
+def _same_row(writer: Compute | Scatter, reader: Compute | Scatter, reads: Sequence[Use]) -> bool:
+    """Whether each row of the reader touches only what the same row of the writer writes."""
+    if _rows(writer) != _rows(reader) or any(u.load.op != "load" for u in reads):
+        return False
+    if not writer.axes:
+        return True
+    row = {writer.axes[0]: reader.axes[0]}
+    deciding = [(k, expr.substitute(i, row)) for k, i in enumerate(writer.index) if writer.axes[0] in i.free]
+    return all(u.load.args[k] is i or writer.target.shape[k] == 1 for u in reads for k, i in deciding)
+
+
+def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiGraph:
+    """An edge's `gap` is 0 if its ends may share a kernel, else 1."""
+    edges = nx.DiGraph()
+    edges.add_nodes_from(members)
+    loads = {p: uses(p) for p in members if not isinstance(p, Call)}
+
+    def link(first: Primitive, second: Primitive, shared: bool) -> None:
+        if first in edges and first is not second:
+            gap = max(int(not (shared and fusing)), edges.get_edge_data(first, second, {"gap": 0})["gap"])
+            edges.add_edge(first, second, gap=gap)
+
+    for p in members:
+        for source in graph.needs(p):
+            plain = isinstance(source, Compute) and not source.check and not isinstance(p, Call)
+            link(source, p, plain and _same_row(source, p, loads[p][source.target]))  # type: ignore[arg-type,index,union-attr]
+        if isinstance(p, Scatter):
+            for reader in graph.readers[p.target]:
+                link(reader, p, reader in loads and _same_row(p, reader, loads[reader][p.target]))  # type: ignore[arg-type,index]
+            for reader in graph.readers[p.bitmap] if p.bitmap else ():
+                link(reader, p, False)
+    guards = [p for p in members if _stops_program(p)]
+    if guards:
+        early = set(ordered(guards, edges.predecessors))
+        edges.add_edges_from(((guard, "checked") for guard in guards), gap=1)
+        visible = (p for p in members if isinstance(p, Scatter) or any(b in graph.results for b in p.writes))
+        edges.add_edges_from((("checked", p) for p in visible if p not in early), gap=0)
+    return edges
+
+
+def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
+    """Each primitive as early as it can be, unless a later place is in the kernel that reads it."""
+    order = list(nx.topological_sort(edges))
+    level: dict = {}
+    for p in order:
+        level[p] = max((level[q] + edge["gap"] for q, edge in edges.pred[p].items()), default=0)
+    for p in reversed(order):
+        if isinstance(p, Compute) and edges.succ[p]:
+            latest = min(level[q] - edge["gap"] for q, edge in edges.succ[p].items())
+            if any(level[q] == latest and not edge["gap"] for q, edge in edges.succ[p].items()):
+                level[p] = latest
+    return level
+
+
+def _kernel(members: Sequence[Compute | Scatter], graph: Graph, kept: set[Buffer]) -> Kernel:
+    row, inside = expr.var(_rows(members[0]), "row"), set(members)
+    stages, temporaries = [], set()
+    for p in members:
+        own = {p.axes[0]: row} if p.axes else {}
+        index = tuple(expr.substitute(i, own) for i in p.index)
+        stages.append(Stage(p.target, p.axes[1:], index, expr.substitute(p.value, own)))
+        if isinstance(p, Scatter) and p.bitmap:
+            marked = tuple(a for a in p.axes[1:] if a in index[0].free)
+            stages.append(Stage(p.bitmap, marked, index[:1], expr.const(1, "uint8"), sets_bit=True))
+        elif isinstance(p, Compute) and p.target not in kept and inside.issuperset(graph.readers[p.target]):
+            length = expr.product(p.target.shape[(row_axis(p.target) or 0) + 1 :])
+            if isinstance(length, int) and length <= _LONGEST_TEMPORARY:
+                temporaries.add(p.target)
+    return Kernel(row, tuple(stages), frozenset(temporaries))
+
+
+def _batches(members: list[Compute | Scatter], edges: nx.DiGraph) -> Iterator[tuple[int, list[Compute | Scatter]]]:
+    """The kernels for one level's primitives over the same rows, each with how many waves it has to wait."""
+    position = {p: k for k, p in enumerate(members)}
+    batch: list[Compute | Scatter] = []
+    for component in sorted(nx.weakly_connected_components(edges.subgraph(members)), key=lambda c: min(map(position.__getitem__, c))):
+        joined = sorted(component, key=lambda p: (isinstance(p, Scatter), position[p]))
+        if len(joined) > _MOST_STAGES:
+            yield from enumerate(joined[k : k + _MOST_STAGES] for k in range(0, len(joined), _MOST_STAGES))
+            continue
+        if len(batch) + len(joined) > _MOST_STAGES:
+            yield 0, batch
+            batch = []
+        batch = sorted(batch + joined, key=lambda p: isinstance(p, Scatter))
+    if batch:
+        yield 0, batch
+
+
+def fuse(graph: Graph, fusing: bool = True) -> Schedule:
+    kept = {*graph.results, *(p.check.source for p in graph.primitives if isinstance(p, Compute) and p.check)}
+    schedule, placed = Schedule({}, {}), set[Primitive]()
+    for phase in PHASES:
+        needed = set(ordered(graph.roots(phase), graph.needs)) - placed
+        placed |= needed
+        members = [p for p in graph.primitives if p in needed]
+        edges = _dependences(graph, members, fusing)
+        level = _levels(edges)
+        waves: dict[tuple[int, int], list[Task]] = defaultdict(list)
+        alike: dict[tuple, list[Compute | Scatter]] = defaultdict(list)
+        for p in members:
+            if isinstance(p, Call):  # first in its wave, since it may not be divisible. Python runs between waves.
+                waves[level[p], -callable(p.routine.function)].append(p.routine)
+                schedule.origins[p.routine] = p.origins
+            else:
+                alike[level[p], _rows(p), fusing or p].append(p)
+        for (at, _, _), group in alike.items():
+            for delay, batch in _batches(group, edges):
+                kernel = _kernel(batch, graph, kept)
+                waves[at, delay].append(kernel)
+                schedule.origins[kernel] = tuple(dict.fromkeys(itertools.chain(*(p.origins for p in batch))))
+        schedule.phases[phase] = tuple(tuple(waves[key]) for key in sorted(waves))
+    return schedule

@@ -1,0 +1,1 @@
+"""Lowers the core graph, with its storage, to primitives."""

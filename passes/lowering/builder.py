@@ -1,0 +1,78 @@
+"""Collects primitives, and wraps the routines that find patterns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from graphc.passes.ir import Origin
+from graphc.passes.primitives import Call, Compute, Primitive, axes_for
+from graphc.runtime import expr, routines
+from graphc.runtime.expr import Buffer, Dim, Expr, Shape
+from graphc.runtime.loops import Routine
+
+
+class Groups(NamedTuple):
+    """Key `unique[u]` stands at the positions `order[starts[u]:starts[u + 1]]`, in order."""
+
+    unique: Buffer
+    starts: Buffer
+    order: Buffer
+
+    def combine(self, op: str, u: Expr, term: Callable[[Expr], Expr]) -> Expr:
+        p = expr.var(self.order.shape[0], "p")
+        return expr.reduce(op, p, self.starts[u], self.starts[u + 1], term(expr.as_index(self.order[p])))
+
+
+class Builder:
+    origin: Origin
+
+    def __init__(self) -> None:
+        self.primitives: list[Primitive] = []
+        self.permutations: set[Buffer] = set()
+
+    def buffer(self, role: str, shape: Shape, dtype: str) -> Buffer:
+        return Buffer(f"{self.origin.name}.{role}{len(self.primitives)}", tuple(map(expr.as_dim, shape)), dtype)
+
+    def compute(self, shape: Shape, dtype: str, element: Callable[..., Dim], role: str = "t", **facts: Any) -> Buffer:
+        target = self.buffer(role, shape, dtype)
+        index = axes_for(target.shape)
+        value = element(*index)
+        value = expr.cast(value, dtype) if isinstance(value, Expr) else expr.const(value, dtype)
+        self.primitives.append(Compute(target, index, value, (self.origin,), **facts))
+        return target
+
+    def _call(self, routine: Routine) -> None:
+        self.primitives.append(Call(routine, (self.origin,)))
+
+    def group(self, keys: Buffer, limit: Dim) -> Groups:
+        n = expr.product(keys.shape)
+        count = expr.size("distinct", min(expr.hint(n), expr.hint(limit)), n)
+        # Both have room for n keys, which the routine needs even when fewer are distinct.
+        unique, starts = self.buffer("unique", (count,), "int64"), self.buffer("starts", (count + 1,), "int64")
+        order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (n,), "int64")
+        counters = self.buffer("counters", (routines.GROUP_COUNTERS,), "int64")
+        self._call(Routine("group", (keys,), (unique, starts, order, spare, counters), (n, limit), count))
+        self.permutations.add(order)
+        return Groups(unique, starts, order)
+
+    def select(self, n: Dim, keep: Callable[[Expr], Expr], share: int = 1) -> Buffer:
+        """The positions below `n` that `keep` accepts, thought to be one in `share`."""
+        flags = self.compute((n,), "uint8", keep, "flags")
+        count = expr.size("kept", expr.hint(n) // share, n if share == 1 else None)
+        positions = self.buffer("kept", (count,), "int64")
+        self._call(Routine("select", (flags,), (positions,), (n,), count))
+        return positions
+
+    def scan(self, n: Dim, length: Callable[[Expr], Dim]) -> tuple[Buffer, Expr]:
+        """Where each of `n` runs starts, and their total length."""
+        lengths = self.compute((n,), "int64", length, "lengths")
+        total, starts = expr.size("total", 16 * expr.hint(n)), self.buffer("starts", (n + 1,), "int64")
+        self._call(Routine("scan", (lengths,), (starts,), (n,), total))
+        return starts, total
+
+    def expand(self, starts: Buffer, total: Dim) -> Buffer:
+        """For each position, the run that it is in."""
+        owners = self.buffer("owners", (total,), "int64")
+        self._call(Routine("expand", (starts,), (owners,), (starts.shape[0] - 1, total)))
+        return owners

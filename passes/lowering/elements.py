@@ -1,0 +1,159 @@
+"""One element of each core operation, in terms of its operands' elements, whatever their storage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphc.passes import algebra
+from graphc.passes.ir import Node
+from graphc.passes.lowering.patterns import TRUE, Pattern, RowMask, piecewise
+from graphc.passes.lowering.values import Index, Value, placed
+from graphc.runtime import expr
+from graphc.runtime.expr import Expr, as_index
+
+
+def broadcast_index(index: Index, operand: Value) -> Index:
+    return tuple(as_index(0) if n == 1 else i for i, n in zip(index, operand.shape, strict=True))
+
+
+def _only_where(condition: Expr, value: Expr) -> Expr:
+    return expr.select(condition, value, expr.const(0, value.dtype))
+
+
+def _map(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    function = node.attrs["function"]
+    known = algebra.arguments(function)
+    value = expr.substitute(function, {a: operands[k].at(broadcast_index(index, operands[k])) for k, a in known.items()})
+    # An unstored zero gives zero even against a NaN. With one operand alone, the arithmetic sees to that.
+    for k, x in enumerate(operands):
+        leads = k == node.attrs["lead"] and x.pattern is pattern
+        zeroing = x.pattern is not None and algebra.vanishes(function, [k])
+        exact = len(operands) == 1 and expr.is_const(expr.substitute(function, {a: expr.const(0, a.dtype) for a in known.values()}), 0)
+        if x.pattern is not None and (leads or zeroing) and not exact:
+            value = _only_where(x.has(broadcast_index(index, x)), value)
+    return value
+
+
+def _reduce(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    [x], op, axes = operands, node.attrs["combine"], node.attrs["axes"]
+    total = x.combine(op, axes, index, lambda at, element: element)
+    if op == "add" or not set(axes) & set(x.axes):
+        return total
+    stored = x.combine("add", axes, index, lambda at, element: expr.const(1, "int64"))
+    complete = expr.equal(as_index(stored), expr.product(x.shape[k] for k in axes))
+    return expr.select(complete, total, expr.binary(op, total, 0))
+
+
+def _reshape(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    """Axes are matched up in runs of equal size, so that those that a reshape leaves alone keep their index."""
+    [x] = operands
+    old = [k for k, n in enumerate(x.shape) if n != 1]
+    new = [k for k, n in enumerate(node.shape) if n != 1]
+    source = [as_index(0)] * len(x.shape)
+    while old:
+        runs = ((a, b) for a in range(1, len(old)) for b in range(1, len(new)))
+        alike = (r for r in runs if expr.product(x.shape[k] for k in old[: r[0]]) == expr.product(node.shape[k] for k in new[: r[1]]))
+        a, b = next(alike, (len(old), len(new)))
+        position = expr.offset(tuple(node.shape[k] for k in new[:b]), [index[k] for k in new[:b]])
+        for k, i in zip(old[:a], expr.unravel(tuple(x.shape[k] for k in old[:a]), position), strict=True):
+            source[k] = i
+        old, new = old[a:], new[b:]
+    return x.at(source)
+
+
+def _pad(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    [x], axis, start, step = operands, node.attrs["axis"], node.attrs["start"], node.attrs["step"]
+    i, length, zero = index[axis], x.shape[axis], expr.const(0, node.dtype)
+    if step == 1:
+        inside = expr.branch(i < start + length, x.at(placed(index, axis, i - start)), zero)
+        return inside if start == 0 else expr.branch(i < start, zero, inside)
+    distance = expr.cast(i - start if step > 0 else start - i, "int64")
+    j = as_index(distance // abs(step))
+    hit = (distance >= 0) & expr.equal(distance % abs(step), 0) & (j < length)
+    return expr.branch(hit, x.at(placed(index, axis, j)), zero)
+
+
+def _slice(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    axis = node.attrs["axis"]
+    return operands[0].at(placed(index, axis, node.attrs["start"] + index[axis] * node.attrs["step"]))
+
+
+def _concat(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    axis = node.attrs["axis"]
+    lengths = [x.shape[axis] for x in operands]
+    return piecewise(index[axis], lengths, lambda k, i: operands[k].at(placed(index, axis, i)))
+
+
+def _take(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    x, ids = operands
+    return x.at((as_index(ids.at(index[: len(ids.shape)])), *index[len(ids.shape) :]))
+
+
+def _scatter(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    rows, ids = operands
+    groups = getattr(pattern, "groups", None)
+    assert pattern is not None and groups is not None
+    u = pattern.locate(index[0]).position
+    return groups.combine("add", u, lambda j: rows.at((*expr.unravel(ids.shape, j), *index[1:])))
+
+
+def _matmul(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    """The sum runs over the stored values of whichever factor is sparse along it."""
+    (a, b), last = operands, len(index) - 1
+    stored_b = last - 1 in b.axes and not (isinstance(b.pattern, RowMask) and last in a.axes)
+    if last in a.axes or not stored_b:
+        first, second, along, across = a, b, last, last - 1
+    else:
+        first, second, along, across = b, a, last - 1, last
+
+    def term(at: Index, element: Expr) -> Expr:
+        other = placed(index, across, at[along])
+        value = element * second.at(other)
+        # A table's absent row is a real row of zeros, and is multiplied like one.
+        return value if isinstance(second.pattern, RowMask) else _only_where(second.has(other), value)
+
+    total = first.combine("add", [along], index, term)
+    for x, axis in ((a, last), (b, last - 1)):
+        if x.pattern is not None and axis not in x.axes:
+            total = _only_where(x.has(index), total)
+    return total
+
+
+def _uniform(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    """SplitMix64's output function, on a counter that starts from the seed and the stream."""
+
+    def mixed(z: Expr) -> Expr:
+        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+        z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+        return z ^ (z >> 31)
+
+    start = mixed(expr.cast(operands[0].at((as_index(0),)), "uint64") + node.attrs["stream"])
+    bits = mixed(start + expr.cast(expr.offset(node.shape, index), "uint64") * 0x9E3779B97F4A7C15)
+    kept, carrier = (24, "int32") if node.dtype == "float32" else (53, "int64")
+    return expr.cast(expr.cast(bits >> (64 - kept), carrier), node.dtype) * 2.0**-kept
+
+
+def _is_id(ids: Value, index: Index) -> Expr:
+    return expr.equal(as_index(ids.at(index[:-1])), index[-1])
+
+
+ELEMENTS: dict[str, Callable[[Node, Sequence[Value], Index, Pattern | None], Expr]] = {
+    "map": _map,
+    "reduce": _reduce,
+    "reshape": _reshape,
+    "slice": _slice,
+    "pad": _pad,
+    "concat": _concat,
+    "take": _take,
+    "scatter": _scatter,
+    "matmul": _matmul,
+    "uniform": _uniform,
+    "transpose": lambda n, xs, i, _: xs[0].at([i[n.attrs["axes"].index(k)] for k in range(len(i))]),
+    "pick": lambda n, xs, i, _: xs[0].at((*i, as_index(xs[1].at(i)))),
+    "place": lambda n, xs, i, p: _only_where(_is_id(xs[1], i) if p is None else TRUE, xs[0].at(i[:-1])),
+    "one_hot": lambda n, xs, i, _: _is_id(xs[0], i),
+    "iota": lambda n, xs, i, _: i[0],
+    "empty": lambda n, xs, i, _: expr.const(0, n.dtype),
+    "stored": lambda n, xs, i, _: xs[0].has(i),
+    "convert": lambda n, xs, i, _: xs[0].at(i),
+}

@@ -1,0 +1,193 @@
+"""Walks the core graph, and gives each node its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from graphc.passes.ir import Node, ordered
+from graphc.passes.lowering.builder import Builder
+from graphc.passes.lowering.elements import ELEMENTS
+from graphc.passes.lowering.patterns import Entries, RowList, RowMask
+from graphc.passes.lowering.supports import Supports
+from graphc.passes.lowering.values import Index, Value, merged, tabulate
+from graphc.passes.primitives import Compute, Graph, IdCheck, Scatter, axes_for
+from graphc.passes.storage import Storages
+from graphc.runtime import expr
+from graphc.runtime.errors import ShapeError
+from graphc.runtime.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
+
+_TYPICAL_ROW = 32  # stored values in a csr row, for estimates made before any data is seen
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The buffers of an input or a result, in the order of `runtime.store.Store`'s layout."""
+
+    layout: str
+    shape: Shape
+    buffers: tuple[Buffer, ...]
+    count: Dim = 0
+
+    @property
+    def dtype(self) -> str:
+        return self.buffers[0].dtype
+
+
+@dataclass(frozen=True)
+class Lowered:
+    graph: Graph
+    inputs: dict[str, Parts]
+    results: dict[Hashable, Parts]
+    checks: list[IdCheck]  # a failed check's code is its position here, plus 1
+
+
+def lower(results: Mapping[Hashable, tuple[str, Node]], effects: Sequence[tuple[str, Node]], storages: Storages) -> Lowered:
+    """`results` and `effects` (assignments) each come with their phase."""
+    lowering = _Lowering(storages)
+    for node in ordered(node for _, node in (*results.values(), *effects)):
+        lowering.builder.origin = node.origin
+        lowering.values[node] = lowering.value(node)
+    exported = {key: lowering.export(node, phase) for key, (phase, node) in results.items()}
+    written = {b: phase for phase, node in effects for b in lowering.inputs[node.inputs[0].attrs["name"]].buffers}
+    graph = Graph((), lowering.results, written, frozenset(lowering.builder.permutations))
+    return Lowered(graph.with_primitives(lowering.builder.primitives), lowering.inputs, exported, lowering.checks)
+
+
+class _Lowering:
+    def __init__(self, storages: Storages) -> None:
+        self.storages, self.builder = storages, Builder()
+        self.supports = Supports(self.builder)
+        self.values: dict[Node, Value] = {}
+        self.inputs: dict[str, Parts] = {}
+        self.results: dict[Buffer, str] = {}
+        self.checks: list[IdCheck] = []
+        self.counts: dict[Expr, Expr] = {}  # the core graph's names for the sizes of patterns
+        self.fresh: set[Buffer] = set()  # computed values that no result has claimed
+
+    def value(self, node: Node) -> Value:
+        operands, storage = [self.values[x] for x in node.inputs], self.storages[node]
+        if node.op in ("variable", "ids", "at_stored", "assign"):
+            return getattr(self, f"_{node.op}")(node, *operands)
+        if self.counts:
+            node = replace(node, shape=tuple(map(self._dim, node.shape)))
+        if node.op == "transpose" and storage.kind != "dense" and node.ndim == 2:
+            return operands[0].flipped()
+        if storage.kind in ("csr", "csc"):
+            _require_numbered(node)
+        pattern = None if storage.kind == "dense" else self.supports.of(node, storage, operands)
+
+        def element(index: Index) -> Expr:
+            return ELEMENTS[node.op](node, operands, index, pattern)
+
+        if pattern is None:
+            virtual = any(x.pattern is not None for x in operands) and node.op in ("convert", "map")
+            values = self.builder.compute(node.shape, node.dtype, lambda *i: element(i), virtual=virtual)
+            value = Value("dense", node.shape, values)
+        else:
+            value = tabulate(self.builder, storage.kind, node.shape, node.dtype, pattern, element)
+        if node.attrs.get("fallback"):
+            made = self.builder.primitives.pop()
+            assert isinstance(made, Compute)
+            self.builder.primitives.append(replace(made, fallback=node.attrs["fallback"]))
+        self.fresh.add(value.values)
+        return value
+
+    def _dim(self, n: Dim) -> Dim:
+        return expr.as_dim(expr.substitute(n, self.counts)) if isinstance(n, Expr) else n
+
+    def _variable(self, node: Node) -> Value:
+        name, layout, shape, builder = node.attrs["name"], node.attrs["layout"], node.shape, self.builder
+        if layout in ("dense", "table"):
+            values = Buffer(name, shape, node.dtype)
+            if layout == "dense":
+                self.inputs[name] = Parts(layout, shape, (values,))
+                return Value("dense", shape, values)
+            bitmap = Buffer(f"{name}.bitmap", (expr.as_dim((as_index(shape[0]) + 7) // 8),), "uint8")
+            self.inputs[name] = Parts(layout, shape, (values, bitmap))
+
+            def present(row: Expr) -> Expr:
+                return expr.not_equal(bitmap[row // 8] >> expr.cast(row % 8, "uint8") & 1, 0)
+
+            return Value("rows", shape, values, RowMask(builder, shape[0], present))
+        height = expr.hint(shape[0])
+        typical = height // 16 if layout == "rows" else height * min(_TYPICAL_ROW, expr.hint(shape[1]) // 2)
+        count = expr.size(f"{name}.stored", max(1, typical))
+        indices = Buffer(f"{name}.indices", (count,), "int64")
+        if layout == "rows":
+            values = Buffer(name, (count, *shape[1:]), node.dtype)
+            self.inputs[name] = Parts(layout, shape, (values, indices), count)
+            return Value("rows", shape, values, RowList(indices))
+        _require_numbered(node)
+        values, indptr = Buffer(name, (count,), node.dtype), Buffer(f"{name}.indptr", (shape[0] + 1,), "int64")
+        self.inputs[name] = Parts(layout, shape, (values, indices, indptr), count)
+        return Value("csr", shape, values, Entries(builder, shape[1], indptr, indices, None))
+
+    def _ids(self, node: Node, source: Value) -> Value:
+        length, mode = node.attrs["length"], node.attrs["mode"]
+        target = self.builder.buffer("ids", node.shape, "int64")
+        index = axes_for(node.shape)
+        given, limit = source.at(index), expr.cast(as_index(length), "int64")
+        i = expr.cast(given, "int64")
+        whole = expr.equal(expr.cast(i, given.dtype), given) if given.dtype in FLOATS else expr.const(True, "bool")
+        if mode == "python":
+            i = expr.select(i < 0, i + limit, i)
+        elif mode != "raise":
+            i = i % limit if mode == "wrap" else expr.maximum(expr.minimum(i, limit - 1), 0)
+        named = node.inputs[0]
+        while named.op in ("reshape", "transpose", "slice", "convert"):
+            named = named.inputs[0]
+        name = named.attrs.get("name", named.origin.name)
+        self.checks.append(IdCheck(source.values, target, length, mode, name, node.origin))
+        value = expr.select(expr.require(whole & (i >= 0) & (i < limit), len(self.checks)), i, -1)
+        self.builder.primitives.append(Compute(target, index, value, (node.origin,), check=self.checks[-1]))
+        return Value("dense", node.shape, target)
+
+    def _stored_index(self, like: Value, index: Sequence[Expr]) -> Index:
+        """The element that `index` of an `at_stored` array stands for."""
+        coordinates = like.stored.listed().coordinates(index[0])
+        return merged(like.axes, coordinates, index[1:] if len(like.axes) == 1 else ())
+
+    def _at_stored(self, node: Node, x: Value, like: Value) -> Value:
+        if isinstance(node.shape[0], Expr):
+            self.counts[node.shape[0]] = as_index(like.stored.listed().count)
+        shape = tuple(map(self._dim, node.shape))
+        return Value("dense", shape, self.builder.compute(shape, node.dtype, lambda *i: x.at(self._stored_index(like, i))))
+
+    def _assign(self, node: Node, target: Value, value: Value, like: Value | None = None) -> Value:
+        # The copy keeps a value that is itself an updated array from being read after its own update.
+        new = self.builder.compute(value.shape, node.dtype, lambda *i: value.at(i))
+        own = axes_for(value.shape)
+        index = own if like is None else self._stored_index(like, own)
+        axes = tuple(i for i in own if i.op == "var")
+        bitmap = next(iter(self.inputs[node.inputs[0].attrs["name"]].buffers[1:]), None)
+        self.builder.primitives.append(Scatter(target.values, axes, index, new[own], (node.origin,), bitmap))
+        return target
+
+    def export(self, node: Node, phase: str) -> Parts:
+        """A node's value in buffers that belong to the caller alone."""
+        self.builder.origin, value = node.origin, self.values[node]
+        if value.kind in ("cols", "csc") or isinstance(value.pattern, RowMask):
+            kind = "rows" if value.kind == "rows" else "csr"
+            pattern = self.supports.as_kind(value, kind).listed()
+            value = tabulate(self.builder, kind, value.shape, node.dtype, pattern, value.at)
+            self.fresh.add(value.values)
+        sources = [value.values]
+        if isinstance(value.pattern, Entries):
+            sources += [value.pattern.columns, value.pattern.indptr]
+        elif isinstance(value.pattern, RowList):
+            sources += [value.pattern.keys]
+        buffers = []
+        for source in sources:
+            if source not in self.fresh:
+                source = self.builder.compute(source.shape, source.dtype, lambda *i: source[i], "out")  # noqa: B023
+            self.fresh.discard(source)
+            self.results[source] = phase
+            buffers.append(source)
+        return Parts(value.kind, value.shape, tuple(buffers), 0 if value.pattern is None else value.pattern.count)
+
+
+def _require_numbered(node: Node) -> None:
+    """Patterns are merged by each element's position in the whole matrix, which is an int64."""
+    if expr.hint(expr.product(node.shape)) >= 2**63:
+        raise ShapeError("a csr matrix may have at most 2**63 - 1 elements, stored or not")

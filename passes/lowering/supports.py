@@ -1,0 +1,233 @@
+"""The pattern of each core operation's result, where storage inference made it sparse."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from graphc.passes.ir import Node
+from graphc.passes.lowering.builder import Builder
+from graphc.passes.lowering.elements import broadcast_index
+from graphc.passes.lowering.patterns import (
+    TRUE,
+    Entries,
+    Listing,
+    Pattern,
+    RowList,
+    RowMask,
+    from_listings,
+    union_of_rows,
+)
+from graphc.passes.lowering.values import Index, Value, merged, placed
+from graphc.passes.storage import SPARSE_AXES, Storage
+from graphc.runtime import expr
+from graphc.runtime.expr import Buffer, Dim, Expr, Shape, as_index
+
+
+@dataclass
+class Supports:
+    """Finds patterns, and remembers them, so that two gradients over the same ids share one sort."""
+
+    builder: Builder
+    _known: dict[tuple, Pattern] = field(default_factory=dict)
+
+    def _once(self, key: tuple, make: Callable[[], Pattern]) -> Pattern:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
+    def _build(self, kind: str, shape: Shape, listings: Sequence[Listing], canonical: bool = False) -> Pattern:
+        return from_listings(self.builder, tuple(shape[k] for k in SPARSE_AXES[kind]), listings, canonical)
+
+    def of(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        rule = getattr(self, f"_{node.op}", None)
+        return operands[storage.causes[0]].stored if rule is None else rule(node, storage, operands)
+
+    def as_kind(self, x: Value, kind: str) -> Pattern:
+        """The smallest pattern of another kind that covers `x`."""
+        if x.kind == kind:
+            return x.stored
+        if kind == "rows" and isinstance(x.pattern, Entries):
+            return x.pattern.used_rows if x.kind == "csr" else x.pattern.used_columns
+        if kind == "rows":
+            return self._build(kind, x.shape, [Listing(x.shape[0], lambda i: (i,))], canonical=True)
+        if x.kind == "cols":  # already in order, row by row
+            columns = x.stored.listed()
+            count = columns.count
+            listing = Listing(x.shape[0] * count, lambda j: (j // count, *columns.coordinates(j % count)))
+            return self._build(kind, x.shape, [listing], canonical=True)
+        key = ("as", x.pattern, x.kind, kind, x.shape)
+        return self._once(key, lambda: self._build(kind, x.shape, [x.listing((0, 1))], canonical=x.kind == "rows"))
+
+    def _union(self, kind: str, shape: Shape, members: Sequence[Value]) -> Pattern:
+        distinct = list({(x.pattern, x.kind): x for x in members}.values())
+        if len(distinct) == 1 and distinct[0].kind == kind:
+            return distinct[0].stored
+
+        def make() -> Pattern:
+            if kind in ("rows", "cols"):
+                patterns = [x.pattern for x in distinct if isinstance(x.pattern, RowList | RowMask)]
+                return union_of_rows(self.builder, shape[SPARSE_AXES[kind][0]], patterns)
+            wide = [Value(x.kind, shape, x.values, x.pattern) for x in distinct]
+            return self._build(kind, shape, [x.listing(SPARSE_AXES[kind]) for x in wide])
+
+        return self._once(("union", kind, shape[:2], *((x.pattern, x.kind) for x in distinct)), make)
+
+    def _map(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        members = [operands[k] for k in storage.causes]
+        if storage.joins == "union":
+            return self._union(storage.kind, node.shape, members)
+        axes = SPARSE_AXES[storage.kind]
+        members = list({(x.pattern, x.kind): x for x in members if set(x.axes) <= set(axes)}.values())
+        if len(members) == 1:
+            return members[0].stored
+
+        def in_all(coordinates: Sequence[Expr]) -> Expr:
+            index = merged(axes, coordinates, [as_index(0)] * (node.ndim - len(axes)))
+            return functools.reduce(lambda a, x: a & x.has(broadcast_index(index, x)), members, TRUE)
+
+        listed = [x.stored for x in members if x.kind == storage.kind and not isinstance(x.pattern, RowMask)]
+        if not listed:
+            return RowMask(self.builder, node.shape[axes[0]], lambda row: in_all([row]))
+        listing = Listing(listed[0].count, listed[0].coordinates, lambda j: in_all(listed[0].coordinates(j)))
+        return self._build(storage.kind, node.shape, [listing], canonical=True)
+
+    def _reshape(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        [x], axes = operands, SPARSE_AXES[storage.kind]
+        if x.kind == storage.kind == "rows":
+            if x.shape[0] == node.shape[0]:
+                return x.stored
+            rows, old, new = x.stored.listed(), expr.product(x.shape[1:]), expr.product(node.shape[1:])
+            even = isinstance(old, int) and isinstance(new, int) and old * new > 0 and old % new == 0
+            most = old // new if even else as_index(old) // new + 2  # new rows that one old row can reach
+
+            def reached(j: Expr) -> Expr:
+                return rows.coordinates(j // most)[0] * old // new + j % most
+
+            def overlaps(j: Expr) -> Expr:
+                return reached(j) * new < (rows.coordinates(j // most)[0] + 1) * old
+
+            listing = Listing(rows.count * most, lambda j: (reached(j),), None if even else overlaps)
+            return self._build("rows", node.shape, [listing], canonical=even)
+        count, coordinates, _ = x.listing(range(len(x.shape)))
+
+        def moved(j: Expr) -> Index:
+            index = expr.unravel(node.shape, expr.offset(x.shape, coordinates(j)))
+            return tuple(index[k] for k in axes)
+
+        return self._build(storage.kind, node.shape, [Listing(count, moved)], canonical=x.kind in ("rows", "csr"))
+
+    def _moved(self, x: Value, kind: str, axis: int, move: Callable[[Expr], Dim]) -> Listing:
+        axes = SPARSE_AXES[kind]
+        count, coordinates, _ = x.listing(axes)
+        k = axes.index(axis)
+        return Listing(count, lambda j: placed(coordinates(j), k, move(as_index(coordinates(j)[k]))))
+
+    def _slice(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        [x], axis, start, step = operands, node.attrs["axis"], node.attrs["start"], node.attrs["step"]
+        if axis not in x.axes:
+            return x.stored
+        if isinstance(mask := x.pattern, RowMask):
+            return RowMask(self.builder, node.shape[axis], lambda row: mask.present(start + row * step))
+
+        def distance(i: Dim) -> Expr:
+            return expr.cast(as_index(i - start if step > 0 else start - i), "int64")
+
+        def inside(j: Expr) -> Expr:
+            d = distance(x.listing([axis]).coordinates(j)[0])
+            return (d >= 0) & expr.equal(d % abs(step), 0) & (as_index(d // abs(step)) < node.shape[axis])
+
+        listing = self._moved(x, x.kind, axis, lambda i: distance(i) // abs(step))
+        return self._build(x.kind, node.shape, [listing._replace(valid=inside)], canonical=step > 0)
+
+    def _pad(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        [x], axis, start, step = operands, node.attrs["axis"], node.attrs["start"], node.attrs["step"]
+        if x.pattern is None:
+            listing = Listing(x.shape[0], lambda j: (start + j * step,))
+        elif axis in x.axes:
+            listing = self._moved(x, x.kind, axis, lambda i: start + i * step)
+        else:
+            return x.pattern
+        return self._build(storage.kind, node.shape, [listing], canonical=step > 0)
+
+    def _concat(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        axis, axes = node.attrs["axis"], SPARSE_AXES[storage.kind]
+        if axis not in axes:
+            return self._union(storage.kind, node.shape, operands)
+        listings, start = [], as_index(0)
+        for x in operands:
+            listings.append(self._moved(x, storage.kind, axis, start.__add__))
+            start = start + x.shape[axis]
+        in_order = axis == axes[0] and all(x.kind == storage.kind for x in operands)
+        return self._build(storage.kind, node.shape, listings, canonical=in_order)
+
+    def _runs(self, x: Value, count: Dim, row: Callable[[Expr], Expr]) -> tuple[Buffer, Buffer, Buffer]:
+        """The rows `row(j)` of a matrix, end to end: where each starts, and each entry's j and column."""
+        entries = self.as_kind(x, "csr")
+        assert isinstance(entries, Entries)
+        indptr = entries.indptr
+        starts, total = self.builder.scan(count, lambda j: indptr[row(j) + 1] - indptr[row(j)])
+        owners = self.builder.expand(starts, total)
+
+        def column(e: Expr) -> Expr:
+            j = as_index(owners[e])
+            return entries.columns[as_index(indptr[row(j)]) + e - as_index(starts[j])]
+
+        return starts, owners, self.builder.compute((total,), "int64", column, "columns")
+
+    def _take(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        x, ids = operands
+        if x.kind == "cols":
+            return x.stored
+        indptr, rows, columns = self._runs(x, node.shape[0], lambda j: as_index(ids.at((j,))))
+        return Entries(self.builder, node.shape[1], indptr, columns, rows)
+
+    def _scatter(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        def make() -> Pattern:
+            groups = self.builder.group(operands[1].values, node.shape[0])
+            return RowList(groups.unique, groups)
+
+        return self._once(("ids", operands[1].values), make)
+
+    def _place(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        def make() -> Pattern:
+            height, width = node.shape
+            indptr, rows = (self.builder.compute((n,), "int64", lambda i: i) for n in (height + 1, height))
+            return Entries(self.builder, width, indptr, operands[1].values, rows)
+
+        return self._once(("place", operands[1].values), make)
+
+    def _matmul(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        a, b = operands
+        if storage.kind == "rows":
+            return self.as_kind(operands[storage.causes[0]], "rows")
+        if storage.kind == "cols":
+            return self.as_kind(b.flipped(), "rows")
+        count, coordinates, _ = a.listing((0, 1))
+        _, owners, columns = self._runs(b, count, lambda j: as_index(coordinates(j)[1]))
+        listing = Listing(columns.shape[0], lambda e: (coordinates(as_index(owners[e]))[0], as_index(columns[e])))
+        return self._build("csr", node.shape, [listing])
+
+    def _empty(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        nothing = Listing(0, lambda j: [0] * len(SPARSE_AXES[storage.kind]))
+        return self._build(storage.kind, node.shape, [nothing], canonical=True)
+
+    def _convert(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+        [x], kind = operands, storage.kind
+        whole = node.attrs.get("whole", False)
+        if x.pattern is not None and (whole or x.kind == kind or kind == "rows" or x.kind == "csc"):
+            return self.as_kind(x, kind)
+        extents = tuple(node.shape[k] for k in SPARSE_AXES[kind])
+        if x.pattern is None:
+            listing = Listing(expr.product(extents), lambda j: expr.unravel(extents, j))
+        else:
+            pattern = self.as_kind(x, kind)
+            listing = Listing(pattern.count, pattern.coordinates)
+
+        def nonzero(j: Expr) -> Expr:
+            index = (*map(as_index, listing.coordinates(j)), *[as_index(0)] * (node.ndim - len(extents)))
+            inner = range(len(extents), node.ndim)
+            return x.combine("max", inner, index, lambda at, v: expr.cast(expr.not_equal(v, 0), "int32")) > 0
+
+        return self._build(kind, node.shape, [listing if whole else listing._replace(valid=nonzero)], canonical=True)

@@ -1,0 +1,109 @@
+"""The passes in order, from a core graph to a loop program."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from graphc.passes.fallbacks import Fallback, insert_fallbacks
+from graphc.passes.fuse import fuse
+from graphc.passes.inline import inline_arithmetic, inline_views
+from graphc.passes.ir import Node, Origin, ordered
+from graphc.passes.lowering.lower import Parts, lower
+from graphc.passes.memory import plan_memory
+from graphc.passes.primitives import Call, Compute, Graph, IdCheck
+from graphc.passes.products import call_blas
+from graphc.passes.reductions import split_reductions
+from graphc.passes.sample import push_gathers
+from graphc.passes.simplify import Applied, simplify
+from graphc.passes.storage import Storages
+from graphc.passes.verify import verify
+from graphc.runtime import settings
+from graphc.runtime.loops import Program, Task
+
+_optimizing: ContextVar[bool] = ContextVar("optimizing", default=True)
+verifying = False  # the tests turn this on
+
+
+@contextmanager
+def unoptimized() -> Iterator[None]:
+    """Leave out the rewrites and fusions that only save time, so that tests can compare."""
+    token = _optimizing.set(False)
+    try:
+        yield
+    finally:
+        _optimizing.reset(token)
+
+
+@dataclass
+class Roots:
+    """What a program is to compute and to assign, each with its phase, one of `fuse.PHASES`."""
+
+    results: dict[Hashable, tuple[str, Node]] = field(default_factory=dict)
+    effects: list[tuple[str, Node]] = field(default_factory=list)
+    applied: list[Applied] = field(default_factory=list)
+
+    def nodes(self) -> list[Node]:
+        return [node for _, node in (*self.results.values(), *self.effects)]
+
+    def through(self, new: Mapping[Node, Node]) -> Roots:
+        results = {key: (phase, new[node]) for key, (phase, node) in self.results.items()}
+        return Roots(results, [(phase, new[node]) for phase, node in self.effects], list(self.applied))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A loop program, and what its caller needs to know about it. Making one allocates and compiles nothing."""
+
+    program: Program
+    inputs: dict[str, Parts]
+    results: dict[Hashable, Parts]
+    checks: list[IdCheck]
+    fallbacks: list[Fallback]
+    applied: list[Applied]
+    origins: dict[Task, tuple[Origin, ...]]
+
+
+def plan(roots: Roots) -> Plan:
+    optimizing, storages = _optimizing.get(), Storages()
+    roots = _shown("simplify", roots.through(simplify(roots.nodes())), storages)
+    roots = _shown("insert_fallbacks", roots.through(insert_fallbacks(roots.nodes(), storages)), storages)
+    lowered = lower(roots.results, roots.effects, storages)
+    graph = _checked("lower", lowered.graph)
+    graph = _checked("push_gathers", push_gathers(graph, roots.applied, optimizing))
+    # A conversion that only a lookup needed is gone by now, and so is no fallback.
+    fallbacks = [p.fallback for p in graph.primitives if isinstance(p, Compute) and p.fallback]
+    passes: Sequence[Callable[[Graph], Graph]] = (inline_views, call_blas, split_reductions, inline_arithmetic)
+    for run in passes if optimizing else ():
+        graph = _checked(run.__name__, run(graph))
+    phases, origins = fuse(graph, optimizing)
+    supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
+    program = Program(phases, plan_memory(phases, supplied))
+    applied = list(dict.fromkeys(roots.applied))
+    return Plan(program, lowered.inputs, lowered.results, lowered.checks, list(dict.fromkeys(fallbacks)), applied, origins)
+
+
+def _shown(name: str, roots: Roots, storages: Storages) -> Roots:
+    if settings.debugging():
+        numbers = {node: k for k, node in enumerate(ordered(roots.nodes()))}
+        print(f"--- after {name}", file=sys.stderr)
+        for node, k in numbers.items():
+            inputs = [numbers[x] for x in node.inputs]
+            print(f"{k} = {node} {storages[node].kind} {inputs} {node.attrs.get('function', '')}", file=sys.stderr)
+    return roots
+
+
+def _checked(name: str, graph: Graph) -> Graph:
+    if verifying or settings.checked():
+        verify(graph)
+    if settings.debugging():
+        print(f"--- after {name}", file=sys.stderr)
+        for p in graph.primitives:
+            if isinstance(p, Call):
+                print([b.name for b in p.writes], "=", p.routine.function, [b.name for b in p.reads], file=sys.stderr)
+            else:
+                print(f"{p.target[p.index]} {list(p.target.shape)} = {p.value}", file=sys.stderr)
+    return graph

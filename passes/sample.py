@@ -1,0 +1,121 @@
+"""Pushes gathers down: a value that is read only through ids is computed only at those ids.
+
+It needs no list of row-wise operators. Whatever the value's expression is, evaluating it at the ids turns its own
+reads into reads through ids, and the same rule then applies to what they read.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from graphc.passes.primitives import Call, Compute, Graph, Primitive, Use, axes_for, replace_loads, uses
+from graphc.passes.simplify import Applied
+from graphc.runtime import expr
+from graphc.runtime.expr import Buffer, Expr
+from graphc.runtime.loops import buffers_read, is_indirect
+
+
+class _Demand(NamedTuple):
+    """The part of a buffer that a load reads: its `fixed` indices follow from `variables`, and the rest are free."""
+
+    load: Expr
+    variables: tuple[Expr, ...]
+    fixed: tuple[bool, ...]
+    guarded: bool
+
+    @property
+    def shape(self) -> expr.Shape:
+        free = (n for n, fixed in zip(self.load.value.shape, self.fixed, strict=True) if not fixed)
+        return (*(v.value.extent for v in self.variables), *free)
+
+    def key(self) -> tuple:
+        """The same for loads that differ only in the names of their variables."""
+        names = {v: expr.arg(k, "index") for k, v in enumerate(self.variables)}
+        args = zip(self.load.args, self.fixed, strict=True)
+        return self.shape, self.guarded, *(expr.substitute(a, names) if fixed else None for a, fixed in args)
+
+
+def _demand(use: Use) -> _Demand | None:
+    load = use.load
+    through_ids = [a for a in load.args if is_indirect(a)]
+    if load.op != "load" or not through_ids:
+        return None
+    # The ids will be read for every value of their variables, outside any branch that guards them here.
+    for e in expr.walk(*through_ids):
+        partial = e.op == "load" and use.guarded and not _reads_all_of(e)
+        if partial or e.op in ("search", "reduce", "branch"):
+            return None
+    variables = frozenset().union(*(a.free for a in through_ids))
+    fixed = tuple(a.free <= variables for a in load.args)
+    return _Demand(load, tuple(sorted(variables, key=lambda v: v.serial)), fixed, use.guarded)
+
+
+def _reads_all_of(load: Expr) -> bool:
+    return all(n == 1 or (a.op == "var" and a.value.extent == n) for a, n in zip(load.args, load.value.shape, strict=True))
+
+
+def _sampled(whole: Compute, demand: _Demand) -> Compute:
+    target = Buffer(f"{whole.target.name}@", demand.shape, whole.target.dtype)
+    index = axes_for(target.shape)
+    renamed, free = dict(zip(demand.variables, index, strict=False)), iter(index[len(demand.variables) :])
+    args = zip(demand.load.args, demand.fixed, strict=True)
+    at = [expr.substitute(a, renamed) if fixed else next(free) for a, fixed in args]
+    value = whole.at(at)
+    if demand.guarded:
+        for i, n, fixed in zip(at, whole.target.shape, demand.fixed, strict=True):
+            if fixed and n != 1:
+                value = expr.branch((i >= 0) & (i < n), value, 0)
+    return Compute(target, index, value, whole.origins)
+
+
+def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) -> Graph:
+    """With `optional`, also where it only saves time: where fewer elements are asked for than there are."""
+    # What stands for a sparse value, or is made from a fallback, is never computed whole if it need not be.
+    after_fallback: set[Buffer] = set()
+    for p in graph.primitives:
+        if isinstance(p, Compute) and (p.fallback or not after_fallback.isdisjoint(p.reads)):
+            after_fallback.add(p.target)
+
+    live: list[Primitive] = []
+    demands: dict[Buffer, list[tuple[int, Use]]] = defaultdict(list)
+    whole = set(graph.results)
+    moved: dict[int, dict[Expr, Expr]] = defaultdict(dict)
+
+    def keep(primitive: Primitive) -> None:
+        if isinstance(primitive, Call):
+            whole.update(primitive.reads)
+        else:
+            for buffer, its in uses(primitive).items():
+                demands[buffer] += [(len(live), use) for use in its]
+        live.append(primitive)
+
+    for p in reversed(graph.primitives):
+        if not isinstance(p, Compute) or p.target in whole or p.check:
+            keep(p)
+            continue
+        asked = [(reader, _demand(use)) for reader, use in demands[p.target]]
+        parts = {d.key(): d for _, d in asked if d is not None}
+        cheaper = sum(math.prod(map(expr.hint, d.shape)) for d in parts.values()) < math.prod(map(expr.hint, p.target.shape))
+        selective = all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in parts.values())
+        needed = selective and (p.virtual or p.target in after_fallback)
+        if any(d is None for _, d in asked) or not (needed or (optional and cheaper)):
+            keep(p)
+            continue
+        made = {key: _sampled(p, d) for key, d in parts.items()}
+        for reader, d in asked:
+            assert d is not None
+            free = (a for a, fixed in zip(d.load.args, d.fixed, strict=True) if not fixed)
+            moved[reader][d.load] = made[d.key()].target[(*d.variables, *free)]
+        for part in made.values():
+            keep(part)
+        if p.value.op not in ("load", "const"):
+            applied.append(Applied("push_gather", p.origins[0]))
+
+    def redirected(k: int, primitive: Primitive) -> Primitive:
+        if k not in moved or isinstance(primitive, Call):
+            return primitive
+        return replace_loads(primitive, lambda load: load, moved[k])
+
+    return graph.with_primitives(redirected(k, p) for k, p in enumerate(live))

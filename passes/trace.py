@@ -1,0 +1,60 @@
+"""Plans a program for as many shapes as it can serve: dimensions that may change become sizes, under guards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphc.passes import core, dims
+from graphc.passes.ir import Node, Origin, working_for
+from graphc.passes.pipeline import Plan, Roots, plan
+from graphc.runtime import expr
+from graphc.runtime.errors import Location
+from graphc.runtime.expr import Expr, Shape
+
+
+class Spec(NamedTuple):
+    """An input, of which the first `flexible` dimensions may change from call to call."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    layout: str = "dense"
+    flexible: int = 0
+    location: Location = Location("<unknown>", 0)
+
+
+@dataclass(frozen=True)
+class Traced:
+    plan: Plan
+    shapes: dict[str, Shape]  # of every input, including those that lend only their shape
+    guards: tuple[Expr, ...]
+
+
+def _variables(specs: Mapping[str, Spec], shapes: Mapping[str, Shape]) -> dict[str, Node]:
+    nodes = {}
+    for name, spec in specs.items():
+        with working_for(Origin(name, "Variable", spec.location)):
+            nodes[name] = core.variable(name, shapes[name], spec.dtype, spec.layout)
+    return nodes
+
+
+def trace(
+    specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object], build: Callable[[dict[str, Node]], Roots]
+) -> Traced:
+    """`probe` does as much of `build` as it takes to learn which dimensions have to be equal."""
+    shapes: dict[str, Shape] = {
+        name: tuple(expr.size(f"{name}.{k}", n) if k < spec.flexible else n for k, n in enumerate(spec.shape))
+        for name, spec in specs.items()
+    }
+    with dims.recording() as guards:
+        probe(_variables(specs, shapes))
+    equal = dims.unified(guards)
+    shapes = {
+        name: tuple(expr.as_dim(equal.get(n, n)) if isinstance(n, Expr) else n for n in shape)
+        for name, shape in shapes.items()
+    }
+    with dims.recording() as guards:
+        planned = plan(build(_variables(specs, shapes)))
+    shapes |= {name: parts.shape for name, parts in planned.inputs.items()}
+    return Traced(planned, shapes, tuple(dict.fromkeys(guards)))
