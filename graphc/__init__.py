@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from graphc import base, context, initializer, ndarray, random
+from graphc import base, context, initializer, ndarray, random, symbol
 from graphc import initializer as init
 from graphc import ndarray as nd
+from graphc import symbol as sym
 from graphc._version import __version__
 from graphc.context import Context, cpu, current_context, gpu
 from graphc.runtime.errors import (
@@ -45,6 +46,8 @@ __all__ = [
     "nd",
     "ndarray",
     "random",
+    "sym",
+    "symbol",
 ]
 
 _INSTEAD = {

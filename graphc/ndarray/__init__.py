@@ -1,6 +1,9 @@
 """Arrays, dense and sparse, and the operators that run on them at once."""
 
-from graphc.ndarray import sparse
+import typing as _typing
+
+from graphc import _calls
+from graphc.ndarray import _internal, _operators, contrib, random, sparse  # noqa: F401
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._creation import (
     arange,
@@ -15,11 +18,13 @@ from graphc.ndarray._creation import (
     waitall,
     zeros,
 )
+from graphc.ndarray._operators import *  # noqa: F403
 
 __all__ = [
     "NDArray",
     "arange",
     "array",
+    "contrib",
     "empty",
     "eye",
     "from_dlpack",
@@ -27,7 +32,14 @@ __all__ = [
     "full",
     "linspace",
     "ones",
+    "random",
     "sparse",
     "waitall",
     "zeros",
 ]
+__all__ += _operators.__all__
+
+if not _typing.TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        _calls.refuse(__name__, name, __all__)

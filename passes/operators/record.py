@@ -2,24 +2,141 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
 
+from graphc.passes import core
 from graphc.passes.ir import Node
+from graphc.passes.operators.parameters import REQUIRED, Parameter, kind_of
+from graphc.passes.operators.samples import Sample
+from graphc.runtime.errors import InvalidTypeError, suggestion
 from graphc.runtime.expr import Shape
 
+Attrs: TypeAlias = Mapping[str, Any]
+Shapes: TypeAlias = Mapping[str, Shape]
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Operator:
     name: str
     # expand(*inputs, **attrs) builds the outputs from `passes.core`. Shapes, storage, gradient and code follow.
     expand: Callable[..., Node | Sequence[Node]]
     # infer(known shapes by input name, every input name, attrs) gives the shapes that follow for the other inputs.
-    infer: Callable[[Mapping[str, Shape], Sequence[str], Mapping[str, Any]], Mapping[str, Shape]] | None = None
+    infer: Callable[[Shapes, Sequence[str], Attrs], Shapes] | None = None
     ids: tuple[str, ...] = ()  # inputs that hold ids: int64 by default, and without a gradient
     labels: tuple[str, ...] = ()  # inputs that are the labels of a loss
     auxiliary: tuple[str, ...] = ()  # inputs that are states of the operator's own
     typed_by_dtype: tuple[str, ...] = ()  # inputs whose default dtype is the `dtype` parameter, where that is set
     moves: bool = False  # it only moves elements, so that its inputs are ids if its outputs are
     numbered_outputs: bool = False  # outputs are named NAME_output0, NAME_output1, ...
+    outputs: Callable[[Attrs], int] = lambda attrs: 1
+
+    aliases: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # the last inputs, which a call may lack
+    needs: Mapping[str, Callable[[Attrs], bool]] = field(default_factory=dict)  # optional inputs that attrs decide on
+    variadic: bool = False  # its one input stands for any number, named arg0, arg1, ...
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    positional: tuple[str, ...] = ()  # the inputs and parameters, in the order that a call gives them
+    ignored: tuple[str, ...] = ()  # MXNet's keywords that have no bearing on the result
+    created: Mapping[str, Attrs] = field(default_factory=dict)  # settings of the variables made for missing inputs
+    mxnet_defaults: Attrs = field(default_factory=dict)  # where a graph from MXNet's files has other defaults
+    on_csr: Operator | None = None  # what the call means if its first input is csr, where that is something else
+    method: bool = False  # symbols and arrays have it as a method
+
+    doc: str = ""
+    example: Sample | None = None
+    # reference(*NumPy inputs, **attrs) gives the outputs outside training. It serves tests and docstrings only.
+    reference: Callable[..., Any] | None = None
+    reads_pattern: bool = False  # it is defined on stored entries: `reference` also gets `stored=`, its first input's
+    # reference_gradient(head, *NumPy inputs, **attrs) is the first input's gradient, where that is no derivative.
+    reference_gradient: Callable[..., Any] | None = None
+    samples: Sequence[Sample] = ()
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+    def parse(self, given: Attrs, called: str | None = None) -> dict[str, Any]:
+        """Every parameter's value, from those that are given as Python values or as text."""
+        owner = called or self.name
+        for key in given:
+            if key not in self.parameters and key not in self.ignored:
+                nearest = suggestion(key, [*self.parameters, *self.inputs, "name"])
+                raise InvalidTypeError(f"{owner} has no argument {key!r}.{nearest}")
+        attrs = {}
+        for key, parameter in self.parameters.items():
+            if key in given and (given[key] is not None or parameter.default is REQUIRED):
+                attrs[key] = parameter.parse(given[key], owner)
+            elif parameter.default is REQUIRED:
+                raise InvalidTypeError(f"{owner} needs the argument {key!r}: {parameter.kind.expected}")
+            else:
+                attrs[key] = parameter.default
+        return attrs
+
+    def input_names(self, attrs: Attrs, count: int) -> tuple[str, ...]:
+        """The inputs of a call that gives the first `count` of them."""
+        if self.variadic:
+            return tuple(f"arg{k}" for k in range(count))
+        return tuple(
+            name
+            for k, name in enumerate(self.inputs)
+            if (self.needs[name](attrs) if name in self.needs else name not in self.optional or k < count)
+        )
+
+
+OPERATORS: dict[str, Operator] = {}
+Expand = TypeVar("Expand", bound=Callable[..., Any])
+
+
+def operator(name: str, *aliases: str, **fields: Any) -> Callable[[Expand], Expand]:
+    """Record the decorated function as the `expand` of an operator, with any other `fields` of `Operator`.
+
+    Its positional arguments are the inputs, its keyword-only ones the parameters, whose annotations come from
+    `parameters.py`, and its docstring is the operator's. A name that starts with `_contrib_` goes to `contrib`, and
+    any other that starts with an underscore to `_internal`.
+    """
+
+    def record(expand: Expand) -> Expand:
+        arguments = inspect.signature(expand).parameters.values()
+        inputs = [a for a in arguments if a.kind != a.KEYWORD_ONLY]
+        variadic = any(a.kind == a.VAR_POSITIONAL for a in inputs)
+        derived: dict[str, Any] = {
+            "aliases": aliases,
+            "inputs": tuple(a.name for a in inputs),
+            "optional": tuple(a.name for a in inputs if a.default is None),
+            "variadic": variadic,
+            "parameters": {
+                a.name: Parameter(a.name, kind_of(a.annotation), a.default) for a in arguments if a not in inputs
+            },
+            "positional": () if variadic else tuple(a.name for a in arguments),
+            "doc": inspect.cleandoc(expand.__doc__ or ""),
+        }
+        made = Operator(name, _never_scalar(expand), **(derived | fields))
+        for key in (name, *aliases):
+            assert key not in OPERATORS, f"two operators are named {key}"
+            OPERATORS[key] = made
+        return expand
+
+    return record
+
+
+def _never_scalar(expand: Callable[..., Any]) -> Callable[..., Node | Sequence[Node]]:
+    """A result without axes gets the shape (1,), as in MXNet."""
+
+    def lifted(x: Node) -> Node:
+        return x if x.ndim else core.reshape(x, (1,))
+
+    @functools.wraps(expand)
+    def checked(*inputs: Node, **attrs: Any) -> Node | Sequence[Node]:
+        result = expand(*inputs, **attrs)
+        return lifted(result) if isinstance(result, Node) else [lifted(x) for x in result]
+
+    return checked
+
+
+def same_shapes(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
+    """The `infer` of an operator whose inputs usually have one shape."""
+    return {name: shape for shape in list(known.values())[:1] for name in names if name not in known}

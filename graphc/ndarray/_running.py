@@ -1,0 +1,93 @@
+"""Running one operator on arrays, at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from graphc import _arithmetic, _calls
+from graphc.ndarray._convert import as_store, assign, existing_store, wrap
+from graphc.passes.operators import Operator
+from graphc.passes.operators.binary import FAMILIES
+from graphc.runtime.errors import InvalidTypeError, ShapeError
+from graphc.runtime.expr import FLOATS
+from graphc.runtime.store import Store
+
+KEYWORDS = ("out", "name")
+
+
+def is_operand(value: Any) -> bool:
+    known = isinstance(value, list | tuple | np.ndarray) or hasattr(value, "_store") or _arithmetic.is_number(value)
+    return known or scipy.sparse.issparse(value) or hasattr(value, "__dlpack__")
+
+
+def _stores(inputs: dict[str, Any], called: str, ids: Sequence[str]) -> list[Store]:
+    """Python's numbers and lists take the precision of the arrays that they meet."""
+    stores = {}
+    for name, value in inputs.items():
+        if value is None:
+            raise InvalidTypeError(f"{called} needs the input {name!r}")
+        if hasattr(value, "_entries"):
+            raise InvalidTypeError(f"{called}: {name} is a symbol; use the function in graphc.sym")
+        stores[name] = as_store([value] if _arithmetic.is_number(value) else value, f"{called}: {name}")
+    for name, value in inputs.items():
+        untyped = isinstance(value, float | list | tuple) and stores[name].dtype == "float32"
+        if untyped and (name in ids or any(store.dtype == "float64" for store in stores.values())):
+            stores[name] = as_store(np.array(value, "float64", ndmin=1))
+    return list(stores.values())
+
+
+def _deliver(results: Sequence[Store], out: Any, called: str) -> None:
+    targets = list(out) if isinstance(out, list | tuple) else [out]
+    if len(targets) != len(results) or not all(hasattr(target, "_store") for target in targets):
+        raise InvalidTypeError(f"{called}: out has to be {len(results)} graphc array{'s' * (len(results) > 1)}")
+    for target, result in zip(targets, results, strict=True):
+        if target.shape != result.shape:
+            raise ShapeError(f"{called}: out has shape {target.shape}, and the result {result.shape}")
+    for target, result in zip(targets, results, strict=True):
+        assign(target._store, wrap(result), f"{called}: out")
+
+
+def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    from graphc._eager import invoke
+
+    out = keywords.pop("out", None)
+    keywords.pop("name", None)
+    if "dtype" not in operator.parameters and keywords.get("dtype", ...) is None:
+        del keywords["dtype"]  # which NumPy's functions pass to a method
+    inputs, attrs = _calls.split_arguments(operator, called, args, keywords)
+    stores = _stores(inputs, called, operator.ids)
+    if operator.on_csr is not None and stores[0].layout == "csr" and len(stores) == len(operator.on_csr.inputs):
+        operator = operator.on_csr
+    results = invoke(operator, stores, tuple(inputs), attrs)
+    if out is not None:
+        _deliver(results, out, called)
+        return out
+    return wrap(results[0]) if len(results) == 1 else [wrap(result) for result in results]
+
+
+def _as_data(family: str, array: Store | None, number: float, number_first: bool) -> bool:
+    """Whether a number may be passed as an array, so that another number does not compile again.
+
+    That is so wherever its value has no say in the result's storage or in the code.
+    """
+    if array is None or array.dtype not in FLOATS or family == "power":
+        return False
+    if array.layout == "dense":
+        return family not in ("mul", "div") or number != 0
+    return (family == "mul" or (family == "div" and not number_first)) and 1e-30 < math.fabs(number) < 1e30
+
+
+def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
+    operator, args = _arithmetic.choose_operator(family, lhs, rhs)
+    if operator is not FAMILIES[family].arrays and hasattr(args[0], "_store"):
+        array, number_first = existing_store(args[0]), args[0] is rhs
+        if array is not None and _as_data(family, array, args[1], number_first):
+            with np.errstate(over="ignore"):
+                number = np.array([args[1]], array.dtype)
+            operator, args = FAMILIES[family].arrays, (number, rhs) if number_first else (lhs, number)
+    return run(operator, operator.name, args, keywords)

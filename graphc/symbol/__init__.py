@@ -1,0 +1,31 @@
+"""Symbols: a model written as a graph of operators, to be compiled when it is bound."""
+
+import typing as _typing
+
+from graphc import _calls
+from graphc.symbol import _internal, _operators, contrib, sparse  # noqa: F401
+from graphc.symbol._creation import Group, Variable, arange, full, ones, var, zeros
+from graphc.symbol._loading import load, load_json
+from graphc.symbol._operators import *  # noqa: F403
+from graphc.symbol._symbol import Symbol
+
+__all__ = [
+    "Group",
+    "Symbol",
+    "Variable",
+    "arange",
+    "contrib",
+    "full",
+    "load",
+    "load_json",
+    "ones",
+    "sparse",
+    "var",
+    "zeros",
+]
+__all__ += _operators.__all__
+
+if not _typing.TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        _calls.refuse(__name__, name, __all__)

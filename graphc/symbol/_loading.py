@@ -1,0 +1,162 @@
+"""Reading a graph from JSON: graphc's own, or MXNet's of any version. Nothing in it is evaluated."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphc._calls import OUT_OF_SCOPE
+from graphc._files.access import reading
+from graphc.ndarray import _sparse_creation
+from graphc.ndarray._convert import as_store
+from graphc.passes import graph
+from graphc.passes.graph import Entry
+from graphc.passes.operators import OPERATORS, Operator
+from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, Location, UnsupportedError, user_location
+from graphc.runtime.store import DTYPES, Store
+from graphc.symbol import _building, _variables
+from graphc.symbol._saving import CONSTANT, FORMAT, VARIABLE, VERSION
+from graphc.symbol._symbol import Symbol
+
+T = TypeVar("T")
+
+# MXNet's early files name the operators behind Python's in another way.
+_OLD_NAMES = {
+    f"_{side.upper()}{name.title()}{'Scalar' * bool(scalar)}": f"_{side}{name}{scalar}"
+    for name in ("plus", "minus", "mul", "div", "mod", "power", "maximum", "minimum")
+    for side, scalar in (("", ""), ("", "_scalar"), ("r", "_scalar"))
+}
+
+
+def load(fname: str | os.PathLike[str]) -> Symbol:
+    """The symbol in a file that `Symbol.save` wrote, or in one of MXNet's `-symbol.json` files."""
+    with reading(fname) as file:
+        text = file.read()
+    return _read(text, os.fspath(fname))
+
+
+def load_json(json_str: str | bytes) -> Symbol:
+    """The symbol in the text of such a file. MXNet's graphs keep its clipping of ids that are out of range.
+
+    >>> sym.load_json(sym.relu(sym.var("x"), name="r").tojson()).list_outputs()
+    ['r_output']
+    """
+    if not isinstance(json_str, str | bytes):
+        raise InvalidTypeError(f"load_json takes a string, not {type(json_str).__name__}")
+    return _read(json_str, "the JSON")
+
+
+def _field(holder: Any, key: str, kind: type[T], default: Any = None) -> T:
+    value = holder.get(key, default) if isinstance(holder, dict) else None
+    if not isinstance(value, kind):
+        raise FormatError(f"{key!r} is missing, or is not of type {kind.__name__}")
+    return value
+
+
+def _read(text: str | bytes, source: str) -> Symbol:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{source} is not a symbol: it is not valid JSON ({error})") from None
+    try:
+        return _symbol(document)
+    except GraphcError as error:
+        kind = UnsupportedError if isinstance(error, UnsupportedError) else FormatError
+        raise kind(f"cannot load {source}: {error.message}") from None
+
+
+def _operator(name: str) -> Operator | None:
+    return OPERATORS.get(_OLD_NAMES.get(name, name))
+
+
+def _symbol(document: Any) -> Symbol:
+    described = _field(document, "nodes", list)
+    ours = "format" in document
+    if ours and (document["format"], document.get("version")) != (FORMAT, VERSION):
+        found = f"{document['format']!r:.40}, version {document.get('version')!r:.20}"
+        raise FormatError(f"its format is {found}; this graphc reads {FORMAT!r}, version {VERSION}")
+    names = {_field(fields, "op", str) for fields in described} - {VARIABLE, CONSTANT}
+    if lacking := sorted(name for name in names if _operator(name) is None):
+        scope = " Convolutions, pooling and recurrent layers are out of scope." * bool({*lacking} & {*OUT_OF_SCOPE})
+        raise UnsupportedError(f"graphc lacks these operators: {', '.join(lacking)}.{scope}")
+    nodes: list[graph.Source] = []
+    here = user_location()
+    for fields in described:
+        try:
+            nodes.append(_node(fields, nodes, here, ours))
+        except GraphcError as error:
+            raise FormatError(f"node {len(nodes)} ({fields.get('name')!r:.80}): {error.message}") from None
+    heads = [_entry(head, nodes) for head in _field(document, "heads", list)]
+    if not heads:
+        raise FormatError("it has no outputs")
+    graph.variables(nodes)  # which refuses settings that conflict
+    return Symbol(heads, grouped=document.get("group") is True)
+
+
+def _entry(reference: Any, nodes: list[graph.Source]) -> Entry:
+    if isinstance(reference, list) and len(reference) in (2, 3) and all(type(n) is int for n in reference):
+        k, position = reference[:2]
+        if 0 <= k < len(nodes):
+            node = nodes[k]
+            if 0 <= position < (node.operator.outputs(node.attrs) if isinstance(node, graph.Call) else 1):
+                return Entry(node, position)
+    raise FormatError(f"{reference!r:.80} is not an output of an earlier node")
+
+
+def _node(fields: dict[str, Any], nodes: list[graph.Source], location: Location, ours: bool) -> graph.Source:
+    name = _variables.checked_name(fields.get("name"))
+    if ours:
+        place = _field(fields, "location", list)
+        if [type(part) for part in place] != [str, int] or "\0" in place[0]:
+            raise FormatError("'location' is not a file and a line")
+        location = Location(*place)
+    given, attr, attrs = (_variables.checked_attributes(fields.get(key)) for key in ("param", "attr", "attrs"))
+    attr |= attrs
+    if fields["op"] == CONSTANT:
+        return graph.Constant(name, location, _array(_field(fields, "value", dict)))
+    operator = _operator(fields["op"])
+    if operator is None:
+        return _variables.variable(name, location, {}, attr if ours else _own_attributes(name, attr))
+    if not ours:  # MXNet keeps parameters and the user's attributes together
+        mixed = {**operator.mxnet_defaults, **attr, **given}
+        given = {key: value for key, value in mixed.items() if key in operator.parameters}
+        attr = {key: value for key, value in mixed.items() if key not in given and key not in operator.ignored}
+    parsed = operator.parse(given)
+    inputs = [_entry(reference, nodes) for reference in _field(fields, "inputs", list)]
+    roles = operator.input_names(parsed, len(inputs))
+    if roles[len(inputs) :] == operator.auxiliary:  # early files leave the states out
+        inputs += [_building.missing_input(operator, name, role, location, {}) for role in operator.auxiliary]
+    if len(inputs) != len(roles) or (operator.variadic and not inputs):
+        raise FormatError(f"{operator.name} has {len(inputs)} inputs; expected {', '.join(roles) or 'another number'}")
+    return graph.Call(name, location, operator, tuple(inputs), roles, parsed, attr)
+
+
+def _own_attributes(name: str, attr: dict[str, str]) -> dict[str, str]:
+    """In MXNet's early files, a layer's "weight_lr_mult" is the "lr_mult" of its weight."""
+    role = name.rpartition("_")[2]
+    return attr | {key: attr[f"{role}_{key}"] for key in ("lr_mult", "wd_mult") if f"{role}_{key}" in attr}
+
+
+def _array(fields: dict[str, Any]) -> Store:
+    stype, dtype, shape = _field(fields, "stype", str), _field(fields, "dtype", str), _field(fields, "shape", list)
+    texts = _field(fields, "parts", list)
+    known = dtype in DTYPES and len(texts) == {"default": 1, "row_sparse": 2, "csr": 3}.get(stype)
+    if not (known and shape and all(type(n) is int and n >= 0 for n in shape)):
+        raise FormatError("the constant's storage type, dtype or shape is malformed")
+    try:
+        values, *indices = (
+            np.frombuffer(base64.b64decode(text, validate=True), np.dtype("int64" if k else dtype).newbyteorder("<"))
+            for k, text in enumerate(texts)
+        )
+        if stype != "csr":
+            values = values.reshape([len(indices[0]), *shape[1:]] if indices else shape)
+    except (ValueError, TypeError):
+        raise FormatError(f"the constant's bytes do not hold {dtype} values of shape {tuple(shape)}") from None
+    if stype == "default":
+        return as_store(values)
+    build = _sparse_creation.csr_matrix if stype == "csr" else _sparse_creation.row_sparse_array
+    return build((values, *indices), shape=tuple(shape), dtype=dtype)._store

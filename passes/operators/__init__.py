@@ -1,0 +1,20 @@
+"""Every operator, as one record each. Importing a module of this package fills `OPERATORS`."""
+
+from graphc.passes.operators import (  # noqa: F401
+    activations,
+    binary,
+    filled,
+    indexing,
+    lookups,
+    losses,
+    normalization,
+    patterns,
+    products,
+    reductions,
+    reshaping,
+    slicing,
+    unary,
+)
+from graphc.passes.operators.record import OPERATORS, Operator
+
+__all__ = ["OPERATORS", "Operator"]

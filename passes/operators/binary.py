@@ -1,0 +1,213 @@
+"""Functions of two operands, element by element: two arrays, or an array and a number."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphc.passes import core, dims
+from graphc.passes.ir import Node
+from graphc.passes.operators.axes import along
+from graphc.passes.operators.parameters import Number
+from graphc.passes.operators.record import OPERATORS, Operator, operator, same_shapes
+from graphc.passes.operators.samples import Ids, Values, example, sample
+from graphc.runtime import expr
+from graphc.runtime.errors import ShapeError
+from graphc.runtime.expr import FLOATS, Expr, call, equal, not_equal, select
+
+
+@dataclass(frozen=True)
+class Family:
+    """The operators behind one of Python's: for two arrays, for a number on the right, and for one on the left."""
+
+    arrays: Operator
+    scalar: Operator
+    reflected: Operator
+
+
+FAMILIES: dict[str, Family] = {}
+
+
+def binary(
+    name: str,
+    formula: str,
+    function: Callable[[Any, Any], Expr],
+    reference: Callable[[Any, Any], Any],
+    gradient: Callable[..., tuple[Expr, Expr]] | None = None,
+    domain: tuple[float, float] = (-2, 2),
+    broadcast: tuple[str, ...] = (),
+    elemwise: tuple[str, ...] = (),
+    mirror: str | None = None,
+) -> None:
+    """Record `_NAME`, `_NAME_scalar`, `broadcast_NAME` (or those in `broadcast`) and the `elemwise` names.
+
+    `mirror` names the function that gives the same with the operands swapped; without one, there is `_rNAME_scalar`.
+    `gradient(g, x, y, result)` replaces the symbolic derivatives.
+    """
+    matrix, row, column = (Values(shape, *domain) for shape in ((5, 4), (1, 4), (5, 1)))
+    shared: dict[str, Any] = {"reference": lambda x, y: 1.0 * reference(x, y), "example": example([1, 2, 3], [2, 2, 2])}
+    text = formula.format(x="lhs", y="rhs")
+
+    def expand(lhs: Node, rhs: Node) -> Node:
+        return core.elementwise(function, lhs, rhs, gradient=gradient)
+
+    def expand_same(lhs: Node, rhs: Node) -> Node:
+        _expect_one_shape(lhs, rhs)
+        return expand(lhs, rhs)
+
+    def with_scalar(scalar_name: str, step: int) -> Operator:
+        def derivative(scalar: float, g: Expr, x: Expr, result: Expr) -> Expr:
+            assert gradient is not None
+            return gradient(g, *(x, expr.const(scalar, result.dtype))[::step], result)[::step][0]
+
+        @operator(
+            scalar_name,
+            doc=formula.format(**dict(zip("xy", ("data", "scalar")[::step], strict=True))) + ".",
+            ignored=("is_int",),
+            reference=lambda x, scalar: 1.0 * reference(*(x, scalar)[::step]),
+            example=example([1, 2, 4], scalar=2),
+            samples=[sample(matrix, scalar=1.5)],
+        )
+        def expand_scalar(data: Node, *, scalar: Number) -> Node:
+            rule = functools.partial(derivative, scalar) if gradient else None
+            return core.elementwise(lambda x: function(*(x, scalar)[::step]), data, gradient=rule)
+
+        return OPERATORS[scalar_name]
+
+    doc, same = f"{text}, with broadcasting.", [sample(matrix, matrix)]
+    operator(f"_{name}", doc=doc, infer=same_shapes, samples=same, **shared)(expand)
+    spread = [sample(matrix, row), sample(column, matrix)]
+    operator(*(broadcast or [f"broadcast_{name}"]), doc=doc, samples=spread, **shared)(expand)
+    if elemwise:
+        operator(*elemwise, doc=f"{text}, of one shape.", infer=same_shapes, samples=same, **shared)(expand_same)
+    scalar = with_scalar(f"_{name}_scalar", 1)
+    if mirror is None:
+        FAMILIES[name] = Family(OPERATORS[f"_{name}"], scalar, with_scalar(f"_r{name}_scalar", -1))
+    elif f"_{mirror}_scalar" in OPERATORS:
+        for one, other in ((name, mirror), (mirror, name)):
+            FAMILIES[one] = Family(*(OPERATORS[key] for key in (f"_{one}", f"_{one}_scalar", f"_{other}_scalar")))
+
+
+def _expect_one_shape(*operands: Node) -> None:
+    for x in operands[1:]:
+        if not dims.same_shape(operands[0].shape, x.shape):
+            first, other = dims.concrete(operands[0].shape), dims.concrete(x.shape)
+            raise ShapeError(f"shapes {first} and {other} differ; the broadcast_* operators and Python's broadcast")
+
+
+def _is_float(*operands: Any) -> bool:
+    return any(x.dtype in FLOATS if isinstance(x, Expr) else x % 1 != 0 for x in operands)
+
+
+def _modulo(x: Any, y: Any) -> Expr:
+    if not _is_float(x, y):
+        return select(not_equal(y, 0), x % y, 0)
+    rest = call("fmod", x, y)
+    wrapped = select(not_equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+    return select(not_equal(x, 0) & not_equal(y, 0), wrapped, 0)
+
+
+def _floor_divide(x: Any, y: Any) -> Expr:
+    """As in Python, it is the quotient that goes with the remainder: 1 // 0.1 is 9."""
+    return call("rint", (x - _modulo(x, y)) / y) if _is_float(x, y) else x // y
+
+
+def _power(x: Any, y: Any) -> Expr:
+    if isinstance(y, Expr) or _is_float(x, y) or not 0 <= y < 64:
+        return x**y
+    return functools.reduce(lambda total, _: total * x, range(int(y)), expr.const(1, x.dtype))
+
+
+def _power_gradient(g: Expr, x: Expr, y: Expr, result: Expr) -> tuple[Expr, Expr]:
+    """Where the usual formulas give 0 * inf, the limit is 0."""
+    lower = x if expr.is_const(y, 2) else x ** (y - 1)
+    return g * select(equal(y, 0), 0, y * lower), g * select(equal(result, 0), 0, result * call("log", x))
+
+
+def _to_left_if(wins: Callable[[Expr, Expr], Expr]) -> Callable[..., tuple[Expr, Expr]]:
+    return lambda g, x, y, result: (select(wins(x, y), g, 0), select(wins(x, y), 0, g))
+
+
+def _hypot_gradient(g: Expr, x: Expr, y: Expr, result: Expr) -> tuple[Expr, Expr]:
+    length = select(equal(result, 0), 1, result)
+    return g * x / length, g * y / length
+
+
+def _logical(combine: Callable[[Expr, Expr], Expr]) -> Callable[[Any, Any], Expr]:
+    return lambda x, y: combine(not_equal(x, 0), not_equal(y, 0))
+
+
+_POSITIVE = (0.5, 3)
+
+# fmt: off
+binary("plus", "{x} + {y}", lambda x, y: x + y, np.add, mirror="plus",
+       broadcast=("broadcast_add", "broadcast_plus"), elemwise=("elemwise_add", "_add", "_grad_add"))
+binary("minus", "{x} - {y}", lambda x, y: x - y, np.subtract,
+       broadcast=("broadcast_sub", "broadcast_minus"), elemwise=("elemwise_sub", "_sub"))
+binary("mul", "{x} * {y}", lambda x, y: x * y, np.multiply, elemwise=("elemwise_mul",), mirror="mul")
+binary("div", "{x} / {y}", lambda x, y: x / y, np.divide, domain=_POSITIVE, elemwise=("elemwise_div",))
+binary("mod", "{x} % {y}, which has the sign of {y}, and is 0 where that is 0", _modulo,
+       lambda x, y: np.where(y == 0, 0, np.mod(x, y)),
+       lambda g, x, y, result: (g, -g * call("floor", x / y)), _POSITIVE)
+binary("floor_divide", "{x} / {y}, rounded down", _floor_divide, np.floor_divide, domain=_POSITIVE)
+binary("power", "{x} to the power of {y}", _power, np.power, _power_gradient, _POSITIVE)
+binary("maximum", "The larger of {x} and {y}; at a tie {x} gets the gradient", expr.maximum, np.maximum,
+       _to_left_if(lambda x, y: x >= y), mirror="maximum")
+binary("minimum", "The smaller of {x} and {y}; at a tie {x} gets the gradient", expr.minimum, np.minimum,
+       _to_left_if(lambda x, y: x <= y), mirror="minimum")
+binary("hypot", "sqrt({x}² + {y}²)", lambda x, y: call("hypot", x, y), np.hypot, _hypot_gradient, mirror="hypot")
+
+binary("equal", "1 where {x} == {y}, else 0", equal, np.equal, mirror="equal")
+binary("not_equal", "1 where {x} != {y}, else 0", not_equal, np.not_equal, mirror="not_equal")
+binary("greater", "1 where {x} > {y}, else 0", lambda x, y: x > y, np.greater, mirror="lesser")
+binary("lesser", "1 where {x} < {y}, else 0", lambda x, y: x < y, np.less, mirror="greater")
+binary("greater_equal", "1 where {x} >= {y}, else 0", lambda x, y: x >= y, np.greater_equal, mirror="lesser_equal")
+binary("lesser_equal", "1 where {x} <= {y}, else 0", lambda x, y: x <= y, np.less_equal, mirror="greater_equal")
+binary("logical_and", "1 where both {x} and {y} are nonzero, else 0", _logical(lambda x, y: x & y), np.logical_and,
+       mirror="logical_and")
+binary("logical_or", "1 where {x} or {y} is nonzero, else 0", _logical(lambda x, y: x | y), np.logical_or,
+       mirror="logical_or")
+binary("logical_xor", "1 where just one of {x} and {y} is nonzero, else 0", _logical(lambda x, y: x ^ y),
+       np.logical_xor, mirror="logical_xor")
+# fmt: on
+
+
+@operator(
+    "add_n",
+    "ElementWiseSum",
+    infer=same_shapes,
+    ignored=("num_args",),
+    reference=lambda *args: sum(args),
+    example=example([1, 2], [3, 4], [5, 6]),
+    samples=[sample((5, 4), (5, 4), (5, 4))],
+)
+def add_n(*args: Node) -> Node:
+    """The sum of any number of arrays of one shape."""
+    _expect_one_shape(*args)
+    return functools.reduce(core.add, args)
+
+
+def choose(condition: Node, x: Node, y: Node | None = None) -> Node:
+    """`x` where `condition` is nonzero, else `y` or zero. The condition's dtype has no say in the result's."""
+    values = [x] if y is None else [x, y]
+    dtype = core.common_dtype(values)
+    then, *otherwise = (expr.cast(expr.arg(k, v.dtype), dtype) for k, v in enumerate(values, 1))
+    function = select(not_equal(expr.arg(0, condition.dtype), 0), then, otherwise[0] if otherwise else 0)
+    operands = [condition, *values]
+    return core.apply(function, operands, core.broadcast_shape(*(v.shape for v in operands)))
+
+
+@operator(
+    "where",
+    infer=lambda known, names, attrs: {n: known[k] for k in "xy" if k in known for n in names if n not in known},
+    reference=lambda c, x, y: np.where(c.reshape(c.shape + (1,) * (x.ndim - c.ndim)) != 0, x, y),
+    example=example([1, 0, 1], [1, 2, 3], [7, 8, 9]),
+    samples=[sample(Ids((5, 4), 2), (5, 4), (5, 4)), sample(Ids((5,), 2), (5, 4), (5, 4))],
+)
+def where(condition: Node, x: Node, y: Node) -> Node:
+    """`x` where `condition` is nonzero, and `y` elsewhere, with broadcasting. A vector of conditions chooses rows."""
+    if condition.ndim == 1:
+        condition = along(condition, 0, max(x.ndim, y.ndim))
+    return choose(condition, x, y)

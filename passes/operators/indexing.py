@@ -1,0 +1,121 @@
+"""Python's indexing, `x[key]`, as one operator."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from graphc.passes import core, dims
+from graphc.passes.ir import Node
+from graphc.passes.operators.axes import move_axis
+from graphc.passes.operators.parameters import Kind, literal
+from graphc.passes.operators.record import operator
+from graphc.passes.operators.samples import Ids, example, sample
+from graphc.passes.operators.slicing import sliced
+from graphc.runtime import expr
+from graphc.runtime.errors import IdError
+
+IDS, REST = "ids", "..."
+
+
+def _read_key(value: Any) -> tuple[Any, ...]:
+    def is_bound(item: Any) -> bool:
+        return item is None or (type(item) is int and abs(item) < 2**63)
+
+    key = tuple(tuple(item) if isinstance(item, list) else item for item in literal(value))
+    for item in key:
+        is_slice = isinstance(item, tuple) and len(item) == 3 and all(map(is_bound, item))
+        if not (is_slice or is_bound(item) or (isinstance(item, str) and item in (IDS, REST))):
+            raise ValueError(item)
+    return key
+
+
+Key = Annotated[
+    tuple[Any, ...], Kind(_read_key, "integers, (start, stop, step), None, '...' and 'ids'", "Sequence[Any]")
+]
+
+
+def _reference(data: np.ndarray, *ids: np.ndarray, key: tuple[Any, ...]) -> np.ndarray:
+    arrays = iter(ids)
+    items = [next(arrays).astype(int) if k == IDS else slice(*k) if isinstance(k, tuple) else k for k in key]
+    return data[tuple(... if k is REST else k for k in items)]
+
+
+@operator(
+    "_getitem",
+    ids=("ids", "second_ids"),
+    moves=True,
+    reference=_reference,
+    example=example([[1, 2], [3, 4]], key=(-1, (None, None, -1))),
+    samples=[
+        sample((6, 4), Ids((3, 2), 6, -6), key=(IDS,)),
+        sample((6, 4), Ids((3,), 4), key=((None, None, None), IDS)),
+        sample((6, 4), key=(2, -1)),
+        sample((6, 4), key=((1, 5, 2), None, REST)),
+        sample((6, 4), Ids((3,), 6), Ids((3,), 4), key=(IDS, IDS)),
+        sample((4, 3, 5), Ids((2,), 5), key=(1, (None, None, None), IDS)),
+    ],
+)
+def getitem(data: Node, ids: Node | None = None, second_ids: Node | None = None, *, key: Key) -> Node:
+    """`data[key]`, as in NumPy. In `key`, a slice is a triple, and "ids" stands for the next array of ids."""
+    arrays = [x for x in (ids, second_ids) if x is not None]
+    if key.count(IDS) != len(arrays):
+        raise IdError(f"the index {key} does not name {len(arrays)} arrays of ids")
+    items = _one_for_each_axis(data, key)
+    on_axes = [item for item in items if item is not None]
+    looked_up = [k for k, item in enumerate(on_axes) if item == IDS]
+
+    # Ids on the first axis go first, so that the other steps work on the rows in hand and not on the table.
+    x, rows_first = data, looked_up == [0]
+    if rows_first:
+        x = core.take(x, arrays[0], 0, "python")
+    extra = x.ndim - data.ndim
+    for k, item in enumerate(on_axes):
+        if isinstance(item, tuple):
+            x = sliced(x, k + extra, *item)
+        elif item != IDS:
+            x = _element(x, k + extra, item, k)
+    if looked_up and not rows_first:
+        x = _looked_up(x, looked_up, arrays)
+
+    # The axes of the ids now lead; the others follow, with length 1 where an integer was.
+    ids_ndim = x.ndim - (data.ndim - len(looked_up))
+    lengths = iter(x.shape[ids_ndim:])
+    others = [(item, 1 if item is None else next(lengths)) for item in items if item != IDS]
+    x = core.reshape(x, [*x.shape[:ids_ndim], *(n for item, n in others if not isinstance(item, int))])
+    advanced = [k for k, item in enumerate(key) if item == IDS or isinstance(item, int)]
+    if not arrays or advanced[-1] - advanced[0] >= len(advanced):
+        return x
+    before = next(k for k, item in enumerate(items) if item == IDS or isinstance(item, int))
+    order = [*range(ids_ndim, ids_ndim + before), *range(ids_ndim), *range(ids_ndim + before, x.ndim)]
+    return core.transpose(x, order)
+
+
+def _one_for_each_axis(data: Node, key: tuple[Any, ...]) -> list[Any]:
+    missing = data.ndim - sum(item not in (None, REST) for item in key)
+    if missing < 0:
+        raise IdError(f"{data.ndim - missing} indices are too many for shape {dims.concrete(data.shape)}")
+    if key.count(REST) > 1:
+        raise IdError("an index can hold only one ellipsis")
+    at = key.index(REST) if REST in key else len(key)
+    return [*key[:at], *[(None, None, None)] * missing, *key[at + 1 :]]
+
+
+def _element(x: Node, axis: int, index: int, named_axis: int) -> Node:
+    """One index along `axis`, which stays, with length 1."""
+    n = x.shape[axis]
+    if not dims.holds(index < n if index >= 0 else -index <= n):
+        raise IdError(f"index {index} is out of range for axis {named_axis}, of length {expr.hint(n)}")
+    if axis == 0:
+        return core.take(x, core.full((1,), index, "int64"), 0, "python")
+    return core.slice_axis(x, axis, index if index >= 0 else n + index, 1)
+
+
+def _looked_up(x: Node, axes: list[int], arrays: list[Node]) -> Node:
+    """`x` at one or two arrays of ids, whose axes come first."""
+    if len(arrays) == 1:
+        return core.take(move_axis(x, axes[0], 0), arrays[0], 0, "python")
+    shape = core.broadcast_shape(*(ids.shape for ids in arrays))
+    first, second = (core.broadcast(ids, shape) for ids in arrays)
+    rest = [k for k in range(x.ndim) if k not in axes]
+    rows = core.take(core.transpose(x, [axes[0], *rest, axes[1]]), first, 0, "python")
+    return core.pick(rows, core.broadcast(core.reshape(second, shape + (1,) * len(rest)), rows.shape[:-1]), "python")
