@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from graphc import base, context, initializer, ndarray, random, symbol
+from graphc import base, context, executor, initializer, ndarray, optimizer, random, symbol
 from graphc import initializer as init
 from graphc import ndarray as nd
 from graphc import symbol as sym
+from graphc._clipping import clip_global_norm
+from graphc._fallback import FallbackError, FallbackWarning, fallback
 from graphc._version import __version__
 from graphc.context import Context, cpu, current_context, gpu
 from graphc.runtime.errors import (
@@ -19,13 +21,9 @@ from graphc.runtime.errors import (
     UnsupportedError,
 )
 
-
-class FallbackWarning(UserWarning):
-    pass
-
-
 __all__ = [
     "Context",
+    "FallbackError",
     "FallbackWarning",
     "FormatError",
     "GraphcError",
@@ -37,14 +35,21 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "base",
+    "clip_global_norm",
     "context",
     "cpu",
     "current_context",
+    "executor",
+    "fallback",
     "gpu",
     "init",
     "initializer",
+    "io",
+    "lr_scheduler",
+    "metric",
     "nd",
     "ndarray",
+    "optimizer",
     "random",
     "sym",
     "symbol",

@@ -7,8 +7,34 @@ from typing import Any
 from graphc import _seeds
 from graphc._keywords import checked_keywords
 from graphc.context import _check
+from graphc.ndarray.random import (
+    exponential,
+    gamma,
+    generalized_negative_binomial,
+    multinomial,
+    negative_binomial,
+    normal,
+    poisson,
+    randint,
+    randn,
+    shuffle,
+    uniform,
+)
 
-__all__ = ["seed"]
+__all__ = [
+    "exponential",
+    "gamma",
+    "generalized_negative_binomial",
+    "multinomial",
+    "negative_binomial",
+    "normal",
+    "poisson",
+    "randint",
+    "randn",
+    "seed",
+    "shuffle",
+    "uniform",
+]
 
 _current_seed, _next_seed = _seeds.current_seed, _seeds.next_seed
 _get_state, _set_state = _seeds.get_state, _seeds.set_state

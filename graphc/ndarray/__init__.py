@@ -3,6 +3,7 @@
 import typing as _typing
 
 from graphc import _calls
+from graphc._files.arrays import load, save
 from graphc.ndarray import _internal, _operators, contrib, random, sparse  # noqa: F401
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._creation import (
@@ -31,8 +32,10 @@ __all__ = [
     "from_numpy",
     "full",
     "linspace",
+    "load",
     "ones",
     "random",
+    "save",
     "sparse",
     "waitall",
     "zeros",

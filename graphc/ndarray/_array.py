@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from graphc import _calls
 from graphc._keywords import checked_keywords
 from graphc.context import Context, _check, cpu
-from graphc.ndarray import _indexing, _layouts, _pickling
+from graphc.ndarray import _in_place, _indexing, _layouts, _numpy, _pickling
 from graphc.ndarray._convert import CLASS_OF_STYPE, assign, wrap
-from graphc.ndarray._values import check_cast, checked_dtype
+from graphc.ndarray._operators import OperatorMethods
+from graphc.ndarray._values import check_cast, checked_dtype, checked_shape
+from graphc.passes import dims
+from graphc.passes.operators import OPERATORS
+from graphc.passes.operators.reshaping import decoded
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
 from graphc.runtime.store import Store
 
 
-class NDArray:
+class NDArray(OperatorMethods):
     """A dense array, and the base of the sparse ones. Make one with `nd.array`, `nd.zeros` or an operator.
 
     An executor or an optimizer that holds the array changes it in place; `asnumpy` and `copy` take a snapshot.
@@ -95,6 +101,15 @@ class NDArray:
             check_cast(values, dtype, "astype: array" if self.stype == "default" else "astype: data")
         return wrap(_layouts.with_values(self._store, values, dtype))
 
+    def reshape(self, *shape: Any, **keywords: Any) -> Any:
+        """The operator `reshape`, with the shape as a tuple or as separate numbers. A dense array gives a view."""
+        if self._store.layout != "dense" or not keywords.keys() <= {"shape", "reverse"}:
+            return super().reshape(*shape, **keywords)
+        arguments = (self, shape) if len(shape) > 1 else (self, *shape)
+        _, attrs = _calls.split_arguments(OPERATORS["reshape"], "reshape", arguments, keywords)
+        sizes = checked_shape(dims.concrete(tuple(decoded(self.shape, attrs["shape"], attrs["reverse"]))))
+        return wrap(self._store.view(self._store.read()[0].reshape(sizes)))
+
     def copy(self) -> Any:
         """A copy with the same storage type and pattern."""
         return self.tostype(self.stype)
@@ -137,6 +152,15 @@ class NDArray:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _indexing.write(self._store, key, value)
+
+    __iadd__ = _in_place.method(operator.add, "+=")
+    __isub__ = _in_place.method(operator.sub, "-=")
+    __imul__ = _in_place.method(operator.mul, "*=")
+    __itruediv__ = _in_place.method(operator.truediv, "/=")
+    __ifloordiv__ = _in_place.method(operator.floordiv, "//=")
+    __imod__ = _in_place.method(operator.mod, "%=")
+    __ipow__ = _in_place.method(operator.pow, "**=")
+    __imatmul__ = _in_place.method(operator.matmul, "@=")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -192,6 +216,12 @@ class NDArray:
         if copy is False:
             raise InvalidValueError(f"NumPy cannot have this {self.stype} {self.dtype} array as asked without a copy")
         return np.asarray(self.asnumpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _numpy.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _numpy.call_function(function, args, kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
         if self._store.layout != "dense":

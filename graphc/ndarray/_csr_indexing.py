@@ -22,8 +22,7 @@ def read(store: Store, key: tuple[Any, ...]) -> Store:
         elements = Store.zeros("dense", wanted.shape, store.dtype)
         elements.buffers[0][found] = values[place]
         return elements
-    rows, columns = map(_selection, key)
-    part = _take_rows(store, rows)
+    part, columns = _take_rows(store, _selection(key[0])), _selection(key[1])
     return part if isinstance(columns, slice) and columns == ALL else _take_columns(part, columns)
 
 

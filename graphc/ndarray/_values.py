@@ -15,6 +15,7 @@ from graphc.runtime.store import DTYPES
 
 BLOCK = 1 << 18  # the elements that one step of a pass over a large array handles, which bounds its temporaries
 _MOST_AXES = 32
+_ARRAY_HOOKS = ("__array__", "__dlpack__", "__array_interface__")
 _NEAREST_DTYPE = {"bool": "float32", "float16": "float32", "int16": "int32", "uint16": "int32"}
 
 
@@ -58,9 +59,8 @@ def _read(value: Any, name: str) -> np.ndarray:
         raise InvalidTypeError(f"{name} is sparse; expected a dense array")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InvalidValueError(f"{name} has masked elements. Say what they are with its filled().")
-    if not isinstance(value, int | float | Sequence) and not hasattr(value, "__array__"):
-        if not hasattr(value, "__dlpack__") and not hasattr(value, "__array_interface__"):
-            raise InvalidTypeError(f"{name} is of type {type(value).__name__}; expected an array, a list or a number")
+    if not isinstance(value, int | float | Sequence) and not any(hasattr(value, hook) for hook in _ARRAY_HOOKS):
+        raise InvalidTypeError(f"{name} is of type {type(value).__name__}; expected an array, a list or a number")
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         values = np.from_dlpack(value) if only_dlpack else np.asarray(value)

@@ -1,0 +1,32 @@
+"""`+=` and its kin. The target keeps its store, shape, dtype and storage type."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from graphc import _eager
+from graphc.ndarray._convert import assign, existing_store, sparse_in_dtype, wrap
+from graphc.runtime.errors import ShapeError
+
+_SIGNS: dict[Any, float] = {operator.add: 1.0, operator.sub: -1.0}
+
+
+def method(function: Callable[[Any, Any], Any], symbol: str) -> Callable[[Any, Any], Any]:
+    """The in-place form of one of Python's binary operators."""
+
+    def update(self: Any, other: Any) -> Any:
+        target, operand = self._store, existing_store(other)
+        if operand is not None and operand.layout != "dense":
+            fits = operand.shape == target.shape and target.layout != "csr" and target.dtype.startswith("float")
+            if function in _SIGNS and fits:
+                _eager.add_into(target, sparse_in_dtype(operand, target.dtype, symbol), _SIGNS[function])
+                return self
+        result = function(self, other if operand is None else wrap(operand))
+        if result.shape != target.shape:
+            raise ShapeError(f"{symbol} gives shape {result.shape}, which does not fit the target's {target.shape}")
+        assign(target, result, f"{symbol}: result")
+        return self
+
+    return update

@@ -1,0 +1,215 @@
+"""NumPy's ufuncs and functions, called on graphc's arrays."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc import _fallback
+from graphc.ndarray import _layouts
+from graphc.ndarray._convert import CLASS_OF_STYPE, as_store, wrap
+from graphc.ndarray._values import nearest_dtype
+from graphc.passes.fallbacks import Fallback
+from graphc.passes.ir import Origin
+from graphc.runtime.errors import Location, UnsupportedError, user_location
+from graphc.runtime.store import DTYPES
+
+# These are what `numpy_array + array` and its kin become, so they have to give what the operators give.
+_OPERATORS: dict[Any, Callable[[Any, Any], Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.power: operator.pow,
+    np.matmul: operator.matmul,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.maximum: lambda a, b: _nd().maximum(a, b),
+    np.minimum: lambda a, b: _nd().minimum(a, b),
+}
+_WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
+_warned: set[tuple[str, Location]] = set()
+
+
+def _nd() -> Any:
+    from graphc import ndarray
+
+    return ndarray
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, CLASS_OF_STYPE["default"])
+
+
+def _is_sparse(value: Any) -> bool:
+    return _is_array(value) and value.stype != "default"
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) or (isinstance(value, np.ndarray) and not value.ndim)
+
+
+def _operand(value: Any) -> Any:
+    return np.asarray(value).item() if _is_number(value) else wrap(as_store(value))
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Arithmetic runs as graphc's operators. Any other ufunc is NumPy's own, on the stored values if it keeps zeros."""
+    targets = options.get("out", ())
+    if method == "__call__" and ufunc.nout == 1 and options.keys() <= {"out"}:
+        if ufunc in _OPERATORS:
+            return _deliver(_OPERATORS[ufunc](*map(_operand, inputs)), targets)
+        if (result := _on_stored(ufunc, inputs)) is not None:
+            return _deliver(result, targets)
+    arrays = [_dense(value, ufunc) for value in inputs]
+    if method == "at":
+        arrays[0] = _writable(inputs[0], ufunc)
+    if _is_array(options.get("where")):
+        options["where"] = options["where"].asnumpy() != 0
+    if targets:
+        options["out"] = tuple(_writable(target, ufunc) for target in targets)
+    result = getattr(ufunc, method)(*arrays, **options)
+    if not isinstance(result, tuple):
+        return targets[0] if targets else _result(result)
+    return tuple(_result(r) if t is None else t for r, t in itertools.zip_longest(result, targets))
+
+
+def _on_stored(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
+    """The sparse result of a ufunc of one sparse array and numbers, or None if it does not map zero to zero."""
+    arrays = [value for value in inputs if not _is_number(value)]
+    if len(arrays) != 1 or not _is_sparse(source := arrays[0]):
+        return None
+    with np.errstate(all="ignore"):
+        if ufunc(*(source.dtype.type(0) if value is source else value for value in inputs)) != 0:
+            return None
+    stored = _layouts.stored_values(source._store)
+    values = ufunc(*(stored if value is source else value for value in inputs))
+    return wrap(_layouts.with_values(source._store, values, nearest_dtype(values.dtype)))
+
+
+def _writable(target: Any, function: Any) -> Any:
+    if _is_sparse(target):
+        raise UnsupportedError(f"numpy.{function.__name__} cannot write into a sparse array. Use array[...] = value.")
+    return target._store.write()[0] if _is_array(target) else target
+
+
+def _dense(value: Any, ufunc: np.ufunc) -> Any:
+    """An operand for NumPy. A sparse one goes through the fallback policy, which warns once for each line."""
+    if not _is_sparse(value):
+        return value._store.read()[0] if _is_array(value) else value
+    name, here, policy = f"numpy.{ufunc.__name__}", user_location(), _fallback.policy()
+    if policy != "warn" or (name, here) not in _warned:
+        reason = "this call of NumPy's does not keep the zeros of one sparse operand zero"
+        stypes = (value.stype,), ("default",)
+        origin, shape = Origin(name, name, here), value.shape
+        record = Fallback(origin, "the array", shape, shape, value.dtype.name, *stypes, reason, "convert")
+        _fallback.enforce([record], policy)
+    if policy == "warn":
+        _warned.add((name, here))
+    return value.asnumpy()
+
+
+def _result(values: Any) -> Any:
+    """Booleans and scalars stay NumPy's, since they are wanted as masks and as numbers."""
+    return wrap(as_store(values)) if isinstance(values, np.ndarray) and values.dtype.name in DTYPES else values
+
+
+def _deliver(result: Any, targets: tuple[Any, ...]) -> Any:
+    if not targets:
+        return result
+    if _is_array(targets[0]):
+        return result.copyto(targets[0])
+    np.copyto(targets[0], result.asnumpy(), casting="unsafe" if targets[0].dtype == bool else "same_kind")
+    return targets[0]
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def reduce(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        if name in ("sum", "mean") and a.dtype.kind != "f":
+            a = a.astype("int64" if name == "sum" else "float64")
+        if axis is not None and not np.size(axis):
+            return a.copy()
+        result = getattr(a, name)(axis=axis, keepdims=keepdims)
+        return result.asscalar() if not keepdims and (axis is None or np.size(axis) == a.ndim) else result
+
+    return reduce
+
+
+def _norm(x: Any) -> Any:
+    return (x if x.dtype.kind == "f" else x.astype("float64")).norm().asscalar()
+
+
+def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    if _is_number(a_min) and _is_number(a_max) and a_min <= a_max:
+        return a.clip(_operand(a_min), _operand(a_max))
+    floored = a if a_min is None else np.maximum(a, a_min)
+    return floored.copy() if a_max is None else np.minimum(floored, a_max)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    if not (np.ndim(a) and np.ndim(b)):
+        return _operand(a) * _operand(b)
+    return _operand(a) @ _operand(b) if max(np.ndim(a), np.ndim(b)) == 2 else NotImplemented
+
+
+# NumPy's functions that need no dense copy of a sparse array, for the arguments that are named here.
+_SPARSE_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.sum: _reduction("sum"),
+    np.mean: _reduction("mean"),
+    np.max: _reduction("max"),
+    np.amax: _reduction("max"),
+    np.min: _reduction("min"),
+    np.amin: _reduction("min"),
+    np.any: lambda a: a.any(),
+    np.all: lambda a: a.all(),
+    np.count_nonzero: lambda a: np.count_nonzero(_layouts.stored_values(a._store)),
+    np.linalg.norm: _norm,
+    np.clip: _clip,
+    np.dot: _dot,
+    np.transpose: lambda a: a.T,
+    np.reshape: lambda a, shape: a.reshape(np.broadcast_to(False, a.shape).reshape(shape).shape),
+    np.copy: lambda a: a.copy(),
+    np.zeros_like: lambda a: _nd().zeros(a.shape, dtype=a.dtype, stype=a.stype),
+    np.round: lambda a, decimals=0: wrap(
+        _layouts.with_values(a._store, _layouts.stored_values(a._store).round(decimals))
+    ),
+    np.nan_to_num: lambda x: wrap(_layouts.with_values(x._store, np.nan_to_num(_layouts.stored_values(x._store)))),
+    np.concatenate: lambda arrays, axis=0: (
+        NotImplemented if axis is None else _nd().concat(*map(_operand, arrays), dim=axis)
+    ),
+}
+
+
+def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Keep a sparse operand sparse where that is possible. Otherwise the function gets `np.asarray` of each array."""
+    operands = args[0] if function is np.concatenate and args else args[: 2 if function is np.dot else 1]
+    if (special := _SPARSE_FUNCTIONS.get(function)) and any(map(_is_sparse, operands)):
+        try:
+            inspect.signature(special).bind(*args, **kwargs)
+        except TypeError:
+            pass
+        else:
+            if (result := special(*args, **kwargs)) is not NotImplemented:
+                return result
+    _writable(args[0] if function in _WRITERS and args else kwargs.get("out"), function)
+    return function(*_plain(args), **{key: _plain(value) for key, value in kwargs.items()})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value] if isinstance(value, list) else tuple(map(_plain, value))
+    return np.asarray(value) if _is_array(value) else value

@@ -1,0 +1,80 @@
+import operator
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc import nd
+from graphc.runtime import counters
+from tests.support.layouts import LAYOUTS, MATRIX, SPARSE_LAYOUTS, assert_holds, in_layout, tall_table
+
+OTHER = np.roll(MATRIX, 2, axis=0)
+
+
+@pytest.mark.parametrize("function", [operator.iadd, operator.isub, operator.imul])
+@pytest.mark.parametrize("source", LAYOUTS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_target_keeps_its_store_and_storage_type(layout, source, function):
+    target = in_layout(MATRIX, layout)
+    store, stype = target._store, target.stype
+    assert function(target, in_layout(OTHER, source)) is target
+    assert target._store is store and target.stype == stype
+    assert_holds(target, function(MATRIX.copy(), OTHER))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_array_with_itself_and_with_numbers(layout):
+    target = in_layout(MATRIX, layout)
+    target += target
+    target /= 4
+    target **= 2
+    assert_holds(target, (MATRIX / 2) ** 2)
+
+
+def test_a_view_and_a_part_are_updated_where_they_are():
+    array, rows = nd.zeros((3, 2)), nd.zeros((3, 2), stype="row_sparse")
+    view = array[1]
+    view += np.float64([1, 2])
+    array[:, 0] += 1
+    rows[1] += 3
+    assert array.tolist() == [[1, 0], [2, 2], [1, 0]] and rows.indices.tolist() == [1]
+
+
+def test_scaling_keeps_a_stored_row_of_zeros():
+    rows = nd.sparse.row_sparse_array(([[0, 0], [1, 2]], [0, 2]))
+    rows *= 2
+    assert (rows.indices.tolist(), rows.data.tolist()) == ([0, 2], [[0, 0], [2, 4]])
+
+
+@pytest.mark.parametrize("layout", SPARSE_LAYOUTS)
+def test_adding_a_number_to_a_sparse_array_is_a_fallback(layout):
+    target = in_layout(MATRIX, layout)
+    with graphc.fallback("error"), pytest.raises(graphc.FallbackError):
+        target += 1
+    assert_holds(target, MATRIX)
+
+
+@pytest.mark.parametrize("stype", ["row_sparse", "csr"])
+def test_adding_a_sparse_array_allocates_nothing_of_the_targets_size(stype):
+    target, addend = nd.zeros((1000, 1000)), nd.zeros((1000, 1000), stype=stype)
+    addend[3, 4] = 5
+    before = counters.totals["allocated_bytes"]
+    target -= addend
+    assert counters.totals["allocated_bytes"] - before < target.size // 4
+    assert target.asnumpy().sum() == target[3, 4].item() == -5
+
+
+def test_a_table_of_terabytes_is_updated_at_the_cost_of_its_stored_rows():
+    table = tall_table()
+    table += nd.sparse.row_sparse_array((np.ones((2, 1000), np.float32), [5, 6]), shape=table.shape)
+    table *= 3
+    assert table.indices.tolist() == [5, 6, 10**9 - 1] and table.data[:, 0].tolist() == [6, 3, 6]
+
+
+def test_a_result_that_does_not_fit_changes_nothing():
+    ids = nd.array([1, 2], dtype="int64")
+    with pytest.raises(graphc.ShapeError, match=r"\+= gives shape \(2, 2\)"):
+        ids += nd.ones((2, 2))
+    with pytest.raises(graphc.InvalidValueError, match="0.5"):
+        ids *= nd.array([0.5, 0.5])
+    assert ids.tolist() == [1, 2]

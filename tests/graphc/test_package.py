@@ -1,0 +1,23 @@
+import pytest
+
+import graphc
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("gluon", "value_and_grad"), ("autograd", "value_and_grad"), ("kvstore", "comm="), ("kv", "comm=")],
+)
+def test_what_is_out_of_scope_says_what_to_use(name, advice):
+    with pytest.raises(graphc.UnsupportedError, match=advice):
+        getattr(graphc, name)
+
+
+def test_mxnets_names_are_aliases():
+    assert graphc.nd is graphc.ndarray and graphc.init is graphc.initializer
+    assert graphc.base.MXNetError is graphc.GraphcError
+
+
+def test_every_exported_name_exists_and_others_do_not():
+    for module in (graphc, graphc.nd, graphc.nd.sparse, graphc.nd.random, graphc.random, graphc.init):
+        assert [name for name in module.__all__ if not hasattr(module, name)] == []
+        assert not hasattr(module, "no_such_name")
