@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from graphc._keywords import checked_keywords
 from graphc.runtime.errors import InvalidValueError
 
 __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]
@@ -24,6 +25,7 @@ class LRScheduler:
     `warmup_begin_lr` if `warmup_mode` is "constant". An optimizer given a `learning_rate` sets `base_lr` to it.
     """
 
+    @checked_keywords
     def __init__(
         self, base_lr: float = 0.01, warmup_steps: int = 0, warmup_begin_lr: float = 0, warmup_mode: str = "linear"
     ) -> None:
@@ -52,6 +54,7 @@ class LRScheduler:
 class FactorScheduler(LRScheduler):
     """Multiplies the rate by `factor` after every `step` updates, down to `stop_factor_lr`."""
 
+    @checked_keywords
     def __init__(
         self,
         step: int,
@@ -75,6 +78,7 @@ class FactorScheduler(LRScheduler):
 class MultiFactorScheduler(LRScheduler):
     """Multiplies the rate by `factor` after each of the updates listed in `step`."""
 
+    @checked_keywords
     def __init__(
         self,
         step: Sequence[int],
@@ -97,6 +101,7 @@ class MultiFactorScheduler(LRScheduler):
 class _Annealing(LRScheduler):
     """Goes from `base_lr` at the end of the warm-up to `final_lr` at `max_update`, and stays there."""
 
+    @checked_keywords
     def __init__(
         self,
         max_update: int,
@@ -121,6 +126,7 @@ class _Annealing(LRScheduler):
 class PolyScheduler(_Annealing):
     """Falls from `base_lr` to `final_lr` as (1 - t) ** `pwr`, where t reaches 1 at `max_update`."""
 
+    @checked_keywords
     def __init__(
         self,
         max_update: int,

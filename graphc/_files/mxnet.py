@@ -1,0 +1,74 @@
+"""The files that MXNet's `nd.save` wrote, in each of its four layouts of an array."""
+
+from __future__ import annotations
+
+import struct
+
+from graphc._files.container import Contents
+from graphc._files.source import MOST_ARRAYS, Source, Span
+from graphc.runtime.errors import FormatError
+from graphc.runtime.store import Store
+
+_FILE_MARK = 0x112
+# The oldest arrays have no mark, and start with their number of axes.
+_WIDE_SIZES, _WITH_STORAGE, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
+_STYPES = ("default", "row_sparse", "csr")  # the position is also the number of index arrays
+_MOST_AXES = 32
+
+
+def recognises(start: bytes) -> bool:
+    return start.startswith(struct.pack("<Q", _FILE_MARK))
+
+
+def read(source: Source) -> Contents:
+    _, _, count = source.unpack("3Q")
+    if count > MOST_ARRAYS:
+        raise FormatError(f"it claims {count:,} arrays, and the limit is {MOST_ARRAYS:,}")
+    arrays = [_array(source) for _ in range(count)]
+    (named,) = source.unpack("Q")
+    if named not in (0, count):
+        raise FormatError(f"it has {count} arrays and {named} names")
+    try:
+        names = [source.take(*source.unpack("Q")).decode() if named else str(k) for k in range(count)]
+    except UnicodeDecodeError:
+        raise FormatError("the name of an array is not UTF-8") from None
+    stores = (source.store(*array) if array[2] else Store.zeros("dense", (0,), "float32") for array in arrays)
+    return Contents(dict(zip(names, stores, strict=True)), named > 0)
+
+
+def _array(source: Source) -> tuple[str, tuple[int, ...], list[Span]]:
+    """The storage type, shape and parts of the next array. One that MXNet never initialised has no parts."""
+    (mark,) = source.unpack("I")
+    (storage,) = source.unpack("i") if mark in (_WITH_STORAGE, _NUMPY_SHAPES) else (0,)
+    if storage not in range(-1, len(_STYPES)):
+        raise FormatError(f"an array has the unknown storage type {storage}")
+    stored_shape = _shape(source) if storage > 0 else ()
+    shape = _shape(source) if mark in (_WIDE_SIZES, _WITH_STORAGE, _NUMPY_SHAPES) else _sizes(source, mark, "I")
+    if storage < 0 or (not shape and mark != _NUMPY_SHAPES):
+        return "default", (), []
+    source.unpack("2i")  # the device
+    dtype = _dtype(source)
+    if not storage:
+        return "default", shape, [source.skip(shape, dtype)]
+    indices = [(_dtype(source), _shape(source)) for _ in range(storage)]
+    values, *spans = [source.skip(sizes, kind) for kind, sizes in [(dtype, stored_shape), *indices]]
+    return _STYPES[storage], shape, [values, *reversed(spans)]  # MXNet puts indptr before indices
+
+
+def _shape(source: Source) -> tuple[int, ...]:
+    (axes,) = source.unpack("i")
+    return _sizes(source, 0 if axes == -1 else axes, "q")
+
+
+def _sizes(source: Source, axes: int, code: str) -> tuple[int, ...]:
+    if not 0 <= axes <= _MOST_AXES:
+        raise FormatError(f"an array claims {axes} axes, and the limit is {_MOST_AXES}")
+    return source.unpack(f"{axes}{code}")
+
+
+def _dtype(source: Source) -> str:
+    (code,) = source.unpack("i")
+    if code not in range(len(_DTYPES)):
+        raise FormatError(f"an array has MXNet's dtype number {code}, which graphc does not read")
+    return _DTYPES[code]
