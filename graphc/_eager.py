@@ -20,7 +20,6 @@ from graphc.runtime.errors import InvalidValueError, Location, ShapeError, user_
 from graphc.runtime.store import Store
 
 _ANYWHERE = Location("<unknown>", 0)  # a program serves every line that asks for the same operation
-_warned: set[tuple[str, Location]] = set()
 _idle = threading.local()  # each thread has its own runners
 
 
@@ -43,16 +42,13 @@ def _compile(build: Callable[..., Node | Sequence[Node]], inputs: Mapping[str, S
 
 
 def _enforce_policy(runner: Runner) -> None:
-    """The planned fallbacks, with this call's line and sizes. Each line is warned once."""
-    here, policy = user_location(), _fallback.policy()
+    """The planned fallbacks, with this call's line and sizes."""
+    here = user_location()
     found = [
         replace(f, origin=replace(f.origin, location=here), shape=tuple(map(runner.machine.value, f.dims)))
         for f in runner.plan.fallbacks
     ]
-    key = found[0].origin.op, here
-    _fallback.enforce(found, "ignore" if policy == "warn" and key in _warned else policy)
-    if policy == "warn":
-        _warned.add(key)
+    _fallback.enforce(found, _fallback.policy())
 
 
 def evaluate(
@@ -94,7 +90,9 @@ def _hashable(value: Any) -> Hashable:
     return type(value), repr(value) if isinstance(value, float) else value
 
 
-def invoke(operator: Operator, inputs: Sequence[Store], input_names: Sequence[str], attrs: Mapping[str, Any]) -> list[Store]:
+def invoke(
+    operator: Operator, inputs: Sequence[Store], input_names: Sequence[str], attrs: Mapping[str, Any]
+) -> list[Store]:
     def build(*nodes: Node) -> list[Node]:
         return expand.call(Call(operator.name, user_location(), operator, (), tuple(input_names), attrs), nodes)
 

@@ -10,11 +10,14 @@ from contextvars import ContextVar
 
 from graphc._report import FallbackReport
 from graphc.passes.fallbacks import Fallback
+from graphc.passes.ir import Origin
 from graphc.runtime.buffers import memory_limit
-from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.errors import InvalidValueError, user_location
+from graphc.runtime.store import Store
 
 _POLICIES = ("warn", "error", "ignore")
 _policy: ContextVar[str | None] = ContextVar("fallback", default=None)
+_shown: dict[str, dict] = {}
 
 
 class FallbackWarning(UserWarning):
@@ -64,4 +67,13 @@ def enforce(fallbacks: Sequence[Fallback], policy: str) -> None:
         raise FallbackError(f"the fallback policy is 'error':\n{report}", report)
     for record in report if policy == "warn" else ():
         file, _, line = record.location.rpartition(":")
-        warnings.warn_explicit(f"\n{record}", FallbackWarning, file, int(line), registry={})
+        # Python's default filter then shows a repeated operation once for each line.
+        warnings.warn_explicit(f"\n{record}", FallbackWarning, file, int(line), registry=_shown.setdefault(file, {}))
+
+
+def report_conversion(op: str, store: Store, reason: str, remedy: str = "convert", given: str | None = None) -> None:
+    """Apply the policy to a conversion of `store` to dense that is made outside any graph."""
+    origin, stypes = Origin(op, op, user_location()), ((store.stype,), ("default",))
+    enforce(
+        [Fallback(origin, "the array", store.shape, store.shape, store.dtype, *stypes, reason, remedy)], policy(given)
+    )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Mapping, MutableMapping
 
 import numpy as np
 
-from graphc.passes.lowering.lower import Parts
+from graphc.passes.lowering.lower import EXACT_FLOAT32, Parts
 from graphc.passes.primitives import IdCheck
 from graphc.passes.trace import Traced
 from graphc.runtime import expr
@@ -45,7 +45,9 @@ class Runner:
         self, inputs: Mapping[str, Store], results: MutableMapping[Hashable, Store], own: Collection[Deferred] = ()
     ) -> None:
         """The program itself allows for the deferred updates in `own`. Any others are applied before it runs."""
-        self._inputs = [(name, inputs[name], self.plan.inputs.get(name)) for name in self.traced.shapes if name in inputs]
+        self._inputs = [
+            (name, inputs[name], self.plan.inputs.get(name)) for name in self.traced.shapes if name in inputs
+        ]
         self._watched = [store for _, store, _ in self._inputs]
         self._watched += [store.base for store in self._watched if store.base is not None]
         self._stamps = [0] * len(self._watched)
@@ -69,7 +71,9 @@ class Runner:
     def _reload(self, stamps: list[int]) -> bool:
         machine, count = self.machine, len(self._inputs)
         everything = stamps[count:] != self._stamps[count:]
-        changed = [i for i, new, old in zip(self._inputs, stamps, self._stamps, strict=False) if new != old or everything]
+        changed = [
+            i for i, new, old in zip(self._inputs, stamps, self._stamps, strict=False) if new != old or everything
+        ]
         shapes = [store.shape for _, store, _ in self._inputs]
         if shapes != self._shapes:
             self._shapes = []
@@ -96,7 +100,9 @@ class Runner:
         first = self.reads["forward"] | self.reads["step"]
         values: dict[Expr, int] = {}
         for name, store, _ in sorted(self._inputs, key=lambda i: (i[0] in first, i[1].stamp)):
-            values.update((n, m) for n, m in zip(self.traced.shapes[name], store.shape, strict=False) if n in self._sizes)  # type: ignore[misc]
+            values.update(
+                (n, m) for n, m in zip(self.traced.shapes[name], store.shape, strict=False) if n in self._sizes
+            )  # type: ignore[misc]
         if not all(expr.evaluate(guard, values.__getitem__) for guard in self.traced.guards):
             return False
         self.misfits = {
@@ -165,6 +171,12 @@ def _bad_id(machine: Machine, check: IdCheck) -> IdError:
     value, length = machine.view(check.source)[position].item(), machine.value(check.length)
     if isinstance(value, float) and not value.is_integer():
         problem = f"is {value}, which is not a whole number"
+    elif (
+        check.source.dtype == "float32"
+        and abs(value) >= EXACT_FLOAT32
+        and (check.mode == "wrap" or length > EXACT_FLOAT32)
+    ):
+        problem = f"is {int(value)}, where float32 cannot tell an id from its neighbour (use int64)"
     else:
         problem = f"is {int(value)}, outside the range [{-length if check.mode == 'python' else 0}, {length})"
     origin, at = check.origin, ", ".join(map(str, position))

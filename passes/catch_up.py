@@ -43,7 +43,10 @@ def current(name: str, arrays: Sequence[Node]) -> list[Node]:
 
     if len(arrays) == 1:
         return [core.multiply(weight, factor(0, 0))]
-    return [core.elementwise(lambda w, a, m, b: a * w + b * m, weight, factor(i, 0), arrays[1], factor(i, 1)) for i in (0, 1)]
+    return [
+        core.elementwise(lambda w, a, m, b: a * w + b * m, weight, factor(i, 0), arrays[1], factor(i, 1))
+        for i in (0, 1)
+    ]
 
 
 def step(name: str, rule: Rule, arrays: Sequence[Node], now: Sequence[Node], grad: Node) -> tuple[list[Node], Node]:

@@ -63,6 +63,7 @@ class Expander:
     dtypes: Mapping[str, str] = field(default_factory=dict)
     layouts: Mapping[str, str] = field(default_factory=dict)
     origin: Origin | None = None  # for every node, in place of its own
+    exact: bool = True  # whether shapes have to agree with those that the variables declare
 
     def __post_init__(self) -> None:
         self.order = graph.nodes(self.outputs)
@@ -87,7 +88,9 @@ class Expander:
             for node in waiting:
                 with dims.guessing(), contextlib.suppress(GraphcError):
                     while isinstance(node, Call) and not self._expand_call(node):
-                        role, entry = next(p for p in zip(node.input_names, node.inputs, strict=True) if self._node(p[1]) is None)
+                        role, entry = next(
+                            p for p in zip(node.input_names, node.inputs, strict=True) if self._node(p[1]) is None
+                        )
                         self._stand_in(entry, (side, side), self._dtype(node, role, entry.node.name))
         for entry in (*self.outputs, *map(Entry, self.declared.values())):
             if self._node(entry) is None:
@@ -136,8 +139,15 @@ class Expander:
     def _define(self, name: str, shape: Shape, dtype: str, checked: bool = True) -> None:
         variable = self.declared[name]
         declared, found = variable.shape, dims.concrete(shape)
-        if checked and declared and (len(declared) != len(found) or any(m not in (0, n) for m, n in zip(declared, found, strict=True))):
-            raise ShapeError(f"variable {name!r} at {variable.location} has shape {declared}, which does not fit {found}")
+        if (
+            checked
+            and self.exact
+            and declared
+            and (len(declared) != len(found) or any(m not in (0, n) for m, n in zip(declared, found, strict=True)))
+        ):
+            raise ShapeError(
+                f"variable {name!r} at {variable.location} has shape {declared}, which does not fit {found}"
+            )
         layout = self.layouts.get(name) or {"row_sparse": "table", "csr": "csr"}.get(variable.stype or "", "dense")
         if (layout == "csr" and len(shape) != 2) or not shape:
             raise ShapeError(f"variable {name!r} at {variable.location} cannot be {layout} with shape {found}")
@@ -153,7 +163,7 @@ class Expander:
                 self.result.values[entry] = core.variable(name, value.shape, value.dtype, value.layout)
         elif self._node(entry) is None and isinstance(source, Variable):
             declared = self.declared[source.name].shape
-            shape = self.shapes.get(source.name, declared if declared and all(declared) else None)
+            shape = self.shapes.get(source.name, declared if self.exact and declared and all(declared) else None)
             if shape is not None:
                 self._define(source.name, shape, self._dtype(user, role, source.name))
         return self._node(entry)

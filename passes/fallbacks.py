@@ -25,6 +25,7 @@ REMEDIES = {
     "lazy_update": "pass lazy_update=True to the optimizer, to update only the rows that the batch touched",
     "dense_weight": "read the weight only by lookups or csr products, or drop its stype='row_sparse'",
     "row_rule": "store the table with its ids along the rows, or use an optimizer that works element by element",
+    "declare": "give the variable that storage type, with stype= or stype_dict=",
     "exported": "drop the NumPy or DLPack view of the weight (asnumpy() copies), or pass lazy_update=True",
 }
 
@@ -58,7 +59,9 @@ def converted(x: Node, stype: str, fallback: Fallback | None) -> Node:
 def record(
     origin: Origin, x: Node, value: str, stypes: tuple[Sequence[str], str], reason: str, remedy: str
 ) -> Fallback:
-    return Fallback(origin, value, x.shape, dims.concrete(x.shape), x.dtype, tuple(stypes[0]), (stypes[1],), reason, remedy)
+    return Fallback(
+        origin, value, x.shape, dims.concrete(x.shape), x.dtype, tuple(stypes[0]), (stypes[1],), reason, remedy
+    )
 
 
 def _name(x: Node) -> str:

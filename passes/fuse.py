@@ -116,7 +116,9 @@ def _batches(members: list[Compute | Scatter], edges: nx.DiGraph) -> Iterator[tu
     """The kernels for one level's primitives over the same rows, each with how many waves it has to wait."""
     position = {p: k for k, p in enumerate(members)}
     batch: list[Compute | Scatter] = []
-    for component in sorted(nx.weakly_connected_components(edges.subgraph(members)), key=lambda c: min(map(position.__getitem__, c))):
+    for component in sorted(
+        nx.weakly_connected_components(edges.subgraph(members)), key=lambda c: min(map(position.__getitem__, c))
+    ):
         joined = sorted(component, key=lambda p: (isinstance(p, Scatter), position[p]))
         if len(joined) > _MOST_STAGES:
             yield from enumerate(joined[k : k + _MOST_STAGES] for k in range(0, len(joined), _MOST_STAGES))

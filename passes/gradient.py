@@ -18,7 +18,9 @@ def _linear(function: Expr, g: Node, others: Sequence[Node], like: Node) -> Node
     """A function of `others` and, last, `g`, in which it is linear: so it is stored wherever `g` is."""
     operands, known = [*others, g], algebra.arguments(function)
     used = sorted({*known, len(others)})
-    renamed = expr.substitute(function, {known[k]: expr.arg(j, known[k].dtype) for j, k in enumerate(used) if k in known})
+    renamed = expr.substitute(
+        function, {known[k]: expr.arg(j, known[k].dtype) for j, k in enumerate(used) if k in known}
+    )
     shape = core.broadcast_shape(like.shape, *(operands[k].shape for k in used))
     if renamed.op == "arg" and operands[used[renamed.value]].shape == shape:
         return operands[used[renamed.value]]

@@ -25,6 +25,7 @@ class Wanted(NamedTuple):
 
     add: bool = False
     stype: str | None = None
+    stored_only: bool = False  # of a csr variable's stored values
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,10 @@ def expanded(request: Request, variables: Mapping[str, Node]) -> Expansion:
 
 def _arrays(name: str, states: Sequence[str], row_states: Sequence[str], weight: Node) -> list[Node]:
     shapes = {s: (weight.shape[0], 1) if s in row_states else weight.shape for s in states}
-    return [weight, *(core.variable(state_name(name, s), shapes[s], weight.dtype, weight.attrs["layout"]) for s in states)]
+    return [
+        weight,
+        *(core.variable(state_name(name, s), shapes[s], weight.dtype, weight.attrs["layout"]) for s in states),
+    ]
 
 
 def assemble(request: Request, variables: Mapping[str, Node], states: Mapping[str, Rule]) -> Model:
@@ -84,13 +88,18 @@ def assemble(request: Request, variables: Mapping[str, Node], states: Mapping[st
     new = before_gradient([*roots.nodes(), *named.values()], inputs.values(), roots.applied)
     roots, named = roots.through(new), {name: new[node] for name, node in named.items()}
 
-    heads = [(new[out], _head(k, out, layout)) for k, (out, layout) in enumerate(zip(outputs, request.heads or [None] * len(outputs), strict=True))]
+    heads = [
+        (new[out], _head(k, out, layout))
+        for k, (out, layout) in enumerate(zip(outputs, request.heads or [None] * len(outputs), strict=True))
+    ]
     wanted = {named[name] for name in request.wanted}
     fixed = {x for name in request.wanted if isinstance((x := named[name]).shape[0], int) or request.wanted[name].stype}
     found = gradients(heads, wanted, fixed) if wanted else {}
     named |= {grad_name(name): found[node] for name, node in named.items() if node in found}
     # Storage is read off the simplified graph, in which, say, a transpose that is undone no longer costs anything.
-    new = simplify([*roots.nodes(), *named.values(), *(x for values in (*arrays.values(), *now.values()) for x in values)])
+    new = simplify(
+        [*roots.nodes(), *named.values(), *(x for values in (*arrays.values(), *now.values()) for x in values)]
+    )
     roots, named = roots.through(new), {name: new[node] for name, node in named.items()}
     model = Model(roots, named, Storages(), expansion.constants)
     grads = {name: _delivered(model, name, want, stepping) for name, want in request.wanted.items()}
@@ -107,9 +116,7 @@ def _head(k: int, output: Node, layout: str | None) -> Node | None:
 
 
 def _in_stype(model: Model, name: str, grad: Node, stype: str) -> Node:
-    variable, storage = model.named[name], model.storages[grad]
-    if stype == "csr" and model.storages[variable].kind == "csr":
-        return core.elementwise(lambda mask, g: expr.select(mask, g, 0), core.stored(variable), grad, lead=0)
+    storage = model.storages[grad]
     if storage.stype == stype:
         return grad
     if stype == "default" or (stype, storage.kind) == ("csr", "rows"):
@@ -121,7 +128,9 @@ def _in_stype(model: Model, name: str, grad: Node, stype: str) -> Node:
         cause = cause.inputs[causes[0]]
     reason = f"{name} asks for a {stype} gradient, and {cause.origin.op} gives it a {storage.stype} one"
     origin = replace(cause.origin, phase="backward")
-    return converted(grad, stype, record(origin, grad, grad_name(name), ([storage.stype], stype), reason, "dense_gradient"))
+    return converted(
+        grad, stype, record(origin, grad, grad_name(name), ([storage.stype], stype), reason, "dense_gradient")
+    )
 
 
 def _delivered(model: Model, name: str, want: Wanted, stepping: bool) -> Node:
@@ -131,6 +140,8 @@ def _delivered(model: Model, name: str, want: Wanted, stepping: bool) -> Node:
     with working_for(replace((grad or variable).origin, phase="backward")):
         if grad is None:
             grad = core.empty(variable.shape, variable.dtype, want.stype or model.storages[variable].stype)
+        if want.stored_only:
+            grad = core.elementwise(lambda mask, g: expr.select(mask, g, 0), core.stored(variable), grad, lead=0)
         kind = model.storages[grad].kind
         if want.add and (want.stype or model.storages[grad].stype) == "default":
             total = core.variable(grad_name(name), variable.shape, variable.dtype)
@@ -149,7 +160,7 @@ def added(target: Node, addend: Node, kind: str) -> Node:
     """The assignment `target += addend`, at the cost of what the addend stores."""
     if kind == "dense":
         return core.assign(target, core.add(target, addend))
-    shape = update.stored_shape(target, kind, expr.size("added", 1024))
+    shape = update.stored_shape(target, kind)
     return core.assign(target, core.add(*(core.at_stored(x, addend, shape) for x in (target, addend))), addend)
 
 

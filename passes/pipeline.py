@@ -83,7 +83,9 @@ def plan(roots: Roots) -> Plan:
     supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
     program = Program(phases, plan_memory(phases, supplied))
     applied = list(dict.fromkeys(roots.applied))
-    return Plan(program, lowered.inputs, lowered.results, lowered.checks, list(dict.fromkeys(fallbacks)), applied, origins)
+    return Plan(
+        program, lowered.inputs, lowered.results, lowered.checks, list(dict.fromkeys(fallbacks)), applied, origins
+    )
 
 
 def _shown(name: str, roots: Roots, storages: Storages) -> Roots:

@@ -64,13 +64,18 @@ def _layout(factor: Expr, rows: Sequence[Expr], columns: Sequence[Expr]) -> tupl
 
 def _lowered(p: Compute, product: Product) -> Iterator[Primitive]:
     operands, sizes = [], [_extent(product.rows), _extent(product.columns), product.k.value.extent]
-    for factor, rows, columns in ((product.left, product.rows, (product.k,)), (product.right, (product.k,), product.columns)):
+    for factor, rows, columns in (
+        (product.left, product.rows, (product.k,)),
+        (product.right, (product.k,), product.columns),
+    ):
         if (layout := _layout(factor, rows, columns)) is not None:
             operands.append(factor.value)
         else:
             index = tuple(expr.var(v.value.extent) for v in rows + columns)
             operands.append(Buffer(f"{p.target.name}.factor", tuple(v.value.extent for v in index), factor.dtype))
-            yield Compute(operands[-1], index, expr.substitute(factor, dict(zip(rows + columns, index, strict=True))), p.origins)
+            yield Compute(
+                operands[-1], index, expr.substitute(factor, dict(zip(rows + columns, index, strict=True))), p.origins
+            )
             layout = 0, _extent(columns), 1
         sizes += layout
     yield Call(Routine("gemm", tuple(operands), (p.target,), tuple(sizes)), p.origins)

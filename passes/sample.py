@@ -53,7 +53,9 @@ def _demand(use: Use) -> _Demand | None:
 
 
 def _reads_all_of(load: Expr) -> bool:
-    return all(n == 1 or (a.op == "var" and a.value.extent == n) for a, n in zip(load.args, load.value.shape, strict=True))
+    return all(
+        n == 1 or (a.op == "var" and a.value.extent == n) for a, n in zip(load.args, load.value.shape, strict=True)
+    )
 
 
 def _sampled(whole: Compute, demand: _Demand) -> Compute:
@@ -97,7 +99,9 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
             continue
         asked = [(reader, _demand(use)) for reader, use in demands[p.target]]
         parts = {d.key(): d for _, d in asked if d is not None}
-        cheaper = sum(math.prod(map(expr.hint, d.shape)) for d in parts.values()) < math.prod(map(expr.hint, p.target.shape))
+        cheaper = sum(math.prod(map(expr.hint, d.shape)) for d in parts.values()) < math.prod(
+            map(expr.hint, p.target.shape)
+        )
         selective = all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in parts.values())
         needed = selective and (p.virtual or p.target in after_fallback)
         if any(d is None for _, d in asked) or not (needed or (optional and cheaper)):

@@ -85,7 +85,11 @@ def traits(rule: Rule, origin: Origin) -> Traits:
             of_rows.add(node)
             elementwise &= node.op in ("map", "custom")
             across = node.attrs.get("axis") == 0 or (node.op == "reduce" and 0 in node.attrs["axes"])
-            if across or node.shape[:1] != (2,) or node.op not in ("map", "custom", "reduce", "reshape", "slice", "concat"):
+            if (
+                across
+                or node.shape[:1] != (2,)
+                or node.op not in ("map", "custom", "reduce", "reshape", "slice", "concat")
+            ):
                 raise InvalidValueError(f"the rule of {rule.optimizer} mixes rows; it has to treat each row alone")
         if node.op == "map":
             function = node.attrs["function"]
@@ -97,8 +101,12 @@ def traits(rule: Rule, origin: Origin) -> Traits:
     return Traits(all(value[a] is value[b] for a, b in zip(arrays, new, strict=True)), elementwise)
 
 
-def stored_shape(x: Node, kind: str, count: Expr) -> expr.Shape:
-    return (count, *{"rows": x.shape[1:], "cols": x.shape[:1]}.get(kind, (1,)))
+def stored_shape(x: Node, kind: str, count: Expr | None = None) -> expr.Shape:
+    """The shape of `core.at_stored`. Lowering replaces its first dimension by the size of the pattern."""
+    return (
+        expr.size("stored", 1024) if count is None else count,
+        *{"rows": x.shape[1:], "cols": x.shape[:1]}.get(kind, (1,)),
+    )
 
 
 def on_stored(

@@ -20,7 +20,9 @@ from graphc.runtime import cache, counters, settings
 
 ENTRY = "graphc_entry"  # the one function that a module exports
 
-_C_LIBRARY = ctypes.CDLL(ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "tgamma") else None, os.RTLD_GLOBAL)
+_C_LIBRARY = ctypes.CDLL(
+    ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "tgamma") else None, os.RTLD_GLOBAL
+)
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

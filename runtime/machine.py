@@ -92,7 +92,9 @@ class Machine:
                 print(text, file=sys.stderr)
             address, most = jit.load(text, lambda: text), _PARTS_PER_THREAD
             for p in parameters:
-                slots.append(p if isinstance(p, int) else self._slot(p.buffer) + 1 if isinstance(p, Length) else self._slot(p))
+                slots.append(
+                    p if isinstance(p, int) else self._slot(p.buffer) + 1 if isinstance(p, Length) else self._slot(p)
+                )
         else:
             keys: list[Buffer | Expr] = [*self._arguments.get(task, task.reads + task.writes)]
             slots = [self._slot(key) for key in keys + ([] if task.finds is None else [task.finds])]

@@ -90,7 +90,9 @@ def llvm_source(function: Callable[..., Any], n_args: int, checked: bool) -> str
     compiled = numba.cfunc(types.int64(*[types.int64] * n_args), **{**_OPTIONS, "boundscheck": checked})(function)
     arguments = "".join(f", i64 %a{k}" for k in range(n_args))
     # Arrays over raw memory have no owner, so the call that would free one is never reached.
-    source = re.sub(r"declare (void @NRT_MemInfo_call_dtor\(ptr\)).*", r"define \1 { ret void }", compiled.inspect_llvm())
+    source = re.sub(
+        r"declare (void @NRT_MemInfo_call_dtor\(ptr\)).*", r"define \1 { ret void }", compiled.inspect_llvm()
+    )
     return f"""{source}
 define i64 @{jit.ENTRY}({arguments[2:]}) {{
   %result = alloca i64

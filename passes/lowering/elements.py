@@ -23,12 +23,16 @@ def _only_where(condition: Expr, value: Expr) -> Expr:
 def _map(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
     function = node.attrs["function"]
     known = algebra.arguments(function)
-    value = expr.substitute(function, {a: operands[k].at(broadcast_index(index, operands[k])) for k, a in known.items()})
+    value = expr.substitute(
+        function, {a: operands[k].at(broadcast_index(index, operands[k])) for k, a in known.items()}
+    )
     # An unstored zero gives zero even against a NaN. With one operand alone, the arithmetic sees to that.
     for k, x in enumerate(operands):
         leads = k == node.attrs["lead"] and x.pattern is pattern
         zeroing = x.pattern is not None and algebra.vanishes(function, [k])
-        exact = len(operands) == 1 and expr.is_const(expr.substitute(function, {a: expr.const(0, a.dtype) for a in known.values()}), 0)
+        exact = len(operands) == 1 and expr.is_const(
+            expr.substitute(function, {a: expr.const(0, a.dtype) for a in known.values()}), 0
+        )
         if x.pattern is not None and (leads or zeroing) and not exact:
             value = _only_where(x.has(broadcast_index(index, x)), value)
     return value
@@ -52,7 +56,11 @@ def _reshape(node: Node, operands: Sequence[Value], index: Index, pattern: Patte
     source = [as_index(0)] * len(x.shape)
     while old:
         runs = ((a, b) for a in range(1, len(old)) for b in range(1, len(new)))
-        alike = (r for r in runs if expr.product(x.shape[k] for k in old[: r[0]]) == expr.product(node.shape[k] for k in new[: r[1]]))
+        alike = (
+            r
+            for r in runs
+            if expr.product(x.shape[k] for k in old[: r[0]]) == expr.product(node.shape[k] for k in new[: r[1]])
+        )
         a, b = next(alike, (len(old), len(new)))
         position = expr.offset(tuple(node.shape[k] for k in new[:b]), [index[k] for k in new[:b]])
         for k, i in zip(old[:a], expr.unravel(tuple(x.shape[k] for k in old[:a]), position), strict=True):

@@ -17,6 +17,7 @@ from graphc.runtime import expr
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
 
+EXACT_FLOAT32 = 2**24
 _TYPICAL_ROW = 32  # stored values in a csr row, for estimates made before any data is seen
 
 
@@ -42,7 +43,9 @@ class Lowered:
     checks: list[IdCheck]  # a failed check's code is its position here, plus 1
 
 
-def lower(results: Mapping[Hashable, tuple[str, Node]], effects: Sequence[tuple[str, Node]], storages: Storages) -> Lowered:
+def lower(
+    results: Mapping[Hashable, tuple[str, Node]], effects: Sequence[tuple[str, Node]], storages: Storages
+) -> Lowered:
     """`results` and `effects` (assignments) each come with their phase."""
     lowering = _Lowering(storages)
     for node in ordered(node for _, node in (*results.values(), *effects)):
@@ -130,6 +133,8 @@ class _Lowering:
         given, limit = source.at(index), expr.cast(as_index(length), "int64")
         i = expr.cast(given, "int64")
         whole = expr.equal(expr.cast(i, given.dtype), given) if given.dtype in FLOATS else expr.const(True, "bool")
+        if given.dtype == "float32":  # from here up, a float32 may already be its neighbour
+            whole = whole & ((abs(given) < EXACT_FLOAT32) | (limit <= EXACT_FLOAT32 if mode != "wrap" else False))
         if mode == "python":
             i = expr.select(i < 0, i + limit, i)
         elif mode != "raise":
@@ -152,7 +157,9 @@ class _Lowering:
         if isinstance(node.shape[0], Expr):
             self.counts[node.shape[0]] = as_index(like.stored.listed().count)
         shape = tuple(map(self._dim, node.shape))
-        return Value("dense", shape, self.builder.compute(shape, node.dtype, lambda *i: x.at(self._stored_index(like, i))))
+        return Value(
+            "dense", shape, self.builder.compute(shape, node.dtype, lambda *i: x.at(self._stored_index(like, i)))
+        )
 
     def _assign(self, node: Node, target: Value, value: Value, like: Value | None = None) -> Value:
         # The copy keeps a value that is itself an updated array from being read after its own update.

@@ -36,8 +36,12 @@ def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
 
     def boundary(k: Value) -> Value:
         """Parts are whole blocks, so that a row is in a vector, or not, however the kernel is split."""
-        share = arithmetic.binary(f, "udiv", arithmetic.binary(f, "mul", code.index((rows + block - 1) // block), k), parts)
-        return arithmetic.binary(f, "min", arithmetic.binary(f, "mul", share, literal(block, "index")), code.index(rows))
+        share = arithmetic.binary(
+            f, "udiv", arithmetic.binary(f, "mul", code.index((rows + block - 1) // block), k), parts
+        )
+        return arithmetic.binary(
+            f, "min", arithmetic.binary(f, "mul", share, literal(block, "index")), code.index(rows)
+        )
 
     start, stop = boundary(part), boundary(arithmetic.binary(f, "add", part, literal(1, "index")))
     for _ in code.blocks(kernel.row, start, arithmetic.binary(f, "sub", stop, start), [block]):

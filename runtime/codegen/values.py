@@ -222,7 +222,9 @@ class Evaluator:
             start = f.assign(f"getelementptr {TYPES[table.dtype]}, ptr {f.parameter(table)}, {at}", "index")
             f.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
             for line in range(count):
-                pointer = f.assign(f"getelementptr i8, ptr {start.name}, i64 {min(line * _LINE, span - 1)}", "index").name
+                pointer = f.assign(
+                    f"getelementptr i8, ptr {start.name}, i64 {min(line * _LINE, span - 1)}", "index"
+                ).name
                 f.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(table in written)}, i32 3, i32 1)")
 
     def _accumulate(self, op: str, total: Value, body: Expr) -> None:

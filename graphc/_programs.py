@@ -1,0 +1,102 @@
+"""An executor's programs, one for each way of calling it, each planned and compiled when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphc import _fallback
+from graphc._runner import Runner
+from graphc._setup import Compiled, Setup
+from graphc._training import Training
+from graphc.passes.expand import Expander
+from graphc.passes.fallbacks import Fallback
+from graphc.passes.model import Request, grad_name
+from graphc.passes.trace import Spec
+from graphc.runtime.errors import ShapeError
+from graphc.runtime.store import Store
+
+
+class Variant(NamedTuple):
+    kind: str  # "predict", "differentiate" or "step"
+    training: bool
+    heads: tuple[str | None, ...] = ()
+    lagging: frozenset[str] = frozenset()
+
+
+def _identity(f: Fallback) -> tuple:
+    return f.origin, f.value, f.remedy
+
+
+class Programs:
+    def __init__(
+        self,
+        setup: Setup,
+        main: Compiled,
+        inputs: dict[str, Store],
+        results: dict[Hashable, Store],
+        training: Training | None,
+    ) -> None:
+        self.setup, self.inputs, self.results, self.training = setup, inputs, results, training
+        self._runners: dict[Variant, list[Runner]] = {}
+        self.restart(main)
+
+    def restart(self, main: Compiled) -> None:
+        """`main` is planned already, and its fallbacks have been through the policy."""
+        self.main, self.fallbacks = main, {_identity(f): f for f in main.traced.plan.fallbacks}
+        self._runners.clear()
+
+    def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
+        """A runner that serves the phase at the present shapes. If there can be none, the error says why."""
+        for runner in self._runners.get(variant, ()):
+            if runner.serves(phase) and (not runner.misfits or runner.misfits.isdisjoint(fed)):
+                return runner
+        for compiled in self._candidates(variant, phase, fed):
+            runner = self._start(variant, compiled)
+            if runner.serves(phase) and runner.misfits.isdisjoint(fed):
+                return runner
+        shapes = ", ".join(f"{name} {self.inputs[name].shape}" for name in self.setup.arguments.names)
+        raise ShapeError(f"the shapes of the inputs do not fit together: {shapes}")
+
+    def _candidates(self, variant: Variant, phase: str, fed: Collection[str]) -> Iterator[Compiled]:
+        request = self._request(variant)
+        if variant not in self._runners:
+            same = replace(request, rules=None) == replace(self.main.request, rules=None)
+            yield (
+                self.main
+                if same and (request.rules is None) == (self.main.request.rules is None)
+                else self.setup.compile(request)
+            )
+        # The batch size may be written into the graph, or an input may be of the wrong size, which tracing reports.
+        reads = self._runners[variant][0].reads
+        needed = {*fed, *reads[phase], *reads["forward"]}
+        yield self.setup.compile(request, self._present_specs(needed))
+
+    def _present_specs(self, needed: set[str]) -> dict[str, Spec]:
+        """An input that this call does not read, such as a label, gets the shape that the others imply."""
+        specs = self.setup.specs
+        shapes = {name: self.inputs[name].shape for name, spec in specs.items() if name in needed or not spec.flexible}
+        given = Expander(self.setup.arguments.outputs, shapes=shapes, exact=False)
+        implied = {name: node.shape for name, node in given.expand(False).variables.items()}
+        return {name: spec._replace(shape=implied.get(name, self.inputs[name].shape)) for name, spec in specs.items()}  # type: ignore[arg-type]
+
+    def _request(self, variant: Variant) -> Request:
+        setup = self.setup
+        if variant.kind == "step":
+            return setup.step_request(variant.lagging, self.main.request.lagging - variant.lagging)
+        wanted = setup.wanted if variant.kind == "differentiate" else {}
+        if set(variant.heads) - {None, "dense"}:  # a sparse head may not change the storage that was promised
+            wanted = {name: w._replace(stype=self.inputs[grad_name(name)].stype) for name, w in wanted.items()}
+        return Request(setup.arguments.outputs, variant.training, wanted, variant.heads, lagging=variant.lagging)
+
+    def _start(self, variant: Variant, compiled: Compiled) -> Runner:
+        new = {key: f for f in compiled.traced.plan.fallbacks if (key := _identity(f)) not in self.fallbacks}
+        _fallback.enforce(list(new.values()), self.setup.policy)
+        self.fallbacks |= new
+        runner = Runner(compiled.traced)
+        training = self.training
+        own = [training.lags[name] for name in variant.lagging] if training else []
+        runner.attach(self.inputs | compiled.model.constants | (training.stores if training else {}), self.results, own)
+        self._runners.setdefault(variant, []).append(runner)
+        return runner

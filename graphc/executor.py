@@ -1,0 +1,283 @@
+"""A symbol bound to arrays, which runs as generated code."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+from graphc import _fallback, _seeds
+from graphc._feeding import Feeder
+from graphc._inference import require_known
+from graphc._programs import Programs, Variant
+from graphc._report import FallbackReport
+from graphc._runner import Runner
+from graphc._setup import Compiled, Setup
+from graphc._training import Training
+from graphc.ndarray._convert import as_store, assign, wrap
+from graphc.passes import dims
+from graphc.passes.mode import SEED
+from graphc.passes.model import grad_name, head_name
+from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.runtime.store import LAYOUT_OF_STYPE, Store
+
+__all__ = ["Executor"]
+
+_NONE: frozenset[str] = frozenset()
+
+
+class _FusedAway:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def settle(self) -> None:
+        raise InvalidValueError(
+            f"step() fused the gradient of {self.name!r} into the update, and never stored it. To see it, call "
+            f"forward(is_train=True, ...) and backward()."
+        )
+
+
+class _Arrays(dict[str, Any]):
+    """An executor's arrays by name. Assigning to a name copies into its array, which the compiled code reads."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        require_known([name], self, "assignment")
+        assign(self[name]._store, value, name)
+
+
+class _Gradients(_Arrays):
+    def __getitem__(self, name: str) -> Any:
+        array = super().__getitem__(name)
+        if array is not None:
+            array._store.read()
+        return array
+
+
+class Executor:
+    """Made by `Symbol.simple_bind` and `Symbol.bind`. Calls from several threads take turns.
+
+    `outputs` and the gradients are overwritten by the next call. `grad_dict` and `grad_arrays` hold None for an
+    argument whose gradient is not wanted.
+    """
+
+    def __init__(
+        self, symbol: Any, setup: Setup, main: Compiled, arrays: Mapping[str, Any], grads: Mapping[str, Any]
+    ) -> None:
+        self._symbol, self._setup, self._lock = symbol, setup, threading.RLock()
+        arguments, model = setup.arguments, main.model
+        self._stypes = {name: model.storages[node].stype for name, node in model.named.items()}
+        grads = {
+            name: grads[name]
+            if name in grads
+            else wrap(Store.zeros(LAYOUT_OF_STYPE[self._stypes[grad_name(name)]], *setup.specs[name][:2]))
+            for name in setup.wanted
+        }
+        self.arg_dict = _Arrays({name: arrays[name] for name in arguments.names})
+        self.aux_dict = _Arrays({name: arrays[name] for name in arguments.auxiliary})
+        self.grad_dict = _Gradients({name: grads.get(name) for name in arguments.names})
+        parts = [main.traced.plan.results["output", k] for k in range(len(arguments.outputs))]
+        self.outputs = [wrap(Store.zeros(p.layout, dims.concrete(p.shape), p.dtype)) for p in parts]
+
+        self._grads: dict[str, Store] = {name: grad._store for name, grad in grads.items()}
+        self._inputs: dict[str, Store] = {name: array._store for name, array in arrays.items()}
+        self._inputs |= {grad_name(name): store for name, store in self._grads.items()}
+        self._inputs[SEED] = Store.zeros("dense", (1,), "int64")
+        self._results: dict[Hashable, Store] = {("output", k): out._store for k, out in enumerate(self.outputs)}
+        self._results |= {("grad", name): store for name, store in self._grads.items() if not setup.wanted[name].add}
+        # A sparse sum cannot be made in place, so it is made beside the gradient, and then the two trade buffers.
+        self._sums = [name for name, store in self._grads.items() if setup.wanted[name].add and store.layout != "dense"]
+        self._feeder = Feeder(setup, self._inputs)
+        self._training = None if setup.optimizer is None else Training(setup, arrays)
+        if self._training:
+            self._training.allow_lag(main.request.lagging)
+        self._programs = Programs(setup, main, self._inputs, self._results, self._training)
+        self._heads: tuple[str | None, ...] = ()
+        self._last: tuple[Runner, bool] | None = None  # the forward pass that a backward pass would belong to
+        self._fused_away = False
+        self._fed: Collection[str] = ()
+
+    @property
+    def arg_arrays(self) -> list[Any]:
+        return list(self.arg_dict.values())
+
+    @property
+    def aux_arrays(self) -> list[Any]:
+        return list(self.aux_dict.values())
+
+    @property
+    def grad_arrays(self) -> list[Any]:
+        return [self.grad_dict[name] for name in self.grad_dict]
+
+    @property
+    def output_dict(self) -> dict[str, Any]:
+        return {entry.name: out for entry, out in zip(self._setup.arguments.outputs, self.outputs, strict=True)}
+
+    def storage_types(self) -> dict[str, str]:
+        """The storage type of each argument, of each result as `NAME_output`, and of each gradient as `grad(NAME)`."""
+        return dict(self._stypes)
+
+    def fallback_report(self) -> FallbackReport:
+        """Where a sparse value becomes dense or a table is swept: what it costs, why, and what to do."""
+        return FallbackReport(self._programs.fallbacks.values())
+
+    def explain(self) -> Any:
+        """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""
+        from graphc._explain import explain_executor
+
+        return explain_executor(self)
+
+    def profile(self, **feed: Any) -> Any:
+        """Each kernel's time and bytes moved on those inputs. The weights and states stay as they were."""
+        from graphc._explain import profile_executor
+
+        with self._lock:
+            return profile_executor(self, feed)
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Copy values into the arguments and auxiliary states."""
+        pairs = []
+        for own, given, what in (
+            (self.arg_dict, arg_params, "arg_params"),
+            (self.aux_dict, aux_params or {}, "aux_params"),
+        ):
+            require_known(() if allow_extra_params else given, own, what)
+            pairs += [(name, own[name]._store, as_store(value, name)) for name, value in given.items() if name in own]
+        for name, target, source in pairs:
+            if source.shape != target.shape:
+                raise ShapeError(f"{name} has shape {source.shape}, and was bound with shape {target.shape}")
+        with self._lock:
+            for name, target, source in pairs:
+                assign(target, wrap(source), name)
+
+    def forward(self, is_train: bool = False, **feed: Any) -> list[Any]:
+        """Copy the named inputs in, and compute the outputs. The batch size may differ from call to call."""
+        with self._lock:
+            self._last, self._fed = None, tuple(feed)
+            self._feeder.copy(feed)
+            lagging = self._lagging()
+            if is_train and self._grads:
+                variant = Variant("differentiate", True, self._heads, lagging)
+            else:
+                variant = Variant("predict", bool(is_train), (), lagging)
+            runner = self._programs.runner(variant, "forward", feed)
+            self._begin(runner, "forward")
+            runner.run("forward")
+            if is_train and runner.reads["states"]:
+                runner.run("states")
+            self._last = runner, bool(is_train)
+            return self.outputs
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
+        """Compute the gradients of the last forward pass. Without `out_grads`, each output's gradient is ones."""
+        with self._lock:
+            if self._last is None:
+                raise InvalidValueError("backward() needs a forward pass first: call forward(is_train=True, ...)")
+            heads = () if out_grads is None else self._take_heads(out_grads)
+            if not self._grads:
+                return
+            before, training = self._last
+            runner = self._programs.runner(Variant("differentiate", training, heads, self._lagging()), "backward")
+            self._require_inputs(runner, "backward")
+            if runner is not before:
+                runner.forward_is_current = False
+            if self._fused_away:
+                self._set_fused_away(False)
+            runner.run("backward")
+            self._finish_sums()
+            self._heads, self._last = heads, (runner, training)
+
+    def step(self, **feed: Any) -> list[Any]:
+        """Forward, backward and update as one program. The outputs are those from before the update."""
+        with self._lock:
+            training = self._training
+            if training is None:
+                raise InvalidValueError("step() needs an optimizer: bind with simple_bind(optimizer=...)")
+            if feed and self._fed and self._fed != (fed := tuple(feed)):
+                self._refuse_stale(fed)
+            self._last, self._fed = None, tuple(feed) or self._fed
+            self._feeder.copy(feed)
+            if training.signature != training.optimizer._signature():
+                main = self._setup.main()
+                _fallback.enforce(main.traced.plan.fallbacks, self._setup.policy)
+                training.allow_lag(main.request.lagging)
+                self._programs.restart(main)
+            lagging = self._lagging()
+            runner = self._programs.runner(Variant("step", True, (), lagging), "step", feed)
+            self._begin(runner, "step")
+            training.before_step()
+            runner.run("step")
+            training.after_step(lagging, self._results)
+            if self._sums:
+                self._finish_sums()
+            if not self._fused_away:
+                self._set_fused_away(True)
+            return self.outputs
+
+    def _lagging(self) -> frozenset[str]:
+        return self._training.lagging() if self._training and self._training.lags else _NONE
+
+    def _begin(self, runner: Runner, phase: str) -> None:
+        self._require_inputs(runner, phase)
+        if SEED in runner.plan.inputs:
+            self._inputs[SEED].buffers[0][0] = _seeds.next_seed()
+
+    def _require_inputs(self, runner: Runner, phase: str) -> None:
+        """A call that is fed some inputs has to have all that it reads. One that is fed none reads zeros."""
+        for name in self._setup.data:
+            if self._inputs[name].blank and self._fed and name in runner.reads[phase] and name not in self._grads:
+                raise InvalidValueError(
+                    f"missing input: {name!r} ({self._setup.specs[name].location}) has never been given"
+                )
+
+    def _refuse_stale(self, fed: tuple[str, ...]) -> None:
+        """Training on a new batch with the last batch's labels would go unnoticed."""
+        for name in self._fed:
+            if name not in fed and name in self._setup.data:
+                raise InvalidValueError(
+                    f"missing input: {name!r} ({self._setup.specs[name].location}) was fed to the last call, and not to "
+                    f"this step. An input that stays the same is set through arg_dict."
+                )
+
+    def _take_heads(self, out_grads: Any) -> tuple[str | None, ...]:
+        names = [entry.name for entry in self._setup.arguments.outputs]
+        if not isinstance(out_grads, list | tuple | Mapping):
+            out_grads = [out_grads]
+        given = self._setup.arguments.by_name(out_grads, "out_grads", names) if isinstance(out_grads, Mapping) else None
+        values = list(out_grads) if given is None else [given.get(name) for name in names]
+        if len(values) != len(names):
+            raise InvalidValueError(f"out_grads has {len(values)} entries, for the {len(names)} of {', '.join(names)}")
+        return tuple(self._take_head(k, names[k], value) for k, value in enumerate(values))
+
+    def _take_head(self, k: int, name: str, value: Any) -> str | None:
+        if value is None:
+            return None
+        source, output = as_store(value, f"the gradient of {name}"), self.outputs[k]._store
+        if source.shape != output.shape:
+            raise ShapeError(f"the gradient of {name} has shape {source.shape}, and the output {output.shape}")
+        layout = LAYOUT_OF_STYPE[source.stype]
+        head = self._inputs.setdefault(head_name(k), Store.zeros(layout, (0,) * len(source.shape), output.dtype))
+        if layout == "dense" and head.layout == "dense":
+            head.make_room(layout, source.shape)
+        else:
+            head.adopt(Store.zeros(layout, source.shape, output.dtype))
+        assign(head, wrap(source), f"the gradient of {name}")
+        return layout
+
+    def _finish_sums(self) -> None:
+        for name in self._sums:
+            grad, total = self._grads[name], self._results["grad", name]
+            spare = Store(grad.layout, grad.shape, grad.buffers)
+            grad.adopt(total)
+            total.adopt(spare)
+
+    def _set_fused_away(self, fused: bool) -> None:
+        self._fused_away = fused
+        for name, store in self._grads.items():
+            if not self._setup.wanted[name].add:
+                store.deferred = _FusedAway(name) if fused else None
+                store.touch()

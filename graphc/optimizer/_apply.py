@@ -1,0 +1,119 @@
+"""One parameter's update as a program of its own, for `Optimizer.update`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphc import _fallback
+from graphc._overlap import overlapping
+from graphc._runner import Runner
+from graphc.ndarray._convert import as_store
+from graphc.passes import update
+from graphc.passes.ir import Node
+from graphc.passes.pipeline import Roots
+from graphc.passes.storage import Storages
+from graphc.passes.trace import Spec, trace
+from graphc.runtime.buffers import memory_limit, use_huge_pages
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, user_location
+from graphc.runtime.expr import FLOATS
+from graphc.runtime.store import Store
+
+if TYPE_CHECKING:
+    from graphc.optimizer._base import Optimizer
+
+
+def _own_store(array: Any, role: str) -> Store:
+    store = getattr(array, "_store", None)
+    if store is None or store.layout == "csr" or store.dtype not in FLOATS or not store.shape:
+        what = type(array).__name__ if store is None else f"a {store.stype} {store.dtype} array of shape {store.shape}"
+        raise InvalidTypeError(
+            f"{role} is {what}; it is updated in place, so has to be a dense or row_sparse float NDArray"
+        )
+    return store
+
+
+def state_shapes(optimizer: Optimizer, shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return [(shape[0], 1) if name in optimizer.row_states else shape for name in optimizer.states]
+
+
+def new_states(optimizer: Optimizer, weight: Any) -> list[Store]:
+    store = _own_store(weight, "the weight")
+    layout = "dense" if store.layout == "dense" else "table"
+    states = [Store.zeros(layout, shape, store.dtype) for shape in state_shapes(optimizer, store.shape)]
+    # A state comes to hold the rows that its weight does. Where those are few, small pages keep it small.
+    if states and layout == "table" and store.is_full() and 4 * store.buffers[0].nbytes < memory_limit():
+        for state in states:
+            use_huge_pages(state.buffers[0])
+    return states
+
+
+class Applier:
+    def __init__(self, optimizer: Optimizer, index: Hashable) -> None:
+        self.optimizer, self.index = optimizer, index
+        self.settings = Store.zeros("dense", (4,), "float64")
+        self.words = self.settings.buffers[0].data
+        self.lock = threading.Lock()
+        self.runners: dict[tuple, Runner] = {}
+        self.attached: tuple = ()
+
+    def apply(self, weight: Any, grad: Any, state: Any, step: int) -> None:
+        optimizer = self.optimizer
+        states = () if state is None else state if isinstance(state, tuple | list) else (state,)
+        stores = [
+            _own_store(weight, "the weight"),
+            as_store(grad, "the gradient"),
+            *(_own_store(s, "the state") for s in states),
+        ]
+        with self.lock:
+            key = (optimizer._signature(), *stores)
+            if key != self.attached or not self.runner.serves("step"):
+                self.attached = ()
+                self._attach(stores)
+                self.attached = key
+            elif self.runner.plan.fallbacks and _fallback.policy() == "error":
+                _fallback.enforce(self.runner.plan.fallbacks, "error")
+            optimizer._write_settings(self.words, step)
+            self.runner.run("step")
+        stores[0].owner.blank = False
+        optimizer._took_step(step)
+
+    def _attach(self, stores: Sequence[Store]) -> None:
+        optimizer, (weight, grad, *states) = self.optimizer, stores
+        name = str(optimizer.idx2name.get(self.index, f"parameter {self.index}"))
+        if optimizer.clip_global_norm is not None:
+            raise InvalidValueError(REFUSAL)
+        if grad.shape != weight.shape:
+            raise ShapeError(f"the gradient of {name} has shape {grad.shape}, and its weight {weight.shape}")
+        expected = [(shape, weight.stype, weight.dtype) for shape in state_shapes(optimizer, weight.shape)]
+        if [(s.shape, s.stype, s.dtype) for s in states] != expected:
+            raise ShapeError(f"the state of {name} does not match its weight; make it with create_state")
+        for store in (weight, *states):
+            store.make_table()
+        names = (name, f"grad({name})", *(update.state_name(name, s) for s in optimizer.states))
+        inputs = {**dict(zip(names, stores, strict=True)), update.SETTINGS: self.settings}
+        for first, second in overlapping(inputs):
+            raise InvalidValueError(f"{first} and {second} share memory, and one of them is updated")
+        signature = optimizer._signature()
+        key = (signature, *((s.layout, s.shape, s.dtype) for s in stores))
+        if key not in self.runners:
+            rule, here = optimizer._rule(self.index), user_location()
+
+            def build(nodes: dict[str, Node]) -> Roots:
+                w, g, *others = (nodes[n] for n in names)
+                return Roots(effects=[("step", e) for e in update.update(name, rule, [w, *others], g, Storages())])
+
+            specs = {n: Spec(s.shape, s.dtype, s.layout, location=here) for n, s in zip(names, stores, strict=True)}
+            traced = trace(specs, lambda nodes: None, build)
+            _fallback.enforce(traced.plan.fallbacks, _fallback.policy())
+            self.runners = {k: r for k, r in self.runners.items() if k[0] == signature} | {key: Runner(traced)}
+        self.runner: Runner = self.runners[key]
+        self.runner.attach(inputs, {})
+        assert self.runner.serves("step")
+
+
+REFUSAL = (
+    "clip_global_norm needs all the gradients at once, and an updater sees one at a time. Use "
+    "simple_bind(optimizer=...), or call graphc.clip_global_norm(grads, max_norm) before updating."
+)

@@ -1,0 +1,156 @@
+"""The built-in optimizers. The formulas are those of MXNet's dense optimizers, and PyTorch's for AdamW."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc import symbol as sym
+from graphc.optimizer._base import Optimizer, number, register
+
+
+@register
+class SGD(Optimizer):
+    """`mom = momentum * mom - lr * (g + wd * w)`, `w += mom`."""
+
+    _catches_up = True
+
+    def __init__(self, *, momentum: float = 0.0, **options: Any) -> None:
+        super().__init__(**options)
+        self.momentum = number("momentum", momentum)
+        self.states = ("mom",) if momentum else ()
+
+    def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
+        step = lr * (grad + wd * weight)
+        if not states:
+            return weight - step
+        mom = self.momentum * states[0] - step
+        return weight + mom, mom
+
+
+@register
+class AdaGrad(Optimizer):
+    """`h += g²`, `w -= lr * (g / sqrt(h + eps) + wd * w)`."""
+
+    states = ("history",)
+
+    def __init__(self, *, eps: float = 1e-7, **options: Any) -> None:
+        super().__init__(**options)
+        self.eps = number("eps", eps)
+
+    def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
+        history = states[0] + grad * grad
+        return weight - lr * (grad / sym.sqrt(history + self.eps) + wd * weight), history
+
+
+@register
+class GroupAdaGrad(Optimizer):
+    """AdaGrad with one history for each row: `h += mean(g², axis=1)`."""
+
+    states = row_states = ("history",)
+
+    def __init__(self, *, eps: float = 1e-5, **options: Any) -> None:
+        super().__init__(**options)
+        self.eps = number("eps", eps)
+
+    def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
+        history = states[0] + sym.mean(grad * grad, axis=1, keepdims=True)
+        return weight - (grad * (lr / sym.sqrt(history + self.eps)) + lr * wd * weight), history
+
+
+@register
+class RMSProp(Optimizer):
+    """With `g += wd * w`: `n = gamma1 * n + (1 - gamma1) * g²`, `w -= lr * g / sqrt(n + epsilon)`.
+
+    `centered` subtracts the squared running mean of g from n, and adds momentum `gamma2`.
+    """
+
+    _default_learning_rate = 0.001
+    _decays_gradient = True
+
+    def __init__(
+        self,
+        *,
+        gamma1: float = 0.9,
+        gamma2: float = 0.9,
+        epsilon: float = 1e-8,
+        centered: bool = False,
+        clip_weights: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.gamma1, self.gamma2 = number("gamma1", gamma1, high=1), number("gamma2", gamma2, high=1)
+        self.epsilon = number("epsilon", epsilon)
+        self.clip_weights = number("clip_weights", clip_weights) if clip_weights else None
+        self.states = ("n", "g", "delta") if centered else ("n",)
+
+    def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
+        n = self.gamma1 * states[0] + (1 - self.gamma1) * grad * grad
+        if len(states) == 1:
+            new, others = weight - lr * grad / sym.sqrt(n + self.epsilon), []
+        else:
+            mean = self.gamma1 * states[1] + (1 - self.gamma1) * grad
+            delta = self.gamma2 * states[2] - lr * grad / sym.sqrt(n - mean * mean + self.epsilon)
+            new, others = weight + delta, [mean, delta]
+        return sym.clip(new, -self.clip_weights, self.clip_weights) if self.clip_weights else new, n, *others
+
+
+class _Moments(Optimizer):
+    states = ("mean", "var")
+    _default_learning_rate = 0.001
+
+    def __init__(self, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, **options: Any) -> None:
+        super().__init__(**options)
+        self.beta1, self.beta2 = number("beta1", beta1, high=1), number("beta2", beta2, high=1)
+        self.epsilon = number("epsilon", epsilon)
+
+    def _moments(self, grad: Any, mean: Any, var: Any) -> tuple[Any, Any]:
+        return self.beta1 * mean + (1 - self.beta1) * grad, self.beta2 * var + (1 - self.beta2) * grad * grad
+
+
+@register
+class Adam(_Moments):
+    """With `g += wd * w`, and m and v the running means of g and g²:
+
+    `w -= lr * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + epsilon)`.
+    """
+
+    _decays_gradient = True
+
+    def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
+        mean, var = self._moments(grad, *states)
+        rate = lr * sym.sqrt(1 - self.beta2**t) / (1 - self.beta1**t)
+        return weight - rate * mean / (sym.sqrt(var) + self.epsilon), mean, var
+
+
+@register
+class AdamW(_Moments):
+    """`w -= lr * (wd * w + m / (1 - beta1**t) / (sqrt(v / (1 - beta2**t)) + epsilon))`."""
+
+    def __init__(self, *, wd: float = 0.01, **options: Any) -> None:
+        super().__init__(wd=wd, **options)
+
+    def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
+        mean, var = self._moments(grad, *states)
+        spread = sym.sqrt(var) * (1 / sym.sqrt(1 - self.beta2**t)) + self.epsilon
+        return weight * (1 - lr * wd) - lr / (1 - self.beta1**t) * mean / spread, mean, var
+
+
+@register
+class Ftrl(Optimizer):
+    """`z += g - (sqrt(n + g²) - sqrt(n)) * w / lr`, `n += g²`.
+
+    Then `w = (sign(z) * lamda1 - z) / ((beta + sqrt(n)) / lr + wd)` where `|z| > lamda1`, and 0 elsewhere.
+    """
+
+    states = ("z", "n")
+    _default_learning_rate = 0.1
+
+    def __init__(self, *, lamda1: float = 0.01, beta: float = 1.0, **options: Any) -> None:
+        super().__init__(**options)
+        self.lamda1, self.beta = number("lamda1", lamda1), number("beta", beta)
+
+    def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
+        n = states[1] + grad * grad
+        z = states[0] + grad - (sym.sqrt(n) - sym.sqrt(states[1])) * weight / lr
+        new = (sym.sign(z) * self.lamda1 - z) / ((self.beta + sym.sqrt(n)) / lr + wd)
+        return sym.where(sym.abs(z) <= self.lamda1, sym.zeros_like(new), new), z, n

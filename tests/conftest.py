@@ -1,0 +1,3 @@
+import graphc.passes.pipeline
+
+graphc.passes.pipeline.verifying = True
