@@ -24,7 +24,7 @@ class Expansion:
 
 
 def used_only_as(order: Sequence[Source], outputs: Iterable[Entry], roles: Sequence[str], every_use: bool) -> set[str]:
-    """The variables that reach inputs of those roles ("ids", "labels"), directly or moved about, in some or every use."""
+    """The variables that reach inputs of those roles (ids, labels), perhaps moved about, in some or every use."""
     special: set[Source] = set()
     plain = {e.node for e in outputs} if every_use else set()
     for node in reversed(order):

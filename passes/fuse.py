@@ -41,15 +41,20 @@ def _stops_program(p: Primitive) -> bool:
     return isinstance(p, Compute) and p.check is not None
 
 
-def _same_row(writer: Compute | Scatter, reader: Compute | Scatter, reads: Sequence[Use]) -> bool:
-    """Whether each row of the reader touches only what the same row of the writer writes."""
+def _same_row(writer: Compute | Scatter, reader: Compute | Scatter, reads: Sequence[Use], packed: int = 1) -> bool:
+    """Whether each row of the reader touches only what the same row of the writer writes.
+
+    A bitmap has `packed` rows to an element, of which each row sets and reads only its own bit.
+    """
     if _rows(writer) != _rows(reader) or any(u.load.op != "load" for u in reads):
         return False
     if not writer.axes:
         return True
     row = {writer.axes[0]: reader.axes[0]}
     deciding = [(k, expr.substitute(i, row)) for k, i in enumerate(writer.index) if writer.axes[0] in i.free]
-    return all(u.load.args[k] is i or writer.target.shape[k] == 1 for u in reads for k, i in deciding)
+    if packed > 1 and [k for k, _ in deciding] != [0]:
+        return False
+    return all(u.load.args[k] is i // packed or writer.target.shape[k] == 1 for u in reads for k, i in deciding)
 
 
 def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiGraph:
@@ -71,7 +76,7 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
             for reader in graph.readers[p.target]:
                 link(reader, p, reader in loads and _same_row(p, reader, loads[reader][p.target]))  # type: ignore[arg-type,index]
             for reader in graph.readers[p.bitmap] if p.bitmap else ():
-                link(reader, p, False)
+                link(reader, p, reader in loads and _same_row(p, reader, loads[reader][p.bitmap], 8))  # type: ignore[arg-type,index]
     guards = [p for p in members if _stops_program(p)]
     if guards:
         early = set(ordered(guards, edges.predecessors))

@@ -61,6 +61,15 @@ def _swapped(x: Node) -> Node:
     return core.transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
+def _matmul(node: Node, g: Node, needed: Sequence[bool]) -> Gradients:
+    """The gradient of a transposed factor is computed as a transpose, so that the two cancel."""
+    a, b = node.inputs
+    return [
+        _swapped(core.matmul(b, _swapped(g), 1)) if a.op == "transpose" else core.matmul(g, _swapped(b), 0),
+        _swapped(core.matmul(_swapped(g), a, 0)) if b.op == "transpose" else core.matmul(_swapped(a), g, 1),
+    ]
+
+
 def _concat(node: Node, g: Node, needed: Sequence[bool]) -> Gradients:
     axis, start, gradients = node.attrs["axis"], expr.as_dim(0), []
     for part in node.inputs:
@@ -91,7 +100,7 @@ _RULES: dict[str, Callable[[Node, Node, Sequence[bool]], Gradients]] = {
     "scatter": lambda n, g, _: [core.take(g, n.inputs[1]), None],
     "pick": lambda n, g, _: [core.place(g, n.inputs[1], n.inputs[0].shape[-1]), None],
     "place": lambda n, g, _: [core.pick(g, n.inputs[1]), None],
-    "matmul": lambda n, g, _: [core.matmul(g, _swapped(n.inputs[1]), 0), core.matmul(_swapped(n.inputs[0]), g, 1)],
+    "matmul": _matmul,
     "convert": lambda n, g, _: [g],
     "custom": lambda n, g, _: [None, *n.attrs["gradient"](g)],
 }

@@ -51,8 +51,8 @@ def _may_move(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> 
     if isinstance(reader, Scatter):  # stores come last, in any order, so each may read only the element it replaces
         loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.effects)
         return all(e is reader.target[reader.index] for e in loads)
-    if any(map(is_indirect, use.load.args)) and _reads_stale_rows(p, graph):
-        return False
+    if any(map(is_indirect, use.load.args)):
+        return not _reads_stale_rows(p, graph)
     return not _breaks_vectors(p, reader, use)
 
 
@@ -69,7 +69,7 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     if p.value.op == "load":
         return _views(p, readers, graph)
     operations = _operations(p.value)
-    stored = p.target in graph.results or any(isinstance(r, Call) for r in graph.readers[p.target])
+    stored = p.kept or p.target in graph.results or any(isinstance(r, Call) for r in graph.readers[p.target])
     if stored or len(operations) > _LARGEST or p.value.depth > _LARGEST:
         return []
     if not all(_may_move(p, r, u, graph) for r, u in readers):
@@ -88,7 +88,8 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
         return readers
     cheap = sum(e.op != "cast" for e in operations) <= _CHEAP and not kinds & {"call", "div", "search"}
     as_large = sum(math.prod(map(typical, b.shape)) >= size for b in p.reads)
-    return readers if cheap and (as_large == 0 or (as_large == 1 and not jumps) or size == 1) else []
+    rereads = jumps and any(math.prod(typical(v.value.extent) for v in u.load.free) > size for _, u in readers)
+    return readers if cheap and (as_large == 0 or (as_large == 1 and not rereads) or size == 1) else []
 
 
 def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) -> Graph:

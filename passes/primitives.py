@@ -44,6 +44,7 @@ class Compute:
     origins: tuple[Origin, ...]
     fallback: Fallback | None = None
     check: IdCheck | None = None
+    kept: bool = False  # it is stored on purpose
     virtual: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
 
     @property

@@ -34,7 +34,8 @@ class Store:
 
     Indices are int64, and generated code trusts them, so they are never handed to users. `stamp` changes whenever
     the buffers, the shape or the pattern do, which tells executors to look again. A view of another dense store
-    names it as `base`; no two sparse stores share a buffer. Go through `read`, `write` and `export`, which apply deferred updates first.
+    names it as `base`; no two sparse stores share a buffer. Go through `read`, `write` and `export`, which apply
+    deferred updates first.
     """
 
     __slots__ = ("__weakref__", "base", "blank", "buffers", "count", "deferred", "dtype", "exports", "layout",

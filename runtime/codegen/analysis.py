@@ -107,7 +107,7 @@ def random_rows(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Ran
 def nanoseconds(kernel: Kernel) -> Dim:
     """A rough cost, by which the driver decides how finely to split the kernel."""
     total: Dim = 0
-    for stage in (piece for stage in kernel.stages for piece in pieces(stage)):
+    for stage in (piece for whole in kernel.stages for piece in pieces(whole)):
         axes = (kernel.row, *stage.axes)
         total = total + _cost(stage.value, expr.product(a.value.extent for a in axes), kernel.row.value.extent)
     return total // 32
