@@ -1,0 +1,41 @@
+# Each target installs what it needs into .venv. To choose the interpreter: make PYTHON=/path/to/python demo
+VENV ?= .venv
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint bench pictures clean
+.NOTPARALLEL:
+
+demo: $(VENV)/has-graphc
+	$(BIN)/python examples/factorization_machine.py $(ARGS)
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-graphc
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/has-pip:
+	@test -n "$(PYTHON)" || { echo "graphc needs Python 3.11 or newer. Name one: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(VENV)/has-graphc: pyproject.toml | $(VENV)/has-pip
+	$(INSTALL) --editable .
+	@touch $@
+
+# One of pyproject.toml's extras, such as has-test.
+$(VENV)/has-%: pyproject.toml | $(VENV)/has-pip
+	$(INSTALL) --editable '.[$*]'
+	@touch $@ $(VENV)/has-graphc

@@ -1,0 +1,57 @@
+"""The manual's code runs, and the manual names all that is public."""
+
+import importlib
+import pkgutil
+import re
+
+import pytest
+
+import graphc
+from tests.support import child
+
+PAGES = [child.ROOT / "README.md", *sorted((child.ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+
+
+def script_of(text):
+    """A page's Python blocks as one script, with each line where it is on the page."""
+    lines = [""] * text.count("\n")
+    for block in BLOCK.finditer(text):
+        first = text.count("\n", 0, block.start(2))
+        for k, line in enumerate(block[2].splitlines()):
+            lines[first + k] = line.removeprefix(block[1])
+    return "\n".join(lines)
+
+
+def public_modules(package=graphc):
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}."):
+        if "._" not in found.name and found.name not in ("graphc.passes", "graphc.runtime"):
+            yield from public_modules(importlib.import_module(found.name))
+
+
+def test_a_script_keeps_the_pages_line_numbers():
+    page = "text\n```python\na = 1\n```\n```sh\nmake\n```\n- item\n  ```python\n  b = 2\n  ```\n"
+    assert {k: line for k, line in enumerate(script_of(page).split("\n"), 1) if line} == {3: "a = 1", 10: "b = 2"}
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, tmp_path):
+    text = page.read_text()
+    assert len(BLOCK.findall(text)) == text.count("```python"), "a block is not closed"
+    script = tmp_path / f"{page.stem}_page.py"
+    script.write_text(script_of(text))
+    child.run(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("module", public_modules(), ids=lambda module: module.__name__)
+def test_the_manual_names_all_that_a_public_module_exports(module):
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    assert [name for name in module.__all__ if name not in words] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_between_pages_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
