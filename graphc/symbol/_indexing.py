@@ -39,7 +39,7 @@ def encoded(index: Any) -> tuple[tuple[Any, ...], list[Any]]:
             key.append(item and REST)
         elif isinstance(item, slice):
             key.append((_bound(item.start), _bound(item.stop), _bound(item.step)))
-        elif isinstance(item, list | tuple | range) or hasattr(item, "_entries") or getattr(item, "ndim", 0):
+        elif isinstance(item, list | tuple | range) or hasattr(item, "_entries") or getattr(item, "shape", None):
             key.append(IDS)
             arrays.append(_ids(item))
         elif abs(_whole(item)) >= 2**63:

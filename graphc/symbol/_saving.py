@@ -89,7 +89,8 @@ def unflattened(flat: Sequence[dict[str, Any]], heads: Sequence[tuple[int, int]]
     for fields in flat:
         if "operator" in fields:
             inputs = tuple(Entry(nodes[k], position) for k, position in fields["inputs"])
-            nodes.append(graph.Call(**fields | {"operator": OPERATORS[fields["operator"]], "inputs": inputs}))
+            linked: dict[str, Any] = {**fields, "operator": OPERATORS[fields["operator"]], "inputs": inputs}
+            nodes.append(graph.Call(**linked))
         elif "value" in fields:
             nodes.append(graph.Constant(**fields | {"value": fields["value"]._store}))
         else:

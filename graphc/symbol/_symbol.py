@@ -55,6 +55,9 @@ class Symbol(OperatorMethods):
     def __bool__(self) -> bool:
         raise InvalidTypeError("a symbol has no value, so it is neither true nor false; use sym.where to choose")
 
+    def __neg__(self) -> Symbol:
+        return self * -1  # which takes the automatic name that it has in MXNet
+
     def __len__(self) -> int:
         return len(self._entries)
 
@@ -198,7 +201,8 @@ class Symbol(OperatorMethods):
     def attr_dict(self) -> dict[str, dict[str, str]]:
         """The `list_attr` of every node that has attributes, by name."""
         order = graph.nodes(self._entries)
-        nodes = [*graph.variables(order).values(), *(node for node in order if isinstance(node, graph.Call))]
+        nodes: list[graph.Source] = [*graph.variables(order).values()]
+        nodes += [node for node in order if isinstance(node, graph.Call)]
         return {node.name: found for node in nodes if (found := _saving.attributes(node))}
 
     def _by_argument(self, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:

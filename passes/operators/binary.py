@@ -78,7 +78,7 @@ def binary(
 
     doc, same = f"{text}, with broadcasting.", [sample(matrix, matrix)]
     operator(f"_{name}", doc=doc, infer=same_shapes, samples=same, **shared)(expand)
-    spread = [sample(matrix, row), sample(column, matrix)]
+    spread = [*same, sample(matrix, row), sample(column, matrix)]
     operator(*(broadcast or [f"broadcast_{name}"]), doc=doc, samples=spread, **shared)(expand)
     if elemwise:
         operator(*elemwise, doc=f"{text}, of one shape.", infer=same_shapes, samples=same, **shared)(expand_same)
@@ -112,6 +112,10 @@ def _modulo(x: Any, y: Any) -> Expr:
 def _floor_divide(x: Any, y: Any) -> Expr:
     """As in Python, it is the quotient that goes with the remainder: 1 // 0.1 is 9."""
     return call("rint", (x - _modulo(x, y)) / y) if _is_float(x, y) else x // y
+
+
+def _modulo_gradient(g: Expr, x: Expr, y: Expr, result: Expr) -> tuple[Expr, Expr]:
+    return select(equal(y, 0), 0, g), select(equal(y, 0), 0, -g * _floor_divide(x, y))
 
 
 def _power(x: Any, y: Any) -> Expr:
@@ -149,8 +153,7 @@ binary("minus", "{x} - {y}", lambda x, y: x - y, np.subtract,
 binary("mul", "{x} * {y}", lambda x, y: x * y, np.multiply, elemwise=("elemwise_mul",), mirror="mul")
 binary("div", "{x} / {y}", lambda x, y: x / y, np.divide, domain=_POSITIVE, elemwise=("elemwise_div",))
 binary("mod", "{x} % {y}, which has the sign of {y}, and is 0 where that is 0", _modulo,
-       lambda x, y: np.where(y == 0, 0, np.mod(x, y)),
-       lambda g, x, y, result: (g, -g * call("floor", x / y)), _POSITIVE)
+       lambda x, y: np.where(y == 0, 0, np.mod(x, y)), _modulo_gradient, _POSITIVE)
 binary("floor_divide", "{x} / {y}, rounded down", _floor_divide, np.floor_divide, domain=_POSITIVE)
 binary("power", "{x} to the power of {y}", _power, np.power, _power_gradient, _POSITIVE)
 binary("maximum", "The larger of {x} and {y}; at a tie {x} gets the gradient", expr.maximum, np.maximum,

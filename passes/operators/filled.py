@@ -61,9 +61,7 @@ _constant("ones", 1)
 @operator(
     "_arange",
     ignored=("ctx", "infer_range"),
-    reference=lambda start, stop, step, repeat, dtype: (
-        np.arange(*((0, start) if stop is None else (start, stop)), step).repeat(repeat).astype(dtype)
-    ),
+    reference=lambda start, stop, step, repeat, dtype: np.arange(start, stop, step).repeat(repeat).astype(dtype),
     example=example(start=3),
     samples=[sample(start=1, stop=4, step=0.5, repeat=2)],
 )

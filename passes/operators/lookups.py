@@ -83,9 +83,9 @@ def pick(data: Node, index: Node, *, axis: int = -1, keepdims: bool = False, mod
     ids=("indices",),
     method=True,
     mxnet_defaults={"mode": "ignore"},
-    reference=lambda indices, depth, on_value, off_value, dtype, mode: np.where(
-        indices[..., None] == np.arange(depth), on_value, off_value
-    ).astype(dtype),
+    reference=lambda indices, depth, on_value, off_value, dtype, mode: np.array([off_value, on_value], dtype)[
+        1 * (indices[..., None] == np.arange(depth))
+    ],
     example=example([2, 0], depth=3),
     samples=[
         sample(Ids((5,), 4), depth=4),
@@ -116,7 +116,7 @@ def one_hot(
 
 
 def _infer_table(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
-    shapes = {}
+    shapes: dict[str, expr.Shape] = {}
     if attrs["input_dim"] and attrs["output_dim"]:
         shapes["weight"] = (attrs["input_dim"], attrs["output_dim"])
     if "per_id_weights" in names and "data" in known:

@@ -41,7 +41,7 @@ def _over_count(x: Node, counted: Node) -> Node:
 
 
 def _loss_gradient(head: Any, data: np.ndarray, grad_scale: float, valid_thresh: float, normalization: str) -> Any:
-    count = {"null": 1, "batch": len(data), "valid": max(np.sum(data > valid_thresh), 1)}[normalization]
+    count = {"null": 1, "batch": len(data), "valid": max(int(np.sum(data > valid_thresh)), 1)}[normalization]
     return np.full_like(data, grad_scale / count)
 
 

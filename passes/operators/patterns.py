@@ -11,7 +11,7 @@ from graphc.passes.operators.axes import axis_of
 from graphc.passes.operators.parameters import Number, SType
 from graphc.passes.operators.record import operator, same_shapes
 from graphc.passes.operators.samples import Ids, Values, example, sample
-from graphc.runtime.expr import Expr, not_equal, select
+from graphc.runtime.expr import not_equal, select
 
 _ROWS = [[1, 2], [3, 4], [5, 6]]
 _DIVISOR = Values((6, 4), 0.5, 2)
@@ -92,7 +92,7 @@ def scatter_div(lhs: Node, rhs: Node, idx: Node | None = None) -> Node:
     return core.elementwise(lambda x, y, named: x / select(not_equal(named, 0), y, 1), lhs, rhs, mask, lead=0)
 
 
-def _on_stored(name: str, doc: str, function: Callable[[Any, float], Expr]) -> None:
+def _on_stored(name: str, doc: str, function: Callable[[Any, float], Any]) -> None:
     @operator(
         name,
         doc=doc,

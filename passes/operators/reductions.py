@@ -105,7 +105,7 @@ def norm(
 def position_of(extreme: str, what: str, numpy_function: Callable[..., Any]) -> None:
     @operator(
         f"arg{extreme}",
-        doc=f"The position of the first {what} element along `axis`, or in the flattened array, in the dtype of `data`.",
+        doc=f"The position of the first {what} element along `axis`, or in the flat array, in the dtype of `data`.",
         method=True,
         reference=lambda data, axis, keepdims: numpy_function(data, axis, keepdims=keepdims).astype(data.dtype),
         example=example([[1, 5, 2], [7, 0, 3]], axis=1),

@@ -12,6 +12,7 @@ from graphc.passes.ir import Node
 from graphc.passes.operators.parameters import DType, Number
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import Values, example, sample
+from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.expr import FLOATS, Expr, call, cast, equal, maximum, minimum, select
 
 
@@ -143,6 +144,8 @@ softsign = unary("softsign", "x / (1 + |x|).", lambda x: x / (1 + abs(x)), lambd
 )
 def clip(data: Node, *, a_min: Number | None = None, a_max: Number | None = None) -> Node:
     """x, limited to the range from `a_min` to `a_max`. The gradient passes within the range, ends included."""
+    if a_min is not None and a_max is not None and a_min > a_max:
+        raise InvalidValueError(f"a_min, {a_min}, is above a_max, {a_max}")
 
     def limited(x: Expr) -> Expr:
         x = x if a_min is None else maximum(x, a_min)

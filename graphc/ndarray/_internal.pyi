@@ -1,0 +1,131 @@
+# Generated from the operators' records by `python -m tools.generate`. Do not edit.
+# ruff: noqa
+# fmt: off
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from numpy.typing import DTypeLike
+
+from graphc._arithmetic import Arithmetic
+from graphc.ndarray._array import NDArray
+
+__all__ = ['_add', '_arange', '_copy', '_div', '_div_scalar', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_rdiv_scalar', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_rpower_scalar', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_sparse_retain', '_square_sum', '_sub', '_zeros']
+
+def _add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs + rhs, of one shape."""
+def _arange(start: float = ..., stop: float | None = None, step: float = 1, repeat: int = 1, dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
+    """The numbers from `start` up to `stop`, or from 0 up to `start`, `step` apart, each `repeat` times."""
+def _copy(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The same values."""
+def _div(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs / rhs, with broadcasting."""
+def _div_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """data / scalar."""
+def _equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs == rhs, else 0, with broadcasting."""
+def _equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data == scalar, else 0."""
+def _floor_divide(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs / rhs, rounded down, with broadcasting."""
+def _floor_divide_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """data / scalar, rounded down."""
+def _full(shape: int | Sequence[int] = ..., value: float = ..., dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
+    """An array that holds `value` throughout."""
+def _getitem(data: Any = None, ids: Any = None, second_ids: Any = None, key: Sequence[Any] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """`data[key]`, as in NumPy. In `key`, a slice is a triple, and "ids" stands for the next array of ids."""
+def _grad_add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs + rhs, of one shape."""
+def _greater(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs > rhs, else 0, with broadcasting."""
+def _greater_equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs >= rhs, else 0, with broadcasting."""
+def _greater_equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data >= scalar, else 0."""
+def _greater_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data > scalar, else 0."""
+def _hypot(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """sqrt(lhs² + rhs²), with broadcasting."""
+def _hypot_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """sqrt(data² + scalar²)."""
+def _lesser(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs < rhs, else 0, with broadcasting."""
+def _lesser_equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs <= rhs, else 0, with broadcasting."""
+def _lesser_equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data <= scalar, else 0."""
+def _lesser_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data < scalar, else 0."""
+def _logical_and(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where both lhs and rhs are nonzero, else 0, with broadcasting."""
+def _logical_and_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where both data and scalar are nonzero, else 0."""
+def _logical_or(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs or rhs is nonzero, else 0, with broadcasting."""
+def _logical_or_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data or scalar is nonzero, else 0."""
+def _logical_xor(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where just one of lhs and rhs is nonzero, else 0, with broadcasting."""
+def _logical_xor_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where just one of data and scalar is nonzero, else 0."""
+def _matmul(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`lhs @ rhs`, as in NumPy."""
+def _maximum(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The larger of lhs and rhs; at a tie lhs gets the gradient, with broadcasting."""
+def _maximum_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """The larger of data and scalar; at a tie data gets the gradient."""
+def _minimum(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The smaller of lhs and rhs; at a tie lhs gets the gradient, with broadcasting."""
+def _minimum_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """The smaller of data and scalar; at a tie data gets the gradient."""
+def _minus(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs - rhs, with broadcasting."""
+def _minus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """data - scalar."""
+def _mod(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs % rhs, which has the sign of rhs, and is 0 where that is 0, with broadcasting."""
+def _mod_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """data % scalar, which has the sign of scalar, and is 0 where that is 0."""
+def _mul(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs * rhs, with broadcasting."""
+def _mul_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """data * scalar."""
+def _not_equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs != rhs, else 0, with broadcasting."""
+def _not_equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data != scalar, else 0."""
+def _ones(shape: int | Sequence[int] = ..., dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
+    """An array of ones."""
+def _plus(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs + rhs, with broadcasting."""
+def _plus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """data + scalar."""
+def _power(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs to the power of rhs, with broadcasting."""
+def _power_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """data to the power of scalar."""
+def _ragged_embedding_bag(data: Any = None, weight: Any = None, input_dim: int | None = None, output_dim: int | None = None, mode: Literal['sum', 'mean'] = 'sum', padding_id: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`embedding_bag` on csr data: each row is a bag, whose columns are its ids and whose values their weights."""
+def _rdiv_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """scalar / data."""
+def _rfloor_divide_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """scalar / data, rounded down."""
+def _rminus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """scalar - data."""
+def _rmod_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """scalar % data, which has the sign of data, and is 0 where that is 0."""
+def _rpower_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """scalar to the power of data."""
+def _scatter_elemwise_div(lhs: Any = None, rhs: Any = None, idx: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`lhs` with the values that it stores divided by `rhs`: all of them, or those in the rows in `idx`."""
+def _scatter_minus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """`scalar` taken from each value that `data` stores."""
+def _scatter_plus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """`scalar` added to each value that `data` stores."""
+def _sparse_retain(data: Any = None, indices: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The rows of `data` that `indices` names, in their places, and zeros elsewhere. It stores exactly those rows."""
+def _square_sum(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The sum of squares along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
+def _sub(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs - rhs, of one shape."""
+def _zeros(shape: int | Sequence[int] = ..., dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
+    """An array of zeros."""

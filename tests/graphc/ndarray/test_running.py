@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+import graphc
+from graphc import nd
+from graphc.runtime import counters
+from tests.support.layouts import MATRIX
+
+
+def compilations():
+    return counters.totals["programs"]
+
+
+def test_out_receives_the_result_in_its_own_storage():
+    out = nd.sparse.zeros("csr", MATRIX.shape)
+    assert nd.square(nd.array(MATRIX), out=out) is out and out.stype == "csr"
+    np.testing.assert_array_equal(out.asnumpy(), MATRIX**2)
+
+
+def test_no_out_is_written_if_one_does_not_fit():
+    outs = [nd.zeros((5, 2)), nd.zeros((5, 3))]
+    with pytest.raises(graphc.ShapeError, match=r"out has shape \(5, 3\)"):
+        nd.split(nd.array(MATRIX), 2, out=outs)
+    assert not outs[0].asnumpy().any()
+
+
+def test_numpy_scipy_lists_and_numbers_are_inputs():
+    product = nd.dot(scipy.sparse.csr_matrix(MATRIX), [1, 1, 1, 0.5])
+    np.testing.assert_array_equal(product.asnumpy(), [3, 0, -1, 0, 5])
+    np.testing.assert_array_equal(nd.where(MATRIX, MATRIX, 7.0).asnumpy(), np.where(MATRIX, MATRIX, 7))
+    np.testing.assert_array_equal(nd.subtract(1, nd.array(MATRIX)).asnumpy(), 1 - MATRIX)
+
+
+def test_a_list_keeps_the_precision_of_a_float64_array():
+    assert nd.multiply(nd.ones((1,), dtype="float64"), [0.1]).asscalar() == 0.1
+
+
+def test_arithmetic_on_ids_stays_exact():
+    ids = nd.array([2**53 + 1, -7], dtype="int64")
+    assert ((ids + 2) * 1 // 1).asnumpy().tolist() == [2**53 + 3, -5]
+    assert (ids % 5).asnumpy().tolist() == [(2**53 + 1) % 5, 3]
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse", "csr"])
+def test_other_sizes_and_factors_do_not_compile_again(stype):
+    def scaled(values, factor):
+        result = nd.square(nd.array(values, stype=stype)) * factor
+        assert result.stype == stype
+        np.testing.assert_array_equal(result.asnumpy(), values**2 * factor)
+
+    scaled(MATRIX, 2)
+    before = compilations()
+    scaled(np.tile(MATRIX, (3, 2)), 0.25)
+    assert compilations() == before
