@@ -2,8 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from graphc import base, context, executor, initializer, ndarray, optimizer, random, symbol
+from graphc import (
+    base,
+    callback,
+    context,
+    executor,
+    initializer,
+    io,
+    lr_scheduler,
+    metric,
+    model,
+    module,
+    ndarray,
+    optimizer,
+    random,
+    symbol,
+)
 from graphc import initializer as init
+from graphc import module as mod
 from graphc import ndarray as nd
 from graphc import symbol as sym
 from graphc._clipping import clip_global_norm
@@ -35,6 +51,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "base",
+    "callback",
     "clip_global_norm",
     "context",
     "cpu",
@@ -47,6 +64,9 @@ __all__ = [
     "io",
     "lr_scheduler",
     "metric",
+    "mod",
+    "model",
+    "module",
     "nd",
     "ndarray",
     "optimizer",

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 import struct
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
@@ -66,6 +67,15 @@ def write(file: BinaryIO, contents: Contents) -> None:
     for _, tensor in widest_first:
         for piece in tensor.pieces:
             file.write(piece.reshape(-1).view(np.uint8).data)
+
+
+def checksum(stores: Mapping[str, Store]) -> int:
+    """A number that tells the stored values of these arrays from others."""
+    value = 0
+    for name in sorted(stores):
+        for piece in _tensors(stores[name])[0].pieces:
+            value = zlib.crc32(piece.reshape(-1).view(np.uint8).data, value)
+    return value
 
 
 def _tensors(store: Store) -> list[_Tensor]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import scipy.sparse
 from graphc import _seeds
 from graphc._keywords import checked_keywords
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, whole_number
-from graphc.io._rows import picked, sliced
+from graphc.io._rows import copy_of_rows, picked, sliced
 from graphc.ndarray._convert import as_store, existing_store, wrap
 from graphc.ndarray._parts import csr_from_scipy
 from graphc.ndarray._values import as_numpy, copied, row_blocks
@@ -109,6 +109,14 @@ class NDArrayIter(PartedIter):
         return epochs[len(epochs) - self.num_data - carried :]
 
     def _batches(self) -> Iterator[DataBatch]:
+        return self._cut(copy_of_rows)
+
+    def _borrowed(self) -> Iterator[DataBatch]:
+        """The epoch without copies, for a caller that only reads each batch."""
+        self._remaining = iter(())
+        return self._cut(sliced)
+
+    def _cut(self, rows_of: Callable[[Store, int, int], Store]) -> Iterator[DataBatch]:
         if self._common_height() != self.num_data:
             raise ShapeError(f"the arrays had {self.num_data} rows when the iterator was made, and no longer do")
         order, carried = self._order(), self._carried()
@@ -123,7 +131,7 @@ class NDArrayIter(PartedIter):
             if self.shuffle or pad or start < carried:
                 arrays = [wrap(picked(store, rows)) for store in stores]
             else:
-                arrays = [wrap(sliced(store, start - carried, stop - carried)) for store in stores]
+                arrays = [wrap(rows_of(store, start - carried, stop - carried)) for store in stores]
             yield DataBatch(arrays[:split], arrays[split:], pad, rows)
 
 

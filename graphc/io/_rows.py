@@ -27,6 +27,11 @@ def sliced(store: Store, start: int, stop: int) -> Store:
     return csr_store(values[first:last], indices[first:last], indptr[start : stop + 1] - first, store.shape[1])
 
 
+def copy_of_rows(store: Store, start: int, stop: int) -> Store:
+    part = sliced(store, start, stop)
+    return Store(part.layout, part.shape, [buffer.copy() for buffer in part.buffers], part.count)
+
+
 def picked(store: Store, rows: np.ndarray) -> Store:
     """A copy of the given rows, in their order."""
     shape = (len(rows), *store.shape[1:])

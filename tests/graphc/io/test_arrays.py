@@ -80,6 +80,14 @@ def test_later_changes_to_the_callers_matrix_are_not_seen():
     assert epoch(iterator) == [MATRIX.toarray().tolist()]
 
 
+@pytest.mark.parametrize("data", [MATRIX, MATRIX.toarray()])
+def test_changing_a_batch_leaves_the_data_alone(data):
+    iterator = NDArrayIter(data, batch_size=11)
+    next(iterator).data[0] *= 2
+    iterator.reset()
+    assert epoch(iterator) == [MATRIX.toarray().tolist()]
+
+
 @pytest.mark.parametrize("mode", ["pad", "roll_over"])
 def test_the_order_follows_from_the_seed_and_the_epoch(mode):
     def shuffled(seed):

@@ -1,0 +1,54 @@
+"""The files of a checkpoint, under MXNet's names: PREFIX-symbol.json, PREFIX-0003.params and PREFIX-0003.states."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from graphc._files import arrays, container
+from graphc._files.access import PathLike
+from graphc._files.atomic import replacing_all
+from graphc._files.container import Contents
+from graphc.ndarray._convert import wrap
+from graphc.runtime.errors import FormatError, InvalidValueError
+
+Arrays = dict[str, Any]
+
+
+def symbol_path(prefix: PathLike) -> str:
+    return f"{os.fspath(prefix)}-symbol.json"
+
+
+def path(prefix: PathLike, epoch: int, suffix: str) -> str:
+    if not isinstance(epoch, numbers.Integral) or epoch < 0:
+        raise InvalidValueError(f"epoch is {epoch!r}; expected a whole number, at least 0")
+    return f"{os.fspath(prefix)}-{epoch:04d}.{suffix}"
+
+
+def parameters(arg_params: Mapping[str, Any], aux_params: Mapping[str, Any] | None) -> Contents:
+    groups = {"arg": arrays.stores_of(arg_params), "aux": arrays.stores_of(aux_params or {})}
+    return Contents({f"{kind}:{name}": store for kind, group in groups.items() for name, store in group.items()})
+
+
+def write(files: Mapping[Any, Contents | str]) -> None:
+    """Replace none of the files until all are whole."""
+    with replacing_all(list(files)) as opened:
+        for file, contents in zip(opened, files.values(), strict=True):
+            if isinstance(contents, str):
+                file.write(contents.encode())
+            else:
+                container.write(file, contents)
+
+
+def read_parameters(fname: PathLike) -> tuple[Arrays, Arrays, Contents]:
+    contents = arrays.read(fname)
+    groups: dict[str, Arrays] = {"arg": {}, "aux": {}}
+    for key, store in contents.stores.items():
+        kind, _, name = key.partition(":")
+        if kind not in groups:
+            with arrays.blaming(fname):
+                raise FormatError(f"it holds {key!r}, and the names in a checkpoint start with 'arg:' or 'aux:'")
+        groups[kind][name] = wrap(store)
+    return groups["arg"], groups["aux"], contents

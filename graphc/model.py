@@ -1,0 +1,44 @@
+"""Checkpoints of a symbol and its parameters, and what a callback is told after a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from graphc import symbol as sym
+from graphc._files import checkpoints
+from graphc._files.access import PathLike
+
+__all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
+
+
+class BatchEndParam(NamedTuple):
+    """`epoch` and `nbatch` count from 0. `locals` holds the module as "self" and the batch as "data_batch"."""
+
+    epoch: int
+    nbatch: int
+    eval_metric: Any
+    locals: Mapping[str, Any]
+
+
+def save_checkpoint(
+    prefix: PathLike,
+    epoch: int,
+    symbol: sym.Symbol | None,
+    arg_params: Mapping[str, Any],
+    aux_params: Mapping[str, Any] | None = None,
+) -> None:
+    """Write PREFIX-symbol.json and PREFIX-EPOCH.params. A kill or a full disk leaves the previous ones whole."""
+    graph = {} if symbol is None else {checkpoints.symbol_path(prefix): symbol.tojson()}
+    params = checkpoints.parameters(arg_params, aux_params)
+    checkpoints.write({checkpoints.path(prefix, epoch, "params"): params, **graph})
+
+
+def load_params(prefix: PathLike, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The parameters and auxiliary states of a checkpoint from graphc or MXNet."""
+    return checkpoints.read_parameters(checkpoints.path(prefix, epoch, "params"))[:2]
+
+
+def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[sym.Symbol, dict[str, Any], dict[str, Any]]:
+    """The symbol, parameters and auxiliary states of a checkpoint from graphc or MXNet."""
+    return sym.load(checkpoints.symbol_path(prefix)), *load_params(prefix, epoch)

@@ -1,0 +1,114 @@
+"""A graph bound to a module's parameters: the executors, and the order in which they may be called."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphc import _binding, _fallback
+from graphc._setup import Setup
+from graphc._training import Training
+from graphc.executor import Executor
+from graphc.io import DataDesc
+from graphc.module._update import Update
+from graphc.ndarray._convert import wrap
+from graphc.optimizer import Optimizer
+from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.store import Store
+
+
+def prepared(
+    symbol: Any,
+    variables: Mapping[str, Any],
+    ids: Collection[str],
+    inputs: Mapping[str, DataDesc],
+    dtypes: Mapping[str, str],
+    requests: Any,
+    policy: str,
+    optimizer: Optimizer | None = None,
+) -> Setup:
+    """What a variable says of its type wins over what its iterator does. Only float64 is worth passing on."""
+    wide = {name: "float64" for name, d in inputs.items() if np.dtype(d.dtype) == np.float64 and name not in ids}
+    dtypes = {name: dtype for name, dtype in {**wide, **dtypes}.items() if variables[name].dtype is None}
+    stypes = {name: d.stype for name, d in inputs.items() if d.stype and variables[name].stype is None}
+    shapes = {name: d.shape for name, d in inputs.items()}
+    return _binding.prepare(symbol, None, requests, dtypes, stypes, policy, optimizer, shapes)
+
+
+def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any]) -> Executor:
+    """An executor that shares the parameters, and has inputs of its own."""
+    main = setup.main()
+    _fallback.enforce(main.traced.plan.fallbacks, setup.policy)
+    arrays = dict(parameters)
+    for name, spec in setup.specs.items():
+        if name not in arrays:
+            arrays[name] = wrap(Store.zeros(spec.layout, spec.shape, spec.dtype))
+            arrays[name]._store.blank = name in setup.data
+    return Executor(symbol, setup, main, arrays, {})
+
+
+class Bound:
+    """`passes` runs forward and backward, and `stepper` has the optimizer. They are one unless inputs need gradients.
+
+    `forward_backward` only takes its batch in. If `update` comes next, the three run as the compiled step; if anything
+    else does, the two passes run first.
+    """
+
+    def __init__(self, passes: Executor, stepper: Executor | None) -> None:
+        self.passes, self.stepper = passes, stepper
+        self._fuses = passes is stepper and not any(wanted.add for wanted in passes._setup.wanted.values())
+        self._outputs = passes.outputs
+        self._waiting: dict[str, Any] | None = None
+        self._has_gradients = False
+        self._update: Update | None = None
+
+    @property
+    def training(self) -> Training:
+        if self.stepper is None or self.stepper._training is None:
+            raise InvalidValueError("the module has no optimizer yet: call init_optimizer first")
+        return self.stepper._training
+
+    def catch_up(self) -> None:
+        if (feed := self._waiting) is not None:
+            self._waiting = None
+            self.forward(feed, True)
+            self.backward(None)
+
+    def outputs(self) -> list[Any]:
+        self.catch_up()
+        return self._outputs
+
+    def forward(self, feed: Mapping[str, Any], is_train: bool) -> None:
+        self.catch_up()
+        self._outputs = self.passes.forward(is_train, **feed)
+
+    def backward(self, out_grads: Any) -> None:
+        self.catch_up()
+        self.passes.backward(out_grads)
+        self._has_gradients = True
+
+    def forward_backward(self, feed: Mapping[str, Any]) -> None:
+        self.catch_up()
+        self.passes._feeder.copy(feed)
+        self._waiting = {name: self.passes.arg_dict[name] for name in feed}
+        if not self._fuses:
+            self.catch_up()
+
+    def step(self, feed: Mapping[str, Any]) -> list[Any]:
+        assert self.stepper is not None
+        self._waiting, self._has_gradients = None, False
+        self._outputs = self.stepper.step(**feed)
+        return self._outputs
+
+    def update(self) -> None:
+        if self._waiting is not None:
+            self.step(self._waiting)
+            return
+        if self.training and not self._has_gradients:
+            raise InvalidValueError("update() has no gradients to apply: call forward_backward, or backward, first")
+        assert self.stepper is not None
+        if self._update is None or not self._update.is_current():
+            self._update = Update(self.passes, self.stepper)
+        self._update.run()

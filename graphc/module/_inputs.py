@@ -1,0 +1,78 @@
+"""Which array of a batch goes to which argument of the graph, and which rows of a result are real."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.io import DataBatch, DataDesc
+from graphc.io._rows import sliced
+from graphc.ndarray._convert import as_store, wrap
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError
+
+
+class Names(NamedTuple):
+    """The graph's names for the arrays of a batch, in the batch's order."""
+
+    data: tuple[str, ...]
+    labels: tuple[str, ...]
+
+
+class Batch(NamedTuple):
+    data: dict[str, Any]
+    labels: dict[str, Any]
+    rows: int
+    pad: int
+
+
+def descriptions(shapes: Any, what: str) -> list[DataDesc]:
+    try:
+        pairs = shapes.items() if isinstance(shapes, Mapping) else shapes or ()
+        return [pair if isinstance(pair, DataDesc) else DataDesc(*pair) for pair in pairs]
+    except TypeError:
+        raise InvalidTypeError(f"{what} is {shapes!r}; expected a list such as [('data', (32, 10))]") from None
+
+
+def matched(given: Sequence[str], expected: Sequence[str], what: str) -> tuple[str, ...]:
+    """The module's names for an iterator's. Where each has one, the two need not be spelt alike."""
+    if sorted(given) == sorted(expected):
+        return tuple(given)
+    if len(given) == len(expected) == 1:
+        return tuple(expected)
+    raise InvalidValueError(f"the inputs are named {list(given)}, and the module's {what} are {list(expected)}")
+
+
+def named(batch: DataBatch, names: Names) -> Batch:
+    data, labels = getattr(batch, "data", None), getattr(batch, "label", None) or ()
+    if not isinstance(data, (list, tuple)):
+        raise InvalidTypeError(f"a batch is of type {type(batch).__name__}; expected an io.DataBatch")
+    if len(data) != len(names.data) or (labels and names.labels and len(labels) != len(names.labels)):
+        raise InvalidValueError(
+            f"a batch has {len(data)} data and {len(labels)} label arrays, for {names.data} and {names.labels}"
+        )
+    rows, pad = (data[0].shape if hasattr(data[0], "shape") else np.shape(data[0]))[0], getattr(batch, "pad", 0) or 0
+    if not 0 <= pad <= rows:
+        raise InvalidValueError(f"a batch of {rows} rows has pad={pad}")
+    label_names = names.labels or [f"<label {k}>" for k in range(len(labels))]  # a metric may still want them
+    return Batch(dict(zip(names.data, data, strict=True)), dict(zip(label_names, labels, strict=False)), rows, pad)
+
+
+def unpadded(arrays: Mapping[str, Any], batch: Batch) -> Mapping[str, Any] | None:
+    """The arrays without the rows that come from padding, or None if one of them does not go row by row."""
+    if not batch.pad:
+        return arrays
+    stores = {name: as_store(array, name) for name, array in arrays.items()}
+    if any(math.prod(store.shape[:1]) % batch.rows for store in stores.values()):
+        return None
+    real = batch.rows - batch.pad
+    return {name: wrap(sliced(store, 0, store.shape[0] // batch.rows * real)) for name, store in stores.items()}
+
+
+def without_padding(batch: Batch) -> Batch:
+    data, labels = unpadded(batch.data, batch), unpadded(batch.labels, batch)
+    if data is None or labels is None:
+        raise InvalidValueError(f"a batch has pad={batch.pad}, and not all of its arrays have {batch.rows} rows")
+    return Batch(dict(data), dict(labels), batch.rows - batch.pad, 0)

@@ -1,0 +1,147 @@
+import errno
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import graphc
+from graphc import GraphcError, nd, sym
+from graphc.io import NDArrayIter
+from graphc.module import Module
+from graphc.runtime import counters
+from tests.support.fuzzing import FUZZ, mutations
+
+rng = np.random.default_rng(0)
+IDS, LABELS = rng.integers(30, size=(70, 2)), rng.integers(3, size=70)
+
+
+def network(rows=40, width=4):
+    table = sym.Variable("table", shape=(rows, width), stype="row_sparse", init=graphc.init.Normal(0.5))
+    hidden = sym.Dropout(sym.BatchNorm(table[sym.Variable("ids")].sum(axis=1), name="norm"), p=0.3)
+    return sym.SoftmaxOutput(sym.FullyConnected(hidden, num_hidden=3, name="head"), sym.Variable("label"))
+
+
+def train(model, num_epoch, optimizer="adam", **options):
+    schedule = graphc.lr_scheduler.FactorScheduler(3, 0.8)
+    batches = NDArrayIter(IDS, LABELS, 16, shuffle=True, last_batch_handle="roll_over")
+    settings = {"learning_rate": 0.1, "lr_scheduler": schedule}
+    model.fit(batches, optimizer=optimizer, optimizer_params=settings, num_epoch=num_epoch, progress=False, **options)
+    return model
+
+
+def bits(arg_params, aux_params):
+    return {name: (array.stype, array.asnumpy().tobytes()) for name, array in (arg_params | aux_params).items()}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A model after four epochs, and the prefix of its checkpoints after two and four."""
+    prefix = tmp_path_factory.mktemp("checkpoints") / "model"
+    graphc.random.seed(7)
+    model = Module(network(), ["ids"])
+    return train(model, 4, epoch_end_callback=graphc.callback.module_checkpoint(model, prefix, 2, True)), prefix
+
+
+@pytest.fixture
+def copied(trained, tmp_path):
+    shutil.copytree(trained[1].parent, tmp_path, dirs_exist_ok=True)
+    return tmp_path / "model"
+
+
+def test_resumed_training_gives_the_same_bits(trained):
+    model, prefix = trained
+    graphc.random.seed(99)
+    resumed = train(Module.load(prefix, 2, load_optimizer_states=True), 4, begin_epoch=2)
+    assert bits(*resumed.get_params()) == bits(*model.get_params())
+    assert bits(*train(Module.load(prefix, 2), 4, begin_epoch=2).get_params()) != bits(*model.get_params())
+
+
+def test_a_loaded_model_predicts_the_same_with_no_more_said(trained):
+    model, prefix = trained
+    expected = model.predict(IDS).asnumpy()
+    assert expected.shape == (70, 3)
+    assert (Module.load(prefix, 4).predict(NDArrayIter(IDS, None, 16)).asnumpy() == expected).all()
+
+
+def test_the_functions_write_and_read_what_the_module_does(trained, tmp_path):
+    model, prefix = trained
+    symbol, *params = graphc.model.load_checkpoint(prefix, 4)
+    assert bits(*params) == bits(*model.get_params()) and sorted(params[1]) == ["norm_moving_mean", "norm_moving_var"]
+    graphc.callback.do_checkpoint(tmp_path / "again")(0, symbol, *params)
+    assert bits(*Module.load(tmp_path / "again", 1, data_names=["ids"]).get_params()) == bits(*params)
+
+
+def test_a_loaded_module_holds_one_copy_of_its_table(tmp_path):
+    train(Module(network(100_000, 16), ["ids"]), 1, "adagrad").save_checkpoint(tmp_path / "big", 1, True)
+    before = counters.totals["allocated_bytes"]
+    model = Module.load(tmp_path / "big", 1)
+    model.bind([("ids", (16, 2))], for_training=False)
+    assert counters.totals["allocated_bytes"] - before < 1.2 * 100_000 * 16 * 4
+
+
+def test_a_full_disk_leaves_every_file_of_the_last_checkpoint(trained, copied, monkeypatch):
+    before, synced = {path: path.read_bytes() for path in copied.parent.iterdir()}, []
+
+    def fsync(descriptor):
+        synced.append(descriptor)
+        if len(synced) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(GraphcError, match="No space"):
+        trained[0].save_checkpoint(copied, 2, True)
+    assert {path: path.read_bytes() for path in copied.parent.iterdir()} == before
+
+
+def test_states_that_do_not_belong_are_refused(copied):
+    with pytest.raises(GraphcError, match="0002.states: it holds the state of Adam, and .* is AdaGrad"):
+        train(Module.load(copied, 2, True), 3, "adagrad")
+    for content, message in [
+        (Path(f"{copied}-0004.states").read_bytes(), "saved with other parameters"),
+        (Path(f"{copied}-0004.params").read_bytes(), "does not hold optimizer states"),
+        (pickle.dumps({0: None}), "pickle"),
+    ]:
+        Path(f"{copied}-0002.states").write_bytes(content)
+        with pytest.raises(GraphcError, match=f"0002.states: .*{message}"):
+            Module.load(copied, 2, True)
+    nd.save(f"{copied}-0002.params", {"table": nd.zeros(1)})
+    with pytest.raises(GraphcError, match="0002.params: it holds 'table'"):
+        Module.load(copied, 2)
+
+
+@pytest.fixture(scope="module")
+def fuzzed(trained, tmp_path_factory):
+    """A module to load into, a path to damage, and a sound file of each kind."""
+    model = train(Module.load(trained[1], 2), 1)
+    sound = {suffix: Path(f"{trained[1]}-0002.{suffix}").read_bytes() for suffix in ("params", "states")}
+    return model, tmp_path_factory.mktemp("fuzz") / "damaged", sound
+
+
+@FUZZ
+@given(st.sampled_from(["params", "states"]), st.data())
+def test_a_damaged_checkpoint_loads_or_is_refused(fuzzed, suffix, data):
+    model, path, sound = fuzzed
+    path.write_bytes(data.draw(mutations([sound[suffix]])))
+    before = bits(*model.get_params())
+    try:
+        (model.load_params if suffix == "params" else model.load_optimizer_states)(path)
+    except GraphcError:
+        assert bits(*model.get_params()) == before
+    else:
+        assert model.predict(IDS[:2]).shape == (2, 3)
+
+
+@pytest.mark.parametrize("name", ["linreg", "mnist"])
+def test_mxnets_checkpoints_predict_what_mxnet_does(name):
+    prefix = Path(__file__).parents[4] / "shared/data/mxnet" / name
+    if not prefix.parent.exists():
+        pytest.skip("the public data sets are not beside the checkout")
+    shape, recorded = json.loads(Path(__file__).with_name("mxnet_predictions.json").read_text())[name]
+    data = np.sin(np.arange(np.prod(shape))).reshape(shape) ** 2
+    np.testing.assert_allclose(Module.load(prefix, 0).predict(data).asnumpy(), recorded, rtol=1e-4, atol=1e-9)
