@@ -2,21 +2,39 @@
 
 from __future__ import annotations
 
+import html
 import json
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from graphc._files.atomic import replacing
-from graphc.passes.fallbacks import REMEDIES, Fallback
+from graphc.passes.fallbacks import Fallback
+from graphc.runtime.errors import Location
 
 VERSION = 1
 
+_LONGEST_SOURCE = 200
+
+
+def printable(text: str) -> str:
+    """The text with Python's escapes for control characters, which could end a line or drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def source_line(location: Location) -> str:
+    """A loaded symbol may cite any path, and reading a pipe or a device might never end."""
+    source = "" if os.path.exists(location.file) and not os.path.isfile(location.file) else location.source
+    return source if len(source) <= _LONGEST_SOURCE else f"{source[:_LONGEST_SOURCE]}..."
+
 
 def readable(nbytes: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if nbytes < 999.95 or unit == "TB":
+    for unit in ("B", "kB", "MB", "GB", "TB", "PB"):
+        if nbytes < 999.95 or unit == "PB":
             break
         nbytes /= 1000
     return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
@@ -40,28 +58,38 @@ class FallbackRecord:
     reason: str
     remedy: str
 
-    def __str__(self) -> str:
+    def _effect(self) -> str:
         array = f"{' x '.join(map(str, self.shape))} {self.dtype}"
         if self.phase == "update":
-            effect = f"sweeps the whole {array} table"
-        elif self.output_stypes != ("default",):
-            effect = f"computes {self.value} whole, as a {array} array"
-        else:
-            stype = next((s for s in self.input_stypes if s != "default"), "sparse")
-            effect = f"turns {self.value} from {stype} into a dense {array} array"
-        return (
-            f"{self.location}  {self.source}\n"
-            f"  {self.node} ({self.op}, {self.phase}) {effect}: {readable(self.nbytes)}.\n"
-            f"  Why: {self.reason}.\n"
-            f"  Try: {self.remedy}."
+            states = self.nbytes > math.prod(self.shape) * np.dtype(self.dtype).itemsize
+            return f"sweeps the whole {array} table{' and its optimizer state' * states}"
+        if self.output_stypes != ("default",):
+            return f"computes {self.value} whole, as a {array} array"
+        stype = next((s for s in self.input_stypes if s != "default"), "sparse")
+        return f"turns {self.value} from {stype} into a dense {array} array"
+
+    def __str__(self) -> str:
+        lines = (
+            f"{self.location}  {self.source}".rstrip(),
+            f"  {self.node} ({self.op}, {self.phase}) {self._effect()}: {readable(self.nbytes)}.",
+            f"  Why: {self.reason}.",
+            f"  Try: {self.remedy}.",
         )
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        return _preformatted(str(self))
+
+
+def _preformatted(text: str) -> str:
+    return f'<pre style="white-space:pre-wrap">{html.escape(text)}</pre>'
 
 
 def _record(f: Fallback) -> FallbackRecord:
     origin = f.origin
     return FallbackRecord(
         origin.name, origin.op, origin.phase, f.input_stypes, f.output_stypes, f.nbytes, str(origin.location),
-        origin.location.source, f.value, f.shape, f.dtype, f.reason, REMEDIES[f.remedy],
+        source_line(origin.location), f.value, f.shape, f.dtype, f.reason, f.advice,
     )  # fmt: skip
 
 
@@ -84,6 +112,9 @@ class FallbackReport(Sequence[FallbackRecord]):
         return "\n\n".join(map(str, self._records)) or "No fallbacks."
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return _preformatted(str(self))
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, "fallbacks": [asdict(record) for record in self._records]}, indent=1)

@@ -49,6 +49,11 @@ class Fallback:
     def nbytes(self) -> int:
         return self.arrays * math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    @property
+    def advice(self) -> str:
+        """The remedy, in the names of this model."""
+        return REMEDIES[self.remedy].format(value=self.value, node=self.origin.name)
+
 
 def converted(x: Node, stype: str, fallback: Fallback | None) -> Node:
     """The compiler's own conversion. From dense it stores everything, so that the pattern never depends on values."""

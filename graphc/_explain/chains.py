@@ -1,0 +1,174 @@
+"""Says why a value has its storage type, as a chain of the user's nodes that leads back to the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from graphc._report import printable, source_line
+from graphc.passes.ir import Node, Origin, ordered
+from graphc.passes.model import Model, Wanted, grad_name
+
+_LONGEST = 8  # links; the middle of a longer chain is left out
+
+
+class Link(NamedTuple):
+    sentence: str
+    origin: Origin
+
+
+class Use(NamedTuple):
+    """One term of a gradient's sum, and the nodes that it passes through on its way there, the nearest first."""
+
+    term: Node
+    path: tuple[Origin, ...]
+
+
+def spoken(stype: str) -> str:
+    return "dense" if stype == "default" else stype
+
+
+def _line(origin: Origin) -> str:
+    return f"line {origin.location.line}" if origin.location.line else origin.name
+
+
+def _is_sum(node: Node) -> bool:
+    function = node.attrs.get("function")
+    adds = function is not None and function.op == "add" and all(a.op == "arg" for a in function.args)
+    return adds and node.origin.phase == "backward" and all(x.shape == node.shape for x in node.inputs)
+
+
+def _passed_on(node: Node) -> Node | None:
+    """The gradient of the same size whose storage a node of the backward pass only hands on."""
+    if node.origin.phase != "backward":
+        return None
+    if node.op in ("reshape", "transpose"):
+        return node.inputs[0]
+    if node.op != "map" or not node.inputs:
+        return None
+    lead = 0 if len(node.inputs) == 1 else node.attrs["lead"]
+    return node.inputs[lead] if lead is not None and node.inputs[lead].shape == node.shape else None
+
+
+def _dense_use(term: Node, subject: str) -> str:
+    """What the forward pass does with a value to give it this dense term."""
+    origin = term.origin
+    if term.op == "matmul":
+        return f"uses {subject} in a dense product ({origin.name})"
+    if term.op == "convert":
+        return f"asks for a dense gradient of {subject} ({origin.name})"
+    if not term.inputs:
+        return f"makes all of {subject} an output ({origin.name})"
+    return f"reads every element of {subject} ({origin.name})"
+
+
+class Chains:
+    def __init__(self, model: Model, wanted: Mapping[str, Wanted]) -> None:
+        self.named, self.storages, self.wanted = model.named, model.storages, wanted
+
+    @cached_property
+    def _names(self) -> dict[tuple[Node, str], str]:
+        """A node may stand for several values, so it is named together with the user's node that it works for."""
+        return {(node, node.origin.name): name for name, node in reversed(self.named.items())}
+
+    @cached_property
+    def _distances(self) -> dict[Node, tuple[int, int]]:
+        """What each node's causes lead back to (0 a fallback, 1 another sparse value, 2 neither), and how far."""
+        found: dict[Node, tuple[int, int]] = {}
+        for node in ordered(self.named.values()):
+            storage = self.storages[node]
+            own = 0 if storage.densifies else 1 if storage.kind != "dense" else 2
+            rank, far = min((found[node.inputs[k]] for k in storage.causes), default=(2, -1))
+            found[node] = (own, 0) if own < rank else (rank, far + 1)
+        return found
+
+    def why(self, name: str) -> str:
+        links = self._gradient(name) if name.startswith("grad(") else self._value(name, self.named[name])
+        lines = [self.cited(link) for link in links]
+        if len(lines) > _LONGEST:
+            lines[2:-4] = [f"... and so on through {len(lines) - 6} more nodes ..."]
+        return "\n".join(lines)
+
+    @staticmethod
+    def cited(link: Link) -> str:
+        place = f"{link.origin.location}  {source_line(link.origin.location)}".rstrip()
+        return f"{printable(link.sentence)}.\n    {printable(place)}"
+
+    def _cause(self, node: Node) -> Node | None:
+        causes = (node.inputs[k] for k in self.storages[node].causes)
+        return min(causes, key=self._distances.__getitem__, default=None)
+
+    def _value(self, name: str, start: Node) -> Iterator[Link]:
+        """A link for each of the user's nodes. Of its core nodes, the last one that changes the storage speaks."""
+        node: Node | None = start
+        while node is not None:
+            first, deciding = node, None
+            while node is not None and node.origin == first.origin:
+                last, node = node, self._cause(node)
+                changes = node is None or self.storages[node].stype != self.storages[last].stype
+                deciding = deciding or (last if changes else None)
+            storage = self.storages[deciding or last]
+            if first is not start:
+                unnamed = f"the {first.origin.phase} value in {first.origin.name}"
+                name = self._names.get((first, first.origin.name), unnamed)
+            fallback = ", which is a fallback" if storage.densifies else ""
+            by = "" if first.op == "variable" else f" ({first.origin.op})"
+            yield Link(
+                f"{name}{by} is {spoken(self.storages[first].stype)} because {storage.why}{fallback}", first.origin
+            )
+
+    def uses(self, gradient: Node) -> list[Use]:
+        """The terms of a gradient, followed for as long as they are dense and only handed on."""
+        found, seen, todo = [], set(), [Use(gradient, ())]
+        while todo:
+            node, path = use = todo.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            source = _passed_on(node) if self.storages[node].kind == "dense" else None
+            if _is_sum(node):
+                todo += [Use(x, path) for x in node.inputs]
+            elif source is not None:
+                todo.append(Use(source, (*path, node.origin)))
+            elif not (node.op == "variable" and node.attrs["name"].startswith("grad(")):  # the sum of grad_req="add"
+                found.append(use)
+        return found
+
+    def dense_uses(self, name: str) -> tuple[list[Link], bool]:
+        """What makes the gradient of `name` dense, and whether some other use gives it a sparse term."""
+        gradient = self.named[grad_name(name)]
+        pinned = name in self.wanted and self.wanted[name].stype is not None
+        if pinned and gradient.op == "convert":
+            gradient = gradient.inputs[0]
+        uses = self.uses(gradient)
+        dense = [use for use in uses if self.storages[use.term].kind == "dense"]
+        mixed = len(dense) < len(uses)
+        links = []
+        for term, path in dense:
+            if not term.inputs and term.origin.op == "Variable":
+                links.append(Link("no output has a gradient with respect to it", term.origin))
+                continue
+            between = list(dict.fromkeys(o.name for o in path if o.name != term.origin.name))
+            through = ", ".join([*between[:2], "..."] if len(between) > 3 else between)
+            subject = f"{name}, through {through}," if between else name
+            action = _dense_use(term, subject).replace(", (", " (")
+            links.append(Link(f"{_line(term.origin)} {'also ' * mixed}{action}", term.origin))
+        return list(dict.fromkeys(links)), mixed
+
+    def _gradient(self, full_name: str) -> Iterator[Link]:
+        name, node = full_name[len("grad(") : -1], self.named[full_name]
+        stype = self.storages[node].stype
+        if name in self.wanted and self.wanted[name].stype:
+            asked = f"{full_name} is {spoken(stype)} because its grad_stype, or its array in args_grad, says so"
+            yield Link(asked, self.named[name].origin)
+            if node.op == "convert":
+                node, full_name = node.inputs[0], f"Left to itself, {full_name}"
+                stype = self.storages[node].stype
+        if stype == "default":
+            for k, link in enumerate(self.dense_uses(name)[0]):
+                start = "It is also dense" if k else f"{full_name} is dense"
+                yield Link(f"{start} because {link.sentence}", link.origin)
+            return
+        for k, use in enumerate(self.uses(node)):
+            yield from self._value("Another term of it" if k else full_name, use.term)

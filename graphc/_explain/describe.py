@@ -1,0 +1,173 @@
+"""Gathers an explanation from what the compiler planned."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from graphc._explain import sizes
+from graphc._explain.chains import Chains, Link, spoken
+from graphc._explain.explanation import Explanation
+from graphc._explain.picture import Picture
+from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
+from graphc._report import FallbackReport, source_line
+from graphc._setup import Compiled, Setup
+from graphc.passes import dims, graph
+from graphc.passes.expand import Expander
+from graphc.passes.graph import Call, Entry, Variable
+from graphc.passes.ir import Origin
+from graphc.passes.model import grad_name
+from graphc.passes.pipeline import Plan
+from graphc.passes.storage import Storages
+from graphc.passes.update import state_name
+from graphc.runtime import expr, jit, settings
+from graphc.runtime.codegen.kernel import generate
+from graphc.runtime.expr import Dim
+from graphc.runtime.loops import Kernel, Task
+
+if TYPE_CHECKING:
+    from graphc.executor import Executor
+
+
+def explain_setup(setup: Setup, sharding: Sequence[ShardRecord] = ()) -> Explanation:
+    compiled = setup.main()
+    return _explained(setup, compiled, FallbackReport(compiled.traced.plan.fallbacks), sharding)
+
+
+def explain_executor(exe: Executor, sharding: Sequence[ShardRecord] = ()) -> Explanation:
+    compiled = exe._programs.main
+    found = _explained(exe._setup, compiled, exe.fallback_report(), sharding)
+    tasks = compiled.traced.plan.program.tasks()
+    codes = (generate(t, jit.host(), settings.checked()).text if isinstance(t, Kernel) else None for t in tasks)
+    return replace(found, kernels=tuple(replace(k, code=code) for k, code in zip(found.kernels, codes, strict=True)))
+
+
+def draw_symbol(entries: Sequence[Entry]) -> str:
+    """A picture of a symbol that is not bound, with the storage types that its variables imply and no shapes."""
+    found, storages = Expander(entries).guess(), Storages()
+    named = found.variables | {entry.name: node for entry, node in found.values.items()}
+    values = {name: ValueRecord(name, "forward", (), x.dtype, storages[x].stype, 0, True) for name, x in named.items()}
+    return Picture(_nodes(entries, values, {}, FallbackReport([])), values, FallbackReport([]), ()).svg()
+
+
+def _explained(
+    setup: Setup, compiled: Compiled, report: FallbackReport, sharding: Sequence[ShardRecord]
+) -> Explanation:
+    plan, model = compiled.traced.plan, compiled.model
+    nbytes, chains = sizes.value_bytes(model.named, model.storages), Chains(model, setup.wanted)
+    forward = [name for node in graph.nodes(setup.arguments.outputs) for name in _outputs(node)]
+    values = {}
+    for phase, names in (("forward", forward), ("backward", map(grad_name, reversed(forward)))):
+        for name in filter(model.named.__contains__, names):
+            x = model.named[name]
+            estimated, stype = not sizes.is_whole(x, model.storages), model.storages[x].stype
+            values[name] = ValueRecord(name, phase, dims.concrete(x.shape), x.dtype, stype, nbytes[name], estimated)
+    updates, owned = {}, defaultdict(list)
+    for weight, value, link in _updates(compiled, values):
+        values[value.name], updates[value.name] = value, link
+        owned[weight].append(value.name)
+    rewrites = (RewriteRecord(a.rewrite, a.origin.name, a.origin.phase, str(a.origin.location)) for a in plan.applied)
+    return Explanation(
+        nodes=_nodes(setup.arguments.outputs, values, owned, report),
+        values=values,
+        kernels=tuple(kernel_records(plan, expr.hint).values()),
+        fallbacks=report,
+        notes=tuple(sorted(_notes(setup, chains, values), key=lambda note: -note.nbytes)),
+        rewrites=tuple(dict.fromkeys(rewrites)),
+        memory=sizes.memory_bytes(setup, compiled, nbytes),
+        sharding=tuple(sharding),
+        _why=lambda name: chains.cited(updates[name]) if name in updates else chains.why(name),
+    )
+
+
+def _outputs(node: graph.Source) -> tuple[str, ...]:
+    count = node.operator.outputs(node.attrs) if isinstance(node, Call) else 1
+    return tuple(Entry(node, k).name for k in range(count))
+
+
+def _nodes(
+    entries: Sequence[Entry], values: Mapping[str, ValueRecord], owned: Mapping[str, list[str]], report: FallbackReport
+) -> tuple[NodeRecord, ...]:
+    def identity(node: graph.Source) -> object:
+        return node.name if isinstance(node, Variable) else node
+
+    sources: dict[object, graph.Source] = {}
+    for node in graph.nodes(entries):
+        sources.setdefault(identity(node), node)
+    positions = {key: k for k, key in enumerate(sources)}
+    # Names need not be unique, and an update's fallback is cited at the line of a use, not at its weight's.
+    places: dict[object, int] = {node.name: k for k, node in enumerate(sources.values())}
+    places |= {(node.name, str(node.location)): k for k, node in enumerate(sources.values())}
+    marks = defaultdict(list)
+    for k, record in enumerate(report):
+        marks[places.get((record.node, record.location), places.get(record.node))].append(k)
+    records = []
+    for k, node in enumerate(sources.values()):
+        outputs = _outputs(node)
+        names = (*outputs, *map(grad_name, outputs), *owned.get(node.name, ()))
+        records.append(
+            NodeRecord(
+                node.name,
+                node.operator.name if isinstance(node, Call) else type(node).__name__,
+                str(node.location),
+                source_line(node.location),
+                tuple(positions[identity(e.node)] for e in node.inputs) if isinstance(node, Call) else (),
+                outputs,
+                tuple(name for name in names if name in values),
+                tuple(marks[k]),
+            )
+        )
+    return tuple(records)
+
+
+def _updates(compiled: Compiled, values: Mapping[str, ValueRecord]) -> Iterator[tuple[str, ValueRecord, Link]]:
+    """For each trained weight, the part that a step writes, as `update(NAME)`, and the optimizer's states."""
+    model = compiled.model
+    assignments = {node.inputs[0].attrs["name"]: node for _, node in model.roots.effects if node.op == "assign"}
+    for name, rule in (compiled.request.rules or {}).items():
+        weight, grad, assignment = values[name], values[grad_name(name)], assignments[name]
+        pattern = model.storages[assignment.inputs[2]].stype if len(assignment.inputs) > 2 else "default"
+        if pattern == grad.stype != "default":
+            written, why = grad, f"{rule.optimizer} writes only what {grad.name} stores"
+            why += ", and any other row catches up when it is next read" * (name in compiled.request.lagging)
+        else:
+            written = replace(weight, stype=pattern)
+            why = f"{grad.name} is dense" if grad.stype == "default" else "its update is a fallback"
+            why += f", so {rule.optimizer} writes every row"
+        value = replace(written, name=f"update({name})", phase="update")
+        yield name, value, Link(f"{value.name} is {spoken(value.stype)} because {why}", assignment.origin)
+        for state in (state_name(name, state) for state in rule.states):
+            x = assignments[state].inputs[0]
+            nbytes = sizes.value_bytes({state: x}, model.storages)[state]
+            value = ValueRecord(state, "update", dims.concrete(x.shape), x.dtype, weight.stype, nbytes, False)
+            why = f"{state} is {spoken(value.stype)} because a state has the storage type of its weight"
+            yield name, value, Link(why, model.named[name].origin)
+
+
+def _notes(setup: Setup, chains: Chains, values: Mapping[str, ValueRecord]) -> Iterator[NoteRecord]:
+    for name, wanted in setup.wanted.items():
+        grad = values[grad_name(name)]
+        links, mixed = chains.dense_uses(name) if grad.stype == "default" and wanted.stype is None else ([], False)
+        if mixed and links:
+            location = links[0].origin.location
+            reason = f"{grad.name} is dense only because {' and '.join(link.sentence for link in links)}"
+            remedy = f"read {name} there by a lookup too, or give that use a weight of its own"
+            yield NoteRecord(grad.name, name, grad.nbytes, str(location), source_line(location), reason, remedy)
+
+
+def _worked_for(origin: Origin) -> str:
+    return {"backward": f"grad({origin.name})", "update": f"update({origin.name})"}.get(origin.phase, origin.name)
+
+
+def kernel_records(plan: Plan, value: Callable[[Dim], int]) -> dict[Task, KernelRecord]:
+    """The tasks in the order in which they run, with their bytes at the sizes that `value` gives."""
+    found: dict[Task, KernelRecord] = {}
+    for phase, waves in plan.program.phases.items():
+        for task in (task for wave in waves for task in wave):
+            function = "loop" if isinstance(task, Kernel) else task.function
+            kind = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
+            nodes = tuple(dict.fromkeys(_worked_for(origin) for origin in plan.origins[task] if origin.name))
+            found[task] = KernelRecord(len(found), phase, kind.lstrip("_"), nodes, sizes.bytes_moved(task, value))
+    return found

@@ -1,0 +1,70 @@
+"""Lays a graph out in layers, from its inputs at the top to its outputs at the bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+_GAP = 18
+_SWEEPS = 6
+
+
+class Layout(NamedTuple):
+    """Each node's layer and centre. An edge that skips layers passes each at `lanes[source, layer]`."""
+
+    layer: dict[int, int]
+    x: dict[int, float]
+    lanes: dict[tuple[int, int], float]
+    width: float
+
+
+def _layers(graph: nx.DiGraph) -> dict[int, int]:
+    """Every node as low as it can be, so that a weight sits just above its use."""
+    generations = list(nx.topological_generations(graph.reverse(copy=False)))
+    return {node: len(generations) - 1 - k for k, nodes in enumerate(generations) for node in nodes}
+
+
+def _spread(wishes: Sequence[float], widths: Sequence[float]) -> list[float]:
+    """The centres nearest to the wishes that keep their order and do not overlap."""
+    sizes = np.array(widths, float) + _GAP
+    packed = np.cumsum(sizes) - sizes / 2
+    return (isotonic_regression(np.array(wishes) - packed).x + packed).tolist()  # type: ignore[no-any-return]
+
+
+def lay_out(graph: nx.DiGraph, widths: Mapping[int, float]) -> Layout:
+    layer = _layers(graph)
+    short = nx.DiGraph()  # the long edges from one node share a lane, which is a chain of points
+    rows: list[list[Hashable]] = [[] for _ in range(max(layer.values()) + 1)]
+    for node in graph:
+        stops = [
+            node,
+            *((node, k) for k in range(layer[node] + 1, max(map(layer.__getitem__, graph[node]), default=0))),
+        ]
+        nx.add_path(short, stops)
+        short.add_edges_from((stops[layer[user] - layer[node] - 1], user) for user in graph[node])
+        for k, stop in enumerate(stops, layer[node]):
+            rows[k].append(stop)
+    width = {stop: widths[stop] if isinstance(stop, int) else 0 for stop in short}
+    x: dict[Hashable, float] = {}
+
+    def place(row: list[Hashable], wishes: Mapping[Hashable, float]) -> None:
+        row.sort(key=wishes.__getitem__)
+        x.update(zip(row, _spread([wishes[stop] for stop in row], [width[stop] for stop in row]), strict=True))
+
+    for row in rows:
+        place(row, dict.fromkeys(row, 0))
+    for order, neighbours in [(rows[::-1], short.succ), (rows, short.pred)] * _SWEEPS + [(rows[::-1], short.succ)]:
+        for row in order:
+            place(row, {s: fmean([x[n] for n in neighbours[s] or nx.all_neighbors(short, s)] or [x[s]]) for s in row})
+    left = min(x[stop] - width[stop] / 2 for stop in x)
+    return Layout(
+        layer,
+        {node: x[node] - left for node in graph},
+        {stop: at - left for stop, at in x.items() if isinstance(stop, tuple)},
+        max(x[stop] + width[stop] / 2 for stop in x) - left,
+    )

@@ -1,0 +1,84 @@
+"""The rows of an explanation. Their fields are the keys of the JSON document, which docs/reports.md describes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from graphc.runtime import jit
+from graphc.runtime.errors import InvalidValueError
+
+
+@dataclass(frozen=True)
+class ValueRecord:
+    """`nbytes` is `estimated` if it depends on how many rows or values the data stores."""
+
+    name: str
+    phase: str
+    shape: tuple[int, ...]
+    dtype: str
+    stype: str
+    nbytes: int
+    estimated: bool
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    """A node of the user's graph. `inputs` and `fallbacks` are positions in the lists of nodes and of fallbacks."""
+
+    name: str
+    op: str
+    location: str
+    source: str
+    inputs: tuple[int, ...]
+    outputs: tuple[str, ...]
+    values: tuple[str, ...]  # its outputs, their gradients, and a weight's update and states
+    fallbacks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class KernelRecord:
+    """One task of the program: a generated "loop", or a built-in routine. `nbytes` is what it reads and writes."""
+
+    index: int
+    phase: str
+    kind: str
+    nodes: tuple[str, ...]
+    nbytes: int
+    code: str | None = field(default=None, repr=False)
+
+    def assembly(self) -> str:
+        """The machine code that `code`, which is LLVM IR, becomes on this CPU."""
+        if self.code is None:
+            raise InvalidValueError("only the loops of an executor's explain() have generated code")
+        return jit.assembly(self.code, jit.host())
+
+
+@dataclass(frozen=True)
+class RewriteRecord:
+    rewrite: str
+    node: str
+    phase: str
+    location: str
+
+
+@dataclass(frozen=True)
+class NoteRecord:
+    """A table whose gradient is dense although some of its uses are lookups. It is no fallback."""
+
+    value: str
+    node: str
+    nbytes: int
+    location: str
+    source: str
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class ShardRecord:
+    """Where a parameter lives when several ranks train it. `placement` is "split" or "replicated"."""
+
+    parameter: str
+    placement: str
+    nbytes_per_rank: int
+    nbytes_exchanged: int

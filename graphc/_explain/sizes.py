@@ -1,0 +1,80 @@
+"""Counts bytes: of a value, of a program's memory, and of what a task reads and writes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from graphc._setup import Compiled, Setup
+from graphc.passes import dims, memory
+from graphc.passes.fallbacks import insert_fallbacks
+from graphc.passes.ir import Node
+from graphc.passes.lowering.lower import lower
+from graphc.passes.storage import Storages
+from graphc.runtime import expr
+from graphc.runtime.expr import Buffer, Dim, Expr
+from graphc.runtime.loops import Kernel, Task
+
+KINDS = ("parameters", "optimizer_state", "gradients", "inputs", "outputs", "scratch")
+
+
+def _total(buffers: Iterable[Buffer]) -> int:
+    return sum(expr.hint(memory.nbytes(b)) for b in buffers)
+
+
+def is_whole(node: Node, storages: Storages) -> bool:
+    """Whether a value has room for every element, so that its size does not depend on the data."""
+    return storages[node].kind == "dense" or node.attrs.get("layout") == "table"
+
+
+def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]:
+    """A sparse value gets the size that lowering expects of its buffers."""
+    sparse = {name: node for name, node in named.items() if not is_whole(node, storages)}
+    new = insert_fallbacks(sparse.values(), storages)
+    parts = lower({name: ("forward", new[node]) for name, node in sparse.items()}, [], storages).results
+    return {
+        name: _total(parts[name].buffers)
+        if name in sparse
+        else math.prod(dims.concrete(node.shape)) * np.dtype(node.dtype).itemsize
+        for name, node in named.items()
+    }
+
+
+def memory_bytes(setup: Setup, compiled: Compiled, values: Mapping[str, int]) -> dict[str, int]:
+    plan, found = compiled.traced.plan, dict.fromkeys(KINDS, 0)
+    for name, spec in setup.specs.items():
+        fed = name in setup.data or (spec.flexible and name not in setup.wanted)
+        found["inputs" if fed else "parameters"] += values[name]
+    for name, parts in plan.inputs.items():
+        if name not in setup.specs:
+            owned = "gradients" if name.startswith("grad(") else "optimizer_state"
+            found[owned if name.endswith(")") else "inputs"] += _total(parts.buffers)
+    for key, parts in plan.results.items():
+        kind = {"output": "outputs", "grad": "gradients"}.get(key[0] if isinstance(key, tuple) else "", "scratch")
+        found[kind] += _total(parts.buffers)
+    found["scratch"] += _total(group[0] for group in plan.program.scratch)
+    return found
+
+
+def bytes_moved(task: Task, value: Callable[[Dim], int]) -> int:
+    """Each element that the task reads, and each that it writes. A row that is looked up twice may count twice."""
+    if not isinstance(task, Kernel):
+        return sum(value(memory.nbytes(b)) for b in (*task.reads, *task.writes))
+
+    def touched(accesses: Iterable[Expr]) -> int:
+        elements: Counter[Buffer] = Counter()
+        for e in accesses:
+            if e.value not in task.temporaries:
+                elements[e.value] += math.prod(value(v.value.extent) for v in e.free)
+        return sum(min(n * np.dtype(b.dtype).itemsize, value(memory.nbytes(b))) for b, n in elements.items())
+
+    # Stages have variables of their own, so equal reads are found by giving those of one extent one name.
+    reads: dict[Expr, Expr] = {}
+    names: dict[Dim, Expr] = {}
+    for e in expr.walk(*(root for s in task.stages for root in (s.value, *s.index))):
+        if e.op in ("load", "search"):
+            reads.setdefault(expr.substitute(e, {v: names.setdefault(v.value.extent, v) for v in e.free}), e)
+    return touched(reads.values()) + touched(s.target[s.index] for s in task.stages)

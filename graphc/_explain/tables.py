@@ -1,0 +1,92 @@
+"""The tables that text and HTML both show."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphc._explain.records import ValueRecord
+from graphc._report import printable, readable
+
+if TYPE_CHECKING:
+    from graphc._explain.explanation import Explanation
+
+_NUMBERS = ("#", "bytes", "bytes moved", "bytes per rank", "bytes exchanged", "time", "share", "rate")
+_REWRITES = {
+    "push_gather": "computed only at the rows that are read",
+    "one_hot_to_lookup": "a product with one-hot rows became a lookup",
+    "cancel_transposes": "two transposes became one, or none",
+    "merge_reshapes": "two reshapes became one",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    headings: tuple[str, ...]
+    rows: Sequence[tuple[str, ...]]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [heading in _NUMBERS for heading in self.headings]
+
+    def html(self) -> str:
+        def row(tag: str, cells: Iterable[str]) -> str:
+            kinds = (' class="number"' * number for number in self.numeric)
+            return "".join(f"<{tag}{k}>{escaped(cell)}</{tag}>" for k, cell in zip(kinds, cells, strict=True))
+
+        body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in self.rows)
+        return f"<table><thead><tr>{row('th', self.headings)}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def escaped(text: str) -> str:
+    """Safe as the text or an attribute of HTML and of XML."""
+    return html.escape(printable(text))
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n or 'no'} {noun}{'s' * (n != 1)}"
+
+
+def size_of(value: ValueRecord) -> str:
+    return "~" * value.estimated + readable(value.nbytes)
+
+
+def shape_of(value: ValueRecord) -> str:
+    return " x ".join(map(str, value.shape))
+
+
+def summary(found: Explanation) -> str:
+    cost = f" ({readable(sum(f.nbytes for f in found.fallbacks))} on each step)" if found.fallbacks else ""
+    return (
+        f"{counted(len(found.nodes), 'node')}, {counted(len(found.kernels), 'kernel')}, "
+        f"{readable(found.nbytes)} of memory, {counted(len(found.fallbacks), 'fallback')}{cost}"
+    )
+
+
+def tables(found: Explanation) -> Iterator[Table]:
+    return (table for table in _tables(found) if table.rows)
+
+
+def _tables(found: Explanation) -> Iterator[Table]:
+    for phase in ("forward", "backward", "update"):
+        values = (v for v in found.values.values() if v.phase == phase)
+        rows = [(v.name, shape_of(v), v.dtype, v.stype, size_of(v)) for v in values]
+        yield Table(phase.capitalize(), ("value", "shape", "dtype", "storage", "bytes"), rows)
+    yield Table(
+        "Kernels",
+        ("#", "phase", "kind", "bytes moved", "nodes"),
+        [(str(k.index), k.phase, k.kind, f"~{readable(k.nbytes)}", ", ".join(k.nodes)) for k in found.kernels],
+    )
+    yield Table(
+        "Rewrites",
+        ("rewrite", "node", "phase", "location", "effect"),
+        [(r.rewrite, r.node, r.phase, r.location, _REWRITES.get(r.rewrite, "")) for r in found.rewrites],
+    )
+    yield Table(
+        "Sharding",
+        ("parameter", "placement", "bytes per rank", "bytes exchanged"),
+        [(s.parameter, s.placement, readable(s.nbytes_per_rank), readable(s.nbytes_exchanged)) for s in found.sharding],
+    )
+    memory = (*found.memory.items(), ("total", found.nbytes))
+    yield Table("Memory", ("kind", "bytes"), [(kind.replace("_", " "), readable(n)) for kind, n in memory])
