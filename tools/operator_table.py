@@ -24,6 +24,7 @@ _SECTIONS = {
     "normalization": "Normalization",
     "losses": "Losses",
     "filled": "Filled arrays",
+    "_update_operators": "Updates",
 }
 _SHORT = {"default": "d", "row_sparse": "r", "csr": "c"}
 _INTRODUCTION = """\
@@ -67,6 +68,8 @@ def _rule(operator: Operator, sample: Sample) -> str:
 
 def _storage(operator: Operator) -> str:
     """One line for each sample whose rule is new, but none for other shapes with the same parameters."""
+    if operator.on_arrays is not None:
+        return "That of the weight"
     by_attrs = {(str(s.attrs), len(s.inputs)): s for s in reversed(operator.samples)}
     rules: dict[str, Sample] = {}
     for sample in operator.samples:
@@ -99,7 +102,7 @@ def page() -> str:
     sections: dict[str, list[Operator]] = {module: [] for module in _SECTIONS}
     for operator in dict.fromkeys(OPERATORS.values()):
         sections.setdefault(operator.expand.__module__.rpartition(".")[2], []).append(operator)
-    for module, operators in sections.items():
+    for module, operators in filter(lambda section: section[1], sections.items()):
         lines += [
             f"## {_SECTIONS.get(module, module.capitalize())}\n",
             "| Operator | Result | Storage |",

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from graphc import _arithmetic, _calls
-from graphc.ndarray._convert import as_store, assign, existing_store, wrap
+from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.passes.operators import Operator
 from graphc.passes.operators.binary import FAMILIES
 from graphc.runtime.errors import InvalidTypeError, ShapeError
@@ -60,6 +60,8 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     if "dtype" not in operator.parameters and keywords.get("dtype", ...) is None:
         del keywords["dtype"]  # which NumPy's functions pass to a method
     inputs, attrs = _calls.split_arguments(operator, called, args, keywords)
+    if operator.on_arrays is not None:
+        return operator.on_arrays(inputs, attrs, out)
     stores = _stores(inputs, called, operator.ids)
     if operator.on_csr is not None and stores[0].layout == "csr" and len(stores) == len(operator.on_csr.inputs):
         operator = operator.on_csr
@@ -70,12 +72,12 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     return wrap(results[0]) if len(results) == 1 else [wrap(result) for result in results]
 
 
-def _as_data(family: str, array: Store | None, number: float, number_first: bool) -> bool:
+def _as_data(family: str, array: Store, number: float, number_first: bool) -> bool:
     """Whether a number may be passed as an array, so that another number does not compile again.
 
     That is so wherever its value has no say in the result's storage or in the code.
     """
-    if array is None or array.dtype not in FLOATS or family == "power":
+    if array.dtype not in FLOATS or family == "power":
         return False
     if array.layout == "dense":
         return family not in ("mul", "div") or number != 0
@@ -85,9 +87,10 @@ def _as_data(family: str, array: Store | None, number: float, number_first: bool
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
     operator, args = _arithmetic.choose_operator(family, lhs, rhs)
     if operator is not FAMILIES[family].arrays and hasattr(args[0], "_store"):
-        array, number_first = existing_store(args[0]), args[0] is rhs
-        if array is not None and _as_data(family, array, args[1], number_first):
+        array, number_first = args[0]._store, args[0] is rhs
+        scalar = operator.parse({"scalar": args[1]})["scalar"]
+        if _as_data(family, array, scalar, number_first):
             with np.errstate(over="ignore"):
-                number = np.array([args[1]], array.dtype)
+                number = np.array([scalar], array.dtype)
             operator, args = FAMILIES[family].arrays, (number, rhs) if number_first else (lhs, number)
     return run(operator, operator.name, args, keywords)

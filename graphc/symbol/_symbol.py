@@ -15,7 +15,7 @@ from graphc.passes import graph
 from graphc.passes.graph import Entry
 from graphc.passes.operators import OPERATORS
 from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, suggestion
-from graphc.symbol import _building, _indexing, _saving, _variables
+from graphc.symbol import _building, _indexing, _saving, _tracing, _variables
 from graphc.symbol._operators import OperatorMethods
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _NUMPY_NAMES = {"absolute": "abs", "fabs": "abs", "positive": "identity", "matmu
 _NUMPY_FAMILIES = _arithmetic.EITHER_SIDE | {"remainder": "mod", "less": "lesser", "less_equal": "lesser_equal"}
 
 
-class Symbol(OperatorMethods):
+class Symbol(OperatorMethods, _tracing.ArrayLike):
     """The outputs of a graph of operators. It holds no values, and never changes.
 
     Python's operators broadcast. Strings, iteration and `len` address the outputs. Integers and slices do so on a
@@ -59,9 +59,11 @@ class Symbol(OperatorMethods):
         return self * -1  # which takes the automatic name that it has in MXNet
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return self.shape[0] if self._is_traced else len(self._entries)
 
     def __iter__(self) -> Iterator[Symbol]:
+        if self._is_traced:
+            return (self[k] for k in range(len(self)))
         return (Symbol([entry]) for entry in self._entries)
 
     def __getitem__(self, index: Any) -> Symbol:
@@ -95,7 +97,7 @@ class Symbol(OperatorMethods):
         for key, value in new.items():
             if key not in self.list_inputs():
                 raise InvalidTypeError(f"there is no argument {key!r}.{suggestion(key, self.list_inputs())}")
-            if not isinstance(value, Symbol) or len(value) != 1:
+            if not isinstance(value, Symbol) or len(value._entries) != 1:
                 raise InvalidTypeError(f"{key} has to be replaced by a symbol with one output")
         calls: dict[graph.Source, graph.Source] = {}
 

@@ -13,6 +13,13 @@ from graphc.runtime import expr
 from graphc.runtime.errors import InvalidValueError, ShapeError
 
 
+def held_by(dtype: str, value: float) -> float:
+    """The value, unless `dtype` is an integer type that would change it."""
+    if dtype not in expr.FLOATS and not (value % 1 == 0 and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max):
+        raise InvalidValueError(f"{dtype} cannot hold {value}")
+    return value
+
+
 @operator("zeros_like", method=True, reference=np.zeros_like, example=example([1, 2]), samples=[sample((5, 4))])
 def zeros_like(data: Node) -> Node:
     """Zeros with the shape, dtype and storage type of `data`."""
@@ -36,9 +43,7 @@ def full(*, shape: Ints, value: Number, dtype: DType = "float32") -> Node:
     """An array that holds `value` throughout."""
     if min(shape, default=0) < 1:
         raise ShapeError(f"shape {shape} is not fully known; zeros_like and ones_like follow another array's")
-    if dtype not in expr.FLOATS and not (value % 1 == 0 and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max):
-        raise InvalidValueError(f"{dtype} cannot hold {value}")
-    return core.full(shape, value, dtype)
+    return core.full(shape, held_by(dtype, value), dtype)
 
 
 def _constant(name: str, value: int) -> None:

@@ -9,6 +9,7 @@ from graphc.passes import core, dims
 from graphc.passes.ir import Node
 from graphc.passes.operators.axes import axis_of, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
+from graphc.passes.operators.filled import held_by
 from graphc.passes.operators.parameters import Count, DType, Number
 from graphc.passes.operators.record import OPERATORS, Attrs, Shapes, operator
 from graphc.passes.operators.reductions import divided, total
@@ -111,7 +112,7 @@ def one_hot(
         hot = choose(core.reshape(within, (*indices.shape, 1)), hot)
     if (on_value, off_value) == (1, 0):
         return hot
-    on, off = (expr.cast(expr.const(value, "float64"), dtype) for value in (on_value, off_value))
+    on, off = (expr.const(held_by(dtype, value), dtype) for value in (on_value, off_value))
     return core.elementwise(lambda h: select(not_equal(h, 0), on, off), hot)
 
 

@@ -18,6 +18,9 @@ from graphc.runtime.errors import ShapeError
 from graphc.runtime.expr import Expr, Shape, cast, maximum, not_equal, product, select
 
 Normalization = Literal["null", "batch", "valid"]
+_BINARY_LABELS = (
+    "A logistic output takes labels from 0 to 1: read the file with binary_labels=True, which maps -1 to 0."
+)
 
 
 @operator(
@@ -98,6 +101,7 @@ def regression(
     error: Callable[[Expr], Expr],
     reference: Callable[[np.ndarray], np.ndarray],
     reference_error: Callable[[np.ndarray], np.ndarray],
+    checked: Callable[[Node], Node] = lambda label: label,
 ) -> None:
     """Record an output that predicts `link(data)`, and whose gradient is `error(prediction - label)`."""
 
@@ -117,7 +121,7 @@ def regression(
         prediction = link(data)
 
         def gradient(g: Node) -> list[Node]:
-            target = core.cast(_label_as(label, data.shape, data), prediction.dtype)
+            target = core.cast(_label_as(checked(label), data.shape, data), prediction.dtype)
             errors = core.elementwise(lambda y, t: error(y - t) * grad_scale, prediction, target)
             width = product(data.shape[1:])
             return [errors if width == 1 else divided(errors, width)]
@@ -140,6 +144,7 @@ regression(
     lambda gap: gap,
     lambda x: 1 / (1 + np.exp(-x)),
     lambda gap: gap,
+    lambda label: core.refusing(label, -1, _BINARY_LABELS),
 )
 regression(
     "MAERegressionOutput",

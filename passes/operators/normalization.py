@@ -14,7 +14,7 @@ from graphc.passes.operators.reductions import average, total
 from graphc.passes.operators.samples import Values, example, sample
 from graphc.passes.operators.unary import square
 from graphc.runtime.errors import ShapeError, UnsupportedError
-from graphc.runtime.expr import call, product
+from graphc.runtime.expr import Expr, call, maximum, product, select
 
 
 def _infer_channels(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
@@ -88,13 +88,20 @@ def batch_norm(
         data, k, gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var
     )
     others = [j for j in range(data.ndim) if j != k]
-    if run.is_training() and not use_global_stats and dims.holds(product(data.shape) > 0):
-        mean = average(data, others, keepdims=True)
+    if run.is_training() and not use_global_stats:
+        count = core.full((), product(data.shape[j] for j in others), "int64")
+
+        def mean_of(x: Node) -> Node:
+            return core.elementwise(lambda s, n: s / maximum(n, 1), total(x, others, keepdims=True), count)
+
+        def moved(old: Expr, seen: Expr, n: Expr) -> Expr:
+            return select(n > 0, old * momentum + seen * (1 - momentum), old)
+
+        mean = mean_of(data)
         centred = _centred(data, mean)
-        variance = average(square(centred), others, keepdims=True)
+        variance = mean_of(square(centred))
         for state, seen in ((moving_mean, mean), (moving_var, variance)):
-            flat = core.reshape(seen, state.shape)
-            run.update_state(state, core.elementwise(lambda s, x: s * momentum + x * (1 - momentum), state, flat))
+            run.update_state(state, core.elementwise(moved, state, core.reshape(seen, state.shape), count))
     else:
         mean, variance = map(core.stop_gradient, states)
         centred = _centred(data, mean)

@@ -12,11 +12,12 @@ from graphc.passes import core
 from graphc.passes.ir import Node
 from graphc.passes.operators.parameters import REQUIRED, Parameter, kind_of
 from graphc.passes.operators.samples import Sample
-from graphc.runtime.errors import InvalidTypeError, suggestion
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
 from graphc.runtime.expr import Shape
 
 Attrs: TypeAlias = Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Shape]
+_MOST_OUTPUTS = 2**20  # each is an object, so a mistaken count would exhaust the memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +46,8 @@ class Operator:
     created: Mapping[str, Attrs] = field(default_factory=dict)  # settings of the variables made for missing inputs
     mxnet_defaults: Attrs = field(default_factory=dict)  # where a graph from MXNet's files has other defaults
     on_csr: Operator | None = None  # what the call means if its first input is csr, where that is something else
+    # on_arrays(inputs by name, attrs, out) runs a call on arrays itself, for an operator that changes them in place.
+    on_arrays: Callable[..., Any] | None = None
     method: bool = False  # symbols and arrays have it as a method
 
     doc: str = ""
@@ -74,6 +77,8 @@ class Operator:
                 raise InvalidTypeError(f"{owner} needs the argument {key!r}: {parameter.kind.expected}")
             else:
                 attrs[key] = parameter.default
+        if self.outputs(attrs) > _MOST_OUTPUTS:
+            raise InvalidValueError(f"{owner} would have {self.outputs(attrs)} outputs; the most is {_MOST_OUTPUTS}")
         return attrs
 
     def input_names(self, attrs: Attrs, count: int) -> tuple[str, ...]:

@@ -1,13 +1,24 @@
 """Arrays for the samples in the operators' records, and what the references make of them."""
 
+import functools
 import itertools
 
 import numpy as np
 
+from graphc import _calls
 from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.samples import Ids
 
-RECORDS = list(dict.fromkeys(OPERATORS.values()))
+# The operators that change arrays in place are tested with the optimizers.
+RECORDS = [operator for operator in dict.fromkeys(OPERATORS.values()) if operator.on_arrays is None]
+
+
+def call(namespace, operator, inputs, attrs):
+    """The operator through its public function in `sym` or `nd`."""
+    function = functools.reduce(getattr, _calls.path_of(operator.name).split("."), namespace)
+    if operator.variadic:
+        return function(*inputs, **attrs)
+    return function(**dict(zip(operator.inputs, inputs, strict=False)), **attrs)
 
 
 def stypes_of(spec):

@@ -12,12 +12,13 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc import _calls, nd, sym
+from graphc import nd, sym
 from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.binary import FAMILIES
 from graphc.passes.operators.samples import Ids
 from tests.support.operator_samples import (
     RECORDS,
+    call,
     draw,
     expected_outputs,
     finite_differences,
@@ -56,19 +57,6 @@ CASES = [
     for operator in RECORDS
     for k, stypes, dtype in cases(operator)
 ]
-
-
-def function_in(namespace, operator):
-    for part in _calls.path_of(operator.name).split("."):
-        namespace = getattr(namespace, part)
-    return namespace
-
-
-def call(namespace, operator, inputs, attrs):
-    function = function_in(namespace, operator)
-    if operator.variadic:
-        return function(*inputs, **attrs)
-    return function(**dict(zip(operator.inputs, inputs, strict=False)), **attrs)
 
 
 def assert_close(got, expected, dtype, sparse):

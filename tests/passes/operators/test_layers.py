@@ -114,8 +114,14 @@ def test_batch_norm_trains_on_the_batch_and_moves_its_states():
     np.testing.assert_allclose(exe.grad_dict["x"].asnumpy(), expected)
     np.testing.assert_allclose(exe.grad_dict["bn_gamma"].asnumpy(), (head * normal).sum(0))
     exe.forward(is_train=False)
+    exe.forward(is_train=True, x=np.zeros((0, 3)))  # neither of these moves the states
     np.testing.assert_allclose(exe.aux_dict["bn_moving_mean"].asnumpy(), data.mean(0) / 4)
     np.testing.assert_allclose(exe.aux_dict["bn_moving_var"].asnumpy(), 0.75 + data.var(0) / 4)
+
+
+def test_a_logistic_output_refuses_the_label_minus_one():
+    with pytest.raises(graphc.GraphcError, match="binary_labels=True"):
+        gradients(sym.LogisticRegressionOutput(x, y), x=[0, 0], y=[1, -1])
 
 
 def test_dropout_is_seeded_and_its_gradient_has_the_same_mask():
