@@ -20,6 +20,9 @@ from graphc.ndarray._creation import (
     zeros,
 )
 from graphc.ndarray._operators import *  # noqa: F403
+from graphc.ndarray.random import normal as random_normal
+from graphc.ndarray.random import shuffle
+from graphc.ndarray.random import uniform as random_uniform
 
 __all__ = [
     "NDArray",
@@ -35,7 +38,10 @@ __all__ = [
     "load",
     "ones",
     "random",
+    "random_normal",
+    "random_uniform",
     "save",
+    "shuffle",
     "sparse",
     "waitall",
     "zeros",

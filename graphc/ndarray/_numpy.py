@@ -14,8 +14,6 @@ from graphc import _fallback
 from graphc.ndarray import _layouts
 from graphc.ndarray._convert import CLASS_OF_STYPE, as_store, wrap
 from graphc.ndarray._values import nearest_dtype
-from graphc.passes.fallbacks import Fallback
-from graphc.passes.ir import Origin
 from graphc.runtime.errors import Location, UnsupportedError, user_location
 from graphc.runtime.store import DTYPES
 
@@ -111,10 +109,7 @@ def _dense(value: Any, ufunc: np.ufunc) -> Any:
     name, here, policy = f"numpy.{ufunc.__name__}", user_location(), _fallback.policy()
     if policy != "warn" or (name, here) not in _warned:
         reason = "this call of NumPy's does not keep the zeros of one sparse operand zero"
-        stypes = (value.stype,), ("default",)
-        origin, shape = Origin(name, name, here), value.shape
-        record = Fallback(origin, "the array", shape, shape, value.dtype.name, *stypes, reason, "convert")
-        _fallback.enforce([record], policy)
+        _fallback.report_conversion(name, value._store, reason)
     if policy == "warn":
         _warned.add((name, here))
     return value.asnumpy()

@@ -43,6 +43,10 @@ class RowSparseNDArray(BaseSparseNDArray):
         """A copy of the numbers of the stored rows, as int64."""
         return wrap(_layouts.dense_store(_layouts.stored_indices(self._store)))
 
+    def retain(self, indices: Any, **keywords: Any) -> RowSparseNDArray:
+        """The operator `sparse.retain`: only the rows that `indices` names."""
+        return self._run("retain", self, indices, **keywords)
+
     def __repr__(self) -> str:
         values, rows = self._store.stored_rows()
         return _listing(indices=rows, data=values) + self._label()

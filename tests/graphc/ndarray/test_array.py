@@ -57,6 +57,12 @@ def test_reshaping_a_dense_array_gives_a_view():
         array.reshape(5)
 
 
+@pytest.mark.parametrize("layout", ["rows", "table"])
+def test_retain_keeps_the_named_rows(layout):
+    kept = in_layout(MATRIX, layout).retain([2, 4])
+    assert (kept.indices.tolist(), kept.data.tolist()) == ([2, 4], MATRIX[[2, 4]].tolist())
+
+
 def test_copyto_wants_the_same_shape():
     target = nd.zeros((5, 4), stype="csr")
     assert nd.array(MATRIX).copyto(target) is target

@@ -71,6 +71,19 @@ def test_a_table_of_terabytes_is_updated_at_the_cost_of_its_stored_rows():
     assert table.indices.tolist() == [5, 6, 10**9 - 1] and table.data[:, 0].tolist() == [6, 3, 6]
 
 
+def test_other_sizes_and_numbers_compile_nothing():
+    def update(height, factor):
+        weight = nd.ones((height, 3))
+        weight -= factor * nd.ones((height, 3), stype="row_sparse")
+        weight *= factor
+        assert_holds(weight, np.full((height, 3), (1 - factor) * factor))
+
+    update(4, 2.0)
+    before = counters.totals["compilations"], counters.totals["programs"]
+    update(9, 3.0)
+    assert (counters.totals["compilations"], counters.totals["programs"]) == before
+
+
 def test_a_result_that_does_not_fit_changes_nothing():
     ids = nd.array([1, 2], dtype="int64")
     with pytest.raises(graphc.ShapeError, match=r"\+= gives shape \(2, 2\)"):
