@@ -43,7 +43,7 @@ class RowSparseNDArray(BaseSparseNDArray):
         """A copy of the numbers of the stored rows, as int64."""
         return wrap(_layouts.dense_store(_layouts.stored_indices(self._store)))
 
-    def retain(self, indices: Any, **keywords: Any) -> RowSparseNDArray:
+    def retain(self, indices: Any, **keywords: Any) -> Any:
         """The operator `sparse.retain`: only the rows that `indices` names."""
         return self._run("retain", self, indices, **keywords)
 
