@@ -52,6 +52,11 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
             return f"<Symbol {self.name}>"
         return f"<Symbol group [{', '.join(entry.node.name for entry in self._entries)}]>"
 
+    def _repr_svg_(self) -> str:
+        from graphc._explain import draw_symbol
+
+        return draw_symbol(self._entries)
+
     def __bool__(self) -> bool:
         raise InvalidTypeError("a symbol has no value, so it is neither true nor false; use sym.where to choose")
 

@@ -174,6 +174,11 @@ def test_a_mistake_is_an_error_that_names_it(build, kind, message):
     assert isinstance(caught.value, graphc.GraphcError)
 
 
+def test_a_notebook_shows_a_picture_of_the_graph():
+    picture = sym.relu(sym.var("x"), name="rectified")._repr_svg_()
+    assert "<svg" in picture and "rectified" in picture
+
+
 def test_functions_have_real_signatures():
     assert str(inspect.signature(sym.take)) == "(a=None, indices=None, axis=0, mode='raise', *, name=None, attr=None)"
     assert list(inspect.signature(nd.sparse.scatter_add).parameters)[:3] == ["lhs", "scalar", "idx"]
