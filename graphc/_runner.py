@@ -7,10 +7,10 @@ from collections.abc import Collection, Hashable, Mapping, MutableMapping
 import numpy as np
 
 from graphc.passes.lowering.lower import EXACT_FLOAT32, Parts
-from graphc.passes.primitives import IdCheck
+from graphc.passes.primitives import Check
 from graphc.passes.trace import Traced
 from graphc.runtime import expr
-from graphc.runtime.errors import IdError
+from graphc.runtime.errors import GraphcError, IdError, InvalidValueError
 from graphc.runtime.expr import Expr
 from graphc.runtime.machine import Machine
 from graphc.runtime.routines import OUT_OF_ROOM
@@ -154,7 +154,7 @@ class Runner:
         if phase == "forward":
             self.forward_is_current = not fault
         if fault:
-            raise _bad_id(machine, self.plan.checks[fault - 1])
+            raise _failed(machine, self.plan.checks[fault - 1])
         for key, parts in self._makes[phase]:
             if parts.layout != "dense":
                 self._results[key].count = machine.value(parts.count)
@@ -165,11 +165,13 @@ class Runner:
         return phase in self._result_stamps and self._result_stamps[phase] == self._stamps_of(phase)
 
 
-def _bad_id(machine: Machine, check: IdCheck) -> IdError:
+def _failed(machine: Machine, check: Check) -> GraphcError:
     marks = machine.view(check.target)
     position = tuple(int(k) for k in np.unravel_index(np.argmin(marks), marks.shape))
     value, length = machine.view(check.source)[position].item(), machine.value(check.length)
-    if isinstance(value, float) and not value.is_integer():
+    if check.advice:
+        problem = f"is {value:g}"
+    elif isinstance(value, float) and not value.is_integer():
         problem = f"is {value}, which is not a whole number"
     elif (
         check.source.dtype == "float32"
@@ -182,4 +184,5 @@ def _bad_id(machine: Machine, check: IdCheck) -> IdError:
     origin, at = check.origin, ", ".join(map(str, position))
     name = "the index" if check.name.startswith("<") else check.name
     where = f" at {origin.location}" if origin.location.line else ""
-    return IdError(f"{name}[{at}] {problem}, in {origin.name} ({origin.op}{where}). Nothing was updated.")
+    message = f"{name}[{at}] {problem}, in {origin.name} ({origin.op}{where}). Nothing was updated."
+    return InvalidValueError(f"{message} {check.advice}") if check.advice else IdError(message)

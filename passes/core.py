@@ -64,11 +64,17 @@ def common_dtype(nodes: Sequence[Node]) -> str:
     return expr.widest(strong or [n.dtype for n in nodes])
 
 
+def _lined_up(shape: Shape, target: Shape) -> Shape:
+    """`shape` at the target's rank, with a plain 1 on each axis that is broadcast, though a guard made it 1."""
+    padded = (1,) * (len(target) - len(shape)) + shape
+    return tuple(1 if m != n and expr.hint(m) == 1 != expr.hint(n) else m for m, n in zip(padded, target, strict=True))
+
+
 def apply(
     function: Expr, operands: Sequence[Node], shape: Shape, lead: int | None = None, gradient: Any = None
 ) -> Node:
     """`function`, an expression in `expr.arg`s, of operands that broadcast to `shape`."""
-    inputs = tuple(reshape(x, (1,) * (len(shape) - x.ndim) + x.shape) for x in operands)
+    inputs = tuple(reshape(x, _lined_up(x.shape, shape)) for x in operands)
     weak = function.dtype in FLOATS and all(x.weak or x.dtype not in FLOATS for x in operands)
     return Node("map", inputs, shape, function.dtype, {"function": function, "lead": lead, "gradient": gradient}, weak)
 
@@ -192,6 +198,11 @@ def checked_ids(ids: Node, length: Dim, mode: str = "raise") -> Node:
     if ids.op == "ids" and ids.attrs["length"] == length:
         return ids
     return _node("ids", (ids,), ids.shape, "int64", length=length, mode=mode)
+
+
+def refusing(x: Node, value: float, advice: str) -> Node:
+    """`x`, after a check that none of its elements is `value`. The error, raised before any write, gives `advice`."""
+    return _node("refuse", (x,), x.shape, x.dtype, value=value, advice=advice)
 
 
 def take(x: Node, ids: Node, axis: int = 0, mode: str = "raise") -> Node:

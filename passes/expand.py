@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from graphc.passes import core, dims, graph, mode
 from graphc.passes.graph import Call, Constant, Entry, Source, Variable
-from graphc.passes.ir import Node, Origin, working_for
+from graphc.passes.ir import Node, Origin, blaming, working_for
 from graphc.runtime import expr
 from graphc.runtime.errors import GraphcError, ShapeError
 from graphc.runtime.expr import Shape
@@ -42,14 +42,13 @@ def used_only_as(order: Sequence[Source], outputs: Iterable[Entry], roles: Seque
 
 def call(node: Call, inputs: Sequence[Node]) -> list[Node]:
     """One operator's outputs. An error in it gets the node's name and line."""
-    try:
-        made = node.operator.expand(*inputs, **node.attrs)
-    except GraphcError as error:
+
+    def described() -> str:
         given = ", ".join(f"{role} {dims.concrete(x.shape)}" for role, x in zip(node.input_names, inputs, strict=True))
-        where = "" if node.location == error.location else f" at {node.location}"
-        error.message = f"{node.name} ({node.operator.name}{where}): {error.message}. Its inputs are {given or 'none'}."
-        error.args = (error.message,)
-        raise
+        return f" Its inputs are {given or 'none'}."
+
+    with blaming(Origin(node.name, node.operator.name, node.location), described):
+        made = node.operator.expand(*inputs, **node.attrs)
     return [made] if isinstance(made, Node) else list(made)
 
 
@@ -91,7 +90,9 @@ class Expander:
                         role, entry = next(
                             p for p in zip(node.input_names, node.inputs, strict=True) if self._node(p[1]) is None
                         )
-                        self._stand_in(entry, (side, side), self._dtype(node, role, entry.node.name))
+                        beside = [x.attrs.get("layout") for x in map(self._node, node.inputs) if x is not None]
+                        shape = (side,) if role in node.operator.ids and "csr" in beside else (side, side)
+                        self._stand_in(entry, shape, self._dtype(node, role, entry.node.name))
         for entry in (*self.outputs, *map(Entry, self.declared.values())):
             if self._node(entry) is None:
                 self._stand_in(entry, (side, side), self._dtype(None, "", entry.node.name))
@@ -160,7 +161,7 @@ class Expander:
             name, value = f"<constant {len(self.result.constants)}>", source.value
             self.result.constants[name] = value
             with working_for(Origin(source.name, "Constant", source.location)):
-                self.result.values[entry] = core.variable(name, value.shape, value.dtype, value.layout)
+                self.result.values[entry] = core.variable(name, value.shape, value.dtype, value.layout, weak=True)
         elif self._node(entry) is None and isinstance(source, Variable):
             declared = self.declared[source.name].shape
             shape = self.shapes.get(source.name, declared if self.exact and declared and all(declared) else None)

@@ -68,15 +68,18 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
             gap = max(int(not (shared and fusing)), edges.get_edge_data(first, second, {"gap": 0})["gap"])
             edges.add_edge(first, second, gap=gap)
 
+    def shares(writer: Primitive, reader: Primitive, buffer: Buffer, packed: int = 1) -> bool:
+        if isinstance(writer, Call) or isinstance(reader, Call) or reader not in loads:
+            return False
+        return not _stops_program(writer) and _same_row(writer, reader, loads[reader][buffer], packed)
+
     for p in members:
         for source in graph.needs(p):
-            plain = isinstance(source, Compute) and not source.check and not isinstance(p, Call)
-            link(source, p, plain and _same_row(source, p, loads[p][source.target]))  # type: ignore[arg-type,index,union-attr]
+            link(source, p, shares(source, p, source.writes[0]) if source.writes else False)
         if isinstance(p, Scatter):
-            for reader in graph.readers[p.target]:
-                link(reader, p, reader in loads and _same_row(p, reader, loads[reader][p.target]))  # type: ignore[arg-type,index]
-            for reader in graph.readers[p.bitmap] if p.bitmap else ():
-                link(reader, p, reader in loads and _same_row(p, reader, loads[reader][p.bitmap], 8))  # type: ignore[arg-type,index]
+            for buffer, packed in ((p.target, 1), *([(p.bitmap, 8)] if p.bitmap else [])):
+                for reader in graph.readers[buffer]:
+                    link(reader, p, shares(p, reader, buffer, packed))
     guards = [p for p in members if _stops_program(p)]
     if guards:
         early = set(ordered(guards, edges.predecessors))
@@ -91,7 +94,13 @@ def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
     order = list(nx.topological_sort(edges))
     level: dict = {}
     for p in order:
-        level[p] = max((level[q] + edge["gap"] for q, edge in edges.pred[p].items()), default=0)
+        # Checks of inputs have the first wave to themselves, so that a sort runs beside the work that follows them.
+        first = (
+            0
+            if isinstance(p, Compute) and (p.check or any(q.check for q in edges.succ[p] if isinstance(q, Compute)))
+            else 1
+        )
+        level[p] = max([first, *(level[q] + edge["gap"] for q, edge in edges.pred[p].items())])
     for p in reversed(order):
         if isinstance(p, Compute) and edges.succ[p]:
             latest = min(level[q] - edge["gap"] for q, edge in edges.succ[p].items())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from graphc.passes import algebra, core
-from graphc.passes.ir import Node, ordered, working_for
+from graphc.passes.ir import Node, blaming, ordered, working_for
 from graphc.runtime import expr
 from graphc.runtime.expr import FLOATS, Expr
 
@@ -102,6 +102,7 @@ _RULES: dict[str, Callable[[Node, Node, Sequence[bool]], Gradients]] = {
     "place": lambda n, g, _: [core.pick(g, n.inputs[1]), None],
     "matmul": _matmul,
     "convert": lambda n, g, _: [g],
+    "refuse": lambda n, g, _: [g],
     "custom": lambda n, g, _: [None, *n.attrs["gradient"](g)],
 }
 
@@ -144,7 +145,7 @@ def gradients(
     """
     heads = list(heads)
     order = ordered((output for output, _ in heads), lambda n: () if n in wanted else n.inputs)
-    active, batched = set(wanted), set()
+    active, batched = set(wanted), set[Node]()
     for node in order:
         sources = node.inputs[1:] if node.op == "custom" else node.inputs
         if node.op in _RULES and node.dtype in FLOATS and not active.isdisjoint(sources):
@@ -165,7 +166,7 @@ def gradients(
         if node in wanted:
             continue
         of_parameters = bool(node.inputs) and node.inputs[0] not in batched
-        with working_for(replace(node.origin, phase="backward", of_parameters=of_parameters)):
+        with working_for(replace(node.origin, phase="backward", of_parameters=of_parameters)), blaming(node.origin):
             needed = [x in active for x in node.inputs]
             for x, part in zip(node.inputs, _RULES[node.op](node, g, needed), strict=True):
                 if part is not None and x in active:

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from graphc.runtime.errors import Location
+from graphc.runtime.errors import GraphcError, Location
 from graphc.runtime.expr import Shape
 
 
@@ -39,6 +39,18 @@ def working_for(origin: Origin) -> Iterator[None]:
         yield
     finally:
         _origin.reset(token)
+
+
+@contextmanager
+def blaming(origin: Origin, details: Callable[[], str] = str) -> Iterator[None]:
+    """An error raised inside names the user's node and its line."""
+    try:
+        yield
+    except GraphcError as error:
+        where = "" if origin.location in (error.location, _NOWHERE.location) else f" at {origin.location}"
+        error.message = f"{origin.name} ({origin.op}{where}): {error.message.removesuffix('.')}.{details()}"
+        error.args = (error.message,)
+        raise
 
 
 @dataclass(frozen=True, eq=False, repr=False)

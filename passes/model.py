@@ -40,6 +40,7 @@ class Request:
     clip_norm: float | None = None
     lagging: frozenset[str] = frozenset()  # weights whose rows catch up when they are read
     exported: frozenset[str] = frozenset()  # weights that could lag, were their memory not shared
+    output_stypes: tuple[str, ...] = ()  # as promised at bind, where prediction alone would give others
 
 
 @dataclass
@@ -63,7 +64,9 @@ def expanded(request: Request, variables: Mapping[str, Node]) -> Expansion:
     return Expander(request.outputs, given=variables).expand(request.training)
 
 
-def _arrays(name: str, states: Sequence[str], row_states: Sequence[str], weight: Node) -> list[Node]:
+def arrays_of(name: str, rule: Rule, weight: Node) -> list[Node]:
+    """The weight and its states."""
+    states, row_states = rule.states, rule.row_states
     shapes = {s: (weight.shape[0], 1) if s in row_states else weight.shape for s in states}
     return [
         weight,
@@ -73,7 +76,7 @@ def _arrays(name: str, states: Sequence[str], row_states: Sequence[str], weight:
 
 def assemble(request: Request, variables: Mapping[str, Node], states: Mapping[str, Rule]) -> Model:
     """`states` has the rule of each trained weight, which a forward pass needs too if the weight lags."""
-    arrays = {name: _arrays(name, rule.states, rule.row_states, variables[name]) for name, rule in states.items()}
+    arrays = {name: arrays_of(name, rule, variables[name]) for name, rule in states.items()}
     now = {}
     for name in request.lagging:
         with working_for(replace(variables[name].origin, op=states[name].optimizer, phase="update")):
@@ -102,11 +105,16 @@ def assemble(request: Request, variables: Mapping[str, Node], states: Mapping[st
     )
     roots, named = roots.through(new), {name: new[node] for name, node in named.items()}
     model = Model(roots, named, Storages(), expansion.constants)
+    for k, stype in enumerate(request.output_stypes):
+        phase, output = roots.results["output", k]
+        if model.storages[output].stype != stype:
+            with working_for(output.origin):
+                roots.results["output", k] = phase, converted(output, stype, None)
     grads = {name: _delivered(model, name, want, stepping) for name, want in request.wanted.items()}
     named |= {grad_name(name): grad for name, grad in grads.items()} | dict(variables)
     if request.rules is not None:
         arrays, now = ({name: [new[x] for x in xs] for name, xs in group.items()} for group in (arrays, now))
-        _add_updates(model, request, request.rules, grads, arrays, now)
+        add_updates(model, request, request.rules, grads, arrays, now)
     return model
 
 
@@ -164,7 +172,7 @@ def added(target: Node, addend: Node, kind: str) -> Node:
     return core.assign(target, core.add(*(core.at_stored(x, addend, shape) for x in (target, addend))), addend)
 
 
-def _add_updates(
+def add_updates(
     model: Model,
     request: Request,
     rules: Mapping[str, Rule],

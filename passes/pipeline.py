@@ -6,18 +6,19 @@ import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphc.passes.fallbacks import Fallback, insert_fallbacks
 from graphc.passes.fuse import fuse
 from graphc.passes.inline import inline_arithmetic, inline_views
 from graphc.passes.ir import Node, Origin, ordered
-from graphc.passes.lowering.lower import Parts, lower
+from graphc.passes.lowering.lower import Lowered, Parts, lower
 from graphc.passes.memory import plan_memory
-from graphc.passes.primitives import Call, Compute, Graph, IdCheck
+from graphc.passes.primitives import Call, Compute, Graph, Check
 from graphc.passes.products import call_blas
 from graphc.passes.reductions import split_reductions
 from graphc.passes.sample import push_gathers
+from graphc.passes.shard.link import Linker
 from graphc.passes.simplify import Applied, simplify
 from graphc.passes.storage import Storages
 from graphc.passes.verify import verify
@@ -45,13 +46,14 @@ class Roots:
     results: dict[Hashable, tuple[str, Node]] = field(default_factory=dict)
     effects: list[tuple[str, Node]] = field(default_factory=list)
     applied: list[Applied] = field(default_factory=list)
+    linker: Linker | None = None  # of one rank's program
 
     def nodes(self) -> list[Node]:
         return [node for _, node in (*self.results.values(), *self.effects)]
 
     def through(self, new: Mapping[Node, Node]) -> Roots:
         results = {key: (phase, new[node]) for key, (phase, node) in self.results.items()}
-        return Roots(results, [(phase, new[node]) for phase, node in self.effects], list(self.applied))
+        return Roots(results, [(phase, new[node]) for phase, node in self.effects], list(self.applied), self.linker)
 
 
 @dataclass(frozen=True)
@@ -61,26 +63,40 @@ class Plan:
     program: Program
     inputs: dict[str, Parts]
     results: dict[Hashable, Parts]
-    checks: list[IdCheck]
+    checks: list[Check]
     fallbacks: list[Fallback]
     applied: list[Applied]
     origins: dict[Task, tuple[Origin, ...]]
 
 
+def primitives(roots: Roots) -> Lowered:
+    """The first half of the pipeline, after which it is known which rows of each array are read."""
+    storages = Storages()
+    new = _shown("simplify", roots.through(simplify(roots.nodes())), storages)
+    new = _shown("insert_fallbacks", new.through(insert_fallbacks(new.nodes(), storages)), storages)
+    lowered = lower(new.results, new.effects, storages)
+    graph = _checked("lower", lowered.graph if roots.linker is None else roots.linker.prepare(lowered))
+    return replace(lowered, graph=_checked("push_gathers", push_gathers(graph, roots.applied, _optimizing.get())))
+
+
+def fallbacks_of(graph: Graph) -> list[Fallback]:
+    """A conversion that only a lookup needed is gone once gathers are pushed down, and so is no fallback."""
+    return [p.fallback for p in graph.primitives if isinstance(p, Compute) and p.fallback]
+
+
 def plan(roots: Roots) -> Plan:
-    optimizing, storages = _optimizing.get(), Storages()
-    roots = _shown("simplify", roots.through(simplify(roots.nodes())), storages)
-    roots = _shown("insert_fallbacks", roots.through(insert_fallbacks(roots.nodes(), storages)), storages)
-    lowered = lower(roots.results, roots.effects, storages)
-    graph = _checked("lower", lowered.graph)
-    graph = _checked("push_gathers", push_gathers(graph, roots.applied, optimizing))
-    # A conversion that only a lookup needed is gone by now, and so is no fallback.
-    fallbacks = [p.fallback for p in graph.primitives if isinstance(p, Compute) and p.fallback]
+    optimizing, lowered = _optimizing.get(), primitives(roots)
+    graph, fallbacks = lowered.graph, fallbacks_of(lowered.graph)
+    if roots.linker is not None:
+        lowered = roots.linker.link(lowered)
+        graph = _checked("shard", lowered.graph)
     passes: Sequence[Callable[[Graph], Graph]] = (inline_views, call_blas, split_reductions, inline_arithmetic)
     for run in passes if optimizing else ():
         graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, optimizing)
     supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
+    calls = (p.routine for p in graph.primitives if isinstance(p, Call))
+    supplied.update(b for routine in calls if callable(routine.function) for b in routine.writes)
     program = Program(phases, plan_memory(phases, supplied))
     applied = list(dict.fromkeys(roots.applied))
     return Plan(

@@ -25,8 +25,11 @@ def axes_for(shape: Shape) -> tuple[Expr, ...]:
 
 
 @dataclass(frozen=True)
-class IdCheck:
-    """What is needed to word the error when `source` holds a bad id, which leaves -1 in `target`."""
+class Check:
+    """What is needed to word the error when `source` holds a bad value, which leaves -1 in `target`.
+
+    It holds ids below `length`, unless there is `advice` on some other fault.
+    """
 
     source: Buffer
     target: Buffer
@@ -34,6 +37,7 @@ class IdCheck:
     mode: str
     name: str
     origin: Origin
+    advice: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ class Compute:
     value: Expr
     origins: tuple[Origin, ...]
     fallback: Fallback | None = None
-    check: IdCheck | None = None
+    check: Check | None = None
     kept: bool = False  # it is stored on purpose
     virtual: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
 

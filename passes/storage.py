@@ -69,10 +69,10 @@ def _map(node: Node, operands: Sequence[Storage]) -> Storage:
         first = min(zeroing, key=lambda k: len(SPARSE_AXES[operands[k].kind]) == 1)
         members = (first, *(k for k in zeroing if k != first))
         return replace(_like(operands, first, "it is zero wherever its input is"), causes=members, joins="intersection")
-    moving = [k for k in able if algebra.vanishes(function, [j for j in able if j != k])]
-    for members in ([k for k in able if k not in moving], able):
-        if members and algebra.vanishes(function, members):
-            return _union(operands, members, "it is zero wherever all its sparse inputs are")
+    needed = [k for k in able if not algebra.vanishes(function, [j for j in able if j != k])]
+    for together in (needed, able):
+        if together and algebra.vanishes(function, together):
+            return _union(operands, together, "it is zero wherever all its sparse inputs are")
     whole = tuple(k for k in range(len(operands)) if k not in sparse and not spread[k])
     if whole:
         return Storage("dense", "a sparse value is combined with a dense one of the same shape", whole)
@@ -134,7 +134,7 @@ def _matmul(node: Node, operands: Sequence[Storage]) -> Storage:
         if a == "rows" or b == "rows":
             return _like(operands, 0 if a == "rows" else 1, "an absent matrix gives a product of zeros")
         return _all_dense(operands)
-    if a in ("csr", "csc") and b in ("csr", "csc", "cols"):
+    if (a in ("csr", "csc") and b in ("csr", "csc")) or (a, b) == ("csc", "cols"):
         return Storage("csr", "both factors are sparse", (0, 1))
     if a == "rows":
         return _like(operands, 0, "an absent row of the left factor gives an absent row")
@@ -142,7 +142,7 @@ def _matmul(node: Node, operands: Sequence[Storage]) -> Storage:
         return Storage("rows", "only the columns that the csr factor uses become rows", (0,), born_sparse=True)
     if a == "csr" and lead == 0 and not operands[0].every_row:
         return Storage("rows", "only the rows that the csr gradient stores are not zero", (0,), born_sparse=True)
-    if a == "dense" and b == "csr":
+    if a == "dense" and (b == "csr" or (b == "csc" and lead is None)):
         return Storage("cols", "only the columns that the csr factor uses are not zero", (1,), born_sparse=True)
     if a == "dense" and lead == 1 and (b == "cols" or (b == "csc" and not operands[1].every_row)):
         return Storage("cols", "only the columns that the gradient stores are not zero", (1,), born_sparse=True)
@@ -186,6 +186,7 @@ _RULES: dict[str, Callable[[Node, Sequence[Storage]], Storage]] = {
     "matmul": _matmul,
     "slice": _kept("a slice only moves the stored values"),
     "pad": _kept("a slice only moves the stored values"),
+    "refuse": _kept("it is only checked"),
     "stored": _kept("it marks the stored values"),
     "empty": _kept("it has the storage type of its input"),
     "custom": lambda node, operands: replace(operands[0], causes=(0,), densifies=()),

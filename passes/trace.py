@@ -39,10 +39,8 @@ def _variables(specs: Mapping[str, Spec], shapes: Mapping[str, Shape]) -> dict[s
     return nodes
 
 
-def trace(
-    specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object], build: Callable[[dict[str, Node]], Roots]
-) -> Traced:
-    """`probe` does as much of `build` as it takes to learn which dimensions have to be equal."""
+def flexible_variables(specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object]) -> dict[str, Node]:
+    """The inputs, with one size for all the flexible dimensions that `probe` needs to be equal."""
     shapes: dict[str, Shape] = {
         name: tuple(expr.size(f"{name}.{k}", n) if k < spec.flexible else n for k, n in enumerate(spec.shape))
         for name, spec in specs.items()
@@ -54,7 +52,15 @@ def trace(
         name: tuple(expr.as_dim(equal.get(n, n)) if isinstance(n, Expr) else n for n in shape)
         for name, shape in shapes.items()
     }
+    return _variables(specs, shapes)
+
+
+def trace(
+    specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object], build: Callable[[dict[str, Node]], Roots]
+) -> Traced:
+    """`probe` does as much of `build` as it takes to learn which dimensions have to be equal."""
+    variables = flexible_variables(specs, probe)
     with dims.recording() as guards:
-        planned = plan(build(_variables(specs, shapes)))
-    shapes |= {name: parts.shape for name, parts in planned.inputs.items()}
+        planned = plan(build(variables))
+    shapes = {name: x.shape for name, x in (variables | planned.inputs).items()}
     return Traced(planned, shapes, tuple(dict.fromkeys(guards)))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ _COMPARISONS = ("lt", "le", "eq", "ne")
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
+_CLOSED: frozenset[Expr] = frozenset()
 
 
 class Expr:
@@ -171,21 +174,27 @@ class Buffer:
 
 def make(op: str, args: tuple[Expr, ...], dtype: str, value: Any = None) -> Expr:
     key = (op, args, dtype, value.hex() if isinstance(value, float) else value)
+    if (found := _interned.get(key)) is not None:
+        return found
+    e = Expr()
+    e.op, e.args, e.dtype, e.value, e.serial = op, args, dtype, value, next(_serials)
+    depth, free = 0, frozenset([e]) if op == "var" else _CLOSED
+    for a in args:
+        if a.depth > depth:
+            depth = a.depth
+        if not a.free <= free:
+            free = free | a.free if free else a.free
+    e.depth, e.free = depth + 1, free - {args[0]} if op == "reduce" else free
     with _interning:
-        found = _interned.get(key)
-        if found is None:
-            found = _interned[key] = Expr()
-            found.op, found.args, found.dtype, found.value, found.serial = op, args, dtype, value, next(_serials)
-            found.depth = 1 + max((a.depth for a in args), default=0)
-            free = frozenset([found]) if op == "var" else frozenset().union(*(a.free for a in args))
-            found.free = free - {args[0]} if op == "reduce" else free
-    return found
+        return _interned.setdefault(key, e)
 
 
 def const(value: Any, dtype: str) -> Expr:
-    if dtype in FLOATS:
+    if dtype == "float64":
+        return make("const", (), dtype, float(value))
+    if dtype == "float32":
         with np.errstate(over="ignore"):
-            return make("const", (), dtype, float(np.dtype(dtype).type(value)))
+            return make("const", (), dtype, float(np.float32(value)))
     return make("const", (), dtype, bool(value) if dtype == "bool" else int(value))
 
 
@@ -213,10 +222,13 @@ def as_dim(value: Dim) -> Dim:
 
 
 def product(values: Iterable[Dim]) -> Dim:
-    total: Dim = 1
+    number, rest = 1, []
     for value in values:
-        total = total * value
-    return as_dim(total)
+        if isinstance(value, Expr):
+            rest.append(value)
+        else:
+            number *= value
+    return as_dim(math.prod(rest[1:], start=rest[0]) * number if rest else number)  # type: ignore[type-var]
 
 
 def is_const(e: Expr, value: float) -> bool:
@@ -227,7 +239,7 @@ def cast(e: Expr, dtype: str) -> Expr:
     """A float becomes an integer by truncation, and saturates."""
     if e.dtype == dtype:
         return e
-    if e.op == "const" and (dtype in (*FLOATS, "bool") or (e.dtype not in FLOATS and _fits(e.value, dtype))):
+    if e.op == "const" and (dtype in (*FLOATS, "bool") or _fits(e.value, dtype)):
         return const(e.value, dtype)
     if e.op == "cast" and e.args[0].dtype == dtype and {dtype, e.dtype} == {"index", "int64"}:
         return e.args[0]
@@ -235,6 +247,8 @@ def cast(e: Expr, dtype: str) -> Expr:
 
 
 def _fits(value: int, dtype: str) -> bool:
+    if 0 <= value < 128:
+        return True
     limits = np.iinfo("int64" if dtype == "index" else dtype)
     return bool(limits.min <= value <= limits.max)
 
@@ -248,7 +262,10 @@ def widest(dtypes: Iterable[str]) -> str:
 def _common(values: Sequence[Operand], floating: bool = False) -> list[Expr]:
     """The values in one dtype. A Python number takes the dtype of the expressions that it meets, if it can."""
     numbers = [v for v in values if not isinstance(v, Expr)]
-    dtype = widest(["bool", *(v.dtype for v in values if isinstance(v, Expr))])
+    exprs = [v for v in values if isinstance(v, Expr)]
+    if not numbers and exprs[0].dtype == exprs[-1].dtype and (exprs[0].dtype in FLOATS or not floating):
+        return exprs  # there are never more than two
+    dtype = widest(["bool", *(e.dtype for e in exprs)])
     if dtype not in FLOATS:
         if floating or not all(math.isfinite(v) and v == int(v) for v in numbers):
             dtype = "float64"
@@ -333,15 +350,32 @@ _FOLD: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+def _polynomial(op: str, left: Operand, right: Operand) -> Expr | None:
+    """The sum, difference or product, if both are indices. It is most of the compiler's arithmetic."""
+    parts: list[Terms] = []
+    for x in (left, right):
+        if type(x) is int:
+            parts.append({(): x})
+        elif type(x) is Expr and x.dtype == "index":
+            parts.append(terms(x))
+        else:
+            return None
+    if isinstance(left, Expr) and right == (op == "mul"):
+        return left
+    return from_terms(
+        _multiply_terms(*parts) if op == "mul" else _add_terms(parts[0], parts[1], 1 if op == "add" else -1)
+    )
+
+
 def binary(op: str, left: Operand, right: Operand) -> Expr:
+    if op in ("add", "sub", "mul") and (quick := _polynomial(op, left, right)) is not None:
+        return quick
     a, b = _common([left, right], floating=op == "div")
     if a.dtype == "bool" and op in ("add", "sub", "mul"):
         a, b = cast(a, "int32"), cast(b, "int32")
     if a.dtype == "index":
-        if op in ("add", "sub"):
-            return from_terms(_add_terms(terms(a), terms(b), 1 if op == "add" else -1))
-        if op == "mul":
-            return from_terms(_multiply_terms(terms(a), terms(b)))
+        if op in ("add", "sub", "mul"):
+            return binary(op, a, b)
         if op == "floordiv":
             return _floordiv(a, b)
         if op == "mod":
@@ -464,7 +498,7 @@ def require(condition: Expr, code: int) -> Expr:
 
 def rebuild(e: Expr, args: Sequence[Expr]) -> Expr:
     """The same operation on other operands, simplified."""
-    if all(a is b for a, b in zip(args, e.args, strict=True)):
+    if tuple(args) == e.args:
         return e
     if e.op == "poly":
         total: Terms = {}
@@ -493,14 +527,24 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr]
 
     def visit(e: Expr) -> Expr:
         if e not in done:
-            done[e] = rule(rebuild(e, [visit(a) for a in e.args]))
+            done[e] = rule(rebuild(e, [visit(a) for a in e.args]) if e.args else e)
         return done[e]
 
     return visit(root)
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    return rewrite(root, lambda e: e, replacements) if replacements else root
+    variables = frozenset(replacements) if all(e.op == "var" for e in replacements) else None
+    done = dict(replacements)
+
+    def visit(e: Expr) -> Expr:
+        if variables is not None and variables.isdisjoint(e.free):
+            return e
+        if e not in done:
+            done[e] = rebuild(e, [visit(a) for a in e.args])
+        return done[e]
+
+    return visit(root)
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from graphc.passes import algebra
 from graphc.passes.ir import Node
-from graphc.passes.lowering.patterns import TRUE, Pattern, RowMask, piecewise
+from graphc.passes.lowering.patterns import TRUE, Pattern, RowList, RowMask, piecewise
 from graphc.passes.lowering.values import Index, Value, placed
 from graphc.runtime import expr
 from graphc.runtime.expr import Expr, as_index
@@ -99,10 +99,9 @@ def _take(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern 
 
 def _scatter(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
     rows, ids = operands
-    groups = getattr(pattern, "groups", None)
-    assert pattern is not None and groups is not None
+    assert isinstance(pattern, RowList) and pattern.groups is not None
     u = pattern.locate(index[0]).position
-    return groups.combine("add", u, lambda j: rows.at((*expr.unravel(ids.shape, j), *index[1:])))
+    return pattern.groups.combine("add", u, lambda j: rows.at((*expr.unravel(ids.shape, j), *index[1:])))
 
 
 def _matmul(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:

@@ -11,7 +11,7 @@ from graphc.passes.lowering.elements import ELEMENTS
 from graphc.passes.lowering.patterns import Entries, RowList, RowMask
 from graphc.passes.lowering.supports import Supports
 from graphc.passes.lowering.values import Index, Value, merged, tabulate
-from graphc.passes.primitives import Compute, Graph, IdCheck, Scatter, axes_for
+from graphc.passes.primitives import Check, Compute, Graph, Scatter, axes_for
 from graphc.passes.storage import Storages
 from graphc.runtime import expr
 from graphc.runtime.errors import ShapeError
@@ -40,7 +40,7 @@ class Lowered:
     graph: Graph
     inputs: dict[str, Parts]
     results: dict[Hashable, Parts]
-    checks: list[IdCheck]  # a failed check's code is its position here, plus 1
+    checks: list[Check]  # a failed check's code is its position here, plus 1
 
 
 def lower(
@@ -64,13 +64,13 @@ class _Lowering:
         self.values: dict[Node, Value] = {}
         self.inputs: dict[str, Parts] = {}
         self.results: dict[Buffer, str] = {}
-        self.checks: list[IdCheck] = []
+        self.checks: list[Check] = []
         self.counts: dict[Expr, Expr] = {}  # the core graph's names for the sizes of patterns
         self.fresh: set[Buffer] = set()  # computed values that no result has claimed
 
     def value(self, node: Node) -> Value:
         operands, storage = [self.values[x] for x in node.inputs], self.storages[node]
-        if node.op in ("variable", "ids", "at_stored", "assign"):
+        if node.op in ("variable", "ids", "refuse", "at_stored", "assign"):
             return getattr(self, f"_{node.op}")(node, *operands)
         if self.counts:
             node = replace(node, shape=tuple(map(self._dim, node.shape)))
@@ -87,6 +87,8 @@ class _Lowering:
             virtual = any(x.pattern is not None for x in operands) and node.op in ("convert", "map")
             values = self.builder.compute(node.shape, node.dtype, lambda *i: element(i), virtual=virtual)
             value = Value("dense", node.shape, values)
+        elif (copied := self.supports.copies.pop(pattern, None)) is not None:
+            value = Value(storage.kind, node.shape, self.builder.compute((pattern.count,), node.dtype, copied), pattern)
         else:
             value = tabulate(self.builder, storage.kind, node.shape, node.dtype, pattern, element)
         if node.attrs.get("fallback"):
@@ -139,14 +141,29 @@ class _Lowering:
             i = expr.select(i < 0, i + limit, i)
         elif mode != "raise":
             i = i % limit if mode == "wrap" else expr.maximum(expr.minimum(i, limit - 1), 0)
-        named = node.inputs[0]
+        self._check(node, source.values, target, index, whole & (i >= 0) & (i < limit), i)
+        return Value("dense", node.shape, target)
+
+    def _refuse(self, node: Node, x: Value) -> Value:
+        source, marks = x.values, self.builder.buffer("marks", x.values.shape, "int32")
+        index = axes_for(source.shape)
+        self._check(
+            node, source, marks, index, expr.not_equal(source[index], node.attrs["value"]), expr.const(0, "int32")
+        )
+        passed = self.builder.compute(source.shape, source.dtype, lambda *i: expr.select(marks[i] < 0, 0, source[i]))
+        return replace(x, values=passed)
+
+    def _check(self, node: Node, source: Buffer, target: Buffer, index: Index, fine: Expr, value: Expr) -> None:
+        named, attrs = node.inputs[0], node.attrs
         while named.op in ("reshape", "transpose", "slice", "convert"):
             named = named.inputs[0]
         name = named.attrs.get("name", named.origin.name)
-        self.checks.append(IdCheck(source.values, target, length, mode, name, node.origin))
-        value = expr.select(expr.require(whole & (i >= 0) & (i < limit), len(self.checks)), i, -1)
-        self.builder.primitives.append(Compute(target, index, value, (node.origin,), check=self.checks[-1]))
-        return Value("dense", node.shape, target)
+        check = Check(
+            source, target, attrs.get("length", 0), attrs.get("mode", ""), name, node.origin, attrs.get("advice", "")
+        )
+        self.checks.append(check)
+        marked = expr.select(expr.require(fine, len(self.checks)), value, -1)
+        self.builder.primitives.append(Compute(target, index, marked, (node.origin,), check=check))
 
     def _stored_index(self, like: Value, index: Sequence[Expr]) -> Index:
         """The element that `index` of an `at_stored` array stands for."""

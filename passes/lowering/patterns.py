@@ -111,9 +111,9 @@ Pattern: TypeAlias = RowList | RowMask | Entries
 
 
 class Listing(NamedTuple):
-    """Candidates for a pattern: `count` coordinates, of which those that `valid` refuses are left out."""
+    """Candidates for a pattern: `length` coordinates, of which those that `valid` refuses are left out."""
 
-    count: Dim
+    length: Dim
     coordinates: Callable[[Expr], Sequence[Dim]]
     valid: Callable[[Expr], Expr] | None = None
 

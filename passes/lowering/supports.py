@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from graphc.passes.lowering.patterns import (
     RowList,
     RowMask,
     from_listings,
+    piecewise,
     union_of_rows,
 )
 from graphc.passes.lowering.values import Index, Value, merged, placed
@@ -30,6 +32,8 @@ class Supports:
     """Finds patterns, and remembers them, so that two gradients over the same ids share one sort."""
 
     builder: Builder
+    # For a pattern whose values are copies, the value in each slot, which saves searching for it.
+    copies: dict[Pattern, Callable[[Expr], Expr]] = field(default_factory=dict)
     _known: dict[tuple, Pattern] = field(default_factory=dict)
 
     def _once(self, key: tuple, make: Callable[[], Pattern]) -> Pattern:
@@ -155,12 +159,39 @@ class Supports:
         axis, axes = node.attrs["axis"], SPARSE_AXES[storage.kind]
         if axis not in axes:
             return self._union(storage.kind, node.shape, operands)
+        if axis != axes[0] and all(x.kind == storage.kind for x in operands):
+            return self._side_by_side(operands, axis, node.shape)
         listings, start = [], as_index(0)
         for x in operands:
             listings.append(self._moved(x, storage.kind, axis, start.__add__))
             start = start + x.shape[axis]
         in_order = axis == axes[0] and all(x.kind == storage.kind for x in operands)
         return self._build(storage.kind, node.shape, listings, canonical=in_order)
+
+    def _side_by_side(self, parts: Sequence[Value], axis: int, shape: Shape) -> Pattern:
+        """Each row is the parts' rows end to end, and so is in order already."""
+        patterns = [x.pattern for x in parts if isinstance(x.pattern, Entries)]
+        count, starts = sum(p.count for p in patterns), [0, *itertools.accumulate(x.shape[axis] for x in parts)]
+        indptr = self.builder.compute(
+            patterns[0].indptr.shape, "int64", lambda i: sum(as_index(p.indptr[i]) for p in patterns)
+        )
+        rows = self.builder.expand(indptr, count)
+
+        def from_part(read: Callable[[int, Expr], Expr]) -> Callable[[Expr], Expr]:
+            def entry(e: Expr) -> Expr:
+                row = as_index(rows[e])
+                firsts = [as_index(p.indptr[row]) for p in patterns]
+                lengths = [as_index(p.indptr[row + 1]) - first for p, first in zip(patterns, firsts, strict=True)]
+                return piecewise(e - as_index(indptr[row]), lengths, lambda k, at: read(k, firsts[k] + at))
+
+            return entry
+
+        column = from_part(lambda k, e: as_index(patterns[k].columns[e]) + starts[k])
+        joined = Entries(
+            self.builder, shape[axis], indptr, self.builder.compute((count,), "int64", column, "columns"), rows
+        )
+        self.copies[joined] = from_part(lambda k, e: parts[k].values[e])
+        return joined
 
     def _runs(self, x: Value, count: Dim, row: Callable[[Expr], Expr]) -> tuple[Buffer, Buffer, Buffer]:
         """The rows `row(j)` of a matrix, end to end: where each starts, and each entry's j and column."""

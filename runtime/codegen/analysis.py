@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from graphc.runtime.codegen.function import BYTES, TYPES
 from graphc.runtime.expr import Buffer, Dim, Expr
 from graphc.runtime.loops import Kernel, Stage, is_indirect
 
+_LINE = 64
+_MOST_LINES = 16  # of one row; the hardware follows a longer one by itself
+_MOST_COLUMN = 64
 _CACHED_BYTES = 256 << 10  # a buffer this small is not worth prefetching
 
 
@@ -54,8 +58,25 @@ def vectorises(root: Expr, variable: Expr) -> bool:
 
 
 def stage_vectorises(stage: Stage, variable: Expr) -> bool:
-    contiguous = not stage.sets_bit and expr.stride(expr.offset(stage.target.shape, stage.index), variable) == 1
-    return contiguous and vectorises(stage.value, variable)
+    if stage.sets_bit:
+        return False
+    position = expr.offset(stage.target.shape, stage.target[stage.index].args)
+    return expr.stride(position, variable) == 1 and vectorises(stage.value, variable)
+
+
+def _renamed(stage: Stage, names: dict[Expr, Expr]) -> Stage:
+    axes, index = (tuple(expr.substitute(e, names) for e in group) for group in (stage.axes, stage.index))
+    return replace(stage, axes=axes, index=index, value=expr.substitute(stage.value, names))
+
+
+def with_own_axes(stages: list[Stage]) -> list[Stage]:
+    """The stages, with no loop variable in two of them."""
+    seen: set[Expr] = set()
+    done = []
+    for stage in stages:
+        done.append(_renamed(stage, {a: expr.var(a.value.extent) for a in stage.axes if a in seen}))
+        seen.update(stage.axes)
+    return done
 
 
 def pieces(stage: Stage) -> list[Stage]:
@@ -76,38 +97,54 @@ def pieces(stage: Stage) -> list[Stage]:
         for start, length, value in ((cut, extent - cut, stage.value.args[2]), (0, cut, stage.value.args[1])):
             if expr.as_dim(length) != 0:
                 own = [] if expr.as_dim(length) == 1 else [expr.var(length)]
-                moved = {axis: expr.as_index(sum(own) + start)}
                 axes = tuple(v for a in stage.axes for v in (own if a is axis else [a]))
-                index = tuple(expr.substitute(i, moved) for i in stage.index)
-                todo.append(replace(stage, axes=axes, index=index, value=expr.substitute(value, moved)))
+                todo.append(_renamed(replace(stage, axes=axes, value=value), {axis: expr.as_index(sum(own) + start)}))
     return done
 
 
-class RandomRow(NamedTuple):
-    """Row `row` of `table`, where `row` follows from `key`, an element of a list that the loop walks through."""
+class Jump(NamedTuple):
+    """The part of `table` at `position`, which follows from `key`, an element of a list that the loop walks through.
+
+    `lines` are the offsets in bytes, from there, of its cache lines.
+    """
 
     table: Buffer
-    row: Expr
+    position: Expr
     key: Expr
+    lines: tuple[int, ...]
 
 
-def random_rows(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[RandomRow]:
-    """The rows of large buffers that a loop over `variable` will jump to, given the variables `bound` so far."""
-    found: dict[RandomRow, None] = {}
-    for e in (e for root in roots for e in unconditional(root)):
-        if e.op != "load" or not e.args or variable not in e.args[0].free or not e.args[0].free <= bound:
-            continue
-        keys = [k for k in expr.walk(e.args[0]) if k.op in ("load", "search")]
-        large = expr.hint(expr.product(e.value.shape)) * item_bytes(e.dtype) > _CACHED_BYTES
-        if large and len(keys) == 1 and keys[0].op == "load":
-            found[RandomRow(e.value, e.args[0], keys[0])] = None
+def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
+    """The rows, or columns, of large buffers that a loop over `variable` will jump to, given the variables `bound`."""
+    found: dict[Jump, None] = {}
+    for e in (e for root in roots for e in unconditional(root) if e.op == "load"):
+        shape, item = e.value.shape, item_bytes(e.dtype)
+        for axis, i in enumerate(e.args[:2]):
+            keys = (
+                [k for k in expr.walk(i) if k.op in ("load", "search")]
+                if variable in i.free and i.free <= bound
+                else []
+            )
+            if len(keys) != 1 or keys[0].op != "load" or expr.hint(expr.product(shape)) * item <= _CACHED_BYTES:
+                continue
+            span, pitch = (expr.hint(expr.product(shape[k:])) * item for k in (axis + 1, axis))
+            # A row that does not start on a line's edge reaches into one more.
+            count = (span + 2 * _LINE - math.gcd(span, _LINE) - 1) // _LINE
+            run = [min(k * _LINE, span - 1) for k in range(min(count, _MOST_LINES))]
+            if axis and (
+                is_indirect(e.args[0]) or not all(isinstance(n, int) for n in shape) or shape[0] > _MOST_COLUMN
+            ):
+                break
+            lines = tuple(r * pitch + k for r in range(expr.hint(shape[0]) if axis else 1) for k in run)
+            found[Jump(e.value, i * expr.product(shape[axis + 1 :]), keys[0], lines)] = None
+            break
     return list(found)
 
 
-def nanoseconds(kernel: Kernel) -> Dim:
+def nanoseconds(kernel: Kernel, stages: list[Stage]) -> Dim:
     """A rough cost, by which the driver decides how finely to split the kernel."""
     total: Dim = 0
-    for stage in (piece for whole in kernel.stages for piece in pieces(whole)):
+    for stage in stages:
         axes = (kernel.row, *stage.axes)
         total = total + _cost(stage.value, expr.product(a.value.extent for a in axes), kernel.row.value.extent)
     return total // 32

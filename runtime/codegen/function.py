@@ -83,7 +83,9 @@ class Function:
     def call(self, name: str, dtype: str, width: int, *arguments: Value, flags: str = "") -> Value:
         result = type_of(dtype, width)
         kinds = ", ".join(a.type for a in arguments)
-        self.declare(f"{result} @{name}({kinds}) nounwind willreturn memory(none)")
+        # LLVM would fold a library function that it knows by rules of its own, and gets fmod of a NaN wrong.
+        own = "" if name.startswith("llvm.") else " nobuiltin"
+        self.declare(f"{result} @{name}({kinds}) nounwind willreturn memory(none){own}")
         return self.assign(f"call {flags} {result} @{name}({', '.join(map(str, arguments))})", dtype, width)
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:

@@ -26,10 +26,10 @@ class Source(NamedTuple):
 def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
     code = Evaluator(target.vector_bytes, checked, kernel.temporaries)
     f, part, parts = code.f, Value("%part", "index"), Value("%parts", "index")
+    stages = analysis.with_own_axes([piece for stage in kernel.stages for piece in analysis.pieces(stage)])
     with f.when(arithmetic.compare(f, "eq", parts, literal(0, "index"))), code.scope():
-        f.leave(code.index(analysis.nanoseconds(kernel)).name)
+        f.leave(code.index(analysis.nanoseconds(kernel, stages)).name)
 
-    stages = [piece for stage in kernel.stages for piece in analysis.pieces(stage)]
     rows = kernel.row.value.extent
     flat = rows != 1 and all(not s.axes and analysis.stage_vectorises(s, kernel.row) for s in kernel.stages)
     block = min(code.lanes(s.value.dtype) for s in stages) * _MAP_REGISTERS if flat and stages else 1

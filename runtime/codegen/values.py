@@ -15,9 +15,8 @@ from graphc.runtime.expr import FLOATS, Buffer, Dim, Expr
 from graphc.runtime.loops import row_axis
 from graphc.runtime.native import OUT_OF_BOUNDS
 
-_LINE = 64
 _LINES_IN_FLIGHT = 48  # how far prefetch runs ahead, in cache lines
-_MOST_LINES = 16  # of one row; the hardware follows a longer one by itself
+_FEWEST_TURNS = 4
 
 
 class Evaluator:
@@ -37,11 +36,12 @@ class Evaluator:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is bound or computed inside is forgotten after, since it does not dominate what follows."""
-        sizes = len(self.bound), len(self.known)
+        bound, known = len(self.bound), len(self.known)
         yield
-        for table, size in zip((self.bound, self.known), sizes, strict=True):
-            while len(table) > size:
-                table.popitem()
+        while len(self.bound) > bound:
+            self.bound.popitem()
+        while len(self.known) > known:
+            self.known.popitem()
 
     def width(self, e: Expr) -> int:
         return max((self.bound[v][1] for v in e.free), default=1)
@@ -175,6 +175,7 @@ class Evaluator:
     def blocks(self, variable: Expr, start: Value, length: Dim | Value, widths: Sequence[int]) -> Iterator[None]:
         """Bind `variable` to each block of a range, once for each width that the range needs, widest first."""
         f = self.f
+        assert variable not in self.bound, "what is known of the variable would be stale"
         if isinstance(length, int):
             whole, rest = divmod(length, widths[0])
             for first, count, width in ((0, whole, widths[0]), (length - rest, min(rest, 1), rest)):
@@ -205,27 +206,22 @@ class Evaluator:
 
     def prefetch(self, roots: list[Expr], variable: Expr, written: Sequence[Buffer] = ()) -> None:
         """Ask for the rows that the loop over `variable` will need some turns from now."""
-        f = self.f
-        rows = analysis.random_rows(roots, variable, {v for v, (_, width) in self.bound.items() if width == 1})
-        rows = [r for r in rows if r.key.value not in self.temporaries]
-        spans = [expr.hint(expr.product(r.table.shape[1:])) * analysis.item_bytes(r.table.dtype) for r in rows]
-        lines = [min(_MOST_LINES, (span + _LINE - math.gcd(span, _LINE) + _LINE - 1) // _LINE) for span in spans]
-        for (table, row, key), span, count in zip(rows, spans, lines, strict=True):
-            keys = key.value
-            turns = max(4, _LINES_IN_FLIGHT // max(1, sum(n for r, n in zip(rows, lines, strict=True) if r.key is key)))
+        f, scalars = self.f, {v for v, (_, width) in self.bound.items() if width == 1}
+        jumps = [j for j in analysis.jumps(roots, variable, scalars) if j.key.value not in self.temporaries]
+        for key in dict.fromkeys(j.key for j in jumps):
+            its, keys = [j for j in jumps if j.key is key], key.value
+            turns = max(_FEWEST_TURNS, _LINES_IN_FLIGHT // max(1, sum(len(j.lines) for j in its)))
             ahead = expr.minimum(expr.offset(keys.shape, key.args) + turns, expr.product(keys.shape) - 1)
-            later = expr.arg(key.serial * 4096 + turns, key.dtype)
-            if later not in self.known:
-                pointer = self.element(keys, self.value(ahead))
+            with self.scope():
+                later, pointer = expr.arg(0, key.dtype), self.element(keys, self.value(ahead))
                 self.known[later] = f.assign(f"load {TYPES[key.dtype]}, ptr {pointer}", key.dtype)
-            at = self.index(expr.substitute(row, {key: later}) * expr.product(table.shape[1:]))
-            start = f.assign(f"getelementptr {TYPES[table.dtype]}, ptr {f.parameter(table)}, {at}", "index")
-            f.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-            for line in range(count):
-                pointer = f.assign(
-                    f"getelementptr i8, ptr {start.name}, i64 {min(line * _LINE, span - 1)}", "index"
-                ).name
-                f.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(table in written)}, i32 3, i32 1)")
+                for table, position, _, lines in its:
+                    at = self.index(expr.substitute(position, {key: later}))
+                    start = f.assign(f"getelementptr {TYPES[table.dtype]}, ptr {f.parameter(table)}, {at}", "index")
+                    f.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+                    for line in lines:
+                        pointer = f.assign(f"getelementptr i8, ptr {start.name}, i64 {line}", "index").name
+                        f.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(table in written)}, i32 3, i32 1)")
 
     def _accumulate(self, op: str, total: Value, body: Expr) -> None:
         f = self.f
@@ -268,7 +264,8 @@ class Evaluator:
 
     def reduce_together(self, reductions: list[Expr]) -> list[Value]:
         """Reductions over the same range, in one loop."""
-        variable, start, stop, _ = reductions[0].args
+        first, start, stop, _ = reductions[0].args
+        variable = expr.var(first.value.extent)
         bodies = [expr.substitute(r.args[3], {r.args[0]: variable}) for r in reductions]
         for body in bodies:
             self.hoist(body)

@@ -1,0 +1,36 @@
+"""Timing of rivals in alternation, so that a machine's drift falls on all alike."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+
+def cycle(call: Callable[..., object], feeds: Sequence[Mapping[str, Any]]) -> Callable[[], object]:
+    """A function that makes the call on the next feed each time, already warmed up on all of them."""
+    for feed in feeds:
+        call(**feed)
+    endless = itertools.cycle(feeds)
+    return lambda: call(**next(endless))
+
+
+def fastest(*calls: Callable[[], object], rounds: int = 9, seconds: float = 0.04) -> list[float]:
+    """Seconds for one call of each: the median over rounds of the mean within a round."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, its in zip(calls, samples, strict=True):
+            count, start = 0, time.perf_counter()
+            while (elapsed := time.perf_counter() - start) < seconds:
+                call()
+                count += 1
+            its.append(elapsed / count)
+    return [statistics.median(its) for its in samples]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

@@ -1,0 +1,101 @@
+"""What the workloads' graphs become, so that a lost fusion fails here and not in a benchmark."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import graphc
+from benchmarks.workloads import WORKLOADS, Workload
+from graphc import sym
+from graphc.runtime import counters, expr
+from graphc.runtime.loops import Kernel
+from tests.support.plans import longest_loop, planned
+
+
+def plan_of(workload):
+    return planned(workload.symbol(), graphc.optimizer.create(workload.optimizer), **workload.shapes()).traced.plan
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels", "routines", "large_buffers"),
+    [
+        ("linear", 3, {"group": 1, "expand": 1}, 0),
+        ("fm", 3, {"group": 1, "expand": 1}, 0),
+        ("fm_small", 3, {"group": 1, "expand": 1}, 0),
+        ("mf", 4, {"group": 1}, 1),  # each id's gradient is the other's row, which the update overwrites
+        ("bag", 6, {"group": 1}, 0),
+        ("bag_rowwise", 8, {"group": 1}, 0),
+        ("deep", 10, {"group": 1, "gemm": 6}, 2),  # the first layer's input and its gradient, for BLAS
+    ],
+)
+def test_a_step_is_a_few_kernels_and_stores_no_rows(name, kernels, routines, large_buffers):
+    workload = WORKLOADS[name]
+    plan = plan_of(workload)
+    tasks = list(plan.program.tasks())
+    assert sum(isinstance(task, Kernel) for task in tasks) <= kernels
+    assert Counter(task.function for task in tasks if not isinstance(task, Kernel)) == routines
+    rows = workload.batch * workload.fields * workload.width
+    floats = [b for group in plan.program.scratch for b in group if b.dtype == "float32"]
+    assert sum(expr.hint(expr.product(b.shape)) >= rows for b in floats) == large_buffers
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_no_loop_is_as_long_as_the_table(name):
+    workload = replace(WORKLOADS[name], rows=10_000_000)
+    assert longest_loop(plan_of(workload)) <= max(workload.batch * workload.fields, 2048)
+
+
+def test_steps_on_ten_million_rows_allocate_for_the_batch_and_then_nothing():
+    workload = replace(WORKLOADS["fm_small"], rows=10_000_000)
+    feeds = workload.feeds(3)
+    exe = workload.bind()
+    before = counters.totals["allocated_bytes"]
+    exe.step(**feeds[0])
+    assert counters.totals["allocated_bytes"] - before < 500_000
+    before = dict(counters.totals)
+    for feed in feeds:
+        exe.step(**feed)
+    assert counters.totals == before
+
+
+def test_a_new_batch_size_compiles_nothing():
+    workload = replace(WORKLOADS["fm_small"], rows=3900)
+    exe = workload.bind()
+    exe.step(**workload.feeds(1)[0])
+    feeds = [replace(workload, batch=batch).feeds(1)[0] for batch in (1, 500, 0, 7)]
+    before = counters.totals["programs"]
+    assert [exe.step(**feed)[0].shape[0] for feed in feeds] == [1, 500, 0, 7]
+    assert counters.totals["programs"] == before
+
+
+def test_many_tables_share_their_kernels():
+    few, many = (Workload("fields", 100 * n, 8, n, 4, tables=n) for n in (6, 30))
+    few.bind().step(**few.feeds(1)[0])
+    exe, feed, before = many.bind(), many.feeds(1)[0], counters.totals["compilations"]
+    exe.step(**feed)
+    assert counters.totals["compilations"] - before < 15
+
+
+def test_five_hundred_tables_train():
+    ids = sym.split(sym.Variable("ids"), num_outputs=500, axis=1, squeeze_axis=True)
+    tables = [sym.Variable(f"t{k}", shape=(3 + k, 2), init=graphc.init.Constant(k)) for k in range(500)]
+    net = sym.concat(*(table[ids[k]] for k, table in enumerate(tables)), dim=1)
+    exe = net.simple_bind(optimizer=graphc.optimizer.SGD(learning_rate=0.5), ids=(2, 500))
+    feed = np.stack([np.zeros(500, int), np.arange(500) + 2])
+    np.testing.assert_array_equal(exe.step(ids=feed)[0].asnumpy()[1], np.arange(500).repeat(2))
+    np.testing.assert_array_equal(exe.step(ids=feed)[0].asnumpy()[1], np.arange(500).repeat(2) - 0.5)
+
+
+def test_a_chain_of_ten_thousand_operators_runs_forward_and_backward():
+    x = sym.Variable("x", dtype="float64")
+    value, slope = np.array([[0.1, -0.7, 1.3]]), 1.0
+    given, net = value, x
+    for _ in range(5000):
+        net = sym.sin(net) * 1.001
+        value, slope = np.sin(value) * 1.001, slope * np.cos(value) * 1.001
+    exe = net.simple_bind(x=(1, 3))
+    np.testing.assert_allclose(exe.forward(is_train=True, x=given)[0].asnumpy(), value)
+    exe.backward()
+    np.testing.assert_allclose(exe.grad_dict["x"].asnumpy(), slope)

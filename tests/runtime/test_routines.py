@@ -1,0 +1,43 @@
+"""Grouping and selecting, through the gradients and conversions that use them."""
+
+import numpy as np
+import pytest
+
+from graphc import nd, sym
+
+pytestmark = pytest.mark.generated
+
+
+@pytest.mark.parametrize("rows", [1, 2, 2048, 2049, 5_000_000, 2**33 + 5])
+def test_ids_are_grouped_in_order_whatever_their_number_and_range(rows):
+    table = sym.Variable("table", shape=(rows, 1), stype="row_sparse", dtype="float64")
+    exe = table[sym.Variable("ids")].simple_bind(ids=(3,))
+    rng = np.random.default_rng(0)
+    for count in (0, 1, 2, 100, 5000, 150_000):
+        ids = rng.choice(np.append(rng.integers(0, rows, count // 2 + 1), [0, rows - 1]), count)
+        head = rng.integers(1, 9, (count, 1)).astype(float)
+        exe.forward(is_train=True, ids=ids)
+        exe.backward(nd.array(head, dtype="float64"))
+        unique, inverse = np.unique(ids, return_inverse=True)
+        np.testing.assert_array_equal(exe.grad_dict["table"].indices.asnumpy(), unique)
+        np.testing.assert_array_equal(exe.grad_dict["table"].data.asnumpy()[:, 0], np.bincount(inverse, head[:, 0]))
+
+
+def test_keys_too_wide_to_share_a_word_with_their_positions_are_still_grouped():
+    width, rng = 2**61, np.random.default_rng(0)
+    columns = np.sort(rng.integers(0, width, (2, 50)))
+    columns[1, :10] = columns[0, :10]
+    a, b = (nd.sparse.csr_matrix((np.ones(50), np.sort(c), [0, 0, 50]), shape=(2, width)) for c in columns)
+    unique, counts = np.unique(columns, return_counts=True)
+    total = a + b
+    np.testing.assert_array_equal(total.indices.asnumpy(), unique)
+    np.testing.assert_array_equal(total.data.asnumpy(), counts)
+
+
+def test_a_result_of_unforeseen_size_gets_more_room():
+    x = sym.Variable("x", stype="csr")
+    exe = sym.take(x, sym.Variable("ids")).simple_bind(x=(3, 500), ids=(1,))
+    dense = np.vstack([np.zeros(500), np.eye(500)[7], np.arange(1, 501)]).astype(np.float32)
+    exe.arg_dict["x"][:] = dense
+    for ids in ([0], [1], [2], [2] * 40, [1, 0]):
+        np.testing.assert_array_equal(exe.forward(ids=np.array(ids))[0].asnumpy(), dense[ids])

@@ -1,0 +1,25 @@
+"""A symbol's plan, which takes no memory and no compilation, and measures of it."""
+
+from graphc import _binding
+from graphc.runtime import expr
+from graphc.runtime.loops import Kernel
+
+
+def planned(symbol, optimizer=None, grad_req="write", **shapes):
+    return _binding.prepare(symbol, None, grad_req, None, None, None, optimizer, shapes).main()
+
+
+def scratch_sizes(plan):
+    return [expr.hint(expr.product(buffer.shape)) for group in plan.program.scratch for buffer in group]
+
+
+def longest_loop(plan):
+    """The most turns that any loop of the program takes, at the bound shapes."""
+    lengths = []
+    for task in plan.program.tasks():
+        if isinstance(task, Kernel):
+            inner = [e for s in task.stages for e in (*s.axes, *expr.walk(s.value)) if e.op == "var"]
+            lengths += [expr.hint(v.value.extent) for v in (task.row, *inner)]
+        else:
+            lengths += map(expr.hint, task.sizes[:3] if task.function == "gemm" else task.sizes[:1])
+    return max(lengths)
