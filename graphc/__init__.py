@@ -24,6 +24,7 @@ from graphc import ndarray as nd
 from graphc import symbol as sym
 from graphc._clipping import clip_global_norm
 from graphc._fallback import FallbackError, FallbackWarning, fallback
+from graphc._function import value_and_grad
 from graphc._version import __version__
 from graphc.context import Context, cpu, current_context, gpu
 from graphc.runtime.errors import (
@@ -73,6 +74,7 @@ __all__ = [
     "random",
     "sym",
     "symbol",
+    "value_and_grad",
 ]
 
 _INSTEAD = {

@@ -1,0 +1,106 @@
+"""Empty batches, large and bad ids, malformed arrays and changing batch sizes."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import graphc
+from graphc import nd, sym
+from graphc.optimizer import SGD, Adam
+from graphc.runtime import counters
+from tests.support.gradients import again, assert_rows, backward
+
+TABLE = sym.Variable("w", shape=(6, 2), init=graphc.init.One())
+EMPTY = {
+    "ids": (TABLE[sym.var("x")].sum(axis=1), np.array([[1], [2]]), np.zeros((0, 1), int)),
+    "csr": (
+        sym.dot(sym.var("x", stype="csr"), TABLE),
+        scipy.sparse.eye(2, 6, format="csr"),
+        scipy.sparse.csr_matrix((2, 6)),
+    ),
+}
+
+
+@pytest.mark.parametrize(("net", "full", "empty"), EMPTY.values(), ids=EMPTY)
+def test_an_empty_batch_gives_zeros_no_rows_and_no_lazy_change(net, full, empty):
+    exe = backward(net, x=full)
+    again(exe, x=empty)
+    assert_array_equal(exe.outputs[0].asnumpy(), np.zeros((empty.shape[0], 2)))
+    assert_rows(exe.grad_dict["w"], {})
+    exe = net.simple_bind(optimizer=Adam(wd=0.1, lazy_update=True), x=full.shape)
+    exe.step(x=full)
+    before = exe.arg_dict["w"].asnumpy()
+    exe.step(x=empty)
+    assert_array_equal(exe.arg_dict["w"].asnumpy(), before)
+
+
+def test_a_table_that_the_batch_does_not_use_gets_no_rows():
+    other = sym.Variable("other", shape=(6, 2))
+    exe = backward(TABLE[sym.var("a")].sum() + other[sym.var("b")].sum(), a=np.array([1]), b=np.array([2]))
+    again(exe, a=np.array([3]), b=np.zeros(0, int))
+    assert_rows(exe.grad_dict["w"], {3: 1})
+    assert_rows(exe.grad_dict["other"], {})
+
+
+def test_an_id_beyond_float32_is_never_its_neighbour():
+    big = 16_777_217
+    exe = backward(sym.Variable("w", shape=(big + 2, 1), stype="row_sparse")[sym.var("ids")], ids=np.array([big]))
+    assert_rows(exe.grad_dict["w"], {big: 1})
+    again(exe, ids=np.array([big], "float64"))
+    assert_rows(exe.grad_dict["w"], {big: 1})
+    with pytest.raises(graphc.GraphcError, match="float32"):
+        exe.forward(ids=np.array([big], "float32"))
+    with pytest.raises(graphc.GraphcError, match="float32"):
+        nd.array([big])
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_an_id_out_of_range_is_an_error_that_writes_nothing(stype):
+    net = sym.Embedding(sym.var("ids"), sym.var("w", stype=stype), input_dim=6, output_dim=2)
+    exe = net.simple_bind(optimizer=SGD(), ids=(3,))
+    before = exe.arg_dict["w"].asnumpy()
+    for bad in (6, -1):
+        with pytest.raises(graphc.IdError, match=rf"ids\[2\] is {bad}, outside the range \[0, 6\)"):
+            exe.step(ids=np.array([0, 1, bad]))
+    assert_array_equal(exe.arg_dict["w"].asnumpy(), before)
+
+
+@pytest.mark.parametrize(
+    ("indices", "indptr", "defect"),
+    [([0, 1], [0, 2], "indptr"), ([0, 1], [0, 2, 1, 2], "indptr.*decreas"), ([0, 3], [0, 1, 2, 2], r"indices\[1\]")],
+)
+def test_a_malformed_csr_is_refused_at_construction(indices, indptr, defect):
+    with pytest.raises(graphc.GraphcError, match=defect):
+        nd.sparse.csr_matrix(([1.0, 2.0], indices, indptr), shape=(3, 3))
+
+
+def test_an_unstored_zero_times_nan_is_zero():
+    x, other = nd.array([[2.0, 0.0]], stype="csr"), nd.array([[3.0, np.nan]])
+    assert_array_equal((x * other).asnumpy(), [[6, 0]])
+    assert_array_equal(nd.dot(x, other.T).asnumpy(), [[6]])
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_prediction_between_steps_changes_nothing(optimizer):
+    def weights(predict):
+        options = {"momentum": 0.9} if optimizer == "sgd" else {"lazy_update": True}
+        exe = (TABLE[sym.var("ids")] ** 2).simple_bind(
+            optimizer=graphc.optimizer.create(optimizer, wd=0.1, **options), ids=(2,)
+        )
+        exe.step(ids=np.array([0, 1]))
+        if predict:
+            exe.forward(ids=np.array([1, 4, 5]))
+        exe.step(ids=np.array([1, 2]))
+        return exe.arg_dict["w"].asnumpy()
+
+    assert_array_equal(weights(predict=True), weights(predict=False))
+
+
+def test_a_smaller_last_batch_needs_no_compilation():
+    exe = TABLE[sym.var("ids")].mean().simple_bind(optimizer=SGD(learning_rate=1), ids=(4,))
+    exe.step(ids=np.arange(4))
+    before = counters.totals["compilations"]
+    exe.step(ids=np.array([5]))
+    assert counters.totals["compilations"] == before
+    assert_allclose(exe.arg_dict["w"].asnumpy()[:, 0], [0.875] * 4 + [1, 0.5])
