@@ -9,24 +9,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphc.passes import core, dims
-from graphc.passes.ir import Node, Origin, transform
+from graphc.passes.ir import Node, Origin, ordered, transform
 from graphc.passes.storage import Storages
 from graphc.runtime.expr import Shape
 
+_AFTERWARDS = "after the product or sum that makes {value} small"
+_BY_HAND = "convert {value} yourself, with .tostype('default')"
+
+# Each follows "Try:", and may name the fallback's {value} and its {node}.
 REMEDIES = {
-    "stored_values": "change only the stored values (sym.sparse.scatter_add, scatter_div), or apply it after the "
-    "product or sum that makes the value small",
-    "convert": "keep the value in a shape that its storage type holds, or convert it yourself with "
-    "cast_storage(x, 'default') if it is small",
+    "scatter_add": "sym.sparse.scatter_add to change the stored values only, or add " + _AFTERWARDS,
+    "stored_values": "sym.where({value}, <this result>, sym.zeros_like({value})) to change the nonzero values only, or "
+    "do this " + _AFTERWARDS,
+    "statistic": f"do this {_AFTERWARDS}, or {_BY_HAND}",
+    "two_axes": f"keep the result to two dimensions, or {_BY_HAND}",
+    "convert": f"if it is meant to be dense, {_BY_HAND}",
     "first_axis": "store the array with the axis that is looked up first, or reshape it to two dimensions",
-    "sparse_parts": "make the dense part sparse too, with cast_storage, or multiply each part by its own weight and add",
-    "flat_ids": "flatten the ids, so that the result has two dimensions and stays csr",
-    "dense_gradient": "read the variable only by lookups or csr products, or drop its grad_stype",
+    "sparse_parts": "make the dense part sparse too, with .tostype(), or give each part a weight and add the products",
+    "flat_ids": "flatten the ids, with .reshape(-1), so that the result has two dimensions and stays csr",
+    "dense_gradient": "read the variable only by lookups of rows or products with csr data, or drop its grad_stype",
     "lazy_update": "pass lazy_update=True to the optimizer, to update only the rows that the batch touched",
-    "dense_weight": "read the weight only by lookups or csr products, or drop its stype='row_sparse'",
-    "row_rule": "store the table with its ids along the rows, or use an optimizer that works element by element",
-    "declare": "give the variable that storage type, with stype= or stype_dict=",
-    "exported": "drop the NumPy or DLPack view of the weight (asnumpy() copies), or pass lazy_update=True",
+    "dense_weight": "read {node} only by lookups or products with csr data, or drop its stype='row_sparse'",
+    "row_rule": "store {node} with its ids along the rows, or use an optimizer that works element by element",
+    "declare": "give {node} that storage type, with stype= on its Variable or stype_dict= at bind",
+    "exported": "drop the NumPy or DLPack view of {node} (asnumpy() copies), or pass lazy_update=True",
 }
 
 
@@ -69,9 +75,34 @@ def record(
     )
 
 
-def _name(x: Node) -> str:
+def _name(x: Node, user: Origin) -> str:
+    """The user's name for an operand. What an operator has made of its input on the way is named after that input."""
+    source = x
+    while source.origin == user and source.inputs and user.phase == "forward":
+        source = source.inputs[0]
+    if source is not x and x.op == "take":
+        return f"the rows read from {_name(source, user)}"
+    x = source
     name = x.attrs["name"] if x.op == "variable" else x.origin.name
     return f"the gradient of {name}'s input" if x.origin.phase == "backward" else str(name)
+
+
+def _worded(node: Node, storages: Storages) -> tuple[str, str]:
+    """The reason and the remedy, as near to what the user wrote as the node allows."""
+    storage = storages[node]
+    if storage.remedy == "convert" and node.op == "reshape":
+        return storage.why, "two_axes"
+    if storage.remedy != "stored_values":
+        return storage.why, storage.remedy
+    others = [x for k, x in enumerate(node.inputs) if k not in storage.densifies]
+    inside = ordered(others, lambda x: x.inputs if x.origin == node.origin else ())
+    if any(x.op == "reduce" and x.origin == node.origin for x in inside):
+        return "it sets every element, zeros included, against a statistic of its whole row or column", "statistic"
+    if others:
+        names = " and ".join(dict.fromkeys(_name(x, node.origin) for x in others))
+        return f"it broadcasts {names} over every zero, which then need not be zero", storage.remedy
+    shifts = node.origin.op in ("_plus_scalar", "_minus_scalar")
+    return storage.why, "scatter_add" if shifts else storage.remedy
 
 
 def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, Node]:
@@ -87,7 +118,7 @@ def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, No
                 reported = node.origin.of_parameters and node.op in ("reshape", "transpose")
             else:
                 reported = not storages[x].born_sparse
-            fallback = record(node.origin, x, _name(x), stypes, storage.why, storage.remedy)
+            fallback = record(node.origin, x, _name(x, node.origin), stypes, *_worded(node, storages))
             return converted(x, "default", fallback if reported else None)
 
         if node.op == "take":  # only the rows that are looked up become dense

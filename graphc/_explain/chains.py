@@ -17,6 +17,13 @@ class Link(NamedTuple):
     sentence: str
     origin: Origin
 
+    @property
+    def place(self) -> str:
+        return f"{self.origin.location}  {source_line(self.origin.location)}".rstrip()
+
+    def __str__(self) -> str:
+        return f"{printable(self.sentence)}.\n    {printable(self.place)}"
+
 
 class Use(NamedTuple):
     """One term of a gradient's sum, and the nodes that it passes through on its way there, the nearest first."""
@@ -53,14 +60,11 @@ def _passed_on(node: Node) -> Node | None:
 
 def _dense_use(term: Node, subject: str) -> str:
     """What the forward pass does with a value to give it this dense term."""
-    origin = term.origin
     if term.op == "matmul":
-        return f"uses {subject} in a dense product ({origin.name})"
+        return f"uses {subject} in a dense product"
     if term.op == "convert":
-        return f"asks for a dense gradient of {subject} ({origin.name})"
-    if not term.inputs:
-        return f"makes all of {subject} an output ({origin.name})"
-    return f"reads every element of {subject} ({origin.name})"
+        return f"asks for a dense gradient of {subject}"
+    return f"reads every element of {subject}" if term.inputs else f"makes all of {subject} an output"
 
 
 class Chains:
@@ -83,17 +87,12 @@ class Chains:
             found[node] = (own, 0) if own < rank else (rank, far + 1)
         return found
 
-    def why(self, name: str) -> str:
-        links = self._gradient(name) if name.startswith("grad(") else self._value(name, self.named[name])
-        lines = [self.cited(link) for link in links]
-        if len(lines) > _LONGEST:
-            lines[2:-4] = [f"... and so on through {len(lines) - 6} more nodes ..."]
-        return "\n".join(lines)
-
-    @staticmethod
-    def cited(link: Link) -> str:
-        place = f"{link.origin.location}  {source_line(link.origin.location)}".rstrip()
-        return f"{printable(link.sentence)}.\n    {printable(place)}"
+    def why(self, name: str) -> list[Link]:
+        found = self._gradient(name) if name.startswith("grad(") else self._value(name, self.named[name])
+        links = list(dict.fromkeys(found))
+        if len(links) > _LONGEST:
+            links[2:-4] = [Link(f"And so on, through {len(links) - 6} more nodes", links[2].origin)]
+        return links
 
     def _cause(self, node: Node) -> Node | None:
         causes = (node.inputs[k] for k in self.storages[node].causes)
@@ -110,13 +109,13 @@ class Chains:
                 deciding = deciding or (last if changes else None)
             storage = self.storages[deciding or last]
             if first is not start:
-                unnamed = f"the {first.origin.phase} value in {first.origin.name}"
-                name = self._names.get((first, first.origin.name), unnamed)
+                if (first, first.origin.name) not in self._names and deciding is None:
+                    continue  # the compiler's own value, such as a transposed factor, that only hands a type on
+                name = self._names.get((first, first.origin.name), f"A value inside {first.origin.name}")
             fallback = ", which is a fallback" if storage.densifies else ""
-            by = "" if first.op == "variable" else f" ({first.origin.op})"
-            yield Link(
-                f"{name}{by} is {spoken(self.storages[first].stype)} because {storage.why}{fallback}", first.origin
-            )
+            at = f", in {first.origin.name}," if first.origin.phase == "backward" else ""
+            stype = spoken(self.storages[first].stype)
+            yield Link(f"{name} is {stype} because{at} {storage.why}{fallback}", first.origin)
 
     def uses(self, gradient: Node) -> list[Use]:
         """The terms of a gradient, followed for as long as they are dense and only handed on."""
@@ -150,10 +149,8 @@ class Chains:
                 links.append(Link("no output has a gradient with respect to it", term.origin))
                 continue
             between = list(dict.fromkeys(o.name for o in path if o.name != term.origin.name))
-            through = ", ".join([*between[:2], "..."] if len(between) > 3 else between)
-            subject = f"{name}, through {through}," if between else name
-            action = _dense_use(term, subject).replace(", (", " (")
-            links.append(Link(f"{_line(term.origin)} {'also ' * mixed}{action}", term.origin))
+            route = ", then ".join([*(between if len(between) < 4 else [between[0], "others"]), term.origin.name])
+            links.append(Link(f"{_line(term.origin)} {'also ' * mixed}{_dense_use(term, name)} ({route})", term.origin))
         return list(dict.fromkeys(links)), mixed
 
     def _gradient(self, full_name: str) -> Iterator[Link]:
@@ -171,4 +168,4 @@ class Chains:
                 yield Link(f"{start} because {link.sentence}", link.origin)
             return
         for k, use in enumerate(self.uses(node)):
-            yield from self._value("Another term of it" if k else full_name, use.term)
+            yield from self._value("Another of its terms" if k else full_name, use.term)

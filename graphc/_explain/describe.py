@@ -78,7 +78,7 @@ def _explained(
         rewrites=tuple(dict.fromkeys(rewrites)),
         memory=sizes.memory_bytes(setup, compiled, nbytes),
         sharding=tuple(sharding),
-        _why=lambda name: chains.cited(updates[name]) if name in updates else chains.why(name),
+        _chain=lambda name: [updates[name]] if name in updates else chains.why(name),
     )
 
 

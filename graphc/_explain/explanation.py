@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 
 from graphc._explain import dot, page, text
+from graphc._explain.chains import Link
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
 from graphc._report import VERSION, FallbackReport
@@ -26,7 +27,7 @@ class Explanation:
     rewrites: tuple[RewriteRecord, ...]
     memory: Mapping[str, int]
     sharding: tuple[ShardRecord, ...]
-    _why: Callable[[str], str]
+    _chain: Callable[[str], list[Link]]
 
     @property
     def nbytes(self) -> int:
@@ -38,7 +39,7 @@ class Explanation:
         output = f"{name[:-1]}_output)" if name.startswith("grad(") else f"{name}_output"
         if name not in self.values and output not in self.values:
             raise InvalidValueError(f"the graph has no value named {name!r}.{suggestion(name, self.values)}")
-        return self._why(name if name in self.values else output)
+        return "\n".join(map(str, self._chain(name if name in self.values else output)))
 
     def __str__(self) -> str:
         return text.render(self, text.plain)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import html
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib import resources
 from string import Template
 from typing import TYPE_CHECKING
 
+from graphc._explain.chains import Link
 from graphc._explain.picture import Picture
 from graphc._explain.records import NodeRecord, NoteRecord
 from graphc._explain.tables import escaped, shape_of, size_of, summary, tables
@@ -38,6 +40,11 @@ def _note(note: NoteRecord, node: int | None) -> str:
     return _card("note", node, f"? {readable(note.nbytes)}: {note.value} could be sparse", body, note.remedy)
 
 
+def _link(link: Link) -> str:
+    place = f'<span class="place">{escaped(os.path.basename(str(link.origin.location)))}</span>'
+    return f'<li title="{escaped(link.place)}">{escaped(link.sentence)}. {place}</li>'
+
+
 def _details(found: Explanation, k: int, node: NodeRecord, kernels: Sequence[int]) -> str:
     parts = [f"<h2>{escaped(node.name)} <small>{escaped(node.op)}</small></h2>", _cited(node.location, node.source)]
     parts += [_fallback(found.fallbacks[j], None) for j in node.fallbacks]
@@ -46,7 +53,7 @@ def _details(found: Explanation, k: int, node: NodeRecord, kernels: Sequence[int
         parts.append(
             f'<div class="card {value.stype}"><b>{escaped(value.name)}</b>'
             f"<p>{value.stype}, {shape_of(value)} {value.dtype}, {size_of(value)}</p>"
-            f"<pre>{html.escape(found.why(value.name))}</pre></div>"
+            f"<ul>{''.join(map(_link, found._chain(value.name)))}</ul></div>"
         )
     if node.inputs:
         links = (f'<button data-go="{j}">{escaped(found.nodes[j].name)}</button>' for j in dict.fromkeys(node.inputs))

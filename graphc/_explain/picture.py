@@ -35,7 +35,7 @@ ALARM, CAUTION = "#c0182b", "#8a5a00"
 
 _FEWEST_FOLDED = 4
 _LONGEST_NAME = 30
-_LINE, _LETTER, _BETWEEN, _MARGIN, _LEGEND = 18, 7.3, 34, 20, 30
+_LINE, _LETTER, _BETWEEN, _MARGIN, _LEGEND = 18, 7.3, 40, 20, 30
 
 
 class Line(NamedTuple):
@@ -112,7 +112,7 @@ class Picture:
             phase = f"{phases.pop()} " if len(phases) == 1 and phases != {"forward"} else ""
             lines.append(Line(f"! {phase}fallback {readable(sum(record.nbytes for record in records))}", "fallback"))
         if any(note.node == first.name for note in self.notes):
-            lines.append(Line("? could be sparse", "note"))
+            lines.append(Line("? grad could be sparse", "note"))
         return Box(members, tuple(lines), stype)
 
     def svg(self, groups: Sequence[tuple[int, ...]] | None = None) -> str:
@@ -133,7 +133,8 @@ class Picture:
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
             f'viewBox="0 0 {width:.0f} {height:.0f}" font-size="12" '
             f'font-family="DejaVu Sans Mono,Menlo,Consolas,monospace"><rect width="100%" height="100%" fill="#fff"/>\n'
-            f'{_legend(width / 2 - 230)}\n<g transform="translate({(width - layout.width) / 2:.0f} {_MARGIN + _LEGEND})">\n'
+            f"{_legend(width / 2 - 230)}\n"
+            f'<g transform="translate({(width - layout.width) / 2:.0f} {_MARGIN + _LEGEND})">\n'
             + "\n".join(parts)
             + "\n</g></svg>"
         )
@@ -144,8 +145,8 @@ def _symbol(stype: str, x: float, y: float) -> str:
 
 
 def _stroke(stype: str) -> str:
-    look = LOOKS[stype]
-    return f'fill="none" stroke="{look.ink}" stroke-width="{1.2 if stype == "default" else 2}" stroke-dasharray="{look.dashes}"'
+    look, width = LOOKS[stype], 1.2 if stype == "default" else 2
+    return f'fill="none" stroke="{look.ink}" stroke-width="{width}" stroke-dasharray="{look.dashes}"'
 
 
 def _legend(x: float) -> str:
@@ -192,7 +193,7 @@ def _box(box: Box, centre: float, top: float, nodes: Sequence[NodeRecord]) -> st
     look, first = LOOKS[box.stype], nodes[box.members[0]]
     frame = f'width="{box.width:.0f}" height="{box.height:.0f}" rx="{0 if first.inputs else 7}"'
     parts = [
-        f'<rect x="{k}" y="{-k}" {frame} fill="{look.fill}" stroke="{look.ink}"/>' for k in (8, 4) if box.members[1:]
+        f'<rect x="{k}" y="{k}" {frame} fill="{look.fill}" stroke="{look.ink}"/>' for k in (6, 3) if box.members[1:]
     ]
     parts.append(f'<rect {frame} fill="{look.fill}"/>')
     for k, (text, role) in enumerate(box.lines):

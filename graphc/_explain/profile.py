@@ -8,8 +8,9 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from graphc import _fallback
 from graphc._explain import text
 from graphc._explain.describe import kernel_records
 from graphc._explain.tables import Table, counted
@@ -18,13 +19,12 @@ from graphc._feeding import Feeder
 from graphc._programs import Programs, Variant
 from graphc._report import VERSION, readable
 from graphc._runner import Runner
+from graphc._uninterrupted import uninterrupted
+from graphc.executor import Executor, _hold_as
 from graphc.passes.mode import SEED
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.loops import Task
 from graphc.runtime.store import Store
-
-if TYPE_CHECKING:
-    from graphc.executor import Executor
 
 _RUNS = 5
 
@@ -84,33 +84,35 @@ class Profile(Sequence[Timing]):
         return json.dumps({"version": VERSION, "kernels": [asdict(k) for k in self.kernels]}, indent=1)
 
 
-def _inputs(exe: Executor, feed: Mapping[str, Any]) -> dict[str, Store]:
-    """The executor's arrays, with new ones for what is fed and for the seed."""
-    inputs = dict(exe._inputs)
-    for name in {*feed, SEED} & inputs.keys():
-        inputs[name] = Store.zeros(inputs[name].layout, inputs[name].shape, inputs[name].dtype)
-    Feeder(exe._setup, inputs).copy(feed)
-    return inputs
+def _variant(exe: Executor) -> tuple[Variant, list[str]]:
+    """What the executor is bound for, and its phases."""
+    setup, training = exe._setup, exe._training
+    if training is None and setup.wanted:
+        return Variant("differentiate", True), ["forward", "states", "backward"]
+    if training is None:
+        return Variant("predict", False), ["forward"]
+    if training.signature != training.optimizer._signature():
+        main = setup.main()
+        _fallback.enforce(main.traced.plan.fallbacks, setup.policy)
+        training.allow_lag(main.request.lagging)
+        exe._programs.restart(main)
+    training.before_step()
+    return Variant("step", True, (), exe._lagging()), ["step"]
 
 
 def _planned(exe: Executor, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]:
-    """A runner of its own for what the executor is bound for, and its phases."""
-    setup, training, main = exe._setup, exe._training, exe._programs.main
-    inputs, lagging = _inputs(exe, feed), exe._lagging()
-    if training is not None:
-        if training.signature != training.optimizer._signature():
-            main = setup.main()
-            training.allow_lag(main.request.lagging)
-            exe._programs.restart(main)
-            lagging = exe._lagging()
-        training.before_step()
-        variant, phases = Variant("step", True, (), lagging), ["step"]
-    elif setup.wanted:
-        variant, phases = Variant("differentiate", True), ["forward", "states", "backward"]
-    else:
-        variant, phases = Variant("predict", False), ["forward"]
-    runner = Programs(replace(setup, policy="ignore"), main, inputs, {}, training).runner(variant, phases[-1], feed)
-    for name in sorted(setup.data - setup.wanted.keys()):
+    """A runner on the executor's weights, with arrays of its own for what is fed, the seed and the results."""
+    setup, inputs = exe._setup, dict(exe._inputs)
+    for name in {*feed, SEED} & inputs.keys():
+        inputs[name] = Store.zeros(inputs[name].layout, inputs[name].shape, inputs[name].dtype)
+    Feeder(setup, inputs).copy(feed)
+    for store, layout in exe._layouts:
+        if store.layout != layout:
+            _hold_as(store, layout)
+    variant, phases = _variant(exe)
+    programs = Programs(replace(setup, policy="ignore"), exe._programs.main, inputs, {}, exe._training)
+    runner = programs.runner(variant, phases[-1], feed)
+    for name in sorted(exe._feeder.absent - {*feed, *setup.wanted}):
         if feed and inputs[name].blank and any(name in runner.reads[phase] for phase in phases):
             raise InvalidValueError(f"missing input: {name!r} ({setup.specs[name].location}) has never been given")
     return runner, phases
@@ -136,6 +138,6 @@ def profile_executor(exe: Executor, feed: Mapping[str, Any]) -> Profile:
                     machine.run(k, k + 1)
                     times[machine.tasks[k]].append(time.perf_counter() - start)
     finally:
-        undo.restore()
+        uninterrupted(undo.restore)
     records = ((r, times[task]) for task, r in kernel_records(plan, machine.value).items() if task in times)
     return Profile(tuple(Timing(r.index, r.phase, r.kind, r.nodes, r.nbytes, statistics.median(t)) for r, t in records))

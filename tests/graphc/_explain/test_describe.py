@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+import graphc
+from graphc import sym
+from graphc.runtime import counters
+from tests.support import explained_models
+
+
+def bag(rows):
+    table = sym.Variable("table", shape=(rows, 64))
+    score = sym.FullyConnected(sym.sum(table[sym.Variable("ids")], axis=1, name="bag"), num_hidden=1, name="head")
+    return sym.LogisticRegressionOutput(score, sym.Variable("label"), name="click")
+
+
+def test_a_billion_rows_are_explained_without_allocating_or_compiling():
+    before = counters.totals.copy()
+    found = bag(10**9).explain(optimizer=graphc.optimizer.AdaGrad(), ids=(2048, 20), label=(2048, 1))
+    for form in (str(found), found.to_json(), found.to_html(), found.to_dot()):
+        assert "table" in form
+    assert counters.totals == before
+    weights = (10**9 * 64 + 64 + 1) * 4
+    assert found.memory["parameters"] == weights
+    assert found.memory["optimizer_state"] == weights
+    assert found.memory["outputs"] == 2048 * 4 and found.memory["gradients"] == 0
+    assert 0 < found.memory["scratch"] < 50e6
+    assert found.nbytes == sum(found.memory.values())
+    assert max(kernel.nbytes for kernel in found.kernels) < 100e6
+
+
+def test_values_have_shape_dtype_storage_and_bytes_in_each_phase():
+    values = bag(1000).explain(optimizer=graphc.optimizer.AdaGrad(), ids=(8, 3), label=(8, 1)).values
+    rows = {name: (v.phase, v.shape, v.dtype, v.stype, v.nbytes, v.estimated) for name, v in values.items()}
+    assert rows["ids"] == ("forward", (8, 3), "int64", "default", 192, False)
+    assert rows["bag_output"] == ("forward", (8, 64), "float32", "default", 2048, False)
+    assert rows["grad(table)"] == ("backward", (1000, 64), "float32", "row_sparse", 24 * (256 + 8), True)
+    assert rows["update(table)"] == ("update", *rows["grad(table)"][1:])
+    assert rows["history(table)"] == ("update", (1000, 64), "float32", "default", 256000, False)
+
+
+def test_an_executor_agrees_with_its_symbol_and_adds_the_code():
+    net, shapes = bag(100), {"ids": (8, 3), "label": (8, 1)}
+    exe = net.simple_bind(**shapes)
+    planned, bound = net.explain(**shapes), exe.explain()
+    assert {name: v.stype for name, v in bound.values.items()} == exe.storage_types()
+    assert [(k.phase, k.kind, k.nodes) for k in bound.kernels] == [(k.phase, k.kind, k.nodes) for k in planned.kernels]
+    assert all((k.code is not None) == (k.kind == "loop") for k in bound.kernels)
+    loop = next(k for k in bound.kernels if "bag" in k.nodes)
+    assert "define" in loop.code and "ret" in loop.assembly()
+    with pytest.raises(graphc.GraphcError, match="executor"):
+        planned.kernels[0].assembly()
+
+
+def test_fused_nodes_share_a_kernel_that_moves_each_array_once():
+    net = sym.tanh(sym.exp(sym.Variable("x"), name="a"), name="b")
+    [kernel] = net.explain(grad_req="null", x=(100, 10)).kernels
+    assert set(kernel.nodes) == {"a", "b"} and kernel.nbytes == 2 * 4000
+
+
+def test_the_applied_rewrites_are_listed():
+    found = explained_models.factorization_machine()
+    assert "push_gather" in {r.rewrite for r in found.rewrites} and "push_gather" in str(found)
+
+
+def test_a_fallback_too_large_to_bind_is_explained_with_the_same_record():
+    net = sym.Variable("x", stype="csr") + 1
+    found = net.explain(fallback="error", x=(10**5, 10**9))
+    with pytest.raises(graphc.FallbackError) as refusal:
+        net.simple_bind(fallback="ignore", x=(10**5, 10**9))
+    assert refusal.value.report == found.fallbacks and found.fallbacks[0].nbytes == 4 * 10**14
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: x,
+        lambda x: sym.split(x, num_outputs=2, axis=1),
+        lambda x: x[[0, 1]] * np.ones((2, 4), "float32"),
+        lambda x: sym.Dropout(sym.BatchNorm(x)),
+        lambda x: sym.Group([sym.relu(x, name="same"), sym.tanh(sym.Variable("x"), name="same")]),
+        lambda x: sym.Group([sym.BlockGrad(sym.Variable("unused", shape=(2,))), x]),
+    ],
+)
+@pytest.mark.parametrize("optimizer", [None, "sgd"])
+def test_unusual_graphs_have_every_format(build, optimizer):
+    net = build(sym.Variable("x", shape=(3, 4)))
+    found = net.explain(optimizer=optimizer)
+    assert [node.name for node in found.nodes].count("x") == 1
+    assert all(found.why(name) for name in found.values)
+    assert all("x" in form for form in (str(found), found.to_json(), found.to_dot(), found.to_html()))
