@@ -100,6 +100,10 @@ class Setup:
     policy: str
     optimizer: Optimizer | None = None
 
+    def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
+        """Of an array: the first row that this process holds, the step to the next, and the whole shape."""
+        return 0, 1, self.specs[name].shape
+
     def rules(self) -> dict[str, Rule]:
         if self.optimizer is None:
             return {}
@@ -117,7 +121,7 @@ class Setup:
             )
             return models[-1].roots
 
-        traced = trace(specs or self.specs, lambda variables: model.expanded(request, variables), build)
+        traced = trace(specs or self.specs, lambda variables: model.probe(request, variables), build)
         return Compiled(request, traced, models[-1])
 
     def step_request(self, lagging: frozenset[str] = frozenset(), exported: frozenset[str] = frozenset()) -> Request:

@@ -11,7 +11,7 @@ from graphc.passes.expand import Expander, Expansion
 from graphc.passes.fallbacks import converted, record
 from graphc.passes.gradient import gradients
 from graphc.passes.graph import Call, Entry
-from graphc.passes.ir import Node, Origin, working_for
+from graphc.passes.ir import Node, Origin, blaming, ordered, working_for
 from graphc.passes.pipeline import Roots
 from graphc.passes.simplify import before_gradient, simplify
 from graphc.passes.storage import Storages
@@ -62,6 +62,15 @@ def head_name(k: int) -> str:
 
 def expanded(request: Request, variables: Mapping[str, Node]) -> Expansion:
     return Expander(request.outputs, given=variables).expand(request.training)
+
+
+def probe(request: Request, variables: Mapping[str, Node]) -> None:
+    """Ask every question about shapes. A loss looks at its label only when it is differentiated."""
+    values = expanded(request, variables).values
+    for node in ordered(values[entry] for entry in request.outputs) if request.wanted else ():
+        if node.op == "custom" and node.attrs["loss"]:
+            with working_for(node.origin), blaming(node.origin):
+                node.attrs["gradient"](node)
 
 
 def arrays_of(name: str, rule: Rule, weight: Node) -> list[Node]:
