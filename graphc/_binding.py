@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from graphc import _fallback, context, initializer
@@ -70,9 +71,9 @@ def allocate(setup: Setup) -> dict[str, Store]:
     for name, spec in setup.specs.items():
         store = stores[name] = Store.zeros(spec.layout, spec.shape, spec.dtype)
         if (init := setup.arguments.variables[name].init) is not None:
-            initializer._create(init)._fill(name, store)
+            initializer._create(init)._fill(name, store, *setup.rows_held(name))
         elif setup.optimizer is not None and (name in setup.wanted or name in setup.arguments.auxiliary):
-            initializer._default()(initializer.InitDesc(name), wrap(store))
+            initializer._default()._fill(name, store, *setup.rows_held(name))
         else:
             store.blank = name in setup.data
     return stores
@@ -89,7 +90,12 @@ def simple_bind(
     comm: Any,
     shapes: Mapping[str, Any],
 ) -> Executor:
-    setup = prepare(symbol, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
+    prepared = partial(prepare, symbol, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
+    if comm is not None:
+        from graphc._distributed import binding
+
+        return binding.simple_bind(symbol, prepared, comm)
+    setup = prepared()
     compiled = _planned(setup)
     return Executor(symbol, setup, compiled, {name: wrap(store) for name, store in allocate(setup).items()}, {})
 
@@ -107,7 +113,12 @@ def explain(
 ) -> Any:
     from graphc._explain import explain_setup
 
-    return explain_setup(prepare(symbol, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes))
+    prepared = partial(prepare, symbol, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
+    if comm is not None:
+        from graphc._distributed import binding
+
+        return binding.explain(prepared, comm)
+    return explain_setup(prepared())
 
 
 def _shared(name: str, value: Any, dtype: str | None) -> Any:

@@ -31,6 +31,7 @@ REMEDIES = {
     "lazy_update": "pass lazy_update=True to the optimizer, to update only the rows that the batch touched",
     "dense_weight": "read {node} only by lookups or products with csr data, or drop its stype='row_sparse'",
     "row_rule": "store {node} with its ids along the rows, or use an optimizer that works element by element",
+    "replicated": "store the table with its ids along the rows, so that it is split between the ranks",
     "declare": "give {node} that storage type, with stype= on its Variable or stype_dict= at bind",
     "exported": "drop the NumPy or DLPack view of {node} (asnumpy() copies), or pass lazy_update=True",
 }

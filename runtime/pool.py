@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ _libc = ctypes.CDLL(None)
 _words = buffers.allocate([driver.POOL_WORDS], np.int64)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_words))  # the threads outlive the interpreter
 _ADDRESS = buffers.address(_words)
+_limit = sys.maxsize
 
 
 def _pointer(function: Any) -> int:
@@ -22,25 +24,33 @@ def _pointer(function: Any) -> int:
 
 
 @functools.cache
+def threads() -> int:
+    """The most threads that work on one program. Scratch is sized by it, so a forked child keeps its parent's."""
+    return settings.threads()
+
+
+@functools.cache
 def address() -> int:
     """The pool's words, with its threads running."""
-    threads = settings.threads()
-    entry = native.address(driver.work, 1) if threads > 1 else 0
+    count = min(threads(), settings.threads(), _limit)
+    entry = native.address(driver.work, 1) if count > 1 else 0
     if _words.data[driver.THREADS] == 0:
-        _words.data[driver.THREADS] = threads
+        _words.data[driver.THREADS] = count
         names = ("pthread_mutex_lock", "pthread_mutex_unlock", "pthread_cond_wait", "pthread_cond_broadcast")
         _words[driver.LOCK : driver.YIELD + 1] = [_pointer(_libc[name]) for name in (*names, "sched_yield")]
         _libc.pthread_mutex_init(ctypes.c_void_p(_ADDRESS + 8 * driver.MUTEX), None)
         _libc.pthread_cond_init(ctypes.c_void_p(_ADDRESS + 8 * driver.CONDITION), None)
-        for _ in range(threads - 1):  # if one cannot start, the others take its share
+        for _ in range(count - 1):  # if one cannot start, the others take its share
             handle = ctypes.c_void_p()
             _libc.pthread_create(ctypes.byref(handle), None, ctypes.c_void_p(entry), ctypes.c_void_p(_ADDRESS))
     return _ADDRESS
 
 
-def threads() -> int:
-    address()
-    return int(_words[driver.THREADS])
+def limit(count: int) -> None:
+    """From now on use at most that many threads, since other processes share the cores."""
+    global _limit
+    _limit = min(_limit, count)
+    _words[driver.THREADS] = min(_words[driver.THREADS], count)
 
 
 def take_over_blas(get_threads: Any, set_threads: Any) -> None:

@@ -1,0 +1,43 @@
+"""`simple_bind(comm=...)`: each rank allocates and initialises only its own share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from graphc import _binding, _fallback
+from graphc._distributed.executor import ShardedExecutor
+from graphc._distributed.setup import ShardedSetup, sharded
+from graphc._distributed.team import Team
+from graphc._setup import Setup
+from graphc.ndarray._convert import wrap
+from graphc.runtime.store import Store
+
+
+def simple_bind(symbol: Any, prepare: Callable[[], Setup], comm: Any) -> ShardedExecutor:
+    team = Team.of(comm)
+    with team.together("allocate"):
+        setup = sharded(prepare(), team)
+        main = setup.main()
+        _fallback.enforce(main.traced.plan.fallbacks, setup.policy)
+        stores = _binding.allocate(setup)
+        executor = ShardedExecutor(symbol, setup, main, {name: wrap(store) for name, store in stores.items()})
+    replicate(setup, stores)
+    return executor
+
+
+def replicate(setup: ShardedSetup, stores: Mapping[str, Store]) -> None:
+    """Give every rank the values that rank 0 has for the parameters of which each keeps a copy."""
+    for name, store in stores.items():
+        if name not in setup.layout.tables and name not in setup.layout.inputs and store.layout == "dense":
+            setup.team.comm.Bcast(store.write()[0])
+
+
+def explain(prepare: Callable[[], Setup], comm: Any) -> Any:
+    from graphc._distributed.explanation import shard_records
+    from graphc._explain import explain_setup
+
+    team = Team.of(comm)
+    with team.together("explain"):
+        setup = sharded(prepare(), team)
+        return explain_setup(setup, shard_records(setup, setup.main()))

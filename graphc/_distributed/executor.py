@@ -1,0 +1,149 @@
+"""The executor of one rank. Every call that computes is made by all ranks together."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from graphc._distributed.setup import ShardedCompiled, ShardedSetup
+from graphc._distributed.team import tag
+from graphc._programs import Programs, Variant
+from graphc._runner import Runner
+from graphc._setup import Compiled
+from graphc.executor import Executor
+from graphc.ndarray._convert import as_store, wrap
+from graphc.passes.mode import SEED
+from graphc.runtime import expr
+from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError
+
+
+class _Programs(Programs):
+    """Chooses a program by the joined batch, which the ranks learn from each other at the start of a call."""
+
+    setup: ShardedSetup
+
+    def restart(self, main: Compiled) -> None:
+        super().restart(main)
+        self._compiled: dict[Runner, ShardedCompiled] = {}
+
+    def _start(self, variant: Variant, compiled: Compiled) -> Runner:
+        assert isinstance(compiled, ShardedCompiled)
+        runner = super()._start(variant, compiled)
+        self._compiled[runner] = compiled
+        return runner
+
+    def _require_fit(self, runner: Runner, fed: Collection[str]) -> None:
+        if not (runner.serves("step") and runner.misfits.isdisjoint(fed)):
+            shapes = ", ".join(f"{name} {self.inputs[name].shape}" for name in self.setup.layout.inputs)
+            raise ShapeError(f"the shapes of the inputs do not fit together: {shapes}")
+
+    def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
+        setup, team, names = self.setup, self.setup.team, self.setup.layout.inputs
+        if variant not in self._runners:
+            self._start(variant, next(self._candidates(variant, phase, fed)))
+        first = self._runners[variant][0]
+        self._require_fit(first, fed)
+        own = np.array([first.machine.value(first.traced.shapes[name][0]) for name in names], np.int64)
+        lengths = np.empty((team.size, len(names)), np.int64)
+        with team.timed():
+            team.meet(tag(f"{variant.kind} {variant.training}"))
+            team.comm.Allgather(own, lengths)
+        team.calls, team.sent = team.calls + 1, team.sent + own.nbytes * (team.size - 1)
+        columns = dict(zip(names, lengths.T.tolist(), strict=True))
+        for runner in self._runners[variant]:
+            if self._joins(runner, columns):
+                break
+        else:
+            specs = {n: setup.whole[n]._replace(shape=(sum(columns[n]), *setup.whole[n].shape[1:])) for n in names}
+            runner = self._start(variant, setup.compile(self._request(variant), setup.whole | specs))
+            self._joins(runner, columns)
+        if runner is not first:
+            self._require_fit(runner, fed)
+        return runner
+
+    def _joins(self, runner: Runner, columns: Mapping[str, list[int]]) -> bool:
+        """Tell the program the sizes of the joined batch, if it serves them."""
+        compiled, rank = self._compiled[runner], self.setup.team.rank
+        lengths = {runner.traced.shapes[name][0]: column for name, column in columns.items()}
+        if not all(expr.evaluate(guard, lambda size: sum(lengths[size])) for guard in compiled.guards):
+            return False
+        for size, (total, before) in compiled.joined.items():
+            runner.machine.set_count(before, sum(lengths[size][:rank]))
+            if runner.machine.set_count(total, sum(lengths[size])):
+                runner._planned = False
+        return True
+
+
+class ShardedExecutor(Executor):
+    """In `arg_dict`, a sharded table is this rank's rows `rank::size`. `outputs` are those of its own examples."""
+
+    _setup: ShardedSetup
+
+    def __init__(self, symbol: Any, setup: ShardedSetup, main: Compiled, arrays: Mapping[str, Any]) -> None:
+        trained = setup if setup.optimizer is not None else replace(setup, wanted={})
+        super().__init__(symbol, trained, main, arrays, {})
+        self._programs = _Programs(trained, main, self._inputs, self._results, self._training)
+
+    def step(self, /, **feed: Any) -> list[Any]:
+        with self._lock:
+            try:
+                return super().step(**feed)
+            except Exception as error:
+                self._setup.team.fail(error)
+                raise
+
+    def forward(self, /, is_train: bool = False, **feed: Any) -> list[Any]:
+        with self._lock:
+            try:
+                runner = self._runner(Variant("predict", bool(is_train), (), self._lagging()), "step", feed)
+                self._draw_seed(runner)
+                runner.run("step")
+            except Exception as error:
+                self._setup.team.fail(error)
+                raise
+            return self.outputs
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> NoReturn:
+        raise UnsupportedError(
+            "backward() does not work with comm=: gradients go straight to their owners. Use step()."
+        )
+
+    def profile(self, /, **feed: Any) -> NoReturn:
+        raise UnsupportedError("profile() does not work with comm=. Profile one process, with smaller tables.")
+
+    def explain(self) -> Any:
+        from graphc._distributed.explanation import shard_records
+        from graphc._explain import explain_executor
+
+        return explain_executor(self, shard_records(self._setup, self._programs.main))
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Of a whole table, each rank takes its own rows."""
+        layout, own = self._setup.layout, dict(arg_params)
+        for name in own.keys() & layout.tables.keys():
+            if (source := as_store(own[name], name)).shape == layout.tables[name]:
+                own[name] = wrap(source)[layout.rank :: layout.ranks]
+        super().copy_params_from(own, aux_params, allow_extra_params)
+
+    def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
+        for name in feed:
+            if name not in self._setup.layout.inputs and name in self.arg_dict:
+                raise InvalidValueError(
+                    f"{name!r} is no part of the batch, and with comm= only the batch is fed. Set it through "
+                    f"arg_dict, alike on every rank."
+                )
+        return super()._runner(variant, phase, feed)
+
+    def _draw_seed(self, runner: Runner) -> None:
+        super()._draw_seed(runner)
+        if SEED in runner.plan.inputs:
+            seed = self._inputs[SEED].buffers[0]
+            seed[0] = self._setup.team.meet(tag("seed"), seed[0])[0]

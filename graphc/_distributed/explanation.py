@@ -1,0 +1,37 @@
+"""What `explain` says of a binding with `comm=`: where each parameter lives, and what it costs to exchange."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from graphc._distributed.setup import ShardedCompiled, ShardedSetup
+from graphc._explain.records import ShardRecord
+from graphc._setup import Compiled
+from graphc.passes.shard.exchanges import Rows
+from graphc.runtime import expr
+
+
+def _nbytes(shape: expr.Shape, dtype: str) -> int:
+    return math.prod(map(expr.hint, shape)) * np.dtype(dtype).itemsize
+
+
+def shard_records(setup: ShardedSetup, main: Compiled) -> list[ShardRecord]:
+    """The bytes that one rank sends in a call, if it has its share of the bound batch and no id repeats in it."""
+    assert isinstance(main, ShardedCompiled)
+    layout, sent, counted = setup.layout, Counter[str](), set()
+    for exchange in (e for e in main.exchanges if isinstance(e, Rows)):
+        for name, buffer in zip(exchange.tables, exchange.reads, strict=True):
+            ids = min(-(-expr.hint(exchange.route.order.shape[0]) // layout.ranks), layout.tables[name][0])
+            sent[name] += ids * (_nbytes(buffer.shape[1:], buffer.dtype) + 8 * (exchange.route not in counted))
+            counted.add(exchange.route)
+    records = []
+    for name, spec in setup.specs.items():
+        if name not in layout.inputs:
+            nbytes, split = _nbytes(spec.shape, spec.dtype), name in layout.tables
+            moved = sent[name] if split else 2 * nbytes * (name in (main.request.rules or ()))
+            away = moved * (layout.ranks - 1) // layout.ranks
+            records.append(ShardRecord(name, "split" if split else "replicated", nbytes, away))
+    return records

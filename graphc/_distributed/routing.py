@@ -1,0 +1,42 @@
+"""Sorts distinct ids by their owners, as compiled code."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphc.runtime.native import array
+
+
+def route(ranks: int, count: int, total: int, addresses: int) -> int:
+    """Fill in what `passes.shard.exchanges.Route` describes, for `count` distinct ids among `total`.
+
+    `addresses` lists those of unique, starts, order, places, senders, slots, the rows to ask for, and their number
+    for each rank.
+    """
+    at = array(addresses, 8, np.int64)
+    unique, starts, order = (
+        array(at[0], count, np.int64),
+        array(at[1], count + 1, np.int64),
+        array(at[2], total, np.uint64),
+    )
+    places, senders, slots = array(at[3], count, np.int64), array(at[4], count, np.int64), array(at[5], total, np.int64)
+    rows, counts = array(at[6], count, np.int64), array(at[7], ranks, np.int64)
+    for rank in range(ranks):
+        counts[rank] = 0
+    for u in range(count):
+        places[u] = np.uint64(unique[u]) // np.uint64(ranks)
+        counts[np.uint64(unique[u] - places[u] * ranks)] += 1
+    first = 0
+    for rank in range(ranks):
+        counts[rank], first = first, first + counts[rank]
+    for u in range(count):
+        row = places[u]
+        owner = np.uint64(unique[u] - row * ranks)
+        place = counts[owner]
+        counts[owner] = place + 1
+        places[u], senders[np.uint64(place)], rows[np.uint64(place)] = place, u, row
+        for p in range(starts[u], starts[u + 1]):
+            slots[order[np.uint64(p)]] = place
+    for rank in range(ranks - 1, 0, -1):
+        counts[rank] -= counts[rank - 1]
+    return 0

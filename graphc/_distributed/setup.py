@@ -1,0 +1,134 @@
+"""Decides what a binding with `comm=` splits between the ranks, and compiles one rank's programs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from graphc._distributed.team import Team
+from graphc._distributed.transport import Transport
+from graphc._setup import Compiled, Setup
+from graphc.passes import dims, model
+from graphc.passes.ir import Node
+from graphc.passes.model import Request, grad_name
+from graphc.passes.pipeline import Roots
+from graphc.passes.shard import program
+from graphc.passes.shard.exchanges import Exchange
+from graphc.passes.shard.placement import Joined
+from graphc.passes.shard.program import Layout
+from graphc.passes.trace import Spec, flexible_variables, trace
+from graphc.runtime import expr
+from graphc.runtime.errors import InvalidValueError, UnsupportedError
+from graphc.runtime.expr import Expr
+
+
+@dataclass(frozen=True)
+class ShardedCompiled(Compiled):
+    """`guards` are about the joined batch, so that all ranks choose the same program."""
+
+    joined: dict[Expr, Joined]
+    guards: tuple[Expr, ...]
+    exchanges: list[Exchange]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardedSetup(Setup):
+    """`specs` describe this rank's arrays, and `whole` those of one process with the joined batch."""
+
+    team: Team = field(compare=False)
+    layout: Layout
+    whole: dict[str, Spec]
+
+    def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
+        layout = self.layout
+        return (layout.rank, layout.ranks, layout.tables[name]) if name in layout.tables else super().rows_held(name)
+
+    def compile(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ShardedCompiled:
+        made = []
+
+        def build(variables: dict[str, Node]) -> Roots:
+            rules = request.rules or (self.rules() if request.lagging else {})
+            made.append(program.assemble(request, variables, rules, self.layout, Transport(self.team)))
+            return made[-1].model.roots
+
+        traced = trace(specs or self.whole, partial(model.probe, request), build)
+        assembled = made[-1]
+        shapes = traced.shapes | {name: self.specs[name].shape for name in self.layout.tables}
+        shapes["<joined>"] = tuple(size for pair in assembled.joined.values() for size in pair)
+        local = replace(traced, shapes=shapes, guards=tuple(guard for guard in traced.guards if guard.op == "eq"))
+        return ShardedCompiled(
+            request, local, assembled.model, assembled.joined, traced.guards, assembled.linker.exchanges
+        )
+
+    def main(self) -> Compiled:
+        return super().main() if self.optimizer is not None else self.compile(Request(self.arguments.outputs))
+
+
+def _flexible_variables(setup: Setup) -> dict[str, Node]:
+    """The variables, with sizes for the batch. A graph that serves only one batch size is refused."""
+    request = Request(setup.arguments.outputs, True, setup.wanted)
+    variables = flexible_variables(setup.specs, partial(model.probe, request))
+    with dims.recording() as guards:
+        model.probe(request, variables)
+    fixed = (g for g in guards if g.op == "eq" and not expr.evaluate(g, lambda size: 2 * size.value.hint))
+    pinned = set(expr.walk(*fixed))
+    for name in sorted(setup.data):
+        if isinstance(n := variables[name].shape[0], int) or n in pinned:
+            raise UnsupportedError(
+                f"the graph fixes the first dimension of {name!r} ({setup.specs[name].location}) at {expr.hint(n)}, "
+                f"and with comm= every input is split along it. Write the batch size as -1 or 0. If {name!r} is no "
+                f"part of the batch, give the shape and grad_req='null' to its Variable."
+            )
+    return variables
+
+
+def _tables(setup: Setup, variables: Mapping[str, Node]) -> dict[str, tuple[int, ...]]:
+    """The parameters that have a row_sparse gradient, or are row_sparse themselves."""
+    single = model.assemble(Request(setup.arguments.outputs, True, setup.wanted), variables, {})
+    tables = {}
+    for name, spec in setup.specs.items():
+        grad = single.named[grad_name(name)] if name in setup.wanted else None
+        by_rows = grad is not None and single.storages[grad].kind == "rows"
+        if name in setup.data or not (by_rows or spec.layout == "table"):
+            continue
+        if grad is not None and not by_rows:
+            origin = grad.origin
+            raise UnsupportedError(
+                f"{origin.name} ({origin.op} at {origin.location}) gives {name!r} a dense gradient, which needs all of "
+                f"it, and a row_sparse parameter is split between the ranks. Read it only by lookups or csr products, "
+                f"or drop its stype so that every rank keeps a copy."
+            )
+        tables[name] = spec.shape
+    return tables
+
+
+def sharded(setup: Setup, team: Team) -> ShardedSetup:
+    """This rank's share of `setup`, which describes one process with this rank's batch. All ranks call it."""
+    for name, want in setup.wanted.items():
+        if want.add:
+            raise UnsupportedError(f"grad_req of {name!r} is 'add', which does not work with comm=")
+    variables = _flexible_variables(setup)
+    batch = {variables[name].shape[0] for name in setup.data}
+    inputs = tuple(name for name, node in variables.items() if node.shape[0] in batch)
+    layout = Layout(team.rank, team.size, _tables(setup, variables), inputs)
+
+    facts = {
+        name: (spec.shape[name in inputs :], spec.dtype, spec.layout, name in layout.tables, name in setup.wanted)
+        for name, spec in setup.specs.items()
+    }
+    facts["the optimizer"] = type(setup.optimizer).__name__, getattr(setup.optimizer, "states", ())  # type: ignore[assignment]
+    gathered = team.gather("bind", (facts, {name: setup.specs[name].shape[0] for name in inputs}))
+    for rank, (theirs, _) in enumerate(gathered):
+        for name in {**gathered[0][0], **theirs}:
+            if theirs.get(name) != gathered[0][0].get(name):
+                raise InvalidValueError(
+                    f"ranks 0 and {rank} bind different models: {name} is {gathered[0][0].get(name)} on one, and "
+                    f"{theirs.get(name)} on the other. Only the batch size may differ."
+                )
+    whole = {name: spec._replace(flexible=int(name in inputs)) for name, spec in setup.specs.items()}
+    specs = whole | {name: whole[name]._replace(shape=layout.shard_shape(name)) for name in layout.tables}
+    for name in inputs:
+        whole[name] = whole[name]._replace(shape=(sum(its[name] for _, its in gathered), *whole[name].shape[1:]))
+    own = setup.arguments, specs, setup.wanted, setup.data, setup.policy, setup.optimizer
+    return ShardedSetup(*own, team=team, layout=layout, whole=whole)

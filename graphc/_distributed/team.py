@@ -1,0 +1,135 @@
+"""The ranks of one binding, and how they fail together.
+
+Every exchange starts with a meeting, which has the same form wherever it is. A rank that fails goes to the next
+one, whichever that is, and says so; all ranks then raise, and none is left waiting.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from graphc.runtime import errors, pool, settings
+from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError
+
+_FAILED = -1  # in place of a tag
+
+
+def tag(label: str) -> int:
+    return zlib.crc32(label.encode())
+
+
+def checked_comm(comm: Any) -> Any:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+        raise InvalidTypeError(f"comm is {comm!r}; expected a communicator of mpi4py, such as MPI.COMM_WORLD")
+    return comm
+
+
+@functools.cache
+def _key() -> int:
+    """Under which a communicator keeps its team. A rank that dies of an exception then ends the job."""
+    from mpi4py import MPI, run
+
+    def abort_at_exit(kind: Any, error: BaseException, traceback: Any, previous: Any = sys.excepthook) -> None:
+        previous(kind, error, traceback)
+        run.set_abort_status(1)
+
+    sys.excepthook = abort_at_exit
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, team: team.comm.Free())
+
+
+class Team:
+    """`calls` counts steps and predictions. `sent` (bytes to other ranks) and `seconds` add up their exchanges."""
+
+    def __init__(self, comm: Any) -> None:
+        from mpi4py import MPI
+
+        self.mpi, self.comm = MPI, comm.Dup()
+        self.rank: int = comm.Get_rank()
+        self.size: int = comm.Get_size()
+        self.calls, self.sent, self.seconds = 0, 0, 0.0
+        self._said, self._heard = np.zeros((2, self.size, 2), np.int64)
+        self._messages = [self._said, MPI.INT64_T], [self._heard, MPI.INT64_T]
+        self._shared: BaseException | None = None  # the last error, if every rank has raised it
+        self._share_cores()
+
+    @staticmethod
+    def of(comm: Any) -> Team:
+        """The team of a communicator. Its messages are kept apart from the user's own."""
+        team = checked_comm(comm).Get_attr(_key())
+        if team is None:
+            comm.Set_attr(_key(), team := Team(comm))
+        return team
+
+    def _share_cores(self) -> None:
+        own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        machine = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
+        rivals = sum(not own.isdisjoint(cores) for cores in machine.allgather(own))
+        machine.Free()
+        if not os.environ.get("GRAPHC_NUM_THREADS", "").strip():
+            pool.limit(max(1, settings.threads() // rivals))
+
+    def meet(self, purpose: int, counts: Any = 0) -> np.ndarray:
+        """Give each rank a number, and return those from each. It raises if any failed or has another purpose."""
+        self._said[:, 0], self._said[:, 1] = purpose, counts
+        self.comm.Alltoall(*self._messages)
+        self.sent += 16 * (self.size - 1)
+        purposes = self._heard[:, 0].tolist()
+        if purposes.count(purpose) == self.size and purpose != _FAILED:
+            return self._heard[:, 1].copy()
+        if purpose == _FAILED:
+            return self._heard[:, 0]
+        if _FAILED in purposes:
+            self._shared = _relayed(self.comm.allgather(None))
+        else:
+            other = next(rank for rank, its in enumerate(purposes) if its != purposes[0])
+            self._shared = InvalidValueError(
+                f"ranks 0 and {other} are not making the same call. Every rank has to bind, step, predict, save and "
+                f"load in the same order, with an empty batch if it has no examples. Nothing was updated."
+            )
+        raise self._shared
+
+    def fail(self, error: BaseException) -> None:
+        """Have the other ranks raise too, at their next meeting."""
+        if error is not self._shared:
+            self.meet(_FAILED)
+            message = error.message if isinstance(error, GraphcError) else f"{type(error).__name__}: {error}"
+            self.comm.allgather((type(error).__name__, message))
+            self._shared = error
+
+    @contextmanager
+    def together(self, purpose: str) -> Iterator[None]:
+        """If the block raises on any rank, it does on all. Collectives inside it have to follow a meeting."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
+            raise
+        self.meet(tag(purpose))
+
+    def gather(self, purpose: str, value: Any) -> list[Any]:
+        """Every rank's value."""
+        self.meet(tag(purpose))
+        return self.comm.allgather(value)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - start
+
+
+def _relayed(reports: list[tuple[str, str] | None]) -> GraphcError:
+    rank, (name, message) = next((rank, report) for rank, report in enumerate(reports) if report)
+    kind = getattr(errors, name, None)
+    known = isinstance(kind, type) and issubclass(kind, GraphcError)
+    return (kind if kind and known else GraphcError)(f"on rank {rank}: {message}")

@@ -1,0 +1,126 @@
+"""The exchanges between ranks, as the compiler describes them, and the one order in which all ranks make them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import networkx as nx
+
+from graphc.passes.ir import Origin, ordered
+from graphc.passes.primitives import Call, Compute, Graph, Primitive
+from graphc.runtime.errors import UnsupportedError
+from graphc.runtime.expr import Buffer, Expr
+from graphc.runtime.loops import Routine
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """Sends each distinct id to its owner, rank `id % ranks`, where it arrives in `wanted` as a row of the shard.
+
+    `unique`, `starts` and `order` group the ids. They travel in the order of their owners: `unique[u]` at
+    `places[u]`, whose inverse is `senders`, and the id at position j of the list at `slots[j]`.
+    """
+
+    label: str
+    unique: Buffer
+    starts: Buffer
+    order: Buffer
+    places: Buffer
+    senders: Buffer
+    slots: Buffer
+    wanted: Buffer
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return self.unique, self.starts, self.order
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.places, self.senders, self.slots, self.wanted
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Moves one row of each of `reads` for every id of a route: to the id's owner, or back from it."""
+
+    label: str
+    route: Route
+    to_owners: bool
+    tables: tuple[str, ...]  # to which each buffer belongs
+    reads: tuple[Buffer, ...]
+    writes: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Combines each of `reads` over the ranks. With none, the ranks only agree that all is well."""
+
+    label: str
+    combines: tuple[str, ...] = ()
+    reads: tuple[Buffer, ...] = ()
+    writes: tuple[Buffer, ...] = ()
+
+
+Exchange: TypeAlias = Route | Rows | Sums
+Transport: TypeAlias = Callable[[Exchange], Callable[[Any, Routine, int], int]]
+
+
+def _call(exchange: Exchange, transport: Transport, origin: Origin, after: Sequence[Buffer] = ()) -> Call:
+    """Its last write is a token, which holds nothing, for later exchanges to wait on."""
+    found = exchange.wanted.shape[0] if isinstance(exchange, Route) else None
+    assert found is None or isinstance(found, Expr)
+    token = Buffer(f"{exchange.label}.done", (0,), "uint8")
+    routine = Routine(transport(exchange), (*exchange.reads, *after), (*exchange.writes, token), (), found)
+    return Call(routine, (origin,))
+
+
+def _depths(graph: Graph, calls: Sequence[Call]) -> dict[Primitive, int]:
+    """How many exchanges have to follow each, one after another."""
+    needs = nx.DiGraph((source, p) for p in graph.primitives for source in graph.needs(p))
+    if not nx.is_directed_acyclic_graph(needs):
+        origin = nx.find_cycle(needs)[0][0].origins[0]
+        raise UnsupportedError(
+            f"{origin.name} ({origin.op} at {origin.location}) cannot run with comm=: some ids of a table are computed "
+            f"from its own rows, and a table's rows are fetched once in a step."
+        )
+    depth: dict[Primitive, int] = defaultdict(int)
+    for p in reversed(graph.primitives):
+        for source in graph.needs(p):
+            depth[source] = max(depth[source], depth[p] + (p in calls))
+    return depth
+
+
+def scheduled(
+    graph: Graph, exchanges: dict[Exchange, Origin], transport: Transport, closing: Origin
+) -> tuple[Graph, list[Exchange]]:
+    """The graph with the exchanges that it needs, chained, with sums made as late and as few as they can be.
+
+    Each exchange tells all ranks of a fault on any, so the last has to follow every check.
+    """
+    drafts = {_call(e, transport, origin): e for e, origin in exchanges.items()}
+    graph = graph.with_primitives([*graph.primitives, *drafts])
+    live = [p for p in graph.primitives if isinstance(p, Call) and p in drafts]
+    depths = _depths(graph, live)
+    planned: dict[tuple[int, str], tuple[Exchange, Origin]] = {}
+    for call in sorted(live, key=list(drafts).index):
+        exchange, origin = drafts[call], call.origins[0]
+        key = -depths[call], "~sums" if isinstance(exchange, Sums) else exchange.label
+        if isinstance(exchange, Sums) and key in planned and isinstance(first := planned[key][0], Sums):
+            joined = (first.combines + exchange.combines, first.reads + exchange.reads, first.writes + exchange.writes)
+            exchange = Sums(first.label, *joined)
+        planned[key] = exchange, origin
+    order = [planned[key] for key in sorted(planned)]
+    covered = set(ordered(live, graph.needs))
+    checks = [p.target for p in graph.primitives if isinstance(p, Compute) and p.check and p not in covered]
+    calls: list[Call] = []
+    for exchange, origin in order:
+        calls.append(_call(exchange, transport, origin, [c.writes[-1] for c in calls[-1:]]))
+    if checks or not calls:
+        order.append((Sums("agreement"), closing))
+        calls.append(_call(order[-1][0], transport, closing, [*checks, *(c.writes[-1] for c in calls[-1:])]))
+    graph = replace(graph, results={**graph.results, calls[-1].writes[-1]: "step"})
+    others = (p for p in graph.primitives if p not in drafts)
+    return graph.with_primitives([*others, *calls]), [exchange for exchange, _ in order]

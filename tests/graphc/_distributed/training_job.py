@@ -1,0 +1,215 @@
+"""What every rank checks of steps and predictions. `test_training.py` runs it."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc import optimizer as opt
+from graphc import sym
+from tests.support import ranks
+from tests.support.mpi_jobs import run_checks
+from tests.support.ranks import assert_same_as_one_process, bag, bound, factorization_machine, head, table
+
+ids, others, label = sym.Variable("ids"), sym.Variable("others"), sym.Variable("label")
+adagrad = partial(opt.AdaGrad, learning_rate=0.1, eps=1e-3)
+lazy_decay = partial(opt.SGD, learning_rate=0.1, momentum=0.9, wd=0.1, lazy_update=True)
+CHECKS = {}
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+def same(name, net, optimizer=adagrad, tables=("table",), **options):
+    CHECKS[f"same_as_one_process_{name}"] = lambda comm, _: assert_same_as_one_process(
+        comm, net, optimizer, tables, **options
+    )
+
+
+def features():
+    return table()[ids].sum(axis=1)
+
+
+def score():
+    return sym.FullyConnected(features(), num_hidden=1, name="head")
+
+
+sparse = {"stype": "row_sparse"}
+same("sgd", bag(), partial(opt.SGD, learning_rate=0.1))
+same("sgd_catching_up", bag(), partial(opt.SGD, learning_rate=0.1, momentum=0.9, wd=0.05))
+same("sgd_catching_up_sparse", bag(**sparse), partial(opt.SGD, learning_rate=0.1, wd=0.05, lazy_update=False))
+same("sgd_lazy", bag(**sparse), lazy_decay)
+same("group_adagrad", bag(), partial(opt.contrib.GroupAdaGrad, learning_rate=0.1))
+same("rmsprop", bag(**sparse), partial(opt.RMSProp, learning_rate=0.01, centered=True, epsilon=1e-3))
+same("adam_sweeping", bag(), partial(opt.Adam, learning_rate=0.05, epsilon=1e-3), fallback="ignore")
+same("adamw", bag(**sparse), partial(opt.AdamW, learning_rate=0.05, epsilon=1e-3))
+same("ftrl", bag(**sparse), opt.Ftrl)
+same("global_norm", bag(), partial(opt.SGD, learning_rate=0.5, clip_global_norm=0.7))
+same("float64", bag(dtype="float64"), partial(opt.SGD, learning_rate=0.5, clip_gradient=0.1))
+same("factorization_machine", factorization_machine(), tables=("w", "v"))
+same(
+    "sparse_factorization_machine", factorization_machine(**sparse), partial(lazy_decay, clip_global_norm=1), ("w", "v")
+)
+same("fewer_rows_than_ranks", bag(rows=2), rows=2)
+same("two_lookups", head(table()[ids].sum(axis=1) * table()[others].sum(axis=1)), lazy_decay)
+same("lookup_without_gradient", head(features() * sym.stop_gradient(table()[others].sum(axis=1))), lazy_decay)
+same("two_tables", head(features() * table("second")[others].max(axis=1)), tables=("table", "second"))
+same(
+    "frozen_table",
+    head(features() + table("frozen", grad_req="null", **sparse)[ids].sum(axis=1)),
+    tables=("table", "frozen"),
+)
+same("transformed_table", head(sym.dot(sym.tanh(table()), table("mix", rows=4))[ids].sum(axis=1)))
+same("padding", head(sym.embedding_bag(sym.Variable("padded"), table(), mode="mean", padding_id=-1)), lazy_decay)
+same("mean_loss", sym.MakeLoss(sym.square(score() - label).mean()), partial(opt.SGD, learning_rate=0.05))
+same("nonlinear_loss", sym.MakeLoss(sym.sqrt(sym.square(score() - label).sum() + 1) + score().max()))
+same("batch_norm", head(sym.BatchNorm(features(), name="norm", fix_gamma=False, eps=0.1)))
+same("dropout", head(sym.Dropout(features(), p=0.4)))
+same("dense_table", bag(grad_stype="default"), tables=())
+same(
+    "valid_normalization",
+    sym.SoftmaxOutput(
+        sym.FullyConnected(features(), num_hidden=3), sym.Variable("classes"), use_ignore=True, normalization="valid"
+    ),
+)
+same(
+    "regularisers",
+    sym.Group([bag(), sym.MakeLoss(sym.square(sym.Variable("head_weight")).sum() + sym.square(table()[[1, 2]]).sum())]),
+    partial(opt.SGD, learning_rate=0.05),
+)
+same("csr_gradient", head(sym.Variable("x", stype="csr")), lazy_decay, (), fallback="ignore")
+
+
+@check
+def batch_norm_survives_a_step_with_no_examples(comm, _):
+    sizes = [[2, 3, 1][: comm.size], [0] * comm.size, [1, 0, 4][: comm.size]]
+    assert_same_as_one_process(comm, head(sym.BatchNorm(features(), eps=0.1)), adagrad, ["table"], sizes=sizes)
+
+
+@check
+def absent_rows_of_a_table_stay_absent_to_operators_on_stored_values(comm, _):
+    empty = sym.Variable("table", shape=(ranks.ROWS, 4), init=graphc.init.Zero(), **sparse)
+    shifted = sym.sparse.scatter_add(empty, 1.0)
+    assert_same_as_one_process(comm, head((shifted + empty)[ids].sum(axis=1)), adagrad, ["table"])
+
+
+@check
+def bad_input_on_one_rank_raises_on_all_and_writes_nothing(comm, _):
+    net = sym.Group([bag(), sym.one_hot(others, depth=ranks.ROWS)])
+    exe, reference = bound(net, adagrad(), comm), bound(net, adagrad())
+    joined, good, _ = ranks.feeds(net, comm, 0, [4] * comm.size)
+    exe.step(**good)
+    before, last = ranks.state(exe), comm.size - 1
+    faults = [
+        ({"ids": np.full((4, 3), ranks.ROWS)}, IndexError, "outside the range"),
+        ({"others": np.full((4, 2), -1)}, IndexError, "outside the range"),
+        ({"ids": np.full((4, 3), 0.5)}, IndexError, "0.5"),
+        ({"ids": np.zeros((4, 2), int)}, ValueError, "has shape"),
+        ({"label": np.zeros((5, 1))}, ValueError, "do not fit"),
+        ({"lable": np.zeros((4, 1))}, graphc.GraphcError, "lable"),
+        ({"head_bias": np.zeros(1)}, ValueError, "no part of the batch"),
+    ]
+    for change, kind, words in faults:
+        for call in (exe.step, exe.forward) if "label" not in change else (exe.step,):
+            with pytest.raises(kind, match=words) as raised:
+                call(**(good | change if comm.rank == last else good))
+            assert (f"on rank {last}" in str(raised.value)) == (comm.rank != last)
+    after = ranks.state(exe)
+    exe.step(**good)
+    assert all(np.array_equal(before[name], after[name]) for name in before)
+    reference.step(**joined)
+    reference.step(**joined)
+    ranks.assert_share(comm, ranks.state(exe), ranks.state(reference), ["table"])
+
+
+@check
+def ranks_that_make_different_calls_all_raise(comm, _):
+    exe, (_, feed, _) = bound(bag(), adagrad(), comm), ranks.feeds(bag(), comm, 0, [4] * comm.size)
+    with pytest.raises(ValueError, match="not making the same call"):
+        (exe.forward if comm.rank else exe.step)(**feed)
+    with pytest.raises(ValueError, match="bind different models: table"):
+        bound(bag(width=4 + comm.rank), adagrad(), comm)
+    with pytest.raises(ValueError, match="grad_req"):
+        bound(bag(), adagrad(), comm, grad_req="wirte" if comm.rank else "write")
+
+
+@check
+def what_needs_a_whole_table_or_mixes_examples_is_refused_at_bind(comm, _):
+    def penalised(penalty, **settings):
+        return sym.Group([bag(**settings), sym.MakeLoss(penalty(sym.Variable("table")).sum())])
+
+    refused = [
+        (penalised(sym.square, **sparse), "needs all of 'table'"),
+        (penalised(sym.exp, **sparse), "needs all of"),
+        (penalised(sym.square, grad_stype="row_sparse"), "needs all of 'table'"),
+        (sym.Group([bag(), sym.stop_gradient(table()).sum()]), "needs all of 'table'"),
+        (head(table()[table()[ids].argmax(axis=2)].sum(axis=1)), "computed from its own rows"),
+        (sym.MakeLoss(sym.dot(features(), features().T)), "pairs each example"),
+        (sym.MakeLoss(features()[1:]), "slices"),
+        (sym.MakeLoss(features()[[0]]), "by their place"),
+        (sym.MakeLoss(sym.concat(features(), features() * 2, dim=0) + 1), "joins arrays along the batch"),
+        (sym.MakeLoss(features().T.reshape((-1,))), "regroups"),
+        (sym.MakeLoss(features().reshape((4, 2, 2))), "fixes the first dimension of 'ids'"),
+    ]
+    for net, words in refused:
+        with pytest.raises(NotImplementedError, match=words):
+            bound(net, adagrad(), comm, fallback="ignore")
+    with pytest.raises(NotImplementedError, match="'add'"):
+        bound(bag(), adagrad(), comm, grad_req="add")
+    with pytest.raises(NotImplementedError, match="Use step"):
+        bound(bag(), adagrad(), comm).backward()
+    with pytest.raises(TypeError, match="expected a communicator"):
+        bound(bag(), adagrad(), "world")
+
+
+@check
+def prediction_needs_no_optimizer_and_no_label(comm, _):
+    single, exe = bound(bag(), None), bound(bag(), None, comm)
+    values = {"table": np.arange(200).reshape(50, 4) / 200, "head_weight": np.ones((1, 4))}
+    single.copy_params_from(values)
+    exe.copy_params_from(values)
+    joined, part, own = ranks.feeds(bag(), comm, 0, [5, 0, 2][: comm.size])
+    found = exe.forward(ids=part["ids"])[0].asnumpy()
+    assert exe.arg_dict["table"].shape == (len(range(comm.rank, 50, comm.size)), 4)
+    np.testing.assert_allclose(found, single.forward(ids=joined["ids"])[0].asnumpy()[own], rtol=1e-5)
+
+
+@check
+def a_step_sends_each_distinct_id_once_whatever_the_table(comm, _):
+    def sent(rows, distinct):
+        exe = bound(bag(rows=rows), adagrad(), comm)
+        foreign = np.arange(distinct) * comm.size + (comm.rank + 1) % comm.size
+        team = exe._setup.team
+        before = team.sent
+        exe.step(ids=np.resize(foreign, (8, 3)), label=np.ones((8, 1), np.float32))
+        return team.sent - before
+
+    few, more, larger = sent(100, 2), sent(100, 12), sent(100_000, 12)
+    assert more - few == 10 * (8 + 16 + 16)  # the id, its gradient, and a row for the rank that asks this one
+    assert larger == more
+
+
+@check
+def tables_with_the_same_ids_share_exchanges_and_dense_gradients_one_sum(comm, _):
+    fm = bound(factorization_machine(), adagrad(), comm)._programs.main
+    deep = bound(head(sym.FullyConnected(features(), num_hidden=3)), adagrad(clip_global_norm=1), comm)._programs.main
+    for compiled in (fm, deep):
+        assert [e.label.split()[0] for e in compiled.exchanges] == ["ids", "rows", "gradients", "sums"]
+
+
+@check
+def explain_shows_what_is_split_and_the_bytes_exchanged(comm, _):
+    unbound = bag().explain(optimizer=adagrad(), comm=comm, ids=(4, 3), label=(4, 1))
+    found, n = bound(bag(), adagrad(), comm).explain(), comm.size
+    records = {r.parameter: (r.placement, r.nbytes_per_rank, r.nbytes_exchanged) for r in found.sharding}
+    assert records["table"] == ("split", 16 * len(range(comm.rank, 50, n)), 12 * (8 + 16 + 16) * (n - 1) // n)
+    assert records["head_weight"] == ("replicated", 16, 32 * (n - 1) // n)
+    assert unbound.sharding == found.sharding
+    assert all("replicated" in text for text in (str(found), found.to_json(), found.to_html()))
+
+
+if __name__ == "__main__":
+    run_checks(CHECKS)
