@@ -37,6 +37,8 @@ def load(args: argparse.Namespace) -> tuple[Any, np.ndarray, Any, np.ndarray]:
     else:
         csr, labels = graphc.io.load_libsvm(args.train, args.features, binary_labels=True)
         x, y = csr.asscipy(), labels.asnumpy()
+    if not x.nnz:
+        raise SystemExit("there are no features to learn from")
     if args.valid is None:
         held = np.random.default_rng(0).permutation(len(y)) < len(y) / 10
         return x[~held], y[~held], x[held], y[held]
@@ -66,7 +68,8 @@ def main() -> None:
     model = graphc.mod.Module(factorization_machine(x.shape[1], args.factors), label_names=["label"])
     model.bind(train.provide_data, train.provide_label)
     model.init_params()
-    model.init_optimizer(optimizer=graphc.optimizer.AdaGrad(learning_rate=args.learning_rate))
+    # A large eps keeps a feature that is seen once or twice from taking full steps.
+    model.init_optimizer(optimizer=graphc.optimizer.AdaGrad(learning_rate=args.learning_rate, eps=1))
     stypes = model.executor.storage_types()
     print("Storage types:")
     for name in ("data", "bias", "w", "v", "click_output", "grad(bias)", "grad(w)", "grad(v)"):

@@ -63,4 +63,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (OSError, UnicodeError, graphc.GraphcError) as error:
+        raise SystemExit(str(error)) from None

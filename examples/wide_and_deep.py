@@ -41,6 +41,8 @@ def main() -> None:
         x, y = csr.asscipy(), labels.asnumpy()
     else:
         x, y = generated(args.rows)
+    if not x.nnz:
+        raise SystemExit("there are no features to learn from")
     held = np.random.default_rng(0).permutation(len(y)) < len(y) / 10
     train = graphc.io.NDArrayIter(x[~held], y[~held], 256, shuffle=True)
     valid = graphc.io.NDArrayIter(x[held], y[held], 256)

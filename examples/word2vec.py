@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("text", nargs="?", help="a text file in UTF-8")
     parser.add_argument("--words", nargs="+", help="the words whose neighbours to print")
     parser.add_argument("--width", type=int, default=64)
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--epochs", type=int, default=20)
     args = parser.parse_args()
 
     text = Path(args.text).read_text("utf-8", "replace").lower() if args.text else " ".join(generated_words(1000))
@@ -82,10 +82,13 @@ def main() -> None:
 
     vectors = model.get_params()[0]["vectors"].asnumpy()
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    for word in args.words or vocabulary[len(vocabulary) // 40 :][:10]:
+    for word in args.words or [word for word in vocabulary if len(word) > 3][len(vocabulary) // 100 :][:10]:
         nearest = [vocabulary[k] for k in np.argsort(-vectors @ vectors[ids[word]])[1:7]] if word in ids else []
         print(f"{word}: {' '.join(nearest) or '(too rare)'}")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (OSError, UnicodeError, graphc.GraphcError) as error:
+        raise SystemExit(str(error)) from None

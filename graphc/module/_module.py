@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -21,7 +20,7 @@ from graphc.model import BatchEndParam
 from graphc.module import _inputs
 from graphc.module._inputs import Batch, Names
 from graphc.module._interrupts import Interrupts
-from graphc.module._labels import default_metric
+from graphc.module._losses import default_metric, holds_nan
 from graphc.module._saving import Saving
 from graphc.module._stepping import DEFAULT_INITIALIZER, DEFAULT_OPTIONS
 from graphc.ndarray._convert import wrap
@@ -125,7 +124,7 @@ class Module(Saving):
 
     def _refuse_nan(self, outputs: Sequence[Any]) -> None:
         for name, output in zip(self.output_names, outputs, strict=True):
-            if math.isnan(np.minimum.reduce(output._store.read()[0], axis=None, initial=0)):
+            if holds_nan(output._store.read()[0]):
                 raise InvalidValueError(
                     f"{name} turned NaN, and the parameters may hold NaN too. Look for NaN or infinity in the batch, "
                     "or lower the learning rate, and start again from a checkpoint."
@@ -182,8 +181,9 @@ class Module(Saving):
         if not hasattr(eval_data, "reset"):
             eval_data = self._iterator(eval_data)
         batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset)]
-        if not merge_batches or not batches:
+        if not merge_batches:
             return batches
+        batches = batches or [[nd.zeros((0, *o.shape[1:]), dtype=o.dtype, stype=o.stype) for o in self.get_outputs()]]
         merged = [_concatenated(parts) for parts in zip(*batches, strict=True)]
         return merged if always_output_list or len(merged) > 1 else merged[0]
 

@@ -40,7 +40,7 @@ class Saving(Stepping):
         symbol, fname = sym.load(checkpoints.symbol_path(prefix)), checkpoints.path(prefix, epoch, "params")
         arg_params, aux_params, contents = checkpoints.read_parameters(fname)
         with arrays.blaming(fname):
-            names = {
+            names: dict[str, Any] = {
                 key: list(map(str, field(dict(contents.notes), key, list)))
                 for key in _NAME_LISTS
                 if key in contents.notes

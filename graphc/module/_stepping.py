@@ -19,7 +19,7 @@ from graphc.metric import EvalMetric
 from graphc.module import _bound, _inputs
 from graphc.module._bound import Bound
 from graphc.module._inputs import Batch, Names
-from graphc.module._labels import check_labels, logistic_labels
+from graphc.module._losses import refuse_nan
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
@@ -65,7 +65,6 @@ class Stepping:
         self.data_shapes: list[DataDesc] = []
         self.label_shapes: list[DataDesc] | None = None
         self.params_initialized = self.for_training = self.inputs_need_grad = False
-        self._logistic = logistic_labels(symbol._entries)
         self._parameters: dict[str, Any] = {}
         self._binding: Bound | None = None
         self._last = Batch({}, {}, 0, 0)
@@ -112,7 +111,7 @@ class Stepping:
         shared_module: Stepping | None = None,
         grad_req: Any = "write",
     ) -> None:
-        """Infer shapes and storage types from lists of `DataDesc` or of (name, shape). Later batches may differ in size.
+        """Infer shapes and storage types from lists of `DataDesc` or of (name, shape). The batch size may vary.
 
         Binding again needs `force_rebind`, and keeps the parameters and the optimizer's state.
         """
@@ -260,7 +259,7 @@ class Stepping:
     def _feed(self, batch: Batch, is_train: bool) -> dict[str, Any]:
         labels = {name: label for name, label in batch.labels.items() if name in self._arguments.variables}
         if is_train:
-            check_labels(labels, self._logistic)
+            refuse_nan(labels)
         self._last = batch
         return batch.data | labels
 

@@ -49,6 +49,7 @@ KINDS = {
 
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.generated
 def test_rows_keep_their_labels_and_their_storage(kind, shuffle):
     data, stype = KINDS[kind]
     iterator = NDArrayIter(data, pd.Series(range(11), index=range(11, 0, -1)), 4, shuffle)

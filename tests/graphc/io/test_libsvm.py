@@ -129,6 +129,7 @@ def nearest_float32(token):
     return min(candidates, key=lambda c: (abs(Fraction(float(c)) - Fraction(token)), c.view(np.int32) & 1))
 
 
+@pytest.mark.generated
 def test_numbers_are_rounded_correctly(written):
     rng = np.random.default_rng(0)
     singles = (rng.uniform(1, 10, 300) * 10.0 ** rng.integers(-45, 37, 300)).astype(np.float32)
@@ -214,6 +215,7 @@ def by_definition(content):
 WORDS = [*(bytes([c]) for c in b"0179 \t\r\n:.-+eE#"), b" 1:", b"\n1 ", b"qid:", b"\xef\xbb\xbf", b"9" * 19, b"\0"]
 
 
+@pytest.mark.generated
 @FUZZ
 @given(st.lists(st.sampled_from(WORDS)).map(b"".join) | mutations(list(SPELLINGS.values())))
 def test_any_bytes_give_the_right_rows_or_an_error(written, content):

@@ -95,6 +95,7 @@ def test_padding_counts_in_no_metric_and_no_prediction():
     for data in (batches, X):
         np.testing.assert_allclose(model.predict(data).asnumpy(), expected[:, None], rtol=1e-5)
     assert [outputs[0].shape for outputs in model.predict(batches, merge_batches=False)] == [(32, 1), (18, 1)]
+    assert model.predict(X[:0]).shape == (0, 1)
     truth = {"auc": roc_auc_score(Y, expected), "accuracy": np.mean((expected > 0.5) == Y)}
     assert dict(model.score(batches, ["auc", "acc"])) == pytest.approx(truth)
     in_fit, by_hand = (graphc.metric.create(["auc", "acc"]) for _ in range(2))
@@ -130,6 +131,26 @@ def test_fixed_parameters_stay_and_a_variables_own_init_wins():
     batches = NDArrayIter(np.ones((4, 2)), np.zeros(4), 4, dtype="float64")
     model.fit(batches, initializer=graphc.init.One(), num_epoch=1)
     assert weights(model).tolist() == [1, 1, -0.01 * 9, 7] and weights(model).dtype == np.float64
+
+
+def test_a_module_that_shares_parameters_sees_them_trained():
+    batches, reader = NDArrayIter(X, Y, 20), logistic()
+    trainer = ready(logistic(), batches)
+    reader.bind(batches.provide_data, for_training=False, shared_module=trainer)
+    trainer.fit(batches, optimizer_params=OPTIONS, num_epoch=1)
+    np.testing.assert_allclose(reader.predict(X).asnumpy()[:, 0], chances(by_numpy(1)), rtol=1e-4)
+
+
+def test_gradients_that_add_are_summed_over_batches():
+    batches = NDArrayIter(X, Y, 25)
+    model = ready(logistic(), batches, grad_req="add")
+    model.init_optimizer(optimizer=graphc.optimizer.SGD(learning_rate=1))
+    before = weights(model)
+    for batch in batches:
+        model.forward_backward(batch)
+    model.update()
+    errors = chances(before) - Y
+    np.testing.assert_allclose(weights(model), before - np.append(X.T @ errors, errors.sum()), rtol=1e-4)
 
 
 def test_callbacks_are_told_the_epoch_and_the_batch(caplog):
