@@ -63,7 +63,8 @@ print(time.perf_counter() - start)
 
 def _from_memory(path: Path) -> None:
     x, y = graphc.io.load_libsvm(path, FEATURES)
-    feeds = [{"data": b.data[0], "softmax_label": b.label[0]} for b in graphc.io.NDArrayIter(x, y, BATCH)]
+    batches: Any = graphc.io.NDArrayIter(x, y, BATCH)
+    feeds = [{"data": batch.data[0], "softmax_label": batch.label[0]} for batch in batches]
     shapes = {name: array.shape for name, array in feeds[0].items()}
     exe = machine(graphc, FEATURES).simple_bind(optimizer=graphc.optimizer.AdaGrad(), **shapes)
     model = graphc.mod.Module(machine(graphc, FEATURES))
