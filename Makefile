@@ -23,6 +23,9 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-graphc
 	$(BIN)/python -m benchmarks $(ARGS)
 
+pictures: $(VENV)/has-graphc
+	$(BIN)/python docs/pictures/draw.py
+
 clean:
 	rm -rf .venv build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 

@@ -82,7 +82,7 @@ def evaluate(
     raise AssertionError("a program does not serve the shapes that it was made for")
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: Any) -> tuple[Any, ...]:
     if isinstance(value, list | tuple):
         return tuple(map(_hashable, value))
     if isinstance(value, slice):

@@ -5,7 +5,7 @@ The copy is what makes it safe for the caller to change or free an array at once
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,14 @@ class Feeder:
         self.stores = {name: stores[name] for name in setup.arguments.names}
         self.own = {store.owner for store in self.stores.values()}
         self.twins = {a: b for pair in overlapping(self.stores) for a, b in (pair, pair[::-1])}
+        # The data that has ever been fed, and the rest. A fed store is `blank` until it is written some other way.
+        self.fed: set[str] = set()
+        self.absent = {name for name in setup.data if stores[name].blank}
 
-    def copy(self, feed: Mapping[str, Any]) -> None:
-        staged: list[tuple[Store, Any]] = []
+    def copy(self, feed: Mapping[str, Any]) -> list[tuple[Store, Store]]:
+        """Returns the stores that are not data and changed shape, each with what it held, in case shapes clash."""
+        staged: list[tuple[str, Store, Any]] = []
+        shared = False
         for name, value in feed.items():
             target = self.stores.get(name)
             if target is None:
@@ -41,13 +46,50 @@ class Feeder:
                     type(value) is np.ndarray and target.layout == "dense" and value.dtype == target.buffers[0].dtype
                 )
                 source = value if plain else None
-            elif source.layout != target.layout or source.dtype != target.dtype or (source.base or source) in self.own:
+            elif (
+                source.layout != target.layout
+                or source.dtype != target.dtype
+                or source.deferred
+                or (source.base or source) in self.own
+            ):
                 source = None
             if source is None or source.shape != target.shape or name in self.twins:
                 source = self._stage(name, value, target, source)
-            staged.append((target, source))
-        for target, source in staged:
+            if target.exports or target.base:
+                shared = True
+            staged.append((name, target, source))
+        if shared:
+            staged = [(name, target, _apart(source, target, staged)) for name, target, source in staged]
+        replaced, data = [], self.setup.data
+        for name, target, source in staged:
+            if name in data:
+                _overwrite(target, source)
+                target.blank = True
+                if name not in self.fed:
+                    self.fed.add(name)
+                    self.absent.discard(name)
+                continue
+            if source.shape != target.shape:
+                replaced.append((target, _take_contents(target, source.shape)))
             _overwrite(target, source)
+        return replaced
+
+    def require(self, names: Collection[str]) -> None:
+        """Once any data has been fed, all that is read has to have been given. Until then, it reads as zeros."""
+        self.absent = {name for name in self.absent if self.stores[name].blank}
+        if self.fed and (missing := sorted(self.absent.intersection(names))):
+            where = self.setup.specs[missing[0]].location
+            raise InvalidValueError(f"missing input: {missing[0]!r} ({where}) has never been given") from None
+
+    def refuse_stale(self, feed: Mapping[str, Any]) -> None:
+        """Training on a new batch with an earlier batch's labels would go unnoticed."""
+        require_known(feed, self.stores, "the feed")
+        for name in sorted(self.fed - feed.keys()):
+            if self.stores[name].blank:
+                raise InvalidValueError(
+                    f"missing input: {name!r} ({self.setup.specs[name].location}) was fed to an earlier call, and not "
+                    f"to this step. An input that stays the same is set through arg_dict."
+                )
 
     def _stage(self, name: str, value: Any, target: Store, ready: Any) -> Any:
         """The value, checked, in the target's dtype and layout, and in memory that the feed does not write."""
@@ -56,6 +98,8 @@ class Feeder:
         source = existing_store(value)
         if source is target:
             return source
+        if source is not None:
+            source.read()  # which may raise, and so comes before the first write
         given = source or as_numpy(value, name)
         spec = self.setup.specs[name]
         if len(given.shape) != len(spec.shape) or given.shape[spec.flexible :] != spec.shape[spec.flexible :]:
@@ -70,11 +114,11 @@ class Feeder:
             values = as_numpy(value, name)
             if values.dtype == np.float32 and name in self.setup.arguments.ids and (abs(values) >= EXACT_FLOAT32).any():
                 raise IdError(f"{name} holds float32 ids of 2**24 or more, which may be their neighbours. Use int64.")
-            return (
-                converted(values, target.dtype, name)
-                if source is None
-                else np.array(converted(values, target.dtype, name))
-            )
+            try:
+                values = converted(values, target.dtype, name)
+            except InvalidValueError as error:
+                raise (IdError(error.message) if name in self.setup.arguments.ids else error) from None
+            return values if source is None else np.array(values)
         elif (
             source is not None
             and source.owner not in self.own
@@ -84,6 +128,22 @@ class Feeder:
         fresh = Store.zeros(target.layout, given.shape, target.dtype)
         assign(fresh, value, name)
         return fresh
+
+
+def _apart(source: Any, target: Store, staged: list[tuple[str, Store, Any]]) -> Any:
+    """The source, or a copy if it is another library's view of memory that the feed writes."""
+    if source is target or target.layout != "dense":
+        return source
+    values = source.read()[0] if type(source) is Store else source
+    return values.copy() if any(np.may_share_memory(values, t.buffers[0]) for _, t, _ in staged) else source
+
+
+def _take_contents(target: Store, shape: tuple[int, ...]) -> Store:
+    """Give the target fresh memory of that shape, and return what it held."""
+    before = Store(target.layout, target.shape, target.buffers, target.count)
+    before.base = target.base
+    target.adopt(Store.zeros(target.layout, shape, target.dtype))
+    return before
 
 
 def _overwrite(target: Store, source: Any) -> None:
@@ -96,7 +156,9 @@ def _overwrite(target: Store, source: Any) -> None:
     elif target.layout == "csr":
         values, indices, indptr = source.read()
         count = source.count
-        if count > len(target.buffers[0]) or source.shape != target.shape:
+        if target.base is not None:  # an iterator's batch, whose buffers are parts of the whole data set's
+            target.adopt(Store.zeros("csr", source.shape, target.dtype, count))
+        elif count > len(target.buffers[0]) or source.shape != target.shape:
             target.make_room("csr", source.shape, max(len(target.buffers[0]), count + count // 4))
         own = target.buffers
         own[0][:count], own[1][:count], own[2][:], target.count, target.blank = values, indices, indptr, count, False

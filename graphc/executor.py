@@ -3,54 +3,33 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
 
 from graphc import _fallback, _seeds
 from graphc._feeding import Feeder
 from graphc._inference import require_known
+from graphc._named_arrays import FusedAway, Gradients, NamedArrays
 from graphc._programs import Programs, Variant
 from graphc._report import FallbackReport
 from graphc._runner import Runner
 from graphc._setup import Compiled, Setup
 from graphc._training import Training
+from graphc._uninterrupted import uninterrupted
 from graphc.ndarray._convert import as_store, assign, wrap
+from graphc.ndarray._values import check_cast
 from graphc.passes import dims
 from graphc.passes.mode import SEED
 from graphc.passes.model import grad_name, head_name
-from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
+from graphc.runtime.expr import Buffer
 from graphc.runtime.store import LAYOUT_OF_STYPE, Store
 
 __all__ = ["Executor"]
 
 _NONE: frozenset[str] = frozenset()
-
-
-class _FusedAway:
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def settle(self) -> None:
-        raise InvalidValueError(
-            f"step() fused the gradient of {self.name!r} into the update, and never stored it. To see it, call "
-            f"forward(is_train=True, ...) and backward()."
-        )
-
-
-class _Arrays(dict[str, Any]):
-    """An executor's arrays by name. Assigning to a name copies into its array, which the compiled code reads."""
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        require_known([name], self, "assignment")
-        assign(self[name]._store, value, name)
-
-
-class _Gradients(_Arrays):
-    def __getitem__(self, name: str) -> Any:
-        array = super().__getitem__(name)
-        if array is not None:
-            array._store.read()
-        return array
 
 
 class Executor:
@@ -72,9 +51,9 @@ class Executor:
             else wrap(Store.zeros(LAYOUT_OF_STYPE[self._stypes[grad_name(name)]], *setup.specs[name][:2]))
             for name in setup.wanted
         }
-        self.arg_dict = _Arrays({name: arrays[name] for name in arguments.names})
-        self.aux_dict = _Arrays({name: arrays[name] for name in arguments.auxiliary})
-        self.grad_dict = _Gradients({name: grads.get(name) for name in arguments.names})
+        self.arg_dict = NamedArrays({name: arrays[name] for name in arguments.names})
+        self.aux_dict = NamedArrays({name: arrays[name] for name in arguments.auxiliary})
+        self.grad_dict = Gradients({name: grads.get(name) for name in arguments.names})
         parts = [main.traced.plan.results["output", k] for k in range(len(arguments.outputs))]
         self.outputs = [wrap(Store.zeros(p.layout, dims.concrete(p.shape), p.dtype)) for p in parts]
 
@@ -89,12 +68,21 @@ class Executor:
         self._feeder = Feeder(setup, self._inputs)
         self._training = None if setup.optimizer is None else Training(setup, arrays)
         if self._training:
+            self._lock = self._training.lock
             self._training.allow_lag(main.request.lagging)
         self._programs = Programs(setup, main, self._inputs, self._results, self._training)
         self._heads: tuple[str | None, ...] = ()
         self._last: tuple[Runner, bool] | None = None  # the forward pass that a backward pass would belong to
         self._fused_away = False
-        self._fed: Collection[str] = ()
+        self._read_backward: dict[Runner, set[Buffer]] = {}
+        # `+=` and `bind` turn a compact array into a table, and an executor that writes it turns it back.
+        movable = [grad_name(name) for name in self._sums] + [n for n in arrays if setup.optimizer is None]
+        parts_of = main.traced.plan.inputs
+        layouts = ((self._inputs[name], parts_of[name].layout) for name in movable if name in parts_of)
+        self._layouts = [(store, layout) for store, layout in layouts if layout in ("rows", "table")]
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("an executor cannot be pickled or copied. Send its symbol and arg_dict, and bind again.")
 
     @property
     def arg_arrays(self) -> list[Any]:
@@ -126,7 +114,7 @@ class Executor:
 
         return explain_executor(self)
 
-    def profile(self, **feed: Any) -> Any:
+    def profile(self, /, **feed: Any) -> Any:
         """Each kernel's time and bytes moved on those inputs. The weights and states stay as they were."""
         from graphc._explain import profile_executor
 
@@ -150,25 +138,29 @@ class Executor:
         for name, target, source in pairs:
             if source.shape != target.shape:
                 raise ShapeError(f"{name} has shape {source.shape}, and was bound with shape {target.shape}")
+            check_cast(source.read()[0], target.dtype, name)
         with self._lock:
             for name, target, source in pairs:
                 assign(target, wrap(source), name)
 
-    def forward(self, is_train: bool = False, **feed: Any) -> list[Any]:
+    def forward(self, /, is_train: bool = False, **feed: Any) -> list[Any]:
         """Copy the named inputs in, and compute the outputs. The batch size may differ from call to call."""
+        if type(is_train) is not bool and not isinstance(is_train, int | np.bool_ | None):
+            raise InvalidTypeError(f"is_train is of type {type(is_train).__name__}. Inputs go by name: forward(x=...).")
         with self._lock:
-            self._last, self._fed = None, tuple(feed)
-            self._feeder.copy(feed)
+            self._last = None
             lagging = self._lagging()
             if is_train and self._grads:
                 variant = Variant("differentiate", True, self._heads, lagging)
             else:
                 variant = Variant("predict", bool(is_train), (), lagging)
-            runner = self._programs.runner(variant, "forward", feed)
-            self._begin(runner, "forward")
+            runner = self._runner(variant, "forward", feed)
+            self._draw_seed(runner)
             runner.run("forward")
             if is_train and runner.reads["states"]:
                 runner.run("states")
+            if is_train:
+                self._watch_outputs()
             self._last = runner, bool(is_train)
             return self.outputs
 
@@ -181,67 +173,86 @@ class Executor:
             if not self._grads:
                 return
             before, training = self._last
-            runner = self._programs.runner(Variant("differentiate", training, heads, self._lagging()), "backward")
-            self._require_inputs(runner, "backward")
-            if runner is not before:
+            runner = self._runner(Variant("differentiate", training, heads, self._lagging()), "backward", {})
+            if runner is not before or self._lost_an_output(runner):
                 runner.forward_is_current = False
             if self._fused_away:
                 self._set_fused_away(False)
             runner.run("backward")
             self._finish_sums()
+            self._watch_outputs()
             self._heads, self._last = heads, (runner, training)
 
-    def step(self, **feed: Any) -> list[Any]:
+    def step(self, /, **feed: Any) -> list[Any]:
         """Forward, backward and update as one program. The outputs are those from before the update."""
         with self._lock:
             training = self._training
             if training is None:
                 raise InvalidValueError("step() needs an optimizer: bind with simple_bind(optimizer=...)")
-            if feed and self._fed and self._fed != (fed := tuple(feed)):
-                self._refuse_stale(fed)
-            self._last, self._fed = None, tuple(feed) or self._fed
-            self._feeder.copy(feed)
+            if feed and not feed.keys() >= self._feeder.fed:
+                self._feeder.refuse_stale(feed)
+            self._last = None
             if training.signature != training.optimizer._signature():
                 main = self._setup.main()
                 _fallback.enforce(main.traced.plan.fallbacks, self._setup.policy)
                 training.allow_lag(main.request.lagging)
                 self._programs.restart(main)
             lagging = self._lagging()
-            runner = self._programs.runner(Variant("step", True, (), lagging), "step", feed)
-            self._begin(runner, "step")
-            training.before_step()
-            runner.run("step")
-            training.after_step(lagging, self._results)
-            if self._sums:
-                self._finish_sums()
-            if not self._fused_away:
-                self._set_fused_away(True)
+            runner = self._runner(Variant("step", True, (), lagging), "step", feed)
+            self._draw_seed(runner)
+            if lagging:  # rows that ran ahead of the recorded history would be lost
+                uninterrupted(self._take_step, runner, training, lagging)
+            else:
+                self._take_step(runner, training, lagging)
             return self.outputs
+
+    def _take_step(self, runner: Runner, training: Training, lagging: frozenset[str]) -> None:
+        training.before_step()
+        runner.run("step")
+        training.after_step(lagging, self._results)
+        if self._sums:
+            self._finish_sums()
+        if not self._fused_away:
+            self._set_fused_away(True)
 
     def _lagging(self) -> frozenset[str]:
         return self._training.lagging() if self._training and self._training.lags else _NONE
 
-    def _begin(self, runner: Runner, phase: str) -> None:
-        self._require_inputs(runner, phase)
+    def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
+        """Take the feed in, and find the program for the shapes that the inputs then have."""
+        replaced = self._feeder.copy(feed) if feed else ()
+        for store, layout in self._layouts:
+            if store.layout != layout:
+                _hold_as(store, layout)
+        try:
+            runner = self._programs.runner(variant, phase, feed)
+        except GraphcError:
+            for store, before in replaced:
+                store.adopt(before)
+            if phase != "forward":
+                self._feeder.require(self._setup.data - self._grads.keys())
+            raise
+        if not self._feeder.absent.isdisjoint(runner.reads[phase]):
+            self._feeder.require(runner.reads[phase] - self._grads.keys())
+        return runner
+
+    def _draw_seed(self, runner: Runner) -> None:
         if SEED in runner.plan.inputs:
             self._inputs[SEED].buffers[0][0] = _seeds.next_seed()
 
-    def _require_inputs(self, runner: Runner, phase: str) -> None:
-        """A call that is fed some inputs has to have all that it reads. One that is fed none reads zeros."""
-        for name in self._setup.data:
-            if self._inputs[name].blank and self._fed and name in runner.reads[phase] and name not in self._grads:
-                raise InvalidValueError(
-                    f"missing input: {name!r} ({self._setup.specs[name].location}) has never been given"
-                )
+    def _watch_outputs(self) -> None:
+        for out in self.outputs:
+            out._store.blank = True  # until someone writes it
 
-    def _refuse_stale(self, fed: tuple[str, ...]) -> None:
-        """Training on a new batch with the last batch's labels would go unnoticed."""
-        for name in self._fed:
-            if name not in fed and name in self._setup.data:
-                raise InvalidValueError(
-                    f"missing input: {name!r} ({self._setup.specs[name].location}) was fed to the last call, and not to "
-                    f"this step. An input that stays the same is set through arg_dict."
-                )
+    def _lost_an_output(self, runner: Runner) -> bool:
+        """Whether the caller may have changed an output that the backward pass reads, as in `out -= label`."""
+        written = [runner.plan.results["output", k] for k, out in enumerate(self.outputs) if not out._store.blank]
+        if not written:
+            return False
+        if runner not in self._read_backward:
+            tasks = (task for wave in runner.plan.program.phases["backward"] for task in wave)
+            self._read_backward[runner] = {buffer for task in tasks for buffer in task.reads}
+        return any(parts.buffers[0] in self._read_backward[runner] for parts in written)
 
     def _take_heads(self, out_grads: Any) -> tuple[str | None, ...]:
         names = [entry.name for entry in self._setup.arguments.outputs]
@@ -279,5 +290,15 @@ class Executor:
         self._fused_away = fused
         for name, store in self._grads.items():
             if not self._setup.wanted[name].add:
-                store.deferred = _FusedAway(name) if fused else None
+                store.deferred = FusedAway(name) if fused else None
                 store.touch()
+
+
+def _hold_as(store: Store, layout: str) -> None:
+    """Give a row-sparse store back the layout that the programs were made for."""
+    if layout == "table":
+        store.make_table()
+    else:
+        compact = Store.zeros(layout, store.shape, store.dtype)
+        compact.set_rows(*store.stored_rows())
+        store.adopt(compact)

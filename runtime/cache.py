@@ -38,14 +38,18 @@ def _header(key: str, code: bytes) -> bytes:
 def load(key: str) -> bytes | None:
     try:
         path = _folder() / key
-        entry = path.read_bytes()
+        with path.open("rb") as file:
+            # Whoever can write to the folder's parent could have swapped the folder since it was looked at.
+            if os.fstat(file.fileno()).st_uid != os.getuid():
+                return None
+            entry = file.read()
     except OSError:
         return None
     code = entry[len(_TAG) + 32 :]
     if not entry.startswith(_header(key, code)):
         return None
     with contextlib.suppress(OSError):
-        path.touch()
+        os.utime(path)
     return code
 
 

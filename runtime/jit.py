@@ -6,6 +6,7 @@ import ctypes
 import ctypes.util
 import functools
 import hashlib
+import itertools
 import os
 import threading
 from collections.abc import Callable
@@ -17,12 +18,20 @@ import llvmlite.binding as llvm
 
 from graphc._version import __version__
 from graphc.runtime import cache, counters, settings
+from graphc.runtime.errors import InvalidValueError
 
 ENTRY = "graphc_entry"  # the one function that a module exports
 
 _C_LIBRARY = ctypes.CDLL(
     ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "tgamma") else None, os.RTLD_GLOBAL
 )
+# What each level of x86-64 adds to the one before.
+_X86_LEVELS = {
+    "x86-64": (),
+    "x86-64-v2": ("cx16", "popcnt", "sahf", "sse4.2", "ssse3"),
+    "x86-64-v3": ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"),
+    "x86-64-v4": ("avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
+}
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -43,13 +52,25 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    if cpu := settings.cpu():
-        return Target(llvm.get_process_triple(), cpu)
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:
         features = ""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    own = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    cpu = settings.cpu()
+    if cpu is None:
+        return own
+    if cpu not in (names := older_cpus(own)):
+        raise InvalidValueError(f"GRAPHC_CPU is {cpu!r}; this machine runs code for {', '.join(names)}")
+    return Target(own.triple, cpu)
+
+
+def older_cpus(target: Target) -> list[str]:
+    """The CPUs whose code runs on the target. LLVM aborts on an unknown name, and a CPU on unknown instructions."""
+    if not target.triple.startswith("x86_64"):
+        return ["generic"]
+    has = set(target.features.split(","))
+    return list(itertools.takewhile(lambda name: has.issuperset(f"+{f}" for f in _X86_LEVELS[name]), _X86_LEVELS))
 
 
 def _new_machine(target: Target) -> Any:

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import importlib.util
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,7 +78,8 @@ def address(function: Callable[..., Any], n_args: int) -> int:
         return numba_bridge.llvm_source(function, n_args, checked)
 
     constants = {k: v for k, v in function.__globals__.items() if isinstance(v, int)}
-    return jit.load(repr((function.__qualname__, n_args, checked, constants, _sources(function))), source)
+    tuning = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    return jit.load(repr((function.__qualname__, n_args, checked, constants, tuning, _sources(function))), source)
 
 
 @functools.cache

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
+import numba.extending
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import overload, register_jitable
 
 from graphc.runtime import jit, native, settings
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": settings.checked()}
+_OPTIONS: Any = {"error_model": "numpy", "boundscheck": settings.checked()}
+intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument of the call
 _I64 = ir.IntType(64)
 _registered: set[Callable[..., Any]] = set()
 
@@ -82,12 +85,26 @@ overload(native.call, jit_options=_OPTIONS)(lambda function, arguments: lambda f
 overload(native.pause, jit_options=_OPTIONS)(lambda: lambda: _pause())
 
 
+@contextmanager
+def _own_configuration() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT and NUMBA_BOUNDSCHECK are meant for the user's functions."""
+    config: Any = numba.config
+    config.reload_config()
+    saved = config.DISABLE_JIT, config.BOUNDSCHECK
+    config.DISABLE_JIT, config.BOUNDSCHECK = False, None
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT, config.BOUNDSCHECK = saved
+
+
 def llvm_source(function: Callable[..., Any], n_args: int, checked: bool) -> str:
     """A module whose entry calls the function, and turns an exception into `native.OUT_OF_BOUNDS`."""
     for helper in set(native.helpers) - _registered:
         register_jitable(**_OPTIONS, forceinline=True)(helper)
         _registered.add(helper)
-    compiled = numba.cfunc(types.int64(*[types.int64] * n_args), **{**_OPTIONS, "boundscheck": checked})(function)
+    with _own_configuration():
+        compiled = numba.cfunc(types.int64(*[types.int64] * n_args), **{**_OPTIONS, "boundscheck": checked})(function)
     arguments = "".join(f", i64 %a{k}" for k in range(n_args))
     # Arrays over raw memory have no owner, so the call that would free one is never reached.
     source = re.sub(

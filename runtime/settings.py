@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path
 
 from graphc.runtime.errors import InvalidValueError
 
+_MOST_THREADS = 1024
 
+
+@functools.cache  # code that was compiled one way must never be filed as the other
 def checked() -> bool:
     return os.environ.get("GRAPHC_CHECK", "0") not in ("", "0")
 
@@ -19,7 +23,7 @@ def debugging() -> bool:
 
 
 def cpu() -> str | None:
-    """An LLVM CPU name to generate code for, in place of this machine's."""
+    """An older CPU to generate code for, in place of this machine's."""
     return os.environ.get("GRAPHC_CPU") or None
 
 
@@ -36,16 +40,16 @@ def cache_limit() -> int:
 
 def cache_folder() -> Path | None:
     if folder := os.environ.get("GRAPHC_CACHE_DIR"):
-        return Path(folder)
-    try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphc"
-    except RuntimeError:
-        return None
+        return Path(os.path.expanduser(folder))
+    if folder := os.environ.get("XDG_CACHE_HOME"):
+        return Path(folder, "graphc")
+    home = os.path.expanduser("~")
+    return Path(home, ".cache", "graphc") if os.path.isabs(home) and os.path.isdir(home) else None
 
 
 def threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return _positive("GRAPHC_NUM_THREADS") or min(cores, cpu_quota() or cores)
+    return min(_positive("GRAPHC_NUM_THREADS") or min(cores, cpu_quota() or cores), _MOST_THREADS)
 
 
 def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:

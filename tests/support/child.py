@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[2]
 def start(code, *, cwd=None, **environment):
     """Start `code`: source text, or a top-level function of a test file. A variable given as None is unset."""
     if callable(code):
-        source = f"import runpy; runpy.run_path({inspect.getfile(code)!r})[{code.__name__!r}]()"
+        module = ".".join(Path(inspect.getfile(code)).relative_to(ROOT).with_suffix("").parts)
+        source = f"import {module}; {module}.{code.__name__}()"
     else:
         source = textwrap.dedent(code)
     variables = os.environ | {"PYTHONPATH": str(ROOT)} | environment
