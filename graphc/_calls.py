@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from graphc import _update_operators  # noqa: F401
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.runtime.errors import InvalidTypeError, UnsupportedError, suggestion
 

@@ -28,7 +28,7 @@ def _scaled_rows(table: Node, factor: Node) -> Node:
 def clip_global_norm(grads: Iterable[Any] | Mapping[str, Any], max_norm: float) -> float:
     """Scale the gradients in place so that their joint L2 norm is at most `max_norm`, and return the norm before.
 
-    Sparse gradients stay sparse. None, as in `grad_arrays`, is skipped.
+    Sparse gradients stay sparse. None, as in `grad_arrays`, is skipped. A norm that is not finite scales nothing.
     """
     limit = max_norm if max_norm == math.inf else number("max_norm", max_norm)
     listed = [grads] if hasattr(grads, "_store") else grads.values() if isinstance(grads, Mapping) else grads
@@ -47,7 +47,7 @@ def clip_global_norm(grads: Iterable[Any] | Mapping[str, Any], max_norm: float) 
     ]
     norms = [_eager.evaluate("norm", lambda g: update.global_norm([g]), [p], "norm")[0].buffers[0][0] for p in parts]
     norm = math.hypot(*norms)
-    if norm > limit:
+    if limit < norm < math.inf:
         factor = Store.zeros("dense", (1,), "float64")
         factor.buffers[0][0] = limit / norm
         for part in parts:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 from graphc._runner import Runner
 from graphc._setup import Setup
+from graphc._uninterrupted import uninterrupted
 from graphc.optimizer._apply import new_states
 from graphc.passes import catch_up
 from graphc.passes.ir import Origin
@@ -22,8 +24,8 @@ from graphc.runtime.store import Store
 class Lag:
     """The steps that the rows of one weight, and of its state, have missed. Any other reader applies them first."""
 
-    def __init__(self, name: str, arrays: Mapping[str, Store]) -> None:
-        self.name, self.arrays = name, dict(arrays)
+    def __init__(self, name: str, arrays: Mapping[str, Store], lock: threading.RLock) -> None:
+        self.name, self.arrays, self._lock = name, dict(arrays), lock
         shapes = {
             "<stamps>": ((arrays[name].shape[0],), "int32"),
             "<tails>": ((history.STEPS, 4), "float64"),
@@ -57,8 +59,11 @@ class Lag:
             self.settle()
 
     def settle(self) -> None:
-        if not self._clock[0]:
-            return
+        with self._lock:  # a thread that only reads the weight comes here too
+            if self._clock[0]:
+                uninterrupted(self._apply, self._loaded_settler())
+
+    def _loaded_settler(self) -> Runner:
         if self._settler is None:
             origin = Origin(self.name, "catch up", Location("<unknown>", 0), "update")
 
@@ -68,8 +73,12 @@ class Lag:
             specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in self.arrays.items()}
             self._settler = Runner(trace(specs, lambda nodes: None, build))
             self._settler.attach(self.arrays | self.stores, {}, own=[self])
-        assert self._settler.serves("step")
-        self._settler.run("step")
+        if not self._settler.serves("step"):
+            raise InvalidValueError(f"{self.name} or its optimizer state changed its shape or storage during training")
+        return self._settler
+
+    def _apply(self, settler: Runner) -> None:
+        settler.run("step")
         self._restart()
         for store in self.arrays.values():
             store.deferred = None
@@ -81,6 +90,7 @@ class Training:
     def __init__(self, setup: Setup, arrays: Mapping[str, Any]) -> None:
         assert setup.optimizer is not None
         self.optimizer, self.steps = setup.optimizer, setup.optimizer.begin_num_update
+        self.lock = threading.RLock()  # held by whatever runs a program on the weights
         self._weights = {name: arrays[name]._store for name in setup.wanted}
         self._state_names = tuple(self.optimizer.states)
         self.states = {
@@ -105,7 +115,9 @@ class Training:
         )
         for name in names - self.lags.keys():
             states = (state_name(name, state) for state in self._state_names)
-            self.lags[name] = Lag(name, {name: self._weights[name], **{key: self.states[key] for key in states}})
+            self.lags[name] = Lag(
+                name, {name: self._weights[name], **{key: self.states[key] for key in states}}, self.lock
+            )
             self.stores |= self.lags[name].stores
 
     def lagging(self) -> frozenset[str]:

@@ -7,6 +7,7 @@ row, and pushing gathers down then computes it only for the rows that are read.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from graphc.passes import core, update
@@ -68,11 +69,10 @@ def settled(name: str, arrays: Sequence[Node], origin: Origin) -> list[Node]:
     with working_for(origin):
         stamps = _inputs(name, arrays[0].shape[0])[0]
         now = current(name, arrays)
-        # Of a row_sparse table, only the rows that are there: the others are zero and stay so.
-        sparse = arrays[0].attrs["layout"] == "table"
-        count = expr.size("present", 1024)
-        if sparse:
-            now = [core.at_stored(x, arrays[0], update.stored_shape(x, "rows", count)) for x in now]
-        effects = [core.assign(x, new, arrays[0] if sparse else None) for x, new in zip(arrays, now, strict=True)]
-        zeros = core.full((count,) if sparse else stamps.shape, 0, "int32")
-        return [*effects, core.assign(stamps, zeros, arrays[0] if sparse else None)]
+        # Of a row_sparse table, only the rows that it or its state stores: the others are zero and stay so.
+        pattern, count = None, stamps.shape[0]
+        if arrays[0].attrs["layout"] == "table":
+            pattern, count = functools.reduce(core.add, arrays), expr.size("present", 1024)
+            now = [core.at_stored(x, pattern, update.stored_shape(x, "rows", count)) for x in now]
+        effects = [core.assign(x, new, pattern) for x, new in zip(arrays, now, strict=True)]
+        return [*effects, core.assign(stamps, core.full((count,), 0, "int32"), pattern)]

@@ -46,8 +46,8 @@ def uniform(shape: Sequence[Dim], dtype: str) -> Node:
     return core.uniform(mode.seed, mode.streams, shape, dtype)
 
 
-def update_state(state: Node, value: Node) -> None:
-    """Overwrite the variable `state` at the end of the forward pass."""
+def update_state(state: Node, value: Node, pattern: Node | None = None) -> None:
+    """Overwrite the variable `state` at the end of the forward pass, as `core.assign` does."""
     if state.op != "variable":
         raise InvalidValueError("a state that the operator updates has to be a variable, not a computed value")
-    _mode.get().updates.append(core.assign(state, value))
+    _mode.get().updates.append(core.assign(state, value, pattern))

@@ -15,6 +15,8 @@ from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.expr import Expr
 
 SETTINGS = "<settings>"  # four float64 that change from step to step: lr, wd, rescale_grad and the step's number
+_ELEMENTWISE = ("map", "custom", "empty")
+_KEEP_ZERO = ("reduce", "reshape", "slice")
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,16 @@ class Rule:
     lr_mult: float
     wd_mult: float
     catches_up: bool  # the steps that a row misses may be applied later, in closed form
+    fixed: tuple[float, ...] | None = None  # numbers that are written into the graph in place of `SETTINGS`
 
 
 def state_name(weight: str, state: str) -> str:
     return f"{state}({weight})"
 
 
-def settings() -> list[Node]:
+def _settings(rule: Rule) -> list[Node]:
+    if rule.fixed is not None:
+        return [replace(core.full((1,), value, "float64"), weak=True) for value in rule.fixed]
     packed = core.variable(SETTINGS, (4,), "float64", weak=True)
     return [core.slice_axis(packed, 0, k, 1, lookup=False) for k in range(4)]
 
@@ -49,7 +54,7 @@ def _as_matrix(x: Node) -> Node:
 
 def applied(rule: Rule, origin: Origin, arrays: Sequence[Node], grad: Node) -> list[Node]:
     """The new values of `arrays`, the weight and its states, which are all dense."""
-    lr, wd, rescale, t = settings()
+    lr, wd, rescale, t = _settings(rule)
     inputs = {
         **{name: _as_matrix(x) for name, x in zip(("weight", *rule.states), arrays, strict=True)},
         "grad": core.multiply(_as_matrix(grad), rescale),
@@ -81,20 +86,24 @@ def traits(rule: Rule, origin: Origin) -> Traits:
     of_rows, elementwise = set(inputs), not rule.row_states
     for k, node in enumerate(ordered([*inputs, *new])):
         operands, unknown = [value[x] for x in node.inputs], expr.arg(k, node.dtype)
+        if node.op == "variable" and node not in of_rows and node.attrs["name"] != SETTINGS:
+            raise InvalidValueError(
+                f"the rule of {rule.optimizer} uses a variable, array or random value that is not one of its arguments"
+            )
         if not of_rows.isdisjoint(node.inputs):
             of_rows.add(node)
-            elementwise &= node.op in ("map", "custom")
+            elementwise &= node.op in _ELEMENTWISE
             across = node.attrs.get("axis") == 0 or (node.op == "reduce" and 0 in node.attrs["axes"])
             if (
                 across
                 or node.shape[:1] != (2,)
-                or node.op not in ("map", "custom", "reduce", "reshape", "slice", "concat")
+                or node.op not in (*_ELEMENTWISE, "reduce", "reshape", "slice", "concat")
             ):
                 raise InvalidValueError(f"the rule of {rule.optimizer} mixes rows; it has to treat each row alone")
         if node.op == "map":
             function = node.attrs["function"]
             value[node] = algebra.composed(function, {a: operands[j] for j, a in algebra.arguments(function).items()})
-        elif node is grad or (node.op in ("reduce", "reshape", "slice") and expr.is_const(operands[0], 0)):
+        elif node is grad or node.op == "empty" or (node.op in _KEEP_ZERO and expr.is_const(operands[0], 0)):
             value[node] = expr.const(0, node.dtype)
         else:
             value[node] = operands[0] if node.op == "custom" else unknown
@@ -152,7 +161,8 @@ def update(
         whole = [converted(x, "default", None) if storages[x].kind != "dense" else x for x in arrays]
         if kind == "dense" and whole[0] is not weight:
             why = "its gradient is dense, so every row of the row_sparse weight is written"
-            whole[0] = converted(weight, "default", reported(name, why, "dense_weight"))
+            blamed = replace(origin, location=storages.deciding_use(grad).location)
+            whole[0] = converted(weight, "default", replace(reported(name, why, "dense_weight"), origin=blamed))
         return [core.assign(x, new) for x, new in zip(arrays, applied(rule, origin, whole, grad), strict=True)]
 
 
@@ -164,5 +174,5 @@ def global_norm(grads: Sequence[Node]) -> Node:
 
 
 def clipped(grad: Node, norm: Node, limit: float) -> Node:
-    scale = core.elementwise(lambda n: expr.select(n > limit, limit / n, 1), norm)
+    scale = core.elementwise(lambda n: expr.select(n > limit, expr.select(n < math.inf, limit / n, 1), 1), norm)
     return grad if math.isinf(limit) else core.multiply(grad, core.cast(scale, grad.dtype))

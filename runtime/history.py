@@ -21,7 +21,10 @@ def _multiply(step: Any, products: Any, first: int, last: int) -> None:
     for k in range(4 * first, 4 * last, 4):
         for j in (k, k + 1):
             top, bottom = products[j], products[j + 2]
-            products[j], products[j + 2] = step[0] * top + step[1] * bottom, step[2] * top + step[3] * bottom
+            top, bottom = step[0] * top + step[1] * bottom, step[2] * top + step[3] * bottom
+            # Old momentum would decay into subnormal numbers and stay there, and those are slow on many CPUs.
+            products[j] = 0.0 if abs(top) < 1e-150 else top
+            products[j + 2] = 0.0 if abs(bottom) < 1e-150 else bottom
 
 
 def advance(matrix: int, tails_address: int, heads_address: int, clock: int) -> int:

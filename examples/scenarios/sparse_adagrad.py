@@ -4,11 +4,12 @@ import numpy as np
 
 import graphc
 from graphc import nd
+from graphc.ndarray.sparse import RowSparseNDArray
 
 LR, WD, EPS = 0.1, 0.5, 1e-7
 
 
-def adagrad_by_hand(weight, grad, history):
+def adagrad_by_hand(weight: RowSparseNDArray, grad: RowSparseNDArray, history: RowSparseNDArray) -> None:
     rows = grad.indices
     history += nd.square(grad)
     spread = nd.sqrt(nd.sparse.scatter_add(nd.sparse.retain(history, rows), EPS, rows))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from graphc.optimizer._base import Optimizer
 
 
-def _own_store(array: Any, role: str) -> Store:
+def own_store(array: Any, role: str) -> Store:
     store = getattr(array, "_store", None)
     if store is None or store.layout == "csr" or store.dtype not in FLOATS or not store.shape:
         what = type(array).__name__ if store is None else f"a {store.stype} {store.dtype} array of shape {store.shape}"
@@ -39,7 +39,7 @@ def state_shapes(optimizer: Optimizer, shape: tuple[int, ...]) -> list[tuple[int
 
 
 def new_states(optimizer: Optimizer, weight: Any) -> list[Store]:
-    store = _own_store(weight, "the weight")
+    store = own_store(weight, "the weight")
     layout = "dense" if store.layout == "dense" else "table"
     states = [Store.zeros(layout, shape, store.dtype) for shape in state_shapes(optimizer, store.shape)]
     # A state comes to hold the rows that its weight does. Where those are few, small pages keep it small.
@@ -47,6 +47,23 @@ def new_states(optimizer: Optimizer, weight: Any) -> list[Store]:
         for state in states:
             use_huge_pages(state.buffers[0])
     return states
+
+
+def named_inputs(optimizer: Optimizer, name: str, stores: Sequence[Store]) -> dict[str, Store]:
+    """The weight, the gradient and the states, checked against each other and made ready to be updated."""
+    weight, grad, *states = stores
+    if grad.shape != weight.shape:
+        raise ShapeError(f"the gradient of {name} has shape {grad.shape}, and its weight {weight.shape}")
+    expected = [(shape, weight.dtype) for shape in state_shapes(optimizer, weight.shape)]
+    if (found := [(s.shape, s.dtype) for s in states]) != expected:
+        raise ShapeError(f"the state of {name} is {found}, and has to be {expected}, as create_state makes it")
+    for store in (weight, *states):
+        store.make_table()
+    names = (name, f"grad({name})", *(update.state_name(name, s) for s in optimizer.states))
+    inputs = dict(zip(names, stores, strict=True))
+    for first, second in overlapping(inputs):
+        raise InvalidValueError(f"{first} and {second} share memory, and one of them is updated")
+    return inputs
 
 
 class Applier:
@@ -62,9 +79,9 @@ class Applier:
         optimizer = self.optimizer
         states = () if state is None else state if isinstance(state, tuple | list) else (state,)
         stores = [
-            _own_store(weight, "the weight"),
+            own_store(weight, "the weight"),
             as_store(grad, "the gradient"),
-            *(_own_store(s, "the state") for s in states),
+            *(own_store(s, "the state") for s in states),
         ]
         with self.lock:
             key = (optimizer._signature(), *stores)
@@ -76,25 +93,17 @@ class Applier:
                 _fallback.enforce(self.runner.plan.fallbacks, "error")
             optimizer._write_settings(self.words, step)
             self.runner.run("step")
-        stores[0].owner.blank = False
+        for store in (stores[0], *stores[2:]):
+            store.owner.blank = False
         optimizer._took_step(step)
 
     def _attach(self, stores: Sequence[Store]) -> None:
-        optimizer, (weight, grad, *states) = self.optimizer, stores
+        optimizer = self.optimizer
         name = str(optimizer.idx2name.get(self.index, f"parameter {self.index}"))
         if optimizer.clip_global_norm is not None:
             raise InvalidValueError(REFUSAL)
-        if grad.shape != weight.shape:
-            raise ShapeError(f"the gradient of {name} has shape {grad.shape}, and its weight {weight.shape}")
-        expected = [(shape, weight.stype, weight.dtype) for shape in state_shapes(optimizer, weight.shape)]
-        if [(s.shape, s.stype, s.dtype) for s in states] != expected:
-            raise ShapeError(f"the state of {name} does not match its weight; make it with create_state")
-        for store in (weight, *states):
-            store.make_table()
-        names = (name, f"grad({name})", *(update.state_name(name, s) for s in optimizer.states))
-        inputs = {**dict(zip(names, stores, strict=True)), update.SETTINGS: self.settings}
-        for first, second in overlapping(inputs):
-            raise InvalidValueError(f"{first} and {second} share memory, and one of them is updated")
+        inputs = {**named_inputs(optimizer, name, stores), update.SETTINGS: self.settings}
+        names = list(inputs)[:-1]
         signature = optimizer._signature()
         key = (signature, *((s.layout, s.shape, s.dtype) for s in stores))
         if key not in self.runners:
@@ -110,7 +119,8 @@ class Applier:
             self.runners = {k: r for k, r in self.runners.items() if k[0] == signature} | {key: Runner(traced)}
         self.runner: Runner = self.runners[key]
         self.runner.attach(inputs, {})
-        assert self.runner.serves("step")
+        if not self.runner.serves("step"):
+            raise AssertionError("a program does not serve the shapes that it was made for")
 
 
 REFUSAL = (

@@ -33,8 +33,8 @@ def number(name: str, value: Any, low: float = 0, high: float = math.inf) -> flo
 
 
 def _limit(name: str, value: Any) -> float | None:
-    """A clipping limit. MXNet spells "none" as a negative number, too."""
-    return None if value is None or value == math.inf or number(name, value, -math.inf) < 0 else float(value)
+    """A clipping limit. MXNet spells "none" as zero or a negative number, too."""
+    return None if value is None or value == math.inf or number(name, value, -math.inf) <= 0 else float(value)
 
 
 class Optimizer:
@@ -82,9 +82,8 @@ class Optimizer:
         self.lr_scheduler = lr_scheduler
         if learning_rate is not None and hasattr(lr_scheduler, "base_lr"):
             lr_scheduler.base_lr = self.lr  # type: ignore[union-attr]
-        self.wd, self.rescale_grad = number("wd", wd), number("rescale_grad", rescale_grad, -math.inf)
-        self.clip_gradient = _limit("clip_gradient", clip_gradient)
-        self.clip_global_norm = _limit("clip_global_norm", clip_global_norm)
+        self.wd, self.rescale_grad = wd, rescale_grad
+        self.clip_gradient, self.clip_global_norm = clip_gradient, clip_global_norm
         self.lazy_update = lazy_update
         self.begin_num_update = self.num_update = int(number("begin_num_update", begin_num_update))
         self.idx2name = dict(param_idx2name or {})
@@ -152,6 +151,12 @@ class Optimizer:
         self._counts[index] = step
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("lr", "wd", "rescale_grad"):
+            value = number(name, value, -math.inf if name == "rescale_grad" else 0)
+        elif name in ("clip_gradient", "clip_global_norm"):
+            value = _limit(name, value)
+        if type(value) is float and type(old := vars(self).get(name)) is float and old == value:
+            return
         if name not in _READ_EACH_STEP or (name == "wd" and bool(value) != bool(getattr(self, "wd", 0))):
             object.__setattr__(self, "_version", self._version + 1)
         object.__setattr__(self, name, value)

@@ -6,6 +6,8 @@ from typing import Any
 
 from graphc import symbol as sym
 from graphc.optimizer._base import Optimizer, number, register
+from graphc.passes.update import Rule
+from graphc.runtime.errors import InvalidValueError
 
 
 @register
@@ -16,8 +18,12 @@ class SGD(Optimizer):
 
     def __init__(self, *, momentum: float = 0.0, **options: Any) -> None:
         super().__init__(**options)
-        self.momentum = number("momentum", momentum)
-        self.states = ("mom",) if momentum else ()
+        self.momentum = momentum
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "momentum" and (value := number(name, value)) and not self.states:
+            self.states = ("mom",)
+        super().__setattr__(name, value)
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         step = lr * (grad + wd * weight)
@@ -148,6 +154,17 @@ class Ftrl(Optimizer):
     def __init__(self, *, lamda1: float = 0.01, beta: float = 1.0, **options: Any) -> None:
         super().__init__(**options)
         self.lamda1, self.beta = number("lamda1", lamda1), number("beta", beta)
+
+    def _write_settings(self, settings: Any, step: int) -> None:
+        super()._write_settings(settings, step)
+        if not settings[0]:
+            raise InvalidValueError("Ftrl divides by the learning rate, which is 0")
+
+    def _rule(self, key: Any, lr_mult: float | None = None, wd_mult: float | None = None) -> Rule:
+        rule = super()._rule(key, lr_mult, wd_mult)
+        if not rule.lr_mult:
+            raise InvalidValueError(f"Ftrl divides by the learning rate, and the lr_mult of {key!r} is 0")
+        return rule
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         n = states[1] + grad * grad

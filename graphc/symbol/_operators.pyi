@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graphc._arithmetic import Arithmetic
 from graphc.symbol._symbol import Symbol
 
-__all__ = ['Activation', 'BatchNorm', 'BatchNorm_v1', 'BlockGrad', 'Cast', 'Concat', 'Dropout', 'ElementWiseSum', 'Embedding', 'Flatten', 'FullyConnected', 'L2Normalization', 'LayerNorm', 'LeakyReLU', 'LinearRegressionOutput', 'LogisticRegressionOutput', 'MAERegressionOutput', 'MakeLoss', 'Reshape', 'SliceChannel', 'Softmax', 'SoftmaxOutput', 'SwapAxis', 'abs', 'add_n', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctanh', 'argmax', 'argmin', 'batch_dot', 'broadcast_add', 'broadcast_axes', 'broadcast_axis', 'broadcast_div', 'broadcast_equal', 'broadcast_floor_divide', 'broadcast_greater', 'broadcast_greater_equal', 'broadcast_hypot', 'broadcast_lesser', 'broadcast_lesser_equal', 'broadcast_like', 'broadcast_logical_and', 'broadcast_logical_or', 'broadcast_logical_xor', 'broadcast_maximum', 'broadcast_minimum', 'broadcast_minus', 'broadcast_mod', 'broadcast_mul', 'broadcast_not_equal', 'broadcast_plus', 'broadcast_power', 'broadcast_sub', 'broadcast_to', 'cast', 'cast_storage', 'cbrt', 'ceil', 'clip', 'concat', 'cos', 'cosh', 'crop', 'degrees', 'dot', 'elemwise_add', 'elemwise_div', 'elemwise_mul', 'elemwise_sub', 'embedding_bag', 'erf', 'exp', 'expand_dims', 'expm1', 'fix', 'flatten', 'flip', 'floor', 'gamma', 'gammaln', 'hard_sigmoid', 'identity', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_not', 'make_loss', 'max', 'max_axis', 'mean', 'min', 'min_axis', 'negative', 'norm', 'one_hot', 'ones_like', 'pick', 'radians', 'rcbrt', 'reciprocal', 'relu', 'repeat', 'reshape', 'reshape_like', 'retain', 'reverse', 'rint', 'round', 'rsqrt', 'scatter_add', 'scatter_div', 'sigmoid', 'sign', 'sin', 'sinh', 'slice', 'slice_axis', 'smooth_l1', 'softmax', 'softsign', 'split', 'sqrt', 'square', 'squeeze', 'stack', 'stop_gradient', 'sum', 'sum_axis', 'swapaxes', 'take', 'tan', 'tanh', 'tile', 'transpose', 'trunc', 'where', 'zeros_like', 'add', 'subtract', 'multiply', 'divide', 'true_divide', 'modulo', 'floor_divide', 'power', 'pow', 'maximum', 'minimum', 'hypot', 'equal', 'not_equal', 'greater', 'lesser', 'greater_equal', 'lesser_equal', 'logical_and', 'logical_or', 'logical_xor']
+__all__ = ['Activation', 'BatchNorm', 'BatchNorm_v1', 'BlockGrad', 'Cast', 'Concat', 'Dropout', 'ElementWiseSum', 'Embedding', 'Flatten', 'FullyConnected', 'L2Normalization', 'LayerNorm', 'LeakyReLU', 'LinearRegressionOutput', 'LogisticRegressionOutput', 'MAERegressionOutput', 'MakeLoss', 'Reshape', 'SliceChannel', 'Softmax', 'SoftmaxOutput', 'SwapAxis', 'abs', 'adagrad_update', 'adam_update', 'add_n', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctanh', 'argmax', 'argmin', 'batch_dot', 'broadcast_add', 'broadcast_axes', 'broadcast_axis', 'broadcast_div', 'broadcast_equal', 'broadcast_floor_divide', 'broadcast_greater', 'broadcast_greater_equal', 'broadcast_hypot', 'broadcast_lesser', 'broadcast_lesser_equal', 'broadcast_like', 'broadcast_logical_and', 'broadcast_logical_or', 'broadcast_logical_xor', 'broadcast_maximum', 'broadcast_minimum', 'broadcast_minus', 'broadcast_mod', 'broadcast_mul', 'broadcast_not_equal', 'broadcast_plus', 'broadcast_power', 'broadcast_sub', 'broadcast_to', 'cast', 'cast_storage', 'cbrt', 'ceil', 'clip', 'concat', 'cos', 'cosh', 'crop', 'degrees', 'dot', 'elemwise_add', 'elemwise_div', 'elemwise_mul', 'elemwise_sub', 'embedding_bag', 'erf', 'exp', 'expand_dims', 'expm1', 'fix', 'flatten', 'flip', 'floor', 'ftrl_update', 'gamma', 'gammaln', 'hard_sigmoid', 'identity', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_not', 'make_loss', 'max', 'max_axis', 'mean', 'min', 'min_axis', 'negative', 'norm', 'one_hot', 'ones_like', 'pick', 'radians', 'rcbrt', 'reciprocal', 'relu', 'repeat', 'reshape', 'reshape_like', 'retain', 'reverse', 'rint', 'rmsprop_update', 'rmspropalex_update', 'round', 'rsqrt', 'scatter_add', 'scatter_div', 'sgd_mom_update', 'sgd_update', 'sigmoid', 'sign', 'sin', 'sinh', 'slice', 'slice_axis', 'smooth_l1', 'softmax', 'softsign', 'split', 'sqrt', 'square', 'squeeze', 'stack', 'stop_gradient', 'sum', 'sum_axis', 'swapaxes', 'take', 'tan', 'tanh', 'tile', 'transpose', 'trunc', 'where', 'zeros_like', 'add', 'subtract', 'multiply', 'divide', 'true_divide', 'modulo', 'floor_divide', 'power', 'pow', 'maximum', 'minimum', 'hypot', 'equal', 'not_equal', 'greater', 'lesser', 'greater_equal', 'lesser_equal', 'logical_and', 'logical_or', 'logical_xor']
 
 def Activation(data: Any = None, act_type: Literal['relu', 'sigmoid', 'softrelu', 'softsign', 'tanh'] = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The function that `act_type` names, of each element. "softrelu" is log(1 + exp(x))."""
@@ -59,6 +59,10 @@ def SwapAxis(data: Any = None, dim1: int = 0, dim2: int = 0, *, name: str | None
     """The array with two axes exchanged."""
 def abs(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The absolute value."""
+def adagrad_update(weight: Any = None, grad: Any = None, history: Any = None, lr: float = ..., epsilon: float = 1e-07, wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """One step of `optimizer.AdaGrad`. It is lazy if `history` has the weight's storage type."""
+def adam_update(weight: Any = None, grad: Any = None, mean: Any = None, var: Any = None, lr: float = ..., beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, lazy_update: bool = True, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """One step of `optimizer.Adam`, without its bias correction, which the caller puts into `lr`."""
 def add_n(*args: Any, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The sum of any number of arrays of one shape."""
 def arccos(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -177,6 +181,8 @@ def flip(data: Any = None, axis: int | Sequence[int] = ..., *, name: str | None 
     """The elements in reverse order along each axis in `axis`."""
 def floor(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The largest whole number that is at most x."""
+def ftrl_update(weight: Any = None, grad: Any = None, z: Any = None, n: Any = None, lr: float = ..., lamda1: float = 0.01, beta: float = 1.0, wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """One step of `optimizer.Ftrl`. It is lazy if all its inputs are row_sparse."""
 def gamma(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The gamma function."""
 def gammaln(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -239,6 +245,10 @@ def reverse(data: Any = None, axis: int | Sequence[int] = ..., *, name: str | No
     """The elements in reverse order along each axis in `axis`."""
 def rint(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The nearest whole number. Halves go down."""
+def rmsprop_update(weight: Any = None, grad: Any = None, n: Any = None, lr: float = ..., gamma1: float = 0.95, epsilon: float = 1e-08, wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, clip_weights: float = -1.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """One step of `optimizer.RMSProp`. It is never lazy."""
+def rmspropalex_update(weight: Any = None, grad: Any = None, n: Any = None, g: Any = None, delta: Any = None, lr: float = ..., gamma1: float = 0.95, gamma2: float = 0.9, epsilon: float = 1e-08, wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, clip_weights: float = -1.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """One step of `optimizer.RMSProp(centered=True)`. It is never lazy."""
 def round(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The nearest whole number. Halves go away from zero."""
 def rsqrt(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -247,6 +257,10 @@ def scatter_add(lhs: Any = None, scalar: float = ..., idx: Any = None, *, name: 
     """`lhs` with `scalar` added to the rows in `idx`, or without `idx` to the values that it stores."""
 def scatter_div(lhs: Any = None, rhs: Any = None, idx: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`lhs` with the values that it stores divided by `rhs`: all of them, or those in the rows in `idx`."""
+def sgd_mom_update(weight: Any = None, grad: Any = None, mom: Any = None, lr: float = ..., momentum: float = 0.0, wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, lazy_update: bool = True, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """One step of `optimizer.SGD`. It is lazy only if `mom` has the weight's storage type."""
+def sgd_update(weight: Any = None, grad: Any = None, lr: float = ..., wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, lazy_update: bool = True, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """One step of `optimizer.SGD` without momentum."""
 def sigmoid(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """1 / (1 + exp(-x))."""
 def sign(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:

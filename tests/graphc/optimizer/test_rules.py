@@ -1,0 +1,64 @@
+"""Every optimizer, in a compiled step and through an updater, against a NumPy loop."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import graphc
+from graphc.optimizer import get_updater
+from tests.support.gradients import again
+from tests.support.optimizers import KINDS, Loop, batch, bound, make
+
+pytestmark = pytest.mark.generated
+
+FORMS = list(itertools.product(["rows", "columns", "entries", "dense"], ["default", "row_sparse"], [None, True, False]))
+OPTIONS = {"wd": 0.1, "rescale_grad": 0.5, "clip_gradient": 0.6}
+# Every optimizer meets every kind of gradient, and every form is met by some optimizers.
+CASES = [(kind, *form) for k, kind in enumerate(KINDS) for j, form in enumerate(FORMS) if (j + j // 6 + k) % 6 == 0]
+if os.environ.get("GRAPHC_TEST_EXHAUSTIVE"):
+    CASES = [(kind, *form) for kind in KINDS for form in FORMS]
+
+
+def changed(kind, stored, stype, lazy):
+    if not (stype == "row_sparse" if lazy is None else lazy):
+        return True
+    return stored.any(axis=1, keepdims=True) if kind == "groupadagrad" else stored
+
+
+@pytest.mark.parametrize(("kind", "pattern", "stype", "lazy"), CASES)
+def test_a_step_and_an_updater_both_equal_the_numpy_loop(kind, pattern, stype, lazy):
+    fused = bound(pattern, make(kind, learning_rate=0.1, lazy_update=lazy, **OPTIONS), stype=stype)
+    apart, update = bound(pattern, stype=stype), get_updater(make(kind, learning_rate=0.1, lazy_update=lazy, **OPTIONS))
+    loop, rng = Loop(KINDS[kind][0], **KINDS[kind][1]), np.random.default_rng(1)
+    for _ in range(6):
+        feed, grad, stored = batch(pattern, rng)
+        loop.step(grad, 0.1, **OPTIONS, where=changed(kind, stored, stype, lazy))
+        fused.step(**feed)
+        again(apart, **feed)
+        with graphc.fallback("ignore"):
+            update(0, apart.grad_dict["w"], apart.arg_dict["w"])
+    assert apart.grad_dict["w"].stype == {"dense": "default", "rows": "row_sparse"}.get(pattern, "csr")
+    for exe in fused, apart:
+        assert exe.arg_dict["w"].stype == stype
+        assert_allclose(exe.arg_dict["w"].asnumpy(), loop.weight, rtol=1e-9, atol=1e-12)
+    states = update.states[0] if isinstance(update.states[0], tuple) else [update.states[0]]
+    for state, expected in zip(states, loop.states, strict=False):
+        if state is not None:
+            assert state.stype == stype
+            assert_allclose(np.broadcast_to(state.asnumpy(), expected.shape), expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_without_decay_a_table_is_swept_only_if_the_rule_moves_untouched_rows(kind):
+    exe = bound("rows", make(kind, learning_rate=0.1, wd=0))
+    loop, rng = Loop(KINDS[kind][0], **KINDS[kind][1]), np.random.default_rng(1)
+    for _ in range(4):
+        feed, grad, _ = batch("rows", rng)
+        loop.step(grad, 0.1)
+        exe.step(**feed)
+    assert_allclose(exe.arg_dict["w"].asnumpy(), loop.weight, rtol=1e-9, atol=1e-12)
+    sweeps = kind not in ("sgd", "momentum", "adagrad", "groupadagrad")
+    assert [(r.phase, "lazy_update=True" in r.remedy) for r in exe.fallback_report()] == [("update", True)] * sweeps
