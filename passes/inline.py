@@ -79,7 +79,8 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     jumps = any(is_indirect(a) for _, u in readers for a in u.load.args)
     kinds = {e.op for e in operations}
     if "branch" in kinds:  # a branch within a row is laid out as separate loops only where it stands alone
-        within_row = len(p.axes) > 1 and any(e.op == "branch" and p.axes[-1] in e.args[0].free for e in operations)
+        tests = [e.args[0] for e in operations if e.op == "branch" and not is_indirect(e.args[0])]
+        within_row = len(p.axes) > 1 and any(p.axes[-1] in test.free for test in tests)
         return readers if once and not within_row and not jumps else []
     if "reduce" in kinds:  # a reader of the same row can have it from its own kernel, with no loss of vectors
         same_rows = all(r.axes[:1] == tuple(a for a in u.load.args if a.free)[:1] for r, u in readers)

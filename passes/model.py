@@ -138,15 +138,11 @@ def _in_stype(model: Model, name: str, grad: Node, stype: str) -> Node:
         return grad
     if stype == "default" or (stype, storage.kind) == ("csr", "rows"):
         return converted(grad, stype, None)
-    cause = grad  # follow the dense part back to the use of the variable that made it
-    while cause.op in ("map", "transpose", "reshape") and len(causes := model.storages[cause].causes) > 0:
-        if cause.inputs[causes[0]].origin.phase != "backward" or cause.inputs[causes[0]].op == "variable":
-            break
-        cause = cause.inputs[causes[0]]
-    reason = f"{name} asks for a {stype} gradient, and {cause.origin.op} gives it a {storage.stype} one"
-    origin = replace(cause.origin, phase="backward")
+    cause, given = model.storages.deciding_use(grad), "dense" if storage.kind == "dense" else storage.stype
+    reason = f"{name} asks for a {stype} gradient, and {cause.op} gives it a {given} one"
+    stypes = [storage.stype], stype
     return converted(
-        grad, stype, record(origin, grad, grad_name(name), ([storage.stype], stype), reason, "dense_gradient")
+        grad, stype, record(replace(cause, phase="backward"), grad, grad_name(name), stypes, reason, "dense_gradient")
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.passes import algebra
-from graphc.passes.ir import Node, ordered
+from graphc.passes.ir import Node, Origin, ordered
 
 STYPE = {"dense": "default", "rows": "row_sparse", "csr": "csr", "cols": "csr", "csc": "csr"}
 KIND = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
@@ -207,6 +207,15 @@ class Storages(dict[Node, Storage]):
     def __missing__(self, node: Node) -> Storage:
         self.infer([node])
         return self[node]
+
+    def deciding_use(self, grad: Node) -> Origin:
+        """Of the uses of a variable that its gradient sums over, the one that gave it its storage."""
+        while grad.op in ("map", "transpose", "reshape") and self[grad].causes:
+            part = grad.inputs[self[grad].causes[0]]
+            if part.origin.phase == "forward" or part.op == "variable":
+                break
+            grad = part
+        return grad.origin
 
     def infer(self, roots: Iterable[Node]) -> None:
         for node in ordered(roots, lambda n: () if n in self else n.inputs):

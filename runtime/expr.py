@@ -487,7 +487,7 @@ def reduce(op: str, variable: Expr, start: Dim, stop: Dim, body: Expr) -> Expr:
 
 
 def search(keys: Buffer, start: Dim, stop: Dim, key: Dim) -> Expr:
-    """The first position in the sorted `keys[start:stop]` that holds at least `key`, or `stop`."""
+    """The first position in the sorted, distinct `keys[start:stop]` that holds at least `key`, or `stop`."""
     return make("search", (as_index(start), as_index(stop), as_index(key)), "index", keys)
 
 

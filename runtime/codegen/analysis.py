@@ -102,6 +102,17 @@ def pieces(stage: Stage) -> list[Stage]:
     return done
 
 
+def rising_searches(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Expr]:
+    """The searches of one list for a key that rises by 1 with `variable`, which a cursor can follow instead."""
+    searches = dict.fromkeys(e for root in roots for e in unconditional(root) if e.op == "search")
+    fixed = (e for e in searches if e.free <= bound | {variable} and variable not in e.args[0].free | e.args[1].free)
+    return [
+        e
+        for e in fixed
+        if expr.stride(e.args[2], variable) == 1 and not any(a.op == "search" for a in expr.walk(*e.args))
+    ]
+
+
 class Jump(NamedTuple):
     """The part of `table` at `position`, which follows from `key`, an element of a list that the loop walks through.
 

@@ -44,7 +44,9 @@ def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
         )
 
     start, stop = boundary(part), boundary(arithmetic.binary(f, "add", part, literal(1, "index")))
+    cursors = code.cursors([stage.value for stage in stages], kernel.row, start)
     for _ in code.blocks(kernel.row, start, arithmetic.binary(f, "sub", stop, start), [block]):
+        code.advance(cursors)
         _row(code, kernel, stages)
     return Source(f.module(8 * target.vector_bytes), f.parameters)
 
@@ -97,7 +99,9 @@ def _nest(code: Evaluator, stage: Stage, axes: Sequence[Expr]) -> None:
     code.hoist(stage.value)
     length = axes[0].value.extent
     widths = [block] if isinstance(length, int) or block == 1 else [block, code.lanes(stage.value.dtype)]
+    cursors = code.cursors([stage.value], axes[0], literal(0, "index"))
     for _ in code.blocks(axes[0], literal(0, "index"), length, widths):
+        code.advance(cursors)
         code.prefetch(_touched(stage), axes[0])
         _nest(code, stage, axes[1:])
 

@@ -163,6 +163,24 @@ class Evaluator:
             f.set(high, arithmetic.select(f, less, last, middle))
         return first
 
+    def cursors(self, roots: list[Expr], variable: Expr, start: Value) -> dict[Expr, Value]:
+        """Before a scalar loop: a cell for each search whose answer only moves forward, with its first answer."""
+        searches = analysis.rising_searches(roots, variable, set(self.bound))
+        with self.scope():
+            self.bound[variable] = start, 1
+            return {e: self.f.cell(self.value(e)) for e in searches}
+
+    def advance(self, cursors: dict[Expr, Value]) -> None:
+        """Within that loop. The key rises by 1 and the list's keys are distinct, so one step is enough."""
+        f = self.f
+        for e, cell in cursors.items():
+            at = f.get(cell)
+            with f.when(arithmetic.compare(f, "lt", at, self.value(e.args[1]))), self.scope():
+                held = f.assign(f"load i64, ptr {self.element(e.value, at)}", "index")
+                passed = arithmetic.cast(f, arithmetic.compare(f, "lt", held, self.value(e.args[2])), "index")
+                f.set(cell, arithmetic.binary(f, "add", at, passed))
+            self.known[e] = f.get(cell)
+
     def _require(self, e: Expr) -> Value:
         f, condition = self.f, self.value(e.args[0])
         bits = f"i{condition.width}"

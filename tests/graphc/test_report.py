@@ -90,8 +90,8 @@ CASES = {
 }
 
 
-def test_every_remedy_has_a_case():
-    assert {name.split()[0] for name in CASES} == set(REMEDIES)
+def test_every_remedy_for_one_process_has_a_case():
+    assert {name.split()[0] for name in CASES} == set(REMEDIES) - {"replicated"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -129,7 +129,7 @@ def test_a_record_uses_the_models_names(net, value, reason):
         ("grad_stype", "backward", 1),
         ("grad_stype", "backward", -1),
         ("stype", "update", -1),
-        pytest.param("stype", "update", 1, marks=pytest.mark.xfail(strict=True, reason="it cites the first use")),
+        ("stype", "update", 1),
     ],
 )
 def test_a_later_phase_cites_the_forward_line_that_is_to_blame(setting, phase, order):

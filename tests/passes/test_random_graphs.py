@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import graphc
 from graphc import nd
 from graphc.passes.pipeline import unoptimized
+from graphc.runtime.codegen import analysis
 from tests.support.random_graphs import RandomGraph
 
 pytestmark = pytest.mark.generated
@@ -105,3 +107,11 @@ def test_outputs_gradients_and_storage_equal_numpys(optimized, seed):
 @given(seed=st.integers(1, 2**31))
 def test_a_fused_step_equals_forward_backward_and_update(seed):
     check_fused_against_unfused(seed)
+
+
+@seeded
+@given(seed=st.integers(1, 2**31))
+def test_kernels_cut_into_many_parts_give_the_same(seed):
+    with mock.patch.object(analysis, "nanoseconds", return_value=10**6):
+        check_against_numpy(seed, optimized=True)
+        check_fused_against_unfused(seed)

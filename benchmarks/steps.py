@@ -1,0 +1,102 @@
+"""How a step's time grows with the table, the batch, the threads and the number of tables, and what Python adds."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from typing import Any
+
+from benchmarks.timing import cycle, fastest, table
+from benchmarks.workloads import WORKLOADS, Workload
+from graphc.runtime import counters
+
+
+def _ratio(first: Workload, second: Workload) -> float:
+    a, b = fastest(*(cycle(w.bind().step, w.feeds(32)) for w in (first, second)), seconds=0.15)
+    return a / b
+
+
+def _in_new_process(*arguments: str, **environment: str) -> Any:
+    command = [sys.executable, "-m", "benchmarks.steps", *arguments]
+    return json.loads(subprocess.run(command, env=os.environ | environment, capture_output=True, check=True).stdout)
+
+
+def _one_workload(name: str) -> float:
+    return fastest(cycle(WORKLOADS[name].bind().step, WORKLOADS[name].feeds()), seconds=0.15)[0]
+
+
+def _first_steps() -> list[float]:
+    """Seconds from binding to the end of the first step: of fm, and then of another model."""
+    seconds = []
+    for workload in (replace(WORKLOADS["fm"], rows=39_000), Workload("bag", 20_000, 256, 20, 24 + os.getpid() % 200)):
+        [feed], start = workload.feeds(1), time.perf_counter()
+        workload.bind().step(**feed)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def _pythons_share() -> float:
+    workload = replace(WORKLOADS["fm"], batch=1)
+    exe = workload.bind()
+    step = cycle(exe.step, workload.feeds(2))
+    [[runner]] = exe._programs._runners.values()
+    whole, native = fastest(step, lambda: runner.machine.run(*runner.machine.spans["step"]))
+    return whole - native
+
+
+def _one_prediction() -> float:
+    workload = replace(WORKLOADS["fm"], batch=1)
+    exe = workload.bind()
+    return fastest(cycle(lambda x, label: exe.forward(x=x)[0].asnumpy(), workload.feeds()))[0]
+
+
+def _scratch(workload: Workload) -> tuple[int, int]:
+    """The bytes that the first step allocates, and those that later ones do."""
+    exe, feeds = workload.bind(), workload.feeds(8)
+    marks = [counters.totals["allocated_bytes"]]
+    for some in (feeds[:1], feeds):
+        cycle(exe.step, some)
+        marks.append(counters.totals["allocated_bytes"])
+    return marks[1] - marks[0], marks[2] - marks[1]
+
+
+def main() -> None:
+    rows: list[tuple[str, str]] = []
+    for name in ("fm", "bag"):
+        w = WORKLOADS[name]
+        larger = replace(w, rows=10 * w.rows, drawn=w.rows)
+        rows.append((f"`{name}`: the same batches on a table ten times larger", f"{_ratio(larger, w):.2f}× the time"))
+        rows.append((f"`{name}`: ten times the batch", f"{_ratio(replace(w, batch=10 * w.batch), w):.1f}× the time"))
+        times = [[_in_new_process(name, GRAPHC_NUM_THREADS=n) for n in "12"] for _ in range(3)]
+        one, two = map(min, zip(*times, strict=True))
+        rows.append((f"`{name}`: two threads against one", f"{one / two:.2f}× as fast"))
+        (small, later), (large, _) = _scratch(w), _scratch(replace(w, batch=10 * w.batch))
+        memory = f"{small / 1e6:.1f} MB; {large / 1e6:.1f} MB at ten times the batch; {later} B in later steps"
+        rows.append((f"`{name}`: memory that the first step allocates", memory))
+    for model in ("deep", "fields"):
+        one_table = replace(WORKLOADS["deep"], model=model)
+        top = "an MLP" if model == "deep" else "a linear head"
+        ratio = _ratio(replace(one_table, tables=26), one_table)
+        rows.append((f"26 tables against one table of 26 fields, under {top}", f"{ratio:.2f}× the time"))
+    with tempfile.TemporaryDirectory() as folder:
+        (cold, _), (warm, new) = (_in_new_process("first", GRAPHC_CACHE_DIR=folder) for _ in range(2))
+    rows.append(("From `simple_bind` to the end of the first step of `fm`", f"{warm:.2f} s warm, {cold:.1f} s cold"))
+    rows.append(("The same for a new model after that", f"{new:.2f} s"))
+    rows.append(("Python's share of a step of `fm`", f"{_pythons_share() * 1e6:.1f} µs"))
+    rows.append(("Prediction of one row with `fm`", f"{_one_prediction() * 1e6:.1f} µs"))
+    table(["What", "Measured"], rows)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case []:
+            main()
+        case ["first"]:
+            print(json.dumps(_first_steps()))
+        case [name]:
+            print(json.dumps(_one_workload(name)))
