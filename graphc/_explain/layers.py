@@ -11,6 +11,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 _GAP = 18
+_LEAST_ROOM = 760
 _SWEEPS = 6
 
 
@@ -29,11 +30,12 @@ def _layers(graph: nx.DiGraph) -> dict[int, int]:
     return {node: len(generations) - 1 - k for k, nodes in enumerate(generations) for node in nodes}
 
 
-def _spread(wishes: Sequence[float], widths: Sequence[float]) -> list[float]:
-    """The centres nearest to the wishes that keep their order and do not overlap."""
+def _spread(wishes: Sequence[float], widths: Sequence[float], room: float) -> list[float]:
+    """The centres nearest to the wishes that keep their order, do not overlap, and lie between 0 and `room`."""
     sizes = np.array(widths, float) + _GAP
     packed = np.cumsum(sizes) - sizes / 2
-    return (isotonic_regression(np.array(wishes) - packed).x + packed).tolist()  # type: ignore[no-any-return]
+    shifts = np.clip(isotonic_regression(np.array(wishes) - packed).x, 0, room - sizes.sum())
+    return list(map(float, shifts + packed))
 
 
 def lay_out(graph: nx.DiGraph, widths: Mapping[int, float]) -> Layout:
@@ -50,14 +52,16 @@ def lay_out(graph: nx.DiGraph, widths: Mapping[int, float]) -> Layout:
         for k, stop in enumerate(stops, layer[node]):
             rows[k].append(stop)
     width = {stop: widths[stop] if isinstance(stop, int) else 0 for stop in short}
+    # Without a limit, a deep graph would drift a little to one side with each layer.
+    room = max(_LEAST_ROOM, *(sum(width[stop] + _GAP for stop in row) for row in rows))
     x: dict[Hashable, float] = {}
 
     def place(row: list[Hashable], wishes: Mapping[Hashable, float]) -> None:
         row.sort(key=wishes.__getitem__)
-        x.update(zip(row, _spread([wishes[stop] for stop in row], [width[stop] for stop in row]), strict=True))
+        x.update(zip(row, _spread([wishes[stop] for stop in row], [width[stop] for stop in row], room), strict=True))
 
     for row in rows:
-        place(row, dict.fromkeys(row, 0))
+        place(row, dict.fromkeys(row, room / 2))
     for order, neighbours in [(rows[::-1], short.succ), (rows, short.pred)] * _SWEEPS + [(rows[::-1], short.succ)]:
         for row in order:
             place(row, {s: fmean([x[n] for n in neighbours[s] or nx.all_neighbors(short, s)] or [x[s]]) for s in row})

@@ -59,7 +59,7 @@ def _details(found: Explanation, k: int, node: NodeRecord, kernels: Sequence[int
         links = (f'<button data-go="{j}">{escaped(found.nodes[j].name)}</button>' for j in dict.fromkeys(node.inputs))
         parts.append(f"<p>Inputs: {' '.join(links)}</p>")
     if kernels:
-        parts.append(f"<p>Kernels: {', '.join(map(str, sorted(kernels)))}</p>")
+        parts.append(f"<p>Runs in kernel {', '.join(f'#{index}' for index in sorted(kernels))}.</p>")
     return f'<section id="node-{k}" data-name="{escaped(node.name)}" hidden>{"".join(parts)}</section>'
 
 

@@ -12,7 +12,7 @@ from graphc._report import printable, readable
 if TYPE_CHECKING:
     from graphc._explain.explanation import Explanation
 
-_NUMBERS = ("#", "bytes", "bytes moved", "bytes per rank", "bytes exchanged", "time", "share", "rate")
+_NUMBERS = ("#", "bytes", "bytes moved", "bytes per rank", "bytes exchanged", "time", "share")
 _REWRITES = {
     "push_gather": "computed only at the rows that are read",
     "one_hot_to_lookup": "a product with one-hot rows became a lookup",

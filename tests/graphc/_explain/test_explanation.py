@@ -90,6 +90,13 @@ def test_boxes_do_not_overlap_and_inputs_lie_above_their_users(build):
         assert all(b[2] <= left or right <= b[0] or b[3] <= top or bottom <= b[1] for b in drawn[:k])
 
 
+def test_a_deep_graph_stays_narrow():
+    h = sym.Variable("x")
+    for _ in range(40):
+        h = sym.FullyConnected(h, num_hidden=2)
+    assert float(ElementTree.fromstring(h._repr_svg_()).get("width")) < 1000
+
+
 def test_like_tables_are_one_stack_and_the_odd_one_stands_apart():
     names = {words[0]: words for *_, words in boxes(explained_models.many_tables(6).to_svg())}
     assert "grad: row_sparse" in names["table0 +4 more"] and "grad: dense" in names["table5"]

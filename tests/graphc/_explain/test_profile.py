@@ -114,3 +114,10 @@ def test_a_profile_has_a_row_for_each_kernel_in_every_format():
     assert [(k.nodes, k.nbytes) for k in found] == [(("<e>",), 4000)]
     assert "4.0 kB" in str(found) and "&lt;e&gt;" in found._repr_html_()
     assert json.loads(found.to_json())["kernels"][0]["seconds"] == found.seconds
+
+
+def test_a_result_that_outgrows_its_room_is_profiled():
+    x = scipy.sparse.csr_matrix(np.ones((40, 40), "float32"))
+    exe = sym.dot(sym.Variable("x", stype="csr"), sym.Variable("y", stype="csr")).simple_bind(x=x.shape, y=x.shape)
+    found = exe.profile(x=x, y=x)
+    assert len(found) == len(exe.explain().kernels) and found.nbytes > 3 * 1600 * 12
