@@ -118,7 +118,7 @@ def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, No
             if node.origin.phase == "backward":
                 reported = node.origin.of_parameters and node.op in ("reshape", "transpose")
             else:
-                reported = not storages[x].born_sparse
+                reported = not storages.is_born_sparse(x, node.origin)
             fallback = record(node.origin, x, _name(x, node.origin), stypes, *_worded(node, storages))
             return converted(x, "default", fallback if reported else None)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from graphc.passes import core
+from graphc.passes import algebra, core
 from graphc.passes.ir import Node, Origin, transform
+from graphc.runtime.expr import FLOATS
 
 
 class Applied(NamedTuple):
@@ -29,24 +30,41 @@ def merge_reshapes(node: Node) -> Node | None:
     return None
 
 
+def _scaled_operand(node: Node) -> int | None:
+    """The operand of a map that it only multiplies or divides, by the same number all along the last axis."""
+    long = [k for k, x in enumerate(node.inputs) if x.shape[-1] != 1]
+    e = node.attrs["function"]
+    while len(long) == 1 and e.op in ("cast", "mul", "div"):
+        holding = [k for k, a in enumerate(e.args) if long[0] in algebra.arguments(a)]
+        if len(holding) != 1 or (e.op == "div" and holding != [0]) or e.dtype not in FLOATS:
+            return None
+        e = e.args[holding[0]]
+    return long[0] if len(long) == 1 and e.op == "arg" and e.value == long[0] else None
+
+
 def one_hot_to_lookup(node: Node) -> Node | None:
-    """A product with one-hot rows, or with sums of them, is a lookup of rows."""
+    """A product with one-hot rows, or with weighted sums of them, is a lookup of rows."""
     if node.op != "matmul" or node.ndim != 2:
         return None
     x, table = node.inputs
     steps = []
     while x.op != "one_hot":
-        summed = x.op == "reduce" and x.attrs["combine"] == "add"
-        copied = x.op == "map" and x.attrs["function"].op == "cast" and x.attrs["function"].args[0].op == "arg"
-        if not (summed or copied or x.op == "reshape") or x.inputs[0].shape[-1:] != x.shape[-1:]:
+        moves_rows = x.op == "reshape" or (x.op == "reduce" and x.attrs["combine"] == "add")
+        k = 0 if moves_rows else _scaled_operand(x) if x.op == "map" else None
+        if k is None or x.inputs[k].shape[-1:] != x.shape[-1:]:
             return None
-        steps.append(x)
-        x = x.inputs[0]
+        steps.append((x, k))
+        x = x.inputs[k]
     rows = core.take(table, x.inputs[0])
-    for step in reversed(steps):
-        if step.op == "reduce":
+    for step, k in reversed(steps):
+        shape = (*step.shape[:-1], table.shape[1])
+        if step.op == "map":  # the map's value at 1 is its factor
+            operands = [core.full((1,), 1, y.dtype) if j == k else y for j, y in enumerate(step.inputs)]
+            factor = core.apply(step.attrs["function"], operands, (*step.shape[:-1], 1))
+            rows = core.multiply(rows, core.cast(factor, rows.dtype))
+        elif step.op == "reduce":
             rows = core.reduce("add", rows, step.attrs["axes"], keepdims=True)
-        rows = core.reshape(rows, (*step.shape[:-1], table.shape[1]))
+        rows = core.reshape(rows, shape)
     return rows
 
 

@@ -208,6 +208,12 @@ class Storages(dict[Node, Storage]):
         self.infer([node])
         return self[node]
 
+    def is_born_sparse(self, x: Node, consumer: Origin) -> bool:
+        """Whether the operator at `consumer` got `x`, or what it made `x` from, straight from dense values."""
+        sources = ordered([x], lambda n: [n.inputs[k] for k in self[n].causes] if n.origin == consumer else ())
+        given = [n for n in sources if n.origin != consumer or not self[n].causes]
+        return self[x].born_sparse or all(self[n].born_sparse for n in given if self[n].kind != "dense")
+
     def deciding_use(self, grad: Node) -> Origin:
         """Of the uses of a variable that its gradient sums over, the one that gave it its storage."""
         while grad.op in ("map", "transpose", "reshape") and self[grad].causes:

@@ -11,11 +11,12 @@ import numpy as np
 from graphc.runtime import blas, buffers, counters, driver, expr, jit, native, pool, routines, settings
 from graphc.runtime.codegen.function import Length
 from graphc.runtime.codegen.kernel import generate
-from graphc.runtime.errors import GraphcError
+from graphc.runtime.errors import GraphcError, OutOfMemoryError
 from graphc.runtime.expr import Buffer, Dim, Expr
 from graphc.runtime.loops import Kernel, Program, Routine, Stage, Task
 
 _PARTS_PER_THREAD = 8
+_SURELY_FITS = 1 << 27
 _FIRST_SLOT = 8  # the fault has a cache line to itself
 
 
@@ -146,8 +147,16 @@ class Machine:
         for size in self._found:
             if size.value.bound is not None:
                 self._words[self._slots[size] + 1] = self.capacity(size.value.bound)
-        for k, group in enumerate(self.program.scratch):
-            needs = [math.prod(map(self.capacity, b.shape)) * np.dtype(b.dtype).itemsize for b in group]
+        groups = self.program.scratch
+        sizes = [[math.prod(map(self.capacity, b.shape)) * np.dtype(b.dtype).itemsize for b in g] for g in groups]
+        if (total := sum(map(max, sizes))) > _SURELY_FITS and total > buffers.memory_limit():
+            largest = max(zip(sizes, groups, strict=True), key=lambda pair: pair[0][0])[1][0]
+            raise OutOfMemoryError(
+                f"the intermediate values need {total:,} bytes, and this machine has {buffers.memory_limit():,}. The "
+                f"largest belongs to {largest.name.rpartition('.')[0]}, and has shape "
+                f"{tuple(map(self.capacity, largest.shape))}."
+            )
+        for k, (group, needs) in enumerate(zip(groups, sizes, strict=True)):
             if k not in self._blocks or max(needs) > self._blocks[k].size:
                 self._blocks[k] = buffers.allocate([max(needs)], np.uint8)
             for buffer, nbytes in zip(group, needs, strict=True):

@@ -113,3 +113,21 @@ def test_a_conversion_that_only_a_lookup_needs_is_no_fallback():
     table = sym.Variable("table", shape=(4, 2), stype="row_sparse")
     exe = sym.sigmoid(table)[sym.Variable("ids")].simple_bind(fallback="error", ids=(100,))
     np.testing.assert_array_equal(exe.forward(ids=np.arange(100) % 4)[0].asnumpy(), np.full((100, 2), 0.5))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_mean_or_a_weighted_sum_of_one_hot_rows_is_a_lookup_too(weighted):
+    rng, v = np.random.default_rng(0), variables(ROWS, WIDTH)
+    hot = sym.one_hot(v.bags, ROWS)
+    net = sym.dot((hot * v.values.expand_dims(2)).sum(axis=1) if weighted else hot.mean(axis=1), v.W)
+    bags, table = rng.integers(0, ROWS, (3, 4)), rng.normal(size=(ROWS, WIDTH))
+    weights = rng.normal(size=(3, 4)) if weighted else np.full((3, 4), 0.25)
+    feed = {"bags": bags, **({"values": weights} if weighted else {})}
+    exe = net.simple_bind(**{k: a.shape for k, a in feed.items()})
+    x = (np.eye(ROWS)[bags] * weights[..., None]).sum(axis=1)
+    np.testing.assert_allclose(exe.forward(is_train=True, W=table, **feed)[0].asnumpy(), x @ table, atol=1e-5)
+    exe.backward()
+    assert exe.grad_dict["W"].stype == "row_sparse"
+    np.testing.assert_allclose(exe.grad_dict["W"].asnumpy(), x.T @ np.ones((3, WIDTH)), atol=1e-5)
+    if weighted:
+        np.testing.assert_allclose(exe.grad_dict["values"].asnumpy(), table[bags].sum(axis=2), atol=1e-5)
