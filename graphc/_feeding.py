@@ -156,9 +156,7 @@ def _overwrite(target: Store, source: Any) -> None:
     elif target.layout == "csr":
         values, indices, indptr = source.read()
         count = source.count
-        if target.base is not None:  # an iterator's batch, whose buffers are parts of the whole data set's
-            target.adopt(Store.zeros("csr", source.shape, target.dtype, count))
-        elif count > len(target.buffers[0]) or source.shape != target.shape:
+        if count > len(target.buffers[0]) or source.shape != target.shape:
             target.make_room("csr", source.shape, max(len(target.buffers[0]), count + count // 4))
         own = target.buffers
         own[0][:count], own[1][:count], own[2][:], target.count, target.blank = values, indices, indptr, count, False
