@@ -31,7 +31,7 @@ def clip_global_norm(grads: Iterable[Any] | Mapping[str, Any], max_norm: float) 
     Sparse gradients stay sparse. None, as in `grad_arrays`, is skipped. A norm that is not finite scales nothing.
     """
     limit = max_norm if max_norm == math.inf else number("max_norm", max_norm)
-    listed = [grads] if hasattr(grads, "_store") else grads.values() if isinstance(grads, Mapping) else grads
+    listed: Any = [grads] if hasattr(grads, "_store") else grads.values() if isinstance(grads, Mapping) else grads
     stores = {}
     for k, grad in enumerate(listed):
         if grad is not None:

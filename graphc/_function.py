@@ -124,9 +124,8 @@ class _Trace:
     def plan(self, call: _Call) -> _Program:
         arguments = self.arguments
         used = {name: call.stores[name] for name in arguments.variables}
-        specs = arguments.specs(
-            *({name: getattr(s, k) for name, s in used.items()} for k in ("shape", "dtype", "layout"))
-        )
+        shapes, dtypes = {name: s.shape for name, s in used.items()}, {name: s.dtype for name, s in used.items()}
+        specs = arguments.specs(shapes, dtypes, {name: s.layout for name, s in used.items()})
         requests = arguments.requests({name: "write" for name in call.wanted if name in arguments.names}, specs, set())
         specs = {name: spec._replace(flexible=int(name not in requests)) for name, spec in specs.items()}
         wanted = {name: arguments.wanted(name, "write", specs[name]) for name in requests}

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
+
 from graphc._runner import Runner
 from graphc._setup import Setup
 from graphc._uninterrupted import uninterrupted
+from graphc.optimizer import Optimizer
 from graphc.optimizer._apply import new_states
 from graphc.passes import catch_up
 from graphc.passes.ir import Origin
@@ -17,7 +21,7 @@ from graphc.passes.trace import Spec, trace
 from graphc.passes.update import SETTINGS, state_name
 from graphc.runtime import history, native
 from graphc.runtime.buffers import address, reserve
-from graphc.runtime.errors import InvalidValueError, Location
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location
 from graphc.runtime.store import Store
 
 
@@ -72,10 +76,20 @@ class Lag:
 
             specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in self.arrays.items()}
             self._settler = Runner(trace(specs, lambda nodes: None, build))
-            self._settler.attach(self.arrays | self.stores, {}, own=[self])
+        self._settler.attach(self.arrays | self.stores | self._present(), {}, own=[self])
         if not self._settler.serves("step"):
             raise InvalidValueError(f"{self.name} or its optimizer state changed its shape or storage during training")
         return self._settler
+
+    def _present(self) -> dict[str, Store]:
+        """Read off the bitmaps, eight rows at a time, where a kernel would visit every row of a tall table."""
+        weight = self.arrays[self.name]
+        if weight.layout != "table":
+            return {}
+        marks = functools.reduce(np.bitwise_or, (store.buffers[1] for store in self.arrays.values()))
+        stamps = self.stores[state_name(self.name, "<stamps>")].buffers[0]
+        rows = Store("table", stamps.shape, [stamps, marks]).stored_rows()[1]
+        return {catch_up.PRESENT: Store("rows", stamps.shape, [np.zeros(len(rows), "int32"), rows], len(rows))}
 
     def _apply(self, settler: Runner) -> None:
         settler.run("step")
@@ -89,6 +103,9 @@ class Training:
 
     def __init__(self, setup: Setup, arrays: Mapping[str, Any]) -> None:
         assert setup.optimizer is not None
+        if type(setup.optimizer).update is not Optimizer.update:
+            title = type(setup.optimizer).__name__
+            raise InvalidTypeError(f"{title} overrides update(), which a compiled step never calls; write it as rule()")
         self.optimizer, self.steps = setup.optimizer, setup.optimizer.begin_num_update
         self.lock = threading.RLock()  # held by whatever runs a program on the weights
         self._weights = {name: arrays[name]._store for name in setup.wanted}

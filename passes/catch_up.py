@@ -7,13 +7,14 @@ row, and pushing gathers down then computes it only for the rows that are read.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from graphc.passes import core, update
 from graphc.passes.ir import Node, Origin, working_for
 from graphc.passes.update import Rule, state_name
 from graphc.runtime import expr, history
+
+PRESENT = "<present>"  # a vector that stores the rows which a row_sparse weight or its state stores
 
 
 def _inputs(name: str, rows: expr.Dim) -> list[Node]:
@@ -69,10 +70,10 @@ def settled(name: str, arrays: Sequence[Node], origin: Origin) -> list[Node]:
     with working_for(origin):
         stamps = _inputs(name, arrays[0].shape[0])[0]
         now = current(name, arrays)
-        # Of a row_sparse table, only the rows that it or its state stores: the others are zero and stay so.
+        # Of a row_sparse table, only the rows in `PRESENT`: the others are zero and stay so.
         pattern, count = None, stamps.shape[0]
         if arrays[0].attrs["layout"] == "table":
-            pattern, count = functools.reduce(core.add, arrays), expr.size("present", 1024)
+            pattern, count = core.variable(PRESENT, stamps.shape, "int32", "rows"), expr.size("present", 1024)
             now = [core.at_stored(x, pattern, update.stored_shape(x, "rows", count)) for x in now]
         effects = [core.assign(x, new, pattern) for x, new in zip(arrays, now, strict=True)]
         return [*effects, core.assign(stamps, core.full((count,), 0, "int32"), pattern)]

@@ -15,8 +15,9 @@ from graphc.passes import graph
 from graphc.passes.expand import Expander
 from graphc.passes.ir import Node, Origin
 from graphc.passes.update import Rule
-from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
+from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, suggestion
 
+_FORMAT = 1  # of pickles
 _registry: dict[str, type[Optimizer]] = {}
 # A compiled step reads these on every call. A change to any other attribute has the rule traced again.
 _READ_EACH_STEP = frozenset({"lr", "learning_rate", "lr_scheduler", "rescale_grad", "num_update", "wd"})
@@ -64,7 +65,7 @@ class Optimizer:
         lazy_update: bool | None = None,
         lr_scheduler: Callable[[int], float] | None = None,
         begin_num_update: int = 0,
-        param_idx2name: Mapping[int, str] | None = None,
+        param_idx2name: Mapping[Any, str] | None = None,
         sym: Any = None,
         multi_precision: bool = False,
         **unknown: Any,
@@ -86,7 +87,7 @@ class Optimizer:
         self.clip_gradient, self.clip_global_norm = clip_gradient, clip_global_norm
         self.lazy_update = lazy_update
         self.begin_num_update = self.num_update = int(number("begin_num_update", begin_num_update))
-        self.idx2name = dict(param_idx2name or {})
+        self.idx2name: dict[Hashable, str] = dict(param_idx2name or {})
         variables = graph.variables(graph.nodes(sym._entries)).values() if sym is not None else ()
         self._lr_defaults = {v.name: v.lr_mult for v in variables if v.lr_mult is not None}
         self._wd_defaults = {name: 0.0 for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))}
@@ -162,7 +163,12 @@ class Optimizer:
         object.__setattr__(self, name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_appliers": {}}
+        return {**vars(self), "_appliers": {}, "_format": _FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (found := state.get("_format")) != _FORMAT:
+            raise FormatError(f"the pickled optimizer has format version {found!r}, and this graphc reads {_FORMAT}")
+        vars(self).update(state)
 
     def _signature(self) -> tuple:
         """Equal for as long as compiled updates stay right."""

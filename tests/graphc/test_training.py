@@ -7,13 +7,14 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import graphc
 from graphc import nd, sym
 from graphc.optimizer import SGD, get_updater
 from graphc.runtime import history
-from tests.support.gradients import again
+from tests.support.gradients import again, assert_rows
 from tests.support.optimizers import Loop, sgd
 
 ROWS = 40
@@ -73,6 +74,34 @@ def test_training_goes_on_past_the_end_of_the_history():
     power = np.linalg.matrix_power(matrix.asnumpy().reshape(2, 2), idle)
     run.loop.weight, run.loop.states[0] = np.tensordot(power, [run.loop.weight, run.loop.states[0]], 1)
     run.steps(600).check(tolerance=1e-9)
+
+
+def test_several_tables_lag_behind_csr_products_and_a_global_norm():
+    x, init = sym.Variable("x", stype="csr"), graphc.init.Normal(0.3)
+    v, w = sym.Variable("v", shape=(ROWS, 4), init=init), sym.Variable("w", shape=(ROWS,), init=init)
+    net = ((sym.dot(x, v) ** 2 - sym.dot(x * x, v * v)).sum(axis=1) + sym.dot(x, w) - 1) ** 2
+    options = {"learning_rate": 0.02, "momentum": 0.9, "wd": 0.1}
+    fused = net.simple_bind(optimizer=SGD(clip_global_norm=0.5, **options), x=(4, ROWS))
+    apart, update = net.simple_bind(x=(4, ROWS)), get_updater(SGD(**options))
+    apart.copy_params_from({name: fused.arg_dict[name] for name in "vw"})
+    for seed in range(20):
+        batch = scipy.sparse.random(4, ROWS, 0.1, "csr", "float32", seed)
+        fused.step(x=batch)
+        again(apart, x=batch)
+        graphc.clip_global_norm(apart.grad_arrays, 0.5)
+        for name in "vw":
+            update(name, apart.grad_dict[name].tostype("default"), apart.arg_dict[name])
+    for name in "vw":
+        assert_allclose(fused.arg_dict[name].asnumpy(), apart.arg_dict[name].asnumpy(), atol=1e-5)
+    assert not fused.fallback_report()
+
+
+def test_a_table_far_larger_than_memory_catches_up_only_its_stored_rows():
+    w = sym.Variable("w", shape=(10**8, 1000), stype="row_sparse", init=graphc.init.Zero())
+    exe = w[sym.var("ids")].simple_bind(optimizer=SGD(learning_rate=1, momentum=0.5, lazy_update=False), ids=(1,))
+    for row in 10**8 - 1, 7, 3:
+        exe.step(ids=np.array([row]))
+    assert_rows(exe.arg_dict["w"], {3: -1, 7: -1.5, 10**8 - 1: -1.75})
 
 
 def lookup_all(run):
