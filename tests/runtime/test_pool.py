@@ -50,6 +50,8 @@ def print_digests():
     exe.forward(True, x=scipy.sparse.random(1501, ROWS, 0.004, "csr", "float32", np.random.default_rng(0)))
     exe.backward()
     values = nd.random.normal(shape=(300_001,))
+    square = values[:90_000].reshape((300, 300))
+    np.testing.assert_allclose((square @ square).asnumpy(), square.asnumpy() @ square.asnumpy(), atol=1e-3)
     print(digest(*exe.outputs, exe.grad_dict["w"], values.sum(), values.exp(), values.norm()))
 
 
@@ -163,18 +165,22 @@ def interrupted_steps():
     after_step = exe._training.after_step
 
     def interrupt_first(*arguments):
+        signal.raise_signal(signal.SIGTERM)
         signal.raise_signal(signal.SIGINT)
         after_step(*arguments)
 
     exe._training.after_step = interrupt_first
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    saved = []
+    signal.signal(signal.SIGTERM, lambda *details: saved.append(exe.arg_dict["table"].asnumpy()))
     for seed in (1, 2):
         with pytest.raises(KeyboardInterrupt):
             exe.step(**feed(seed))
     train(twin, range(3))
     model.assert_close(exe.arg_dict["table"], twin.arg_dict["table"].asnumpy())
+    model.assert_close(twin.arg_dict["table"], saved[1])
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def test_ctrl_c_in_a_step_loses_no_update_that_was_put_off():
+def test_a_signal_in_a_step_loses_no_update_that_was_put_off():
     child.run(interrupted_steps)
