@@ -44,6 +44,7 @@ def _reference(data: np.ndarray, *ids: np.ndarray, key: tuple[Any, ...]) -> np.n
     "_getitem",
     ids=("ids", "second_ids"),
     moves=True,
+    selects=True,
     reference=_reference,
     example=example([[1, 2], [3, 4]], key=(-1, (None, None, -1))),
     samples=[

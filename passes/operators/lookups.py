@@ -31,6 +31,7 @@ def _take(a: np.ndarray, indices: np.ndarray, axis: int = 0, mode: Any = "raise"
     "take",
     ids=("indices",),
     moves=True,
+    selects=True,
     method=True,
     mxnet_defaults=_CLIPS,
     reference=_take,

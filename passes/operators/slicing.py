@@ -15,6 +15,7 @@ from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.expr import Dim
 
 _moving = functools.partial(operator, moves=True)
+_selecting = functools.partial(_moving, selects=True)
 
 
 def sliced(x: Node, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Node:
@@ -41,7 +42,7 @@ def sliced(x: Node, axis: int, start: int | None, stop: int | None, step: int | 
     return core.slice_axis(x, axis, 0 if length == 0 else first, length, step)
 
 
-@_moving(
+@_selecting(
     "slice",
     "crop",
     method=True,
@@ -63,7 +64,7 @@ def slice_(data: Node, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Node
     return data
 
 
-@_moving(
+@_selecting(
     "slice_axis",
     method=True,
     reference=lambda x, axis, begin, end: np.take(x, np.arange(x.shape[axis])[begin:end], axis),
@@ -93,7 +94,7 @@ def reverse(data: Node, *, axis: Ints) -> Node:
     return data
 
 
-@_moving(
+@_selecting(
     "split",
     "SliceChannel",
     method=True,
