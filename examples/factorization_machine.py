@@ -1,6 +1,8 @@
 """Train a factorization machine on a LIBSVM file, or on generated clicks over a million features."""
 
 import argparse
+import io
+import sys
 from typing import Any
 
 import numpy as np
@@ -58,14 +60,26 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=1024)
     parser.add_argument("--learning-rate", type=float, default=0.03)
+    parser.add_argument("--distributed", action="store_true", help="under mpiexec: split the tables and each batch")
     args = parser.parse_args()
+
+    comm, rank, ranks = None, 0, 1
+    if args.distributed:
+        try:
+            from mpi4py import MPI
+        except ImportError:
+            raise SystemExit("--distributed needs mpi4py and an MPI library: pip install mpi4py mpich") from None
+        comm, rank, ranks = MPI.COMM_WORLD, MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+    if rank:
+        sys.stdout = io.StringIO()
+    part = {"batch_size": -(-args.batch_size // ranks), "num_parts": ranks, "part_index": rank}
 
     x, y, valid_x, valid_y = load(args)
     print(f"{x.shape[0]:,} training rows, {valid_x.shape[0]:,} validation rows, {x.shape[1]:,} features")
-    train = graphc.io.NDArrayIter(x, y, args.batch_size, shuffle=True, label_name="label")
-    valid = graphc.io.NDArrayIter(valid_x, valid_y, args.batch_size, label_name="label")
+    train = graphc.io.NDArrayIter(x, y, shuffle=True, label_name="label", **part)
+    valid = graphc.io.NDArrayIter(valid_x, valid_y, label_name="label", **part)
 
-    model = graphc.mod.Module(factorization_machine(x.shape[1], args.factors), label_names=["label"])
+    model = graphc.mod.Module(factorization_machine(x.shape[1], args.factors), label_names=["label"], comm=comm)
     model.bind(train.provide_data, train.provide_label)
     model.init_params()
     # A large eps keeps a feature that is seen once or twice from taking full steps.

@@ -31,7 +31,10 @@ def save_checkpoint(
     """Write PREFIX-symbol.json and PREFIX-EPOCH.params. A kill or a full disk leaves the previous ones whole."""
     graph = {} if symbol is None else {checkpoints.symbol_path(prefix): symbol.tojson()}
     params = checkpoints.parameters(arg_params, aux_params)
-    checkpoints.write({checkpoints.path(prefix, epoch, "params"): params, **graph})
+    if isinstance(arg_params, checkpoints.Shares):
+        arg_params.write(checkpoints.path(prefix, epoch, "params"), params, graph)
+    else:
+        checkpoints.write({checkpoints.path(prefix, epoch, "params"): params, **graph})
 
 
 def load_params(prefix: PathLike, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -49,8 +49,13 @@ class _Programs(Programs):
         own = np.array([first.machine.value(first.traced.shapes[name][0]) for name in names], np.int64)
         lengths = np.empty((team.size, len(names)), np.int64)
         with team.timed():
-            team.meet(tag(f"{variant.kind} {variant.training}"))
+            settings = team.meet(tag(f"{variant.kind} {variant.training}"), self._settings(variant)).tolist()
             team.comm.Allgather(own, lengths)
+        if len(set(settings)) > 1:
+            raise InvalidValueError(
+                "the optimizer's learning rate, wd or rescale_grad differs between the ranks, whose copies of the "
+                "parameters would drift apart. Nothing was updated."
+            )
         team.calls, team.sent = team.calls + 1, team.sent + own.nbytes * (team.size - 1)
         columns = dict(zip(names, lengths.T.tolist(), strict=True))
         for runner in self._runners[variant]:
@@ -63,6 +68,12 @@ class _Programs(Programs):
         if runner is not first:
             self._require_fit(runner, fed)
         return runner
+
+    def _settings(self, variant: Variant) -> int:
+        """A hash of what may change from step to step."""
+        if variant.kind != "step" or self.training is None:
+            return 0
+        return hash((self.training.optimizer.lr, self.training.optimizer.wd, self.training.optimizer.rescale_grad))
 
     def _joins(self, runner: Runner, columns: Mapping[str, list[int]]) -> bool:
         """Tell the program the sizes of the joined batch, if it serves them."""
@@ -86,6 +97,10 @@ class ShardedExecutor(Executor):
         trained = setup if setup.optimizer is not None else replace(setup, wanted={})
         super().__init__(symbol, trained, main, arrays, {})
         self._programs = _Programs(trained, main, self._inputs, self._results, self._training)
+        sizes = {main.traced.shapes[name][0]: setup.specs[name].shape[0] for name in setup.layout.inputs}
+        for k, output in enumerate(self.outputs):
+            parts = main.traced.plan.results["output", k]
+            output._store.make_room(parts.layout, tuple(expr.evaluate(n, sizes.__getitem__) for n in parts.shape))
 
     def step(self, /, **feed: Any) -> list[Any]:
         with self._lock:

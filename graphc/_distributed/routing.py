@@ -35,8 +35,10 @@ def route(ranks: int, count: int, total: int, addresses: int) -> int:
         place = counts[owner]
         counts[owner] = place + 1
         places[u], senders[np.uint64(place)], rows[np.uint64(place)] = place, u, row
-        for p in range(starts[u], starts[u + 1]):
-            slots[order[np.uint64(p)]] = place
+    group = np.uint64(0)
+    for p in range(total):  # one flat loop, since the length of a group is a branch that cannot be predicted
+        slots[order[p]] = places[group]
+        group += np.uint64(p + 1 == starts[group + np.uint64(1)])
     for rank in range(ranks - 1, 0, -1):
         counts[rank] -= counts[rank - 1]
     return 0

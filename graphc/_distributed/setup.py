@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 
 from graphc._distributed.team import Team
 from graphc._distributed.transport import Transport
@@ -113,11 +114,13 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
     inputs = tuple(name for name, node in variables.items() if node.shape[0] in batch)
     layout = Layout(team.rank, team.size, _tables(setup, variables), inputs)
 
-    facts = {
+    facts: dict[str, object] = {
         name: (spec.shape[name in inputs :], spec.dtype, spec.layout, name in layout.tables, name in setup.wanted)
         for name, spec in setup.specs.items()
     }
-    facts["the optimizer"] = type(setup.optimizer).__name__, getattr(setup.optimizer, "states", ())  # type: ignore[assignment]
+    options = vars(setup.optimizer).items() if setup.optimizer else ()
+    facts["the optimizer"] = type(setup.optimizer).__name__
+    facts |= {f"the optimizer's {key}": value for key, value in options if key[0] != "_" and isinstance(value, Real)}
     gathered = team.gather("bind", (facts, {name: setup.specs[name].shape[0] for name in inputs}))
     for rank, (theirs, _) in enumerate(gathered):
         for name in {**gathered[0][0], **theirs}:

@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Iterator
 
-from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError
+from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, InvalidValueError, OutOfMemoryError
 
 PathLike = str | os.PathLike[str]
 
@@ -47,3 +47,17 @@ def naming(verb: str, path: PathLike) -> Iterator[None]:
 def reading(path: PathLike) -> Iterator[io.BufferedReader]:
     with naming("read", path), open(file_name(path), "rb") as file:
         yield file
+
+
+@contextlib.contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Put the file's name to whatever the block finds wrong with it."""
+    try:
+        yield
+    except FileError:
+        raise
+    except GraphcError as error:
+        if error.message.startswith("cannot load "):
+            raise
+        kind = OutOfMemoryError if isinstance(error, OutOfMemoryError) else FormatError
+        raise kind(f"cannot load {file_name(path)}: {error.message}") from None

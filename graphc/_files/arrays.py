@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from graphc._files import container, mxnet
-from graphc._files.access import FileError, PathLike, file_name, reading
+from graphc._files import container, mxnet, shards
+from graphc._files.access import PathLike, blaming, reading
 from graphc._files.atomic import replacing
 from graphc._files.container import Contents
 from graphc._files.source import Source
 from graphc.ndarray._convert import as_store, wrap
-from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, OutOfMemoryError
+from graphc.runtime.errors import FormatError, InvalidTypeError
 from graphc.runtime.store import Store
 
 
@@ -42,7 +41,13 @@ def stores_of(arrays: Mapping[str, Any]) -> dict[str, Store]:
     return {name: as_store(array, name) for name, array in arrays.items()}
 
 
-def read(path: PathLike) -> Contents:
+def read(path: PathLike, part: str = "params") -> Contents:
+    """Of a checkpoint from several ranks, that part, put together."""
+    contents = _read(path)
+    return shards.whole(path, part) if shards.KEY in contents.notes else contents
+
+
+def _read(path: PathLike) -> Contents:
     with reading(path) as file, blaming(path):
         start = file.read(9)
         if container.recognises(start):
@@ -50,15 +55,3 @@ def read(path: PathLike) -> Contents:
         if mxnet.recognises(start):
             return mxnet.read(Source(file))
         raise FormatError("it is not a file of arrays from graphc or MXNet" if start else "it is empty")
-
-
-@contextlib.contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
-    """Put the file's name to whatever the block finds wrong with it."""
-    try:
-        yield
-    except FileError:
-        raise
-    except GraphcError as error:
-        kind = OutOfMemoryError if isinstance(error, OutOfMemoryError) else FormatError
-        raise kind(f"cannot load {file_name(path)}: {error.message}") from None

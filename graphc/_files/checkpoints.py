@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphc._files import arrays, container
@@ -13,8 +13,17 @@ from graphc._files.atomic import replacing_all
 from graphc._files.container import Contents
 from graphc.ndarray._convert import wrap
 from graphc.runtime.errors import FormatError, InvalidValueError
+from graphc.runtime.store import Store
 
 Arrays = dict[str, Any]
+
+
+class Shares(Arrays):
+    """Parameters of which this process holds only some rows."""
+
+    def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
+        """Save them, together with the other processes."""
+        raise NotImplementedError
 
 
 def symbol_path(prefix: PathLike) -> str:
@@ -42,13 +51,15 @@ def write(files: Mapping[Any, Contents | str]) -> None:
                 container.write(file, contents)
 
 
-def read_parameters(fname: PathLike) -> tuple[Arrays, Arrays, Contents]:
-    contents = arrays.read(fname)
+def read_parameters(
+    fname: PathLike, read: Callable[[PathLike, str], Contents] = arrays.read
+) -> tuple[Arrays, Arrays, Contents]:
+    contents = read(fname, "params")
     groups: dict[str, Arrays] = {"arg": {}, "aux": {}}
     for key, store in contents.stores.items():
         kind, _, name = key.partition(":")
         if kind not in groups:
             with arrays.blaming(fname):
                 raise FormatError(f"it holds {key!r}, and the names in a checkpoint start with 'arg:' or 'aux:'")
-        groups[kind][name] = wrap(store)
+        groups[kind][name] = wrap(store) if isinstance(store, Store) else store
     return groups["arg"], groups["aux"], contents

@@ -34,6 +34,12 @@ class Contents(NamedTuple):
     notes: Mapping[str, Any] = {}  # whatever else the writer needs back, as JSON
 
 
+class Listed(NamedTuple):
+    stype: str
+    shape: list[int]
+    spans: list[Span]
+
+
 class _Tensor(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
@@ -103,6 +109,12 @@ def recognises(start: bytes) -> bool:
 
 
 def read(source: Source) -> Contents:
+    listed, named, notes = listing(source)
+    return Contents({name: source.store(*its) for name, its in listed.items()}, named, notes)
+
+
+def listing(source: Source) -> tuple[dict[str, Listed], bool, dict[str, Any]]:
+    """What `read` would find, from the header alone."""
     (length,) = source.unpack("Q")
     if length > LARGEST_HEADER:
         raise FormatError(f"its header claims {length:,} bytes, and the limit is {LARGEST_HEADER >> 20} MiB")
@@ -117,15 +129,15 @@ def read(source: Source) -> Contents:
     arrays = field(contents, "arrays", list)
     if len(arrays) > MOST_ARRAYS:
         raise FormatError(f"it holds {len(arrays):,} arrays, and the limit is {MOST_ARRAYS:,}")
-    stores = {}
+    listed = {}
     for array in arrays:
         name, stype, keys = field(array, "name", str), field(array, "stype", str), field(array, "tensors", list)
         # Each tensor is given out once, so the arrays can be no larger than the file.
         parts = [spans.pop(key) for key in keys if isinstance(key, str) and key in spans]
-        if name in stores or stype not in PARTS_OF_STYPE or len(parts) != len(PARTS_OF_STYPE[stype]):
+        if name in listed or stype not in PARTS_OF_STYPE or len(parts) != len(PARTS_OF_STYPE[stype]):
             raise FormatError(f"its header describes {name!r} wrongly")
-        stores[name] = source.store(stype, field(array, "shape", list), parts)
-    return Contents(stores, field(contents, "named", bool), field(contents, "notes", dict))
+        listed[name] = Listed(stype, field(array, "shape", list), parts)
+    return listed, field(contents, "named", bool), field(contents, "notes", dict)
 
 
 def _spans(header: Mapping[str, Any], start: int, source: Source) -> dict[str, Span]:

@@ -12,6 +12,7 @@ from graphc._setup import Setup
 from graphc._training import Training
 from graphc.executor import Executor
 from graphc.io import DataDesc
+from graphc.module._ranks import Alone
 from graphc.module._update import Update
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
@@ -37,7 +38,7 @@ def prepared(
     return _binding.prepare(symbol, None, requests, dtypes, stypes, policy, optimizer, shapes)
 
 
-def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any]) -> Executor:
+def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any], ranks: Alone) -> Executor:
     """An executor that shares the parameters, and has inputs of its own."""
     main = setup.main()
     _fallback.enforce(main.traced.plan.fallbacks, setup.policy)
@@ -46,7 +47,7 @@ def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any]) -> Execut
         if name not in arrays:
             arrays[name] = wrap(Store.zeros(spec.layout, spec.shape, spec.dtype))
             arrays[name]._store.blank = name in setup.data
-    return Executor(symbol, setup, main, arrays, {})
+    return ranks.executor(symbol, setup, main, arrays)
 
 
 class Bound:

@@ -11,7 +11,9 @@ import numpy as np
 from graphc.io import DataBatch, DataDesc
 from graphc.io._rows import sliced
 from graphc.ndarray._convert import as_store, wrap
+from graphc.passes.trace import Spec
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
+from graphc.runtime.store import Store
 
 
 class Names(NamedTuple):
@@ -58,6 +60,16 @@ def named(batch: DataBatch, names: Names) -> Batch:
         raise InvalidValueError(f"a batch of {rows} rows has pad={pad}")
     label_names = names.labels or [f"<label {k}>" for k in range(len(labels))]  # a metric may still want them
     return Batch(dict(zip(names.data, data, strict=True)), dict(zip(label_names, labels, strict=False)), rows, pad)
+
+
+def empty(names: Names, specs: Mapping[str, Spec]) -> DataBatch:
+    """A batch of no rows."""
+
+    def array(name: str) -> Any:
+        spec = specs.get(name, Spec((0,), "float32"))
+        return wrap(Store.zeros(spec.layout, (0, *spec.shape[1:]), spec.dtype))
+
+    return DataBatch(list(map(array, names.data)), list(map(array, names.labels)), 0)
 
 
 def unpadded(arrays: Mapping[str, Any], batch: Batch) -> Mapping[str, Any] | None:

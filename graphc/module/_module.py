@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from graphc import metric as metrics
 from graphc import ndarray as nd
 from graphc._keywords import checked_keywords
 from graphc._progress import Progress, figures, say
-from graphc.io import NDArrayIter
+from graphc.io import DataBatch, NDArrayIter
 from graphc.io._protocol import whole_number
 from graphc.io._rows import joined
 from graphc.metric import EvalMetric
@@ -21,6 +21,7 @@ from graphc.module import _inputs
 from graphc.module._inputs import Batch, Names
 from graphc.module._interrupts import Interrupts
 from graphc.module._losses import default_metric, holds_nan
+from graphc.module._ranks import collective
 from graphc.module._saving import Saving
 from graphc.module._stepping import DEFAULT_INITIALIZER, DEFAULT_OPTIONS
 from graphc.ndarray._convert import wrap
@@ -35,9 +36,11 @@ class Module(Saving):
 
     The arguments in `data_names` and `label_names` come from batches. The others are parameters, which are trained
     unless they are in `fixed_param_names`. By default the labels are those of the graph's loss outputs.
+    With `comm`, a communicator of mpi4py, every rank makes the same calls on its own part of the data.
     """
 
     @checked_keywords
+    @collective
     def fit(
         self,
         train_data: Any,
@@ -70,7 +73,7 @@ class Module(Saving):
         aux_params). A NaN output stops training with an error, and Ctrl-C stops it between two steps.
         """
         epochs = range(whole_number("begin_epoch", begin_epoch, 0), whole_number("num_epoch", num_epoch, 0))
-        metric = self._metric(eval_metric)
+        metric, progress = self._metric(eval_metric), progress and self._ranks.leads
         validation = metric if validation_metric is None else self._metric(validation_metric)
         data, labels = _provided(train_data)
         self.bind(data, labels, force_rebind=force_rebind or not self.for_training)
@@ -108,7 +111,9 @@ class Module(Saving):
     ) -> None:
         names = self._names_in(data)
         with Interrupts() as interrupts:
-            for number, given in enumerate(data._borrowed() if type(data) is NDArrayIter else data):
+            for number, given in enumerate(
+                self._batches(data._borrowed() if type(data) is NDArrayIter else data, names)
+            ):
                 try:
                     batch = _inputs.named(given, names)
                     self._refuse_nan(interrupts.call(self._bound.step, self._feed(batch, True)))
@@ -116,11 +121,14 @@ class Module(Saving):
                 except GraphcError as error:
                     error.message = f"epoch {epoch}, batch {number}: {error.message}"
                     raise
-                report.advance(batch.rows - batch.pad)
+                report.advance(self._ranks.total(batch.rows - batch.pad))
                 for callback in callbacks:
                     callback(BatchEndParam(epoch, number, metric, {"self": self, "data_batch": given}))
         if not report.batches:
             raise InvalidValueError(f"train_data gave no batch in epoch {epoch}")
+
+    def _batches(self, batches: Iterable[DataBatch], names: Names) -> Iterable[DataBatch]:
+        return self._ranks.batches(batches, lambda: _inputs.empty(names, self._bound.passes._setup.specs))
 
     def _refuse_nan(self, outputs: Sequence[Any]) -> None:
         for name, output in zip(self.output_names, outputs, strict=True):
@@ -131,6 +139,7 @@ class Module(Saving):
                 )
 
     @checked_keywords
+    @collective
     def score(
         self,
         eval_data: Any,
@@ -190,7 +199,7 @@ class Module(Saving):
     def _iterator(self, data: Any) -> NDArrayIter:
         if isinstance(data, list | tuple) and len(data) == len(self.data_names) > 1:
             data = dict(zip(self.data_names, data, strict=True))
-        wide = any(array.dtype == np.float64 for array in self._parameters.values())
+        wide = any(np.dtype(array.dtype) == np.float64 for array in self._parameters.values())
         size = self.data_shapes[0].shape[0] if self.binded else _PREDICTION_BATCH
         return NDArrayIter(data, None, max(size, 1), dtype="float64" if wide else "float32")
 
@@ -200,13 +209,16 @@ class Module(Saving):
         bound, names = self._ready, self._names_in(data)
         if reset:
             data.reset()
-        for given in itertools.islice(data, limit):
-            batch = _inputs.named(given, names)
-            bound.forward(self._feed(batch, False), False)
-            if self._real_outputs(batch) is None:
-                batch = _inputs.without_padding(batch)
+        with self._ranks.together("predict"):
+            for given in self._batches(itertools.islice(data, limit), names):
+                batch = _inputs.named(given, names)
+                if self._ranks.shards:  # no rank can go round again on its own
+                    batch = _inputs.without_padding(batch)
                 bound.forward(self._feed(batch, False), False)
-            yield given, batch
+                if self._real_outputs(batch) is None:
+                    batch = _inputs.without_padding(batch)
+                    bound.forward(self._feed(batch, False), False)
+                yield given, batch
 
     def _names_in(self, data: Any) -> Names:
         if not hasattr(data, "provide_data") and hasattr(data, "reset"):

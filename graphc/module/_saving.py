@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from graphc import _seeds
 from graphc import symbol as sym
-from graphc._files import arrays, checkpoints, container
+from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.access import PathLike, reading
 from graphc._files.container import Contents, field
+from graphc.module._ranks import Alone, collective, ranks_of
 from graphc.module._stepping import DEFAULT_OPTIONS, Stepping
 from graphc.runtime.errors import FormatError
+from graphc.runtime.store import Store
 
 _STATES_VERSION = 1
 _NAME_LISTS = ("data_names", "label_names", "fixed_param_names")
@@ -23,13 +26,21 @@ class Saving(Stepping):
     _resumed = False
     _unread_states: tuple[str, Contents] | None = None  # loaded, and waiting for an optimizer
 
+    @collective
     def save_checkpoint(self, prefix: PathLike, epoch: int, save_optimizer_states: bool = False) -> None:
-        """Write PREFIX-symbol.json, PREFIX-EPOCH.params, and if asked PREFIX-EPOCH.states."""
+        """Write PREFIX-symbol.json, PREFIX-EPOCH.params, and if asked PREFIX-EPOCH.states.
+
+        With `comm`, each rank writes one file, and PREFIX-EPOCH.params is their manifest, for the states too.
+        """
         params = self._saved_parameters()
-        files: dict[str, Contents | str] = {checkpoints.path(prefix, epoch, "params"): params}
+        parts = {"params": (checkpoints.path(prefix, epoch, "params"), params)}
         if save_optimizer_states:
-            files[checkpoints.path(prefix, epoch, "states")] = self._saved_states(container.checksum(params.stores))
-        checkpoints.write({**files, checkpoints.symbol_path(prefix): self.symbol.tojson()})
+            checksum = None if self._ranks.shards else container.checksum(params.stores)
+            parts["states"] = checkpoints.path(prefix, epoch, "states"), self._saved_states(checksum)
+        self._write(parts, {checkpoints.symbol_path(prefix): self.symbol.tojson()})
+
+    def _write(self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[str, str]) -> None:
+        self._ranks.write(parts, texts, self._binding.passes if self._binding else None)
 
     @classmethod
     def load(cls, prefix: PathLike, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Self:
@@ -37,8 +48,14 @@ class Saving(Stepping):
 
         The optimizer's state takes effect in `fit` or `init_optimizer`, which have to be given the same optimizer.
         """
+        ranks = ranks_of(kwargs.get("comm"))
+        with ranks.together("load"):
+            return cls._loaded(prefix, epoch, load_optimizer_states, ranks, kwargs)
+
+    @classmethod
+    def _loaded(cls, prefix: PathLike, epoch: int, with_states: bool, ranks: Alone, kwargs: dict[str, Any]) -> Self:
         symbol, fname = sym.load(checkpoints.symbol_path(prefix)), checkpoints.path(prefix, epoch, "params")
-        arg_params, aux_params, contents = checkpoints.read_parameters(fname)
+        arg_params, aux_params, contents = checkpoints.read_parameters(fname, ranks.read)
         with arrays.blaming(fname):
             names: dict[str, Any] = {
                 key: list(map(str, field(dict(contents.notes), key, list)))
@@ -47,30 +64,37 @@ class Saving(Stepping):
             }
         module = cls(symbol, **(names | kwargs))
         module._parameters, module.params_initialized = arg_params | aux_params, True
-        if load_optimizer_states:
-            path = checkpoints.path(prefix, epoch, "states")
-            states = _read_states(path)
-            if states.notes.get("parameters") not in (None, container.checksum(contents.stores)):
+        if with_states:
+            path = fname if shards.KEY in (shards.notes_of(fname) or ()) else checkpoints.path(prefix, epoch, "states")
+            states = _read_states(path, ranks)
+            if (saved_with := states.notes.get("parameters")) is not None and saved_with != ranks.checksum(
+                contents.stores
+            ):
                 raise FormatError(f"cannot load {path}: it was saved with other parameters than those in {fname}")
             module._unread_states = path, states
         return module
 
+    @collective
     def save_params(self, fname: PathLike) -> None:
         """Write the parameters alone."""
-        checkpoints.write({fname: self._saved_parameters()})
+        self._write({"params": (fname, self._saved_parameters())}, {})
 
+    @collective
     def load_params(self, fname: PathLike) -> None:
         """Copy the parameters in from a file."""
-        self.set_params(*checkpoints.read_parameters(fname)[:2])
+        self.set_params(*checkpoints.read_parameters(fname, self._ranks.read)[:2])
 
+    @collective
     def save_optimizer_states(self, fname: PathLike) -> None:
         """Write the optimizer's states and count, and the place in the random stream and in the shuffling."""
-        checkpoints.write({fname: self._saved_states(None)})
+        self._write({"states": (fname, self._saved_states(None))}, {})
 
+    @collective
     def load_optimizer_states(self, fname: PathLike) -> None:
         """Go back to what `save_optimizer_states` wrote."""
-        self._restore(fname, _read_states(fname))
+        self._restore(fname, _read_states(fname, self._ranks))
 
+    @collective
     def init_optimizer(
         self,
         kvstore: str | None = "local",
@@ -115,6 +139,10 @@ class Saving(Stepping):
         with arrays.blaming(fname):
             if notes["optimizer"] != (own := type(training.optimizer).__name__):
                 raise FormatError(f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}")
+            own_rows = self._ranks.own(saved.stores, self._bound.passes._setup)
+            saved = saved._replace(
+                stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()}
+            )
             found, needed = (
                 {name: (s.shape, s.dtype, s.stype) for name, s in stores.items()}
                 for stores in (saved.stores, training.states)
@@ -123,6 +151,7 @@ class Saving(Stepping):
                 if found.get(name) != needed.get(name):
                     raise FormatError(f"its {name} is {found.get(name)}, and the optimizer's is {needed.get(name)}")
             _seeds.set_state(notes["random"])
+        self._ranks.agree()
         for name, store in saved.stores.items():
             store.make_table()
             training.states[name].adopt(store)
@@ -130,11 +159,11 @@ class Saving(Stepping):
         self._epochs_done, self._shuffle_seed, self._resumed = notes["epochs"], notes.get("shuffle_seed"), True
 
 
-def _read_states(fname: PathLike) -> Contents:
+def _read_states(fname: PathLike, ranks: Alone) -> Contents:
     with reading(fname) as file:
         if not container.recognises(start := file.read(9)) and start.startswith(b"\x80"):
             raise FormatError(f"cannot load {fname}: it is a pickle, as MXNet's optimizer states are, and is never run")
-    contents = arrays.read(fname)
+    contents = ranks.read(fname, "states")
     notes = dict(contents.notes)
     with arrays.blaming(fname):
         if notes.get("states_version") != _STATES_VERSION:

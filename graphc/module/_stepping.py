@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from graphc import _fallback
 from graphc import context as contexts
 from graphc import initializer as initializers
@@ -20,6 +22,7 @@ from graphc.module import _bound, _inputs
 from graphc.module._bound import Bound
 from graphc.module._inputs import Batch, Names
 from graphc.module._losses import refuse_nan
+from graphc.module._ranks import collective, ranks_of
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
@@ -44,11 +47,13 @@ class Stepping:
         fixed_param_names: Sequence[str] | None = None,
         *,
         fallback: str | None = None,
+        comm: Any = None,
     ) -> None:
         if not isinstance(symbol, Symbol):
             raise InvalidTypeError(f"a Module is made from a Symbol; got {type(symbol).__name__}")
         self.symbol, self.logger, self._context, self._policy = symbol, logger, context, fallback
         self._arguments = arguments = Arguments(symbol._entries)
+        self._ranks = ranks_of(comm)
         self.data_names, self.label_names = _names(data_names), _names(label_names)
         self._fixed = _names(fixed_param_names)
         require_known(self.data_names, arguments.names, "data_names")
@@ -101,6 +106,7 @@ class Stepping:
         return bound
 
     @checked_keywords
+    @collective
     def bind(
         self,
         data_shapes: Any,
@@ -126,22 +132,25 @@ class Stepping:
         names = self._names_of(data, labels)
         described = zip((*names.data, *names.labels), (*data, *labels), strict=True)
         inputs = {name: description for name, description in described if name in arguments.names}
-        known = shared_module._parameters if shared_module is not None else self._parameters
+        known: Mapping[str, Any] = shared_module._parameters if shared_module is not None else self._parameters
         excluded = {*inputs, *self.label_names, *arguments.labels}
         own = [name for name in arguments.variables if name not in excluded]
-        dtypes = {name: known[name]._store.dtype for name in own if name in known}
+        dtypes = {name: np.dtype(known[name].dtype).name for name in own if name in known}
         policy = _fallback.policy(self._policy)
         prepare = functools.partial(_bound.prepared, self.symbol, arguments.variables, arguments.ids, inputs, dtypes)
         requests = dict.fromkeys(arguments.names, "null")
-        if for_training:
+        if inputs_need_grad and self._ranks.shards:
+            raise UnsupportedError("inputs_need_grad does not work with comm=")
+        if for_training or self._ranks.shards:  # the gradients decide what is sharded
             frozen = {*excluded, *self._fixed}
             wanted = arguments.requests(grad_req, prepare(requests, policy).specs, frozen)
             requests |= {name: request for name, request in wanted.items() if name not in frozen}
         of_inputs = {name: "write" for name in names.data if inputs_need_grad and name not in arguments.ids}
-        setup = prepare(requests | of_inputs, policy)
+        setup = self._ranks.split(prepare(requests | of_inputs, policy))
+        known = self._ranks.own(known, setup)
         initialized = (shared_module or self).params_initialized
         parameters = {name: _fitted(name, setup, known.get(name), initialized) for name in own}
-        passes = _bound.executor(self.symbol, setup, parameters)
+        passes = _bound.executor(self.symbol, setup, parameters, self._ranks)
 
         previous = self._binding.training if for_training and self._binding and self._binding.stepper else None
         self._binding, self._parameters, self._names = Bound(passes, None), parameters, names
@@ -167,6 +176,7 @@ class Stepping:
         return Names(_inputs.matched([d.name for d in data], self.data_names, "data_names"), label_names)
 
     @checked_keywords
+    @collective
     def init_params(
         self,
         initializer: Any = DEFAULT_INITIALIZER,
@@ -183,7 +193,8 @@ class Stepping:
         self._bound.catch_up()
         if self.params_initialized and not force_init:
             return
-        given = {**(arg_params or {}), **(aux_params or {})}
+        setup = self._bound.passes._setup
+        given = self._ranks.own({**(arg_params or {}), **(aux_params or {})}, setup)
         require_known(() if allow_extra else given, self._arguments.variables, "arg_params")
         blanket = None if initializer is None else initializers._blanket(initializer)
         for name, array in self._parameters.items():
@@ -191,14 +202,16 @@ class Stepping:
                 _check_fit(name, given[name], array._store)
             elif not allow_missing and (aux_params if name in self._arguments.auxiliary else arg_params) is not None:
                 raise InvalidValueError(f"there is no value for {name!r}; allow_missing=True goes on without one")
+        self._ranks.agree()
         for name, array in self._parameters.items():
             own = self._arguments.variables[name].init
             if name in given:
                 assign(array._store, given[name], name)
             elif own is not None and (blanket is not None or not self.params_initialized):
-                initializers._create(own)._fill(name, array._store)
+                initializers._create(own)._fill(name, array._store, *setup.rows_held(name))
             elif blanket is not None or not self.params_initialized:
-                (blanket or initializers._default())._fill(name, array._store)
+                (blanket or initializers._default())._fill(name, array._store, *setup.rows_held(name))
+        self._ranks.replicate(self._parameters, setup)
         self.params_initialized = True
 
     @checked_keywords
@@ -218,9 +231,11 @@ class Stepping:
         if self.binded or not self.params_initialized:
             self._ready.catch_up()
         auxiliary = {name: array for name, array in self._parameters.items() if name in self._arguments.auxiliary}
-        return {name: array for name, array in self._parameters.items() if name not in auxiliary}, auxiliary
+        others = {name: array for name, array in self._parameters.items() if name not in auxiliary}
+        return self._ranks.labelled(others, self._binding.passes if self._binding else None), auxiliary
 
     @checked_keywords
+    @collective
     def init_optimizer(
         self,
         kvstore: str | None = "local",
@@ -240,7 +255,8 @@ class Stepping:
         if self.optimizer_initialized and not force_init:
             return
         if isinstance(optimizer, str):
-            options = {"rescale_grad": 1 / max(self.data_shapes[0].shape[0], 1), **dict(optimizer_params or ())}
+            batch_size = self._ranks.total(self.data_shapes[0].shape[0])
+            options = {"rescale_grad": 1 / max(batch_size, 1), **dict(optimizer_params or ())}
             by_index = dict(enumerate(self.get_params()[0]))
             optimizer = optimizers.create(optimizer, **{"sym": self.symbol, "param_idx2name": by_index, **options})
         elif not isinstance(optimizer, optimizers.Optimizer):
@@ -250,7 +266,8 @@ class Stepping:
         self._use(optimizer)
 
     def _use(self, optimizer: optimizers.Optimizer) -> None:
-        stepper = _bound.executor(self.symbol, self._prepare_step(optimizer), self._parameters)
+        setup = self._ranks.split(self._prepare_step(optimizer))
+        stepper = _bound.executor(self.symbol, setup, self._parameters, self._ranks)
         self._binding = Bound(self._bound.passes if self.inputs_need_grad else stepper, stepper)
 
     def prepare(self, data_batch: DataBatch, sparse_row_id_fn: Any = None) -> None:
@@ -269,6 +286,7 @@ class Stepping:
             names = self._names_of(data, _inputs.descriptions(batch.provide_label, "provide_label"))
         return _inputs.named(batch, Names(names.data, names.labels or self._names.labels or tuple(self.label_names)))
 
+    @collective
     def forward(self, data_batch: DataBatch, is_train: bool | None = None) -> None:
         """Compute the outputs. `is_train` defaults to `for_training`."""
         bound, is_train = self._ready, self.for_training if is_train is None else is_train
@@ -278,6 +296,7 @@ class Stepping:
         """Compute the gradients of the last forward pass."""
         self._trainable.backward(out_grads)
 
+    @collective
     def forward_backward(self, data_batch: DataBatch) -> None:
         """Both passes. If `update` is the next call, all three run then, as the compiled step."""
         self._trainable.forward_backward(self._feed(self._named(data_batch), True))
@@ -303,6 +322,7 @@ class Stepping:
         grads = [self.executor.grad_dict[name] for name in self._names.data]
         return grads if merge_multi_context else [[grad] for grad in grads]
 
+    @collective
     def update_metric(self, eval_metric: EvalMetric, labels: Sequence[Any] | None, pre_sliced: bool = False) -> None:
         """Add the last batch to a metric, without its padding."""
         labels = (labels[0] if pre_sliced else labels) if labels else []
@@ -318,9 +338,8 @@ class Stepping:
         labels = batch.labels
         if len(labels) > 1:  # a metric pairs labels with outputs by position, and an iterator sorts them by name
             labels = {name: labels[name] for name in self.label_names if name in labels} | labels
-        outputs = self._real_outputs(batch)
-        if outputs is not None and (real := _inputs.unpadded(labels, batch)) is not None and batch.rows > batch.pad:
-            metric.update_dict(real, outputs)
+        real, outputs = _inputs.unpadded(labels, batch), self._real_outputs(batch)
+        self._ranks.measure(metric, real, outputs, batch.rows - batch.pad, self._bound.passes)
 
 
 def _names(names: Sequence[str] | None) -> list[str]:

@@ -113,7 +113,7 @@ def scheduled(
             exchange = Sums(first.label, *joined)
         planned[key] = exchange, origin
     order = [planned[key] for key in sorted(planned)]
-    covered = set(ordered(live, graph.needs))
+    covered = set(ordered(list[Primitive](live), graph.needs))
     checks = [p.target for p in graph.primitives if isinstance(p, Compute) and p.check and p not in covered]
     calls: list[Call] = []
     for exchange, origin in order:

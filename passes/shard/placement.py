@@ -177,9 +177,12 @@ class Placement:
             adds = function.op == "add" and all(a.op == "arg" for a in function.args) and lead is None
             if adds and summands and all(x.shape == node.shape for x in node.inputs):
                 return node.with_inputs([self.part(x) for x in node.inputs])
-            # A sum that is broadcast is smaller before than after.
-            summands = [k for k in summands if node.inputs[k].shape == node.shape]
+            # A dense value that is broadcast is smaller to sum before than after.
+            late = (x.shape == node.shape or self.storages[x].kind != "dense" for x in node.inputs)
+            summands = [k for k, is_late in enumerate(late) if is_late and k in summands]
             linear = _degree(function, summands) == 1
+        elif node.op == "concat":
+            return node.with_inputs([self.part(x) for x in node.inputs]) if summands else None
         elif node.op == "matmul":
             summands, linear = summands[:1], bool(summands)
         else:

@@ -109,7 +109,7 @@ def _number_routes(roots: Roots, linker: Linker, layout: Layout) -> list[Expr]:
             if sorted(fallback.shape) == sorted(shape) and all(isinstance(n, int) for n in fallback.dims):
                 raise UnsupportedError(_whole_fallback(name, fallback.origin, fallback.reason))
     numbers: dict[frozenset, int] = {}
-    counts = []
+    counts: list[Expr] = []
     for traffic, lists in linker.ids(lowered).items():
         linker.routes[traffic] = numbers.setdefault(frozenset(lists), len(numbers))
         if len(numbers) > len(counts):

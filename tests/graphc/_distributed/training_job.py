@@ -13,6 +13,7 @@ from tests.support.mpi_jobs import run_checks
 from tests.support.ranks import assert_same_as_one_process, bag, bound, factorization_machine, head, table
 
 ids, others, label = sym.Variable("ids"), sym.Variable("others"), sym.Variable("label")
+x = sym.Variable("x", stype="csr")
 adagrad = partial(opt.AdaGrad, learning_rate=0.1, eps=1e-3)
 lazy_decay = partial(opt.SGD, learning_rate=0.1, momentum=0.9, wd=0.1, lazy_update=True)
 CHECKS = {}
@@ -63,6 +64,17 @@ same(
     tables=("table", "frozen"),
 )
 same("transformed_table", head(sym.dot(sym.tanh(table()), table("mix", rows=4))[ids].sum(axis=1)))
+same("row_norms", head(sym.dot(x, sym.square(table(**sparse)).sum(axis=1, keepdims=True))))
+same("columns_of_a_table", head(sym.concat(*(half[ids].sum(axis=1) for half in table().split(2, axis=1)), dim=1)))
+same("joined_tables", head(sym.concat(table(), table("second"), dim=1)[ids].sum(axis=1)), tables=("table", "second"))
+same("fields", head(sym.concat(table()[ids[:, 0]], table("second")[ids[:, 1]], dim=1)), tables=("table", "second"))
+same("vector_table", head(sym.Variable("table", shape=(ranks.ROWS,))[ids]))
+same("ragged_bags", head(sym.embedding_bag(x, table(), mode="mean")), lazy_decay)
+same(
+    "chained_tables",
+    head(table("second")[table()[ids].argmax(axis=2)].sum(axis=1) + features()),
+    tables=("table", "second"),
+)
 same("padding", head(sym.embedding_bag(sym.Variable("padded"), table(), mode="mean", padding_id=-1)), lazy_decay)
 same("mean_loss", sym.MakeLoss(sym.square(score() - label).mean()), partial(opt.SGD, learning_rate=0.05))
 same("nonlinear_loss", sym.MakeLoss(sym.sqrt(sym.square(score() - label).sum() + 1) + score().max()))
@@ -80,7 +92,7 @@ same(
     sym.Group([bag(), sym.MakeLoss(sym.square(sym.Variable("head_weight")).sum() + sym.square(table()[[1, 2]]).sum())]),
     partial(opt.SGD, learning_rate=0.05),
 )
-same("csr_gradient", head(sym.Variable("x", stype="csr")), lazy_decay, (), fallback="ignore")
+same("csr_gradient", head(x), lazy_decay, (), fallback="ignore")
 
 
 @check
@@ -132,6 +144,11 @@ def ranks_that_make_different_calls_all_raise(comm, _):
         (exe.forward if comm.rank else exe.step)(**feed)
     with pytest.raises(ValueError, match="bind different models: table"):
         bound(bag(width=4 + comm.rank), adagrad(), comm)
+    with pytest.raises(ValueError, match="the optimizer's eps"):
+        bound(bag(), adagrad(eps=1 + comm.rank), comm)
+    exe._setup.optimizer.rescale_grad = 1 / (1 + comm.rank)
+    with pytest.raises(ValueError, match="rescale_grad differs"):
+        exe.step(**feed)
     with pytest.raises(ValueError, match="grad_req"):
         bound(bag(), adagrad(), comm, grad_req="wirte" if comm.rank else "write")
 
@@ -168,6 +185,7 @@ def what_needs_a_whole_table_or_mixes_examples_is_refused_at_bind(comm, _):
 @check
 def prediction_needs_no_optimizer_and_no_label(comm, _):
     single, exe = bound(bag(), None), bound(bag(), None, comm)
+    assert exe.outputs[0].shape == (4, 1)
     values = {"table": np.arange(200).reshape(50, 4) / 200, "head_weight": np.ones((1, 4))}
     single.copy_params_from(values)
     exe.copy_params_from(values)

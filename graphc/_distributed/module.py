@@ -1,0 +1,139 @@
+"""What a module does on one of several ranks."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc._distributed import binding, checkpoint
+from graphc._distributed.executor import ShardedExecutor
+from graphc._distributed.setup import ShardedSetup, sharded
+from graphc._distributed.team import Team, tag
+from graphc._files import checkpoints, shards
+from graphc._files.access import PathLike
+from graphc._files.container import Contents
+from graphc._files.shards import Unread
+from graphc._setup import Compiled, Setup
+from graphc.executor import Executor
+from graphc.io import DataBatch
+from graphc.metric import CompositeEvalMetric, EvalMetric
+from graphc.module._ranks import Alone, Arrays
+from graphc.ndarray._convert import as_store, wrap
+from graphc.ndarray._values import as_numpy
+from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.runtime.expr import Expr
+from graphc.runtime.store import Store
+
+
+class _Shares(checkpoints.Shares):
+    def __init__(self, arg_params: Arrays, setup: ShardedSetup) -> None:
+        super().__init__(arg_params)
+        self._setup = setup
+
+    def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
+        checkpoint.write(self._setup, path, {"params": params}, texts)
+
+
+def _sharded(setup: Setup) -> ShardedSetup:
+    assert isinstance(setup, ShardedSetup)
+    return setup
+
+
+def _joined(parts: Sequence[np.ndarray], axis: int | None) -> Any:
+    """Without an axis for the batch, as after a mean, every rank has the same value."""
+    return wrap(as_store(parts[0] if axis is None else np.concatenate(parts, axis)))
+
+
+class Ranks(Alone):
+    shards = True
+
+    def __init__(self, comm: Any) -> None:
+        self.team = Team.of(comm)
+        self.leads = self.team.rank == 0
+
+    def together(self, purpose: str) -> contextlib.AbstractContextManager[None]:
+        return self.team.together(purpose)
+
+    def agree(self) -> None:
+        self.team.meet(tag("agree"))
+
+    def total(self, count: int) -> int:
+        return int(self.team.meet(tag("total"), count).sum())
+
+    def split(self, setup: Setup) -> Setup:
+        return sharded(setup, self.team)
+
+    def executor(self, symbol: Any, setup: Setup, main: Compiled, bound: Arrays) -> Executor:
+        return ShardedExecutor(symbol, _sharded(setup), main, bound)
+
+    def own(self, values: Arrays, setup: Setup) -> Arrays:
+        return {key: self._own(key, value, _sharded(setup)) for key, value in values.items()}
+
+    def _own(self, key: str, value: Any, setup: ShardedSetup) -> Any:
+        table = key if key in setup.specs else checkpoint.table_of(key, setup)
+        if table is None or table not in setup.layout.tables:
+            return wrap(value.rows()) if isinstance(value, Unread) else value
+        rank, size, height = self.team.rank, self.team.size, setup.layout.tables[table][0]
+        if isinstance(value, Unread):
+            if value.shape[0] != height or value.stype == "csr":
+                raise ShapeError(f"{key} was saved with shape {value.shape}, and the model needs {height} rows")
+            return wrap(value.rows(rank, size))
+        store = value if isinstance(value, Store) else as_store(value, key)
+        return wrap(store)[rank::size] if store.shape[:1] == (height,) != setup.specs[table].shape[:1] else wrap(store)
+
+    def replicate(self, parameters: Arrays, setup: Setup) -> None:
+        self.agree()
+        binding.replicate(_sharded(setup), {name: array._store for name, array in parameters.items()})
+
+    def labelled(self, arg_params: dict[str, Any], executor: Executor | None) -> dict[str, Any]:
+        if executor is None:
+            raise InvalidValueError("with comm=, loaded parameters are read when the module is bound: call bind first")
+        return _Shares(arg_params, _sharded(executor._setup))
+
+    def batches(self, batches: Iterable[DataBatch], empty: Callable[[], DataBatch]) -> Iterator[DataBatch]:
+        for batch in batches:
+            self.total(1)
+            yield batch
+        while self.total(0):
+            yield empty()
+
+    def measure(
+        self, metric: EvalMetric, labels: Arrays | None, outputs: Arrays | None, rows: int, by: Executor
+    ) -> None:
+        """Every rank sees the whole batch, so any metric, a user's own too, has the value that one process finds."""
+        if isinstance(metric, CompositeEvalMetric) and not metric.metrics:
+            return
+        own = None
+        if labels is not None and outputs is not None:
+            own = [[as_numpy(value, name) for name, value in group.items()] for group in (labels, outputs)]
+        gathered = [parts for count, parts in self.team.gather("measure", (rows, own)) if count]
+        if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
+            return
+        results = by._programs.main.traced.plan.results
+        shapes = (results["output", k].shape for k in range(len(outputs)))
+        axes = [next((k for k, n in enumerate(shape) if isinstance(n, Expr)), None) for shape in shapes]
+        label_parts, output_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
+        metric.update_dict(
+            {name: _joined(parts, 0) for name, parts in zip(labels, label_parts, strict=False)},
+            {name: _joined(parts, axis) for name, parts, axis in zip(outputs, output_parts, axes, strict=True)},
+        )
+
+    def read(self, path: PathLike, part: str) -> Contents:
+        if shards.notes_of(path) is None:
+            return super().read(path, part)
+        arrays, notes = shards.unread(path, part)
+        return Contents(arrays, notes=notes)  # type: ignore[arg-type]
+
+    def checksum(self, stores: Arrays) -> int:
+        unread = all(isinstance(store, Unread) for store in stores.values())
+        return shards.checksum(stores) if unread else super().checksum(stores)
+
+    def write(
+        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], by: Executor | None
+    ) -> None:
+        assert by is not None
+        path, _ = next(iter(parts.values()))
+        checkpoint.write(_sharded(by._setup), path, {part: contents for part, (_, contents) in parts.items()}, texts)
