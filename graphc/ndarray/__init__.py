@@ -20,6 +20,7 @@ from graphc.ndarray._creation import (
     zeros,
 )
 from graphc.ndarray._operators import *  # noqa: F403
+from graphc.ndarray._rearranging import concatenate, moveaxis
 from graphc.ndarray.random import normal as random_normal
 from graphc.ndarray.random import shuffle
 from graphc.ndarray.random import uniform as random_uniform
@@ -28,6 +29,7 @@ __all__ = [
     "NDArray",
     "arange",
     "array",
+    "concatenate",
     "contrib",
     "empty",
     "eye",
@@ -36,6 +38,7 @@ __all__ = [
     "full",
     "linspace",
     "load",
+    "moveaxis",
     "ones",
     "random",
     "random_normal",

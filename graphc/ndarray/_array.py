@@ -137,6 +137,10 @@ class NDArray(OperatorMethods):
         """Finish any update that the array is owed."""
         self._store.read()
 
+    def detach(self) -> Any:
+        """An array that shares this one's memory. Arrays record no history, so there is none to drop."""
+        return wrap(self._store)
+
     def attach_grad(self, *args: Any, **kwargs: Any) -> None:
         """Refused: arrays record no history."""
         raise UnsupportedError(

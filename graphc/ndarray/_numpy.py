@@ -37,6 +37,9 @@ _OPERATORS: dict[Any, Callable[[Any, Any], Any]] = {
     np.minimum: lambda a, b: _nd().minimum(a, b),
 }
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
+_READERS_OF_TYPES = (np.empty_like, np.full_like, np.ones_like, np.result_type, np.iscomplexobj, np.isrealobj)
+_CHANGES_ZEROS = "this call of NumPy's does not keep the zeros of one sparse operand zero"
+_NO_SPARSE_FORM = "this call of NumPy's has no form that works on the stored values"
 _warned: set[tuple[str, Location]] = set()
 
 
@@ -70,7 +73,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: d
             return _deliver(_OPERATORS[ufunc](*map(_operand, inputs)), targets)
         if (result := _on_stored(ufunc, inputs)) is not None:
             return _deliver(result, targets)
-    arrays = [_dense(value, ufunc) for value in inputs]
+    arrays = [_dense(value, ufunc, _CHANGES_ZEROS) for value in inputs]
     if method == "at":
         arrays[0] = _writable(inputs[0], ufunc)
     if _is_array(options.get("where")):
@@ -102,13 +105,12 @@ def _writable(target: Any, function: Any) -> Any:
     return target._store.write()[0] if _is_array(target) else target
 
 
-def _dense(value: Any, ufunc: np.ufunc) -> Any:
+def _dense(value: Any, function: Any, reason: str) -> Any:
     """An operand for NumPy. A sparse one goes through the fallback policy, which warns once for each line."""
     if not _is_sparse(value):
         return value._store.read()[0] if _is_array(value) else value
-    name, here, policy = f"numpy.{ufunc.__name__}", user_location(), _fallback.policy()
+    name, here, policy = f"numpy.{function.__name__}", user_location(), _fallback.policy()
     if policy != "warn" or (name, here) not in _warned:
-        reason = "this call of NumPy's does not keep the zeros of one sparse operand zero"
         _fallback.report_conversion(name, value._store, reason)
     if policy == "warn":
         _warned.add((name, here))
@@ -190,7 +192,7 @@ _SPARSE_FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Keep a sparse operand sparse where that is possible. Otherwise the function gets `np.asarray` of each array."""
+    """Keep a sparse operand sparse where that is possible. Otherwise making it dense is a fallback."""
     operands = args[0] if function is np.concatenate and args else args[: 2 if function is np.dot else 1]
     if (special := _SPARSE_FUNCTIONS.get(function)) and any(map(_is_sparse, operands)):
         try:
@@ -200,11 +202,16 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         else:
             if (result := special(*args, **kwargs)) is not NotImplemented:
                 return result
+    if function in _READERS_OF_TYPES and args and _is_sparse(args[0]):
+        args = (np.broadcast_to(args[0].dtype.type(0), args[0].shape), *args[1:])
     _writable(args[0] if function in _WRITERS and args else kwargs.get("out"), function)
-    return function(*_plain(args), **{key: _plain(value) for key, value in kwargs.items()})
+    return function(*_plain(args, function), **{key: _plain(value, function) for key, value in kwargs.items()})
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, function: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value] if isinstance(value, list) else tuple(map(_plain, value))
+        items = [_plain(item, function) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if _is_sparse(value):
+        return _dense(value, function, _NO_SPARSE_FORM)
     return np.asarray(value) if _is_array(value) else value

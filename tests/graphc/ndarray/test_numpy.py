@@ -77,21 +77,33 @@ def test_other_forms_of_ufuncs_work_on_dense_arrays():
         np.linalg.norm,
         np.count_nonzero,
         np.transpose,
-        np.median,
+        np.ones_like,
         lambda a: np.sum(a, axis=0),
         lambda a: np.sum(a, 1, keepdims=True),
-        lambda a: np.sum(a, 1, np.float64),
         lambda a: np.clip(a, -1, 2),
         lambda a: np.clip(a, None, 2),
         lambda a: np.dot(a, np.ones((4, 2), np.float32)),
         lambda a: np.concatenate([a, a]),
-        lambda a: np.allclose(a, MATRIX),
     ],
 )
 def test_numpys_functions_give_what_they_give_on_the_dense_values(layout, function):
     result, expected = function(in_layout(MATRIX, layout)), function(MATRIX)
     assert np.shape(result) == np.shape(expected)
     np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("layout", SPARSE_LAYOUTS)
+@pytest.mark.parametrize(
+    "function",
+    [np.median, lambda a: np.sum(a, 1, np.float64), lambda a: np.allclose(MATRIX, b=a), lambda a: np.stack([a, a])],
+)
+def test_a_function_with_no_sparse_form_is_a_fallback_at_the_users_line(layout, function):
+    array = in_layout(MATRIX, layout)
+    with graphc.fallback("error"), pytest.raises(graphc.FallbackError, match=r"test_numpy.py(.|\n)*stored values"):
+        function(array)
+    with graphc.fallback("ignore"):
+        np.testing.assert_array_equal(function(array), function(MATRIX))
+    np.testing.assert_array_equal(function(in_layout(MATRIX, "dense")), function(MATRIX))
 
 
 def test_numpys_functions_do_not_make_a_table_of_terabytes_dense():
