@@ -1,8 +1,10 @@
 """graphc: a graph compiler for sparse models."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from graphc import (
+    _absent,
     base,
     callback,
     context,
@@ -37,8 +39,10 @@ from graphc.runtime.errors import (
     ShapeError,
     UnsupportedError,
 )
+from graphc.symbol._scope import AttrScope
 
 __all__ = [
+    "AttrScope",
     "Context",
     "FallbackError",
     "FallbackWarning",
@@ -77,15 +81,10 @@ __all__ = [
     "value_and_grad",
 ]
 
-_INSTEAD = {
-    "autograd": "Write the loss as a function and use graphc.value_and_grad(f).",
-    "gluon": "Write the model with graphc.sym, or as a function for graphc.value_and_grad(f).",
-    "kvstore": "To train in several processes, pass comm= to simple_bind or Module.",
-}
+sys.meta_path.append(_absent.Finder)
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
     def __getattr__(name: str) -> object:
-        if advice := _INSTEAD.get("kvstore" if name == "kv" else name):
-            raise UnsupportedError(f"graphc has no {name}. {advice}")
+        _absent.refuse_module(name)
         raise AttributeError(f"module 'graphc' has no attribute {name!r}")

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc import _update_operators  # noqa: F401
+from graphc import _absent, _update_operators  # noqa: F401
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.runtime.errors import InvalidTypeError, UnsupportedError, suggestion
 
@@ -131,4 +131,5 @@ def refuse(module: str, name: str, known: Sequence[str]) -> NoReturn:
             f"graphc has no {name}: convolutions, pooling and recurrent layers are out of scope. It compiles sparse "
             "models and the dense layers on top of them."
         )
-    raise AttributeError(f"module {module!r} has no attribute {name!r}.{suggestion(name, known)}")
+    advice = f" {_absent.OPERATORS[name]}" if name in _absent.OPERATORS else suggestion(name, known)
+    raise AttributeError(f"module {module!r} has no attribute {name!r}.{advice}")

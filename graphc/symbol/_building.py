@@ -16,7 +16,7 @@ from graphc.passes import graph
 from graphc.passes.graph import Entry
 from graphc.passes.operators import Operator
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location, user_location
-from graphc.symbol import _variables
+from graphc.symbol import _scope, _variables
 
 if TYPE_CHECKING:
     from graphc.symbol._symbol import Symbol
@@ -74,7 +74,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     from graphc.symbol._symbol import Symbol
 
     name, location = keywords.pop("name", None), user_location()
-    attr = _variables.checked_attributes(keywords.pop("attr", None))
+    attr = _scope.with_scoped(keywords.pop("attr", None))
     attr |= {f"__{key}__": str(keywords.pop(key)) for key in ("lr_mult", "wd_mult") if key in keywords}
     for key in ("out", "dtype"):  # which NumPy's functions pass to a method
         if key not in operator.parameters and keywords.get(key, ...) is None:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from graphc.passes.graph import Entry
 from graphc.passes.operators import OPERATORS
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion, user_location
-from graphc.symbol import _building, _variables
+from graphc.symbol import _building, _scope, _variables
 from graphc.symbol._symbol import Symbol
 
 
@@ -45,7 +45,7 @@ def Variable(
             )
     settings = dict(shape=shape, dtype=dtype, stype=stype, grad_stype=grad_stype, grad_req=grad_req, init=init)
     settings |= dict(lr_mult=lr_mult, wd_mult=wd_mult)
-    extra = _variables.checked_attributes(attr) | {key: str(value) for key, value in attributes.items()}
+    extra = _scope.with_scoped(attr) | {key: str(value) for key, value in attributes.items()}
     return Symbol([Entry(_variables.variable(_variables.checked_name(name), user_location(), settings, extra))])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphc import _arithmetic
 from graphc._files.atomic import replacing
+from graphc._keywords import checked_keywords
 from graphc.passes import graph
 from graphc.passes.graph import Entry
 from graphc.passes.operators import OPERATORS
@@ -284,6 +285,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
 
         return _binding.explain(self, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, comm, shapes)
 
+    @checked_keywords
     def bind(
         self,
         ctx: Any = None,

@@ -1,0 +1,50 @@
+"""The parts of MXNet that graphc lacks, and what to use in their place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc.runtime.errors import UnsupportedError
+
+_PROCESSES = "To train in several processes, pass comm= to simple_bind or Module."
+_OWN_OPERATOR = "Write it with graphc.sym's operators, whose gradient is derived, and put a loss in sym.MakeLoss."
+_PICTURE = "Use symbol.explain(...), which prints, and has to_html() and to_dot()."
+_MODULES = {
+    "autograd": "Write the loss as a function and use graphc.value_and_grad(f).",
+    "gluon": "Write the model with graphc.sym, or as a function for graphc.value_and_grad(f).",
+    "kv": _PROCESSES,
+    "kvstore": _PROCESSES,
+    "operator": _OWN_OPERATOR,
+    "profiler": "Use the executor's profile().",
+    "visualization": _PICTURE,
+    "viz": _PICTURE,
+}
+
+# For these the nearest name, such as sqrt for sort, would mislead.
+OPERATORS = {
+    "Custom": _OWN_OPERATOR,
+    "SVMOutput": _OWN_OPERATOR,
+    "SoftmaxActivation": "Use softmax.",
+    "argmax_channel": "Use argmax(data, axis=1).",
+    "batch_take": "Use pick(data, index, axis=1).",
+    "gather_nd": "Index with arrays of ids, as in data[rows, columns].",
+    "slice_like": "Use slice or slice_axis.",
+    "softmax_cross_entropy": "Use -pick(log_softmax(data), label).sum().",
+    **dict.fromkeys(("argsort", "cumsum", "prod", "sort", "topk"), "Use NumPy on the result of asnumpy()."),
+}
+
+
+def refuse_module(name: str) -> None:
+    """Raise if `graphc.NAME` is one of MXNet's modules that is out of scope."""
+    if name in _MODULES:
+        raise UnsupportedError(f"graphc has no {name}. {_MODULES[name]}")
+
+
+class Finder:
+    """Last on `sys.meta_path`, it gives `import graphc.gluon` the error of `graphc.gluon`, and finds nothing."""
+
+    @staticmethod
+    def find_spec(fullname: str, path: Any = None, target: Any = None) -> None:
+        package, _, name = fullname.partition(".")
+        if package == "graphc" and name in _MODULES:
+            raise ModuleNotFoundError(f"graphc has no {name}. {_MODULES[name]}", name=fullname)
