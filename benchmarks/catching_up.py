@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,10 @@ def _against_torch(python: str) -> tuple[float, float]:
             return float(theirs["seconds"]), float(abs(theirs["table"] - exe.arg_dict["table"].asnumpy()).max())
 
 
-def main(torch_python: str | None = None) -> None:
+def main(argv: Sequence[str] | None = ()) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--torch", metavar="PYTHON", help="a Python that has PyTorch")
+    torch_python = parser.parse_args(argv).torch
     feeds = WORKLOAD.feeds()
     exact, lazy = fastest(*(cycle(_bound(lazy).step, feeds) for lazy in (False, True)), seconds=0.2)
     rows = [("graphc, the dense result", exact), ("graphc, `lazy_update=True`", lazy)]
@@ -68,6 +72,4 @@ def main(torch_python: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--torch", metavar="PYTHON", help="a Python that has PyTorch")
-    main(parser.parse_args().torch)
+    main(None)

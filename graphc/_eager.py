@@ -29,6 +29,15 @@ def _runners(key: Hashable) -> list[Runner]:
     return _idle.runners(key)
 
 
+def _units(inputs: Sequence[Store]) -> list[tuple[bool, ...]]:
+    """Which operands are broadcast, where that decides the storage of the result."""
+    if len(inputs) < 2 or all(s.layout == "dense" for s in inputs):
+        return []
+    rank = max(len(s.shape) for s in inputs)
+    axes = zip(*((1,) * (rank - len(s.shape)) + s.shape for s in inputs), strict=True)
+    return [tuple(n == 1 != max(lengths) for n in lengths) for lengths in axes]
+
+
 def _compile(build: Callable[..., Node | Sequence[Node]], inputs: Mapping[str, Store], name: str) -> Runner:
     def roots(variables: dict[str, Node]) -> Roots:
         with working_for(Origin(name, name, _ANYWHERE)), mode.expanding(False) as run:
@@ -61,7 +70,7 @@ def evaluate(
     """The values of `build(*nodes)`, in fresh stores; its assignments are carried out. `key` stands for `build`."""
     names = input_names or ["the array" if len(inputs) == 1 else f"operand {k}" for k in range(len(inputs))]
     given = dict(zip(names, inputs, strict=True))
-    runners = _runners((key, *((s.layout, s.dtype, len(s.shape)) for s in inputs)))
+    runners = _runners((key, *((s.layout, s.dtype, len(s.shape)) for s in inputs), *_units(inputs)))
     results: dict[Hashable, Store] = {}
     for k in range(len(runners) + 1):
         if k == len(runners):

@@ -50,28 +50,36 @@ class Programs:
     def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
         """A runner that serves the phase at the present shapes. If there can be none, the error says why."""
         for runner in self._runners.get(variant, ()):
-            if runner.serves(phase) and (not runner.misfits or runner.misfits.isdisjoint(fed)):
+            if runner.serves(phase) and (not runner.misfits or runner.misfits.isdisjoint(self._given(runner, fed))):
                 return runner
         for compiled in self._candidates(variant, phase, fed):
             runner = self._start(variant, compiled)
-            if runner.serves(phase) and runner.misfits.isdisjoint(fed):
+            if runner.serves(phase) and runner.misfits.isdisjoint(self._given(runner, fed)):
                 return runner
         shapes = ", ".join(f"{name} {self.inputs[name].shape}" for name in self.setup.arguments.names)
         raise ShapeError(f"the shapes of the inputs do not fit together: {shapes}")
+
+    def _given(self, runner: Runner, fed: Collection[str]) -> set[str]:
+        """The inputs whose shapes count though the phase may not read them: those fed, and those that lend one."""
+        arguments = self.setup.arguments
+        return {*fed, *(set(arguments.names) - runner.plan.inputs.keys() - arguments.labels - arguments.ids)}
 
     def _candidates(self, variant: Variant, phase: str, fed: Collection[str]) -> Iterator[Compiled]:
         request = self._request(variant)
         if variant not in self._runners:
             same = replace(request, rules=None) == replace(self.main.request, rules=None)
-            yield (
-                self.main
-                if same and (request.rules is None) == (self.main.request.rules is None)
-                else self.setup.compile(request)
-            )
+            is_main = same and (request.rules is None) == (self.main.request.rules is None)
+            yield self.main if is_main else self.setup.compile(self._as_promised(request))
         # The batch size may be written into the graph, or an input may be of the wrong size, which tracing reports.
-        reads = self._runners[variant][0].reads
-        needed = {*fed, *reads[phase], *reads["forward"]}
-        yield self.setup.compile(request, self._present_specs(needed))
+        first = self._runners[variant][0]
+        needed = {*self._given(first, fed), *first.reads[phase], *first.reads["forward"]}
+        yield self.setup.compile(self._as_promised(request), self._present_specs(needed))
+
+    def _as_promised(self, request: Request) -> Request:
+        """Prediction, a sparse head or other shapes could give other storage types than those settled at bind."""
+        wanted = {name: w._replace(stype=self.inputs[grad_name(name)].stype) for name, w in request.wanted.items()}
+        outputs = tuple(self.results["output", k].stype for k in range(len(request.outputs)))
+        return replace(request, wanted=wanted, output_stypes=outputs)
 
     def _present_specs(self, needed: set[str]) -> dict[str, Spec]:
         """An input that this call does not read, such as a label, gets the shape that the others imply."""
@@ -86,8 +94,6 @@ class Programs:
         if variant.kind == "step":
             return setup.step_request(variant.lagging, self.main.request.lagging - variant.lagging)
         wanted = setup.wanted if variant.kind == "differentiate" else {}
-        if set(variant.heads) - {None, "dense"}:  # a sparse head may not change the storage that was promised
-            wanted = {name: w._replace(stype=self.inputs[grad_name(name)].stype) for name, w in wanted.items()}
         return Request(setup.arguments.outputs, variant.training, wanted, variant.heads, lagging=variant.lagging)
 
     def _start(self, variant: Variant, compiled: Compiled) -> Runner:

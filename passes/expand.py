@@ -31,6 +31,7 @@ def used_only_as(order: Sequence[Source], outputs: Iterable[Entry], roles: Seque
         if isinstance(node, Call):
             named = {name for role in roles for name in getattr(node.operator, role)}
             passed_on = node.operator.moves and node in special and node not in plain
+            passed_on &= every_use or not node.operator.selects  # the rest of it may hold other numbers
             for name, entry in zip(node.input_names, node.inputs, strict=True):
                 if name in named or passed_on:
                     special.add(entry.node)
@@ -68,6 +69,7 @@ class Expander:
         self.order = graph.nodes(self.outputs)
         self.declared = graph.variables(self.order)
         self.ids = used_only_as(self.order, self.outputs, ["ids"], every_use=False)
+        self.ids |= used_only_as(self.order, self.outputs, ["ids"], every_use=True)
         typed = {self.dtypes.get(name, v.dtype) for name, v in self.declared.items()}
         self.usual_float = "float64" if "float64" in typed and "float32" not in typed else "float32"
         self.result = Expansion(dict(self.given))

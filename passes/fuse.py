@@ -101,6 +101,11 @@ def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
             else 1
         )
         level[p] = max([first, *(level[q] + edge["gap"] for q, edge in edges.pred[p].items())])
+    # Stores that share their work, as a weight's and its states' do, all wait for the last of them.
+    shared = nx.Graph((a, b) for a, b, gap in edges.edges(data="gap") if not gap and a != "checked")
+    for component in nx.connected_components(shared):
+        stores = [p for p in component if isinstance(p, Scatter)]
+        level.update(dict.fromkeys(stores, max((level[p] for p in stores), default=0)))
     for p in reversed(order):
         if isinstance(p, Compute) and edges.succ[p]:
             latest = min(level[q] - edge["gap"] for q, edge in edges.succ[p].items())

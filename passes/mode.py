@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from graphc.passes import core
-from graphc.passes.ir import Node
+from graphc.passes.ir import Node, transform
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.expr import Dim
 
@@ -50,4 +50,11 @@ def update_state(state: Node, value: Node, pattern: Node | None = None) -> None:
     """Overwrite the variable `state` at the end of the forward pass, as `core.assign` does."""
     if state.op != "variable":
         raise InvalidValueError("a state that the operator updates has to be a variable, not a computed value")
-    _mode.get().updates.append(core.assign(state, value, pattern))
+    updates = _mode.get().updates
+    if earlier := next((update for update in updates if update.inputs[0] is state), None):
+        if pattern is not None or len(earlier.inputs) > 2:
+            raise InvalidValueError(f"{state.attrs['name']} is a state that {earlier.origin.name} updates too")
+        # Layers that share a moving mean move it one after the other.
+        value = transform([value], lambda node: earlier.inputs[1] if node is state else node)[value]
+        updates.remove(earlier)
+    updates.append(core.assign(state, value, pattern))

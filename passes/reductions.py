@@ -11,11 +11,10 @@ from dataclasses import replace
 
 from graphc.passes.primitives import Compute, Graph, Primitive, axes_for
 from graphc.runtime import expr
-from graphc.runtime.expr import Buffer, Expr
+from graphc.runtime.expr import Buffer
 from graphc.runtime.loops import row_axis
 
 _BLOCK = 128
-_RUN = 4096
 
 
 def _runs_across_rows(p: Compute) -> bool:
@@ -40,24 +39,8 @@ def _split(p: Compute) -> Iterator[Compute]:
     yield replace(p, value=expr.cast(expr.reduce(op, b, 0, partial.shape[0], term), dtype))
 
 
-def _in_runs(e: Expr) -> Expr:
-    """A long float32 sum within a row, as a float64 sum of shorter ones."""
-    if e.op != "reduce" or e.value != "add" or e.dtype != "float32":
-        return e
-    k, start, stop, body = e.args
-    if not expr.is_const(start, 0) or stop.free or (stop.op == "const" and stop.value <= 2 * _RUN):
-        return e
-    run = expr.var((stop + _RUN - 1) // _RUN, "run")
-    part = expr.reduce("add", k, run * _RUN, expr.minimum(stop, (run + 1) * _RUN), body)
-    return expr.cast(expr.reduce("add", run, 0, run.value.extent, expr.cast(part, "float64")), e.dtype)
-
-
 def split_reductions(graph: Graph) -> Graph:
     done: list[Primitive] = []
-    for whole in graph.primitives:
-        if not isinstance(whole, Compute) or whole.value.op != "reduce":
-            done.append(whole)
-            continue
-        parts = _split(whole) if _runs_across_rows(whole) else [whole]
-        done += (replace(p, value=expr.rewrite(p.value, _in_runs)) for p in parts)
+    for p in graph.primitives:
+        done += _split(p) if isinstance(p, Compute) and _runs_across_rows(p) else [p]
     return graph.with_primitives(done)

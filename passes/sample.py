@@ -6,15 +6,18 @@ reads into reads through ids, and the same rule then applies to what they read.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from graphc.passes import dims
 from graphc.passes.primitives import Call, Compute, Graph, Primitive, Use, axes_for, replace_loads, uses
 from graphc.passes.simplify import Applied
 from graphc.runtime import expr
 from graphc.runtime.expr import Buffer, Expr
 from graphc.runtime.loops import buffers_read, is_indirect
+
+_SLACK = 16
+_SMALL = 1 << 18  # elements
 
 
 class _Demand(NamedTuple):
@@ -72,9 +75,25 @@ def _sampled(whole: Compute, demand: _Demand) -> Compute:
     return Compute(target, index, value, whole.origins)
 
 
+def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bool, graph: Graph) -> bool:
+    wanted, whole = sum(expr.product(d.shape) for d in demands), expr.product(p.target.shape)
+    if all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in demands):
+        # A lookup of rows never needs a fallback. A sparse value is not made dense to save a little work.
+        if after_fallback and all(d.fixed[0] for d in demands):
+            return True
+        if (p.virtual or after_fallback) and expr.hint(wanted) <= max(_SLACK * expr.hint(whole), _SMALL):
+            return True
+    if not optional or expr.hint(wanted) < expr.hint(whole):
+        return optional
+    # A large table is computed whole only while the batch stays near the size that justified it.
+    known = all(e.value.given for e in expr.walk(expr.as_index(wanted + whole)) if e.op == "size")
+    if known and expr.hint(whole) > _SMALL:
+        dims.holds(wanted * _SLACK >= whole)
+    return False
+
+
 def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) -> Graph:
     """With `optional`, also where it only saves time: where fewer elements are asked for than there are."""
-    # What stands for a sparse value, or is made from a fallback, is never computed whole if it need not be.
     after_fallback: set[Buffer] = set()
     for p in graph.primitives:
         if isinstance(p, Compute) and (p.fallback or not after_fallback.isdisjoint(p.reads)):
@@ -99,12 +118,8 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
             continue
         asked = [(reader, _demand(use)) for reader, use in demands[p.target]]
         parts = {d.key(): d for _, d in asked if d is not None}
-        cheaper = sum(math.prod(map(expr.hint, d.shape)) for d in parts.values()) < math.prod(
-            map(expr.hint, p.target.shape)
-        )
-        selective = all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in parts.values())
-        needed = selective and (p.virtual or p.target in after_fallback)
-        if any(d is None for _, d in asked) or not (needed or (optional and cheaper)):
+        sampled = all(d is not None for _, d in asked)
+        if not sampled or not _pays(p, list(parts.values()), p.target in after_fallback, optional, graph):
             keep(p)
             continue
         made = {key: _sampled(p, d) for key, d in parts.items()}

@@ -42,7 +42,9 @@ def _variables(specs: Mapping[str, Spec], shapes: Mapping[str, Shape]) -> dict[s
 def flexible_variables(specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object]) -> dict[str, Node]:
     """The inputs, with one size for all the flexible dimensions that `probe` needs to be equal."""
     shapes: dict[str, Shape] = {
-        name: tuple(expr.size(f"{name}.{k}", n) if k < spec.flexible else n for k, n in enumerate(spec.shape))
+        name: tuple(
+            expr.size(f"{name}.{k}", n, given=True) if k < spec.flexible else n for k, n in enumerate(spec.shape)
+        )
         for name, spec in specs.items()
     }
     with dims.recording() as guards:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import mmap
 import os
@@ -17,6 +18,7 @@ from graphc.runtime.errors import OutOfMemoryError
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_LARGE = 256 << 20
 
 
 def memory_limit() -> int:
@@ -39,6 +41,8 @@ def reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
     if nbytes < _HUGE_PAGE // 8:
         raw, alignment = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT
     else:
+        if nbytes >= _LARGE:  # a weight and its deferred updates refer to each other, and outlive their executor
+            gc.collect()
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
         try:
             raw, alignment = np.frombuffer(mmap.mmap(-1, nbytes + _HUGE_PAGE, flags), np.uint8), _HUGE_PAGE

@@ -27,7 +27,7 @@ def user_location() -> Location:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in ("graphc", "contextlib", "functools", "numpy", "runpy"):
+        if package not in ("graphc", "contextlib", "functools", "importlib", "numpy", "runpy"):
             return Location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return Location("<unknown>", 0)
@@ -35,8 +35,9 @@ def user_location() -> Location:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a misspelt one, with a leading space, or nothing."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    spelt = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), list(spelt), n=1, cutoff=0.5)
+    return f" Did you mean {spelt[nearest[0]]!r}?" if nearest else ""
 
 
 class GraphcError(Exception):

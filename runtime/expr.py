@@ -147,6 +147,7 @@ class Size:
     name: str
     hint: int
     bound: Dim | None = None
+    given: bool = False  # it is a dimension of an input, on which a guard may depend
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,8 +203,8 @@ def arg(position: int, dtype: str) -> Expr:
     return make("arg", (), dtype, position)
 
 
-def size(name: str, hint: int, bound: Dim | None = None) -> Expr:
-    return make("size", (), "index", Size(name, hint, bound))
+def size(name: str, hint: int, bound: Dim | None = None, given: bool = False) -> Expr:
+    return make("size", (), "index", Size(name, hint, bound, given))
 
 
 def var(extent: Dim, name: str = "i") -> Expr:

@@ -109,6 +109,7 @@ class Store:
 
     def make_room(self, layout: str, shape: tuple[int, ...], capacity: int = 0) -> None:
         """Prepare to be overwritten at that shape, with that many stored rows or values. The contents are lost."""
+        assert STYPE_OF_LAYOUT[layout] == self.stype
         if layout == "dense":
             if shape != self.shape:
                 room = self.buffers[0].reshape(-1) if self.room is None and self.base is None else self.room

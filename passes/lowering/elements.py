@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from graphc.passes import algebra
@@ -9,7 +10,7 @@ from graphc.passes.ir import Node
 from graphc.passes.lowering.patterns import TRUE, Pattern, RowList, RowMask, piecewise
 from graphc.passes.lowering.values import Index, Value, placed
 from graphc.runtime import expr
-from graphc.runtime.expr import Expr, as_index
+from graphc.runtime.expr import FLOATS, Expr, as_index
 
 
 def broadcast_index(index: Index, operand: Value) -> Index:
@@ -115,9 +116,12 @@ def _matmul(node: Node, operands: Sequence[Value], index: Index, pattern: Patter
 
     def term(at: Index, element: Expr) -> Expr:
         other = placed(index, across, at[along])
-        value = element * second.at(other)
-        # A table's absent row is a real row of zeros, and is multiplied like one.
-        return value if isinstance(second.pattern, RowMask) else _only_where(second.has(other), value)
+        if not isinstance(second.pattern, RowMask):
+            return _only_where(second.has(other), element * second.at(other))
+        # A table's absent row is a real row of zeros, so its bitmap matters only against a NaN or an infinity.
+        if element.dtype in FLOATS:
+            element = expr.branch(abs(element) < math.inf, element, _only_where(second.has(other), element))
+        return element * second.at(other)
 
     total = first.combine("add", [along], index, term)
     for x, axis in ((a, last), (b, last - 1)):

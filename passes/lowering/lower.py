@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from graphc.passes import dims
 from graphc.passes.ir import Node, ordered
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import ELEMENTS
@@ -70,10 +71,10 @@ class _Lowering:
 
     def value(self, node: Node) -> Value:
         operands, storage = [self.values[x] for x in node.inputs], self.storages[node]
+        if self.counts and node.op != "at_stored":
+            node = replace(node, shape=tuple(map(self._dim, node.shape)))
         if node.op in ("variable", "ids", "refuse", "at_stored", "assign"):
             return getattr(self, f"_{node.op}")(node, *operands)
-        if self.counts:
-            node = replace(node, shape=tuple(map(self._dim, node.shape)))
         if node.op == "transpose" and storage.kind != "dense" and node.ndim == 2:
             return operands[0].flipped()
         if storage.kind in ("csr", "csc"):
@@ -213,5 +214,5 @@ class _Lowering:
 
 def _require_numbered(node: Node) -> None:
     """Patterns are merged by each element's position in the whole matrix, which is an int64."""
-    if expr.hint(expr.product(node.shape)) >= 2**63:
+    if not dims.holds(expr.product(node.shape) <= 2**63 - 1):
         raise ShapeError("a csr matrix may have at most 2**63 - 1 elements, stored or not")

@@ -113,6 +113,9 @@ class Function:
         self._lines += [f"br label %{name}", f"{name}:"]
         return name
 
+    def unlikely(self, condition: Value) -> Value:
+        return self.intrinsic("expect", condition, Value("0", "bool"))
+
     @contextmanager
     def when(self, condition: Value, then_go_to: str | None = None) -> Iterator[None]:
         inside, after = self.fresh("then"), self.fresh("after")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphc.runtime import expr
-from graphc.runtime.codegen import analysis, arithmetic
+from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import Parameter, Value
 from graphc.runtime.codegen.values import Evaluator
@@ -71,7 +71,7 @@ def _row(code: Evaluator, kernel: Kernel, stages: Sequence[Stage]) -> None:
         length = expr.product(a.value.extent for a in stage.axes)
         if len(stage.axes) < 2 and isinstance(length, int) and 0 < length <= _block(code, stage):
             code.bound.update((axis, (literal(0, "index"), length)) for axis in stage.axes)
-            whole[stage] = [r for r in analysis.outer_reductions(stage.value) if not code.runs_along_lanes(r)]
+            whole[stage] = [r for r in analysis.outer_reductions(stage.value) if not sums.runs_along_lanes(code, r)]
     for k, stage in enumerate(stages):
         if stage not in whole:
             _nest(code, stage, stage.axes)
@@ -81,7 +81,7 @@ def _row(code: Evaluator, kernel: Kernel, stages: Sequence[Stage]) -> None:
             alike = (r for s in stages[k:] for r in whole.get(s, ()) if r.args[1:3] == first.args[1:3])
             ready = [r for r in alike if r not in code.known and _is_ready(r, unwritten, stages)]
             group = list(dict.fromkeys([first, *ready]))
-            code.known.update(zip(group, code.reduce_together(group), strict=True))
+            code.known.update(zip(group, sums.together(code, group), strict=True))
         _store(code, stage)
 
 

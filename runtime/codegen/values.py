@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from graphc.runtime import expr
-from graphc.runtime.codegen import analysis, arithmetic
+from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import TYPES, Function, Length, Value, float_bits
 from graphc.runtime.driver import FAULT
@@ -75,7 +75,7 @@ class Evaluator:
             case "branch":
                 return self._branch(e, width)
             case "reduce":
-                return self._reduce(e, width)
+                return sums.reduce(self, e)
             case "search":
                 return self._search(e)
             case "require":
@@ -240,57 +240,3 @@ class Evaluator:
                     for line in lines:
                         pointer = f.assign(f"getelementptr i8, ptr {start.name}, i64 {line}", "index").name
                         f.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(table in written)}, i32 3, i32 1)")
-
-    def _accumulate(self, op: str, total: Value, body: Expr) -> None:
-        f = self.f
-        if op == "add" and body.op == "mul" and body.dtype in FLOATS:
-            factors = [self.value(a, total.width) for a in body.args]
-            f.set(total, f.intrinsic("fmuladd", *factors, f.get(total)))
-        else:
-            term = self.value(body, total.width)
-            f.set(total, arithmetic.binary(f, op, f.get(total), term))
-
-    def _accumulator(self, e: Expr, width: int) -> Value:
-        return self.f.cell(arithmetic.splat(self.f, literal(expr.identity(e.value, e.dtype).value, e.dtype), width))
-
-    def runs_along_lanes(self, e: Expr) -> bool:
-        """Whether a reduction is best done with its own variable in the lanes."""
-        variable, start, stop, body = e.args
-        length = expr.as_dim(stop - start)
-        long = not isinstance(length, int) or length > 3
-        return self.width(e) == 1 and long and analysis.vectorises(body, variable)
-
-    def _reduce(self, e: Expr, width: int) -> Value:
-        if not self.runs_along_lanes(e):
-            return self.reduce_together([e])[0]
-        f, (variable, start, stop, body) = self.f, e.args
-        length, lanes = expr.as_dim(stop - start), self.lanes(e.dtype)
-        self.hoist(body)
-        totals: dict[int, Value] = {}
-        if isinstance(length, int):
-            block = min(length, 2 * lanes)
-            widths, used = [block], [block, length % block]
-        else:
-            widths = used = [4 * lanes, lanes, 1] if not (start.free or stop.free) else [lanes, 1]
-        totals = {n: self._accumulator(e, n) for n in used if n}
-        for _ in self.blocks(variable, self.value(start), length, widths):
-            self._accumulate(e.value, totals[self.bound[variable][1]], body)
-        result, *others = (arithmetic.across(f, e.value, f.get(total)) for total in totals.values())
-        for other in others:
-            result = arithmetic.binary(f, e.value, result, other)
-        return result
-
-    def reduce_together(self, reductions: list[Expr]) -> list[Value]:
-        """Reductions over the same range, in one loop."""
-        first, start, stop, _ = reductions[0].args
-        variable = expr.var(first.value.extent)
-        bodies = [expr.substitute(r.args[3], {r.args[0]: variable}) for r in reductions]
-        for body in bodies:
-            self.hoist(body)
-        totals = [self._accumulator(r, self.width(r)) for r in reductions]
-        with self.f.loop(self.value(start), self.value(stop)) as k, self.scope():
-            self.bound[variable] = k, 1
-            self.prefetch(bodies, variable)
-            for reduction, total, body in zip(reductions, totals, bodies, strict=True):
-                self._accumulate(reduction.value, total, body)
-        return [self.f.get(total) for total in totals]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc import sym
+from graphc import nd, sym
 from graphc.runtime import counters
 
 pytestmark = pytest.mark.generated
@@ -39,3 +39,31 @@ def test_a_mean_over_the_batch_follows_the_batch_size():
         np.testing.assert_allclose(exe.forward(is_train=True, x=x)[0].asnumpy(), x.mean(axis=0), rtol=1e-6)
         exe.backward()
         np.testing.assert_allclose(exe.grad_dict["x"].asnumpy(), np.full((batch, 2), 1 / batch), rtol=1e-6)
+
+
+def test_the_storage_of_a_result_does_not_depend_on_earlier_calls():
+    one, two = (nd.array(np.eye(n, 3)).tostype("csr") for n in (1, 2))
+    with graphc.fallback("ignore"):
+        assert (two + one).asnumpy().tolist() == [[2, 0, 0], [1, 1, 0]]
+    assert (one + one).stype == "csr"
+
+
+def test_a_csr_matrix_too_large_to_number_is_refused_by_a_program_made_for_small_ones():
+    small, wide = (nd.sparse.csr_matrix(([1.0], [1], [0, 1, 1, 1, 1]), shape=(4, n)) for n in (3, 2**60))
+    assert nd.concat(small, small, dim=0).shape == (8, 3)
+    with pytest.raises(graphc.ShapeError, match=r"2\*\*63"):
+        nd.concat(wide, wide, dim=0)
+
+
+@pytest.mark.parametrize(("bound", "fed"), [(2, 5), (5, 2)])
+def test_a_program_planned_for_other_shapes_keeps_the_promised_storage(bound, fed):
+    exe = (sym.Variable("x")[-3:] * 2).simple_bind(fallback="ignore", x=(bound, 2))
+    exe.forward(is_train=True, x=np.ones((fed, 2)))
+    exe.backward()
+    assert exe.grad_dict["x"].stype == exe.storage_types()["grad(x)"]
+    assert exe.grad_dict["x"].asnumpy()[:, 0].tolist() == [0, 0, 2, 2, 2][-fed:]
+
+
+def test_an_input_that_lends_only_its_shape_still_counts():
+    exe = (sym.Variable("x") + sym.ones_like(sym.Variable("y"))).simple_bind(x=(4, 2), y=(4, 2))
+    assert exe.forward(x=np.ones((1, 2)))[0].asnumpy().tolist() == [[2, 2]] * 4

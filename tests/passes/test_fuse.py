@@ -11,7 +11,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 from graphc import sym
 from graphc.runtime import counters, expr
 from graphc.runtime.loops import Kernel
-from tests.support.plans import longest_loop, planned
+from tests.support.plans import longest_loop, planned, scratch_sizes
 
 
 def plan_of(workload):
@@ -99,3 +99,17 @@ def test_a_chain_of_ten_thousand_operators_runs_forward_and_backward():
     np.testing.assert_allclose(exe.forward(is_train=True, x=given)[0].asnumpy(), value)
     exe.backward()
     np.testing.assert_allclose(exe.grad_dict["x"].asnumpy(), slope)
+
+
+def test_a_dense_update_stores_nothing_of_the_weights_size():
+    weight = sym.Variable("weight", shape=(1000, 64))
+    plan = planned(sym.square(weight).sum(), graphc.optimizer.Adam()).traced.plan
+    assert max(scratch_sizes(plan)) < 1000
+
+
+def test_layers_that_share_a_moving_mean_move_it_in_turn():
+    shared = {name: sym.Variable(name) for name in ("gamma", "beta", "moving_mean", "moving_var")}
+    a, b = (sym.BatchNorm(sym.Variable(name), momentum=0.5, **shared) for name in "ab")
+    exe = (a + b).simple_bind(a=(2, 1), b=(2, 1))
+    exe.forward(is_train=True, a=np.array([[3.0], [5]]), b=np.array([[9.0], [11]]))
+    assert exe.aux_dict["moving_mean"].asnumpy().tolist() == [0.25 * 4 + 0.5 * 10]

@@ -36,3 +36,27 @@ def test_a_long_float32_sum_does_not_lose_its_small_terms():
     np.testing.assert_allclose(x.sum(axis=0).asnumpy(), [exact, exact], rtol=1e-5)
     np.testing.assert_allclose(x.sum().asnumpy(), [2 * exact], rtol=1e-5)
     np.testing.assert_allclose(x.reshape((2, -1)).sum(axis=1).asnumpy(), [exact, exact], rtol=1e-4)
+
+
+def test_a_long_ragged_float32_sum_does_not_lose_its_small_terms():
+    n = 1_000_000
+    exact, values = n * float(np.float32(0.1)), np.full(n, 0.1, np.float32)
+    column = nd.sparse.csr_matrix((values, np.zeros(n, int), np.arange(n + 1)), shape=(n, 2))
+    row = nd.sparse.csr_matrix((values, np.arange(n), [0, n]), shape=(1, n))
+    np.testing.assert_allclose(column.sum(axis=0).asnumpy(), [exact, 0], rtol=2e-5)
+    np.testing.assert_allclose(row.sum(axis=1).asnumpy(), [exact], rtol=2e-5)
+    np.testing.assert_allclose(nd.dot(row, nd.ones((n, 3))).asnumpy(), [[exact] * 3], rtol=2e-5)
+
+
+@pytest.mark.parametrize("count", [1023, 1024, 1025, 2048, 3000])
+def test_a_sum_in_runs_counts_each_term_once(count):
+    exe = sym.Variable("table", shape=(2, 17))[sym.Variable("ids")].simple_bind(ids=(count + 1,))
+    exe.forward(is_train=True, ids=np.append(np.ones(count, int), 0))
+    exe.backward(nd.array(np.arange(count + 1.0)[:, None].repeat(17, 1)))
+    np.testing.assert_array_equal(exe.grad_dict["table"].asnumpy()[:, 16], [count, count * (count - 1) // 2])
+
+
+def test_an_absent_row_of_a_table_gives_zero_against_infinity():
+    x, w = nd.array([[np.inf, 1]]).tostype("csr"), nd.array([[0, 0], [1, 2]]).tostype("row_sparse")
+    assert nd.dot(x, w).asnumpy().tolist() == [[1, 2]]
+    assert sym.dot(sym.Variable("x"), sym.Variable("w")).eval(x=x, w=w)[0].asnumpy().tolist() == [[1, 2]]

@@ -131,3 +131,16 @@ def test_a_mean_or_a_weighted_sum_of_one_hot_rows_is_a_lookup_too(weighted):
     np.testing.assert_allclose(exe.grad_dict["W"].asnumpy(), x.T @ np.ones((3, WIDTH)), atol=1e-5)
     if weighted:
         np.testing.assert_allclose(exe.grad_dict["values"].asnumpy(), table[bags].sum(axis=2), atol=1e-5)
+
+
+def test_a_table_computed_whole_for_a_huge_batch_is_not_for_a_small_one():
+    v = variables(100_000, 4)
+    exe = sym.tanh(v.W)[v.ids].simple_bind(grad_req="null", ids=(200_000,))
+    exe.forward(ids=np.array([0, 1]))
+    assert longest_loop(next(iter(exe._programs._runners.values()))[-1].plan) < 100
+
+
+def test_a_converted_value_is_not_sampled_at_many_times_its_size():
+    a, c = sym.Variable("a", stype="row_sparse"), sym.Variable("c", stype="csr")
+    plan = planned(sym.dot((a * 2).tostype("default"), c), grad_req="null", a=(1000, 200), c=(200, 3000)).traced.plan
+    assert max(scratch_sizes(plan)) <= 1000 * 3000

@@ -1,0 +1,20 @@
+"""Runs the named benchmarks, or all of them, each in a process of its own."""
+
+import argparse
+import importlib.util
+import subprocess
+import sys
+
+NAMES = ["steps", "floors", "spellings", "catching_up", "binding", "reading", "fitting", "distributed"]
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+names = parser.parse_args().names
+if unknown := [name for name in names if name not in NAMES]:
+    parser.error(f"there is no benchmark {unknown[0]!r}; there are {', '.join(NAMES)}")
+for name in names or NAMES:
+    print(f"## {name}\n", flush=True)
+    if name == "distributed" and not names and importlib.util.find_spec("mpi4py") is None:
+        print("Skipped: it needs mpi4py and an MPI library.")
+    else:
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
