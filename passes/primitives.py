@@ -49,6 +49,7 @@ class Compute:
     fallback: Fallback | None = None
     check: Check | None = None
     kept: bool = False  # it is stored on purpose
+    elsewhere: bool = False  # it is made from a table of which this process holds only a part
     virtual: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
 
     @property

@@ -79,7 +79,7 @@ def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bo
     wanted, whole = sum(expr.product(d.shape) for d in demands), expr.product(p.target.shape)
     if all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in demands):
         # A lookup of rows never needs a fallback. A sparse value is not made dense to save a little work.
-        if after_fallback and all(d.fixed[0] for d in demands):
+        if p.elsewhere or (after_fallback and all(d.fixed[0] for d in demands)):
             return True
         if (p.virtual or after_fallback) and expr.hint(wanted) <= max(_SLACK * expr.hint(whole), _SMALL):
             return True

@@ -20,7 +20,7 @@ def never_whole(graph: Graph, tables: Collection[Buffer]) -> Graph:
             loads = (use.load for buffer, its in uses(p).items() if buffer in wide for use in its)
             if any(not any(map(is_indirect, load.args)) for load in loads):
                 wide.add(p.target)
-                p = replace(p, virtual=True)
+                p = replace(p, elsewhere=True)
         done.append(p)
     return replace(graph, primitives=tuple(done))
 
