@@ -121,7 +121,7 @@ def main(arguments: Sequence[str] = ()) -> None:
         ratio = f"{its['seconds'] / found[name, 0]['seconds']:.2f}"
         return [*map(milliseconds, parts), ratio] if ranks <= cores else [f"more ranks than the {cores} cores", *"---"]
 
-    print("Each single-threaded rank takes a full batch. Exchange includes waiting for the slower rank.\n")
+    print("Each single-threaded rank takes a full batch. Exchange includes routing the ids, and waiting.\n")
     table(
         ["workload", "ranks", "peak MB", "tables and states, MB", "other MB", "MB sent", "ms a step", "computing",
          "exchange", "× one process"],

@@ -14,7 +14,7 @@ from graphc.passes.inline import inline_arithmetic, inline_views
 from graphc.passes.ir import Node, Origin, ordered
 from graphc.passes.lowering.lower import Lowered, Parts, lower
 from graphc.passes.memory import plan_memory
-from graphc.passes.primitives import Call, Compute, Graph, Check
+from graphc.passes.primitives import Call, Check, Compute, Graph
 from graphc.passes.products import call_blas
 from graphc.passes.reductions import split_reductions
 from graphc.passes.sample import push_gathers
@@ -95,8 +95,7 @@ def plan(roots: Roots) -> Plan:
         graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, optimizing)
     supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
-    calls = (p.routine for p in graph.primitives if isinstance(p, Call))
-    supplied.update(b for routine in calls if callable(routine.function) for b in routine.writes)
+    supplied.update(() if roots.linker is None else roots.linker.supplied())
     program = Program(phases, plan_memory(phases, supplied))
     applied = list(dict.fromkeys(roots.applied))
     return Plan(

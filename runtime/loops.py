@@ -46,7 +46,7 @@ class Routine:
     """A call of one of `routines.py`, by name, or of a Python function between two runs of the driver.
 
     It reads `reads`, fills `writes`, and sets the size `finds`. A Python function gets the machine, this record
-    and the fault so far, and returns the fault to stop with, or 0. It binds `writes` to memory of its own.
+    and the fault so far, and returns the fault to stop with, or 0.
     """
 
     function: str | Callable[[Any, Routine, int], int]

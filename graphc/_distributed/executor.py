@@ -16,6 +16,7 @@ from graphc._setup import Compiled
 from graphc.executor import Executor
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.mode import SEED
+from graphc.passes.shard.placement import RANK
 from graphc.runtime import expr
 from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError
 
@@ -32,6 +33,7 @@ class _Programs(Programs):
     def _start(self, variant: Variant, compiled: Compiled) -> Runner:
         assert isinstance(compiled, ShardedCompiled)
         runner = super()._start(variant, compiled)
+        runner.machine.set_count(RANK, self.setup.team.rank)
         self._compiled[runner] = compiled
         return runner
 

@@ -7,11 +7,11 @@ import numpy as np
 from graphc.runtime.native import array
 
 
-def route(ranks: int, count: int, total: int, addresses: int) -> int:
+def route(own: int, ranks: int, count: int, total: int, addresses: int) -> int:
     """Fill in what `passes.shard.exchanges.Route` describes, for `count` distinct ids among `total`.
 
     `addresses` lists those of unique, starts, order, places, senders, slots, the rows to ask for, and their number
-    for each rank.
+    for each rank. The ids of rank `own` come first, and then those of the ranks after it.
     """
     at = array(addresses, 8, np.int64)
     unique, starts, order = (
@@ -27,7 +27,8 @@ def route(ranks: int, count: int, total: int, addresses: int) -> int:
         places[u] = np.uint64(unique[u]) // np.uint64(ranks)
         counts[np.uint64(unique[u] - places[u] * ranks)] += 1
     first = 0
-    for rank in range(ranks):
+    for k in range(ranks):
+        rank = (own + k) % ranks
         counts[rank], first = first, first + counts[rank]
     for u in range(count):
         row = places[u]
@@ -39,6 +40,6 @@ def route(ranks: int, count: int, total: int, addresses: int) -> int:
     for p in range(total):  # one flat loop, since the length of a group is a branch that cannot be predicted
         slots[order[p]] = places[group]
         group += np.uint64(p + 1 == starts[group + np.uint64(1)])
-    for rank in range(ranks - 1, 0, -1):
-        counts[rank] -= counts[rank - 1]
+    for k in range(ranks - 1, 0, -1):
+        counts[(own + k) % ranks] -= counts[(own + k - 1) % ranks]
     return 0

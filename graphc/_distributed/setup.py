@@ -16,7 +16,7 @@ from graphc.passes.model import Request, grad_name
 from graphc.passes.pipeline import Roots
 from graphc.passes.shard import program
 from graphc.passes.shard.exchanges import Exchange
-from graphc.passes.shard.placement import Joined
+from graphc.passes.shard.placement import RANK, Joined
 from graphc.passes.shard.program import Layout
 from graphc.passes.trace import Spec, flexible_variables, trace
 from graphc.runtime import expr
@@ -56,7 +56,7 @@ class ShardedSetup(Setup):
         traced = trace(specs or self.whole, partial(model.probe, request), build)
         assembled = made[-1]
         shapes = traced.shapes | {name: self.specs[name].shape for name in self.layout.tables}
-        shapes["<joined>"] = tuple(size for pair in assembled.joined.values() for size in pair)
+        shapes["<joined>"] = (RANK, *(size for pair in assembled.joined.values() for size in pair))
         local = replace(traced, shapes=shapes, guards=tuple(guard for guard in traced.guards if guard.op == "eq"))
         return ShardedCompiled(
             request, local, assembled.model, assembled.joined, traced.guards, assembled.linker.exchanges

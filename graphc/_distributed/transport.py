@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,16 +27,21 @@ class Transport:
 
     def __init__(self, team: Team) -> None:
         self.team = team
-        self.counts: dict[Route, tuple[np.ndarray, np.ndarray]] = {}  # ids for each owner, and from each rank
+        self.pairs: dict[Route, dict[Buffer, Buffer]] = defaultdict(dict)  # the owner's buffers, with the asker's
+        self.blocks: dict[Route, tuple[_Blocks, _Blocks]] = {}
+        self.shipments: dict[Buffer, _Shipment] = {}
 
     def __call__(self, exchange: Exchange) -> _Mover:
+        if isinstance(exchange, Rows):
+            sides = (exchange.writes, exchange.reads) if exchange.to_owners else (exchange.reads, exchange.writes)
+            self.pairs[exchange.route].update(zip(*sides, strict=True))
         kinds: dict[type, type[_Mover]] = {Route: _IdMover, Rows: _RowMover, Sums: _SumMover}
         return kinds[type(exchange)](self, exchange)
 
 
 class _Mover:
     def __init__(self, transport: Transport, exchange: Any) -> None:
-        self.team, self.counts, self.exchange = transport.team, transport.counts, exchange
+        self.team, self.transport, self.exchange = transport.team, transport, exchange
         self.tag, self.last_call = tag(exchange.label), 0
         self.memory: dict[object, np.ndarray] = {}
 
@@ -58,46 +63,78 @@ class _Mover:
             self.memory[key] = buffers.allocate([size + size // 4 + 1], dtype)
         return self.memory[key]
 
-    def target(self, machine: Machine, buffer: Buffer, size: int) -> np.ndarray:
-        memory = self.room(buffer, size, buffer.dtype)
-        machine.bind(buffer, memory)
-        return memory
 
-    def all_to_all(self, source: np.ndarray, sent: np.ndarray, target: np.ndarray, received: np.ndarray) -> None:
-        self.team.comm.Alltoallv([source, sent], [target, received])
-        counts = sent.tolist()
-        self.team.sent += (sum(counts) - counts[self.team.rank]) * source.itemsize
+class _Blocks(NamedTuple):
+    """How many rows of a list go with each rank, and where they start. This rank's own are left out: they stay."""
+
+    counts: np.ndarray
+    starts: np.ndarray
+    total: int
+
+    @staticmethod
+    def of(counts: np.ndarray, rank: int) -> _Blocks:
+        """The blocks lie in the order of the ranks that follow `rank`, round to the one before it."""
+        listed, starts, total = counts.tolist(), np.zeros_like(counts), 0
+        for other in (*range(rank + 1, len(listed)), *range(rank)):
+            starts[other], total = total, total + listed[other]
+        counts[rank] = 0
+        return _Blocks(counts, starts, total)
+
+
+class _Shipment(NamedTuple):
+    """One run of memory holds a route's rows: those that others ask of this rank, its own, and those that it asks for.
+
+    The first two parts are the owner's buffer and the last two the asker's, so that own rows are never copied.
+    """
+
+    served: np.ndarray
+    asked: np.ndarray
+    width: int
+
+    def send(self, team: Team, blocks: tuple[_Blocks, _Blocks], to_owners: bool) -> None:
+        sides = [[rows, (b.counts * self.width, b.starts * self.width)] for rows, b in zip(self, blocks, strict=False)]
+        team.comm.Alltoallv(sides[to_owners], sides[not to_owners])
+        team.sent += (self.asked if to_owners else self.served).nbytes
 
 
 class _IdMover(_Mover):
     exchange: Route
 
     def move(self, machine: Machine) -> int:
-        e, team = self.exchange, self.team
+        e, team, transport = self.exchange, self.team, self.transport
         count, total = machine.value(e.unique.shape[0]), machine.value(e.order.shape[0])
-        rows, sent = self.room("rows", count, "int64"), np.empty(team.size, np.int64)
-        sizes = (e.places, count), (e.senders, count), (e.slots, total)
-        arrays = (*map(machine.arrays.__getitem__, e.reads), *(self.target(machine, *size) for size in sizes))
-        addresses = np.array([buffers.address(array) for array in (*arrays, rows, sent)], np.int64)
-        native.function(route, 4)(team.size, count, total, buffers.address(addresses))
-        received = team.meet(self.tag, sent)
-        self.counts[e], wanted = (sent, received), sum(received.tolist())
-        self.all_to_all(rows, sent, self.target(machine, e.wanted, wanted), received)
-        return OUT_OF_ROOM if machine.set_count(e.wanted.shape[0], wanted) else 0  # type: ignore[arg-type]
+        for buffer, size in ((e.places, count), (e.senders, count), (e.slots, total)):
+            machine.bind(buffer, self.room(buffer, size, "int64"))
+        rows, asked = self.room("rows", count, "int64"), np.empty(team.size, np.int64)
+        arrays = (*map(machine.arrays.__getitem__, (*e.reads, e.places, e.senders, e.slots)), rows, asked)
+        addresses = np.array([buffers.address(array) for array in arrays], np.int64)
+        native.function(route, 5)(team.rank, team.size, count, total, buffers.address(addresses))
+        served, own = team.meet(self.tag, asked), int(asked[team.rank])
+        blocks = transport.blocks[e] = _Blocks.of(served, team.rank), _Blocks.of(asked, team.rank)
+        others = blocks[0].total
+
+        wanted = self.room(e.wanted, others + own, "int64")
+        machine.bind(e.wanted, wanted)
+        wanted[others : others + own] = rows[:own]
+        _Shipment(wanted[:others], rows[own:count], 1).send(team, blocks, True)
+        for owners, askers in transport.pairs[e].items():
+            width = math.prod(map(machine.value, owners.shape[1:]))
+            memory = self.room(owners, (others + count) * width, owners.dtype)
+            machine.bind(owners, memory)
+            machine.bind(askers, memory[others * width :])
+            ends = memory[: others * width], memory[(others + own) * width : (others + count) * width]
+            transport.shipments[owners] = _Shipment(*ends, width)
+        return OUT_OF_ROOM if machine.set_count(e.wanted.shape[0], others + own) else 0  # type: ignore[arg-type]
 
 
 class _RowMover(_Mover):
     exchange: Rows
 
     def move(self, machine: Machine) -> int:
-        e = self.exchange
-        sent, received = self.counts[e.route][:: 1 if e.to_owners else -1]
-        widths = [math.prod(map(machine.value, buffer.shape[1:])) for buffer in e.reads]
-        count = sum(received.tolist())
-        targets = [self.target(machine, buffer, count * width) for buffer, width in zip(e.writes, widths, strict=True)]
+        e, transport = self.exchange, self.transport
         self.team.meet(self.tag)
-        for source, target, width in zip(e.reads, targets, widths, strict=True):
-            self.all_to_all(machine.arrays[source], sent * width, target, received * width)
+        for buffer in e.writes if e.to_owners else e.reads:
+            transport.shipments[buffer].send(self.team, transport.blocks[e.route], e.to_owners)
         return 0
 
 

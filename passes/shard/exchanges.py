@@ -44,7 +44,10 @@ class Route:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Moves one row of each of `reads` for every id of a route: to the id's owner, or back from it."""
+    """Moves one row of each of `reads` for every id of a route: to the id's owner, or back from it.
+
+    The route supplies the memory of both `reads` and `writes`.
+    """
 
     label: str
     route: Route

@@ -50,6 +50,11 @@ class Linker:
         read = (name for name in self.tables if whole_name(name) in lowered.inputs)
         return {buffer: name for name in read for buffer in lowered.inputs[whole_name(name)].buffers}
 
+    def supplied(self) -> set[Buffer]:
+        """The buffers for which the exchanges bring their own memory."""
+        moved = (b for e in self.exchanges if isinstance(e, Rows) for b in e.reads)
+        return {*moved, *(b for e in self.exchanges for b in e.writes)}
+
     def prepare(self, lowered: Lowered) -> Graph:
         return keys.never_whole(lowered.graph, self._buffers(lowered))
 
@@ -161,7 +166,9 @@ def _packed(graph: Graph, builder: Builder, gradient: Buffer, route: Route) -> B
     """A gradient's rows, computed straight into the order in which they are sent."""
     producer = graph.producers[gradient]
     assert isinstance(producer, Compute)
-    shape = (*route.senders.shape, *gradient.shape[1:])
+    # The route supplies the memory, so the length is written to wait for the route even if no element does.
+    count = as_index(route.senders.shape[0])
+    shape = (expr.minimum(count, count + route.wanted.shape[0]), *gradient.shape[1:])
     packed = builder.compute(shape, gradient.dtype, lambda p, *i: producer.at((as_index(route.senders[p]), *i)), "sent")
     builder.primitives[-1] = replace(builder.primitives[-1], origins=producer.origins)
     return packed

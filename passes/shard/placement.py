@@ -19,6 +19,7 @@ from graphc.runtime import expr
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.expr import FLOATS, Dim, Expr
 
+RANK = expr.size("rank", 0)  # known only at run time, so that all ranks compile the same exchanges
 _MOVES = ("reshape", "transpose", "slice", "pad", "take", "scatter", "pick", "place")  # linear in their first input
 
 
@@ -59,11 +60,11 @@ def _degree(e: Expr, varying: Collection[int]) -> int | None:
 class Placement:
     """`sums` collects what the rewritten graph needs from the other ranks."""
 
-    def __init__(self, batch: Iterable[Expr], rank: int, storages: Storages) -> None:
+    def __init__(self, batch: Iterable[Expr], storages: Storages) -> None:
         self.joined = {
             size: Joined(expr.size("joined", size.value.hint), expr.size("before", size.value.hint)) for size in batch
         }
-        self.rank, self.storages = rank, storages
+        self.storages = storages
         self.sums: list[Sum] = []
         self._partial: dict[Node, str] = {}
         self._totals: dict[Node, Node] = {}
@@ -88,7 +89,7 @@ class Placement:
             return x
         x = self.whole(x)
         with working_for(x.origin):
-            own = core.elementwise(lambda v: expr.const(0, v.dtype) if self.rank else v, x, lead=0)
+            own = core.elementwise(lambda v: expr.select(expr.equal(RANK, 0), v, 0), x, lead=0)
         return self.summand(own)
 
     def summand(self, x: Node) -> Node:

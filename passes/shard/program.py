@@ -55,9 +55,7 @@ def assemble(
         return replace(node, attrs={**node.attrs, "name": whole_name(node.attrs["name"])}) if sharded else node
 
     joined = single.roots.through(transform(single.roots.nodes(), renamed))
-    placement = Placement(
-        {n for name in layout.inputs if isinstance(n := variables[name].shape[0], Expr)}, layout.rank, storages
-    )
+    placement = Placement({n for name in layout.inputs if isinstance(n := variables[name].shape[0], Expr)}, storages)
     placed = joined.through(placement.rewrite(joined.nodes()))
     roots = Roots(effects=[("step", node) for _, node in placed.effects], applied=placed.applied)
     grads = {name: placed.results.pop(("grad", name))[1] for name in wanted}

@@ -35,9 +35,9 @@ def mpiexec(ranks, *arguments, timeout=300, cwd=ROOT, **environment):
     return subprocess.CompletedProcess(command, job.returncode, output)
 
 
-def failures(ranks, script, folder):
-    """Run a script that ends in `run_checks`, and return each check's tracebacks from all ranks."""
-    job = mpiexec(ranks, script, folder)
+def failures(ranks, script, folder, checks):
+    """Run a script that ends in `run_checks`, and return the tracebacks from all ranks of each of those checks."""
+    job = mpiexec(ranks, script, folder, *checks)
     assert job.returncode == 0, job.stdout
     return json.loads((folder / "failures.json").read_text())
 
@@ -50,11 +50,9 @@ def run_checks(checks):
 
     graphc.passes.pipeline.verifying = True
     comm, folder, found = MPI.COMM_WORLD, Path(sys.argv[1]), {}
-    for name, check in checks.items():
-        if sys.argv[2:] and not any(word in name for word in sys.argv[2:]):
-            continue
+    for name in sys.argv[2:] or checks:
         try:
-            check(comm, folder)
+            checks[name](comm, folder)
             failure = None
         except (Exception, pytest.fail.Exception):
             failure = f"{name}, rank {comm.rank}: {traceback.format_exc()}"

@@ -69,7 +69,8 @@ def test_the_example_reaches_the_same_auc_on_two_ranks():
     command = [ROOT / "examples" / "factorization_machine.py", A9A]
     alone = subprocess.run([sys.executable, *command], capture_output=True, text=True, timeout=300, check=True)
     job = mpiexec(2, *command, "--distributed")
-    [expected], [found] = (re.findall(r"^AUC: (.*)", text, re.MULTILINE) for text in (alone.stdout, job.stdout))
+    assert job.returncode == 0, job.stdout
+    [expected], [found] = (re.findall(r"AUC: ([\d.]+)", text) for text in (alone.stdout, job.stdout))
     assert float(found) == pytest.approx(float(expected), abs=2e-4)
     assert float(found) > 0.89
 

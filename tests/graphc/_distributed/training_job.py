@@ -80,6 +80,8 @@ same("mean_loss", sym.MakeLoss(sym.square(score() - label).mean()), partial(opt.
 same("nonlinear_loss", sym.MakeLoss(sym.sqrt(sym.square(score() - label).sum() + 1) + score().max()))
 same("batch_norm", head(sym.BatchNorm(features(), name="norm", fix_gamma=False, eps=0.1)))
 same("dropout", head(sym.Dropout(features(), p=0.4)))
+same("dropout_along_another_axis", head(sym.Dropout(features().T, p=0.3).T))
+same("softmax_over_the_batch", head(sym.softmax(features(), axis=0)))
 same("dense_table", bag(grad_stype="default"), tables=())
 same(
     "valid_normalization",
@@ -91,6 +93,12 @@ same(
     "regularisers",
     sym.Group([bag(), sym.MakeLoss(sym.square(sym.Variable("head_weight")).sum() + sym.square(table()[[1, 2]]).sum())]),
     partial(opt.SGD, learning_rate=0.05),
+)
+same(
+    "table_outside_the_batch",
+    sym.Group([bag(), sym.MakeLoss(table("second")[[1, 2, 1]].sum()), sym.stop_gradient(table("idle", **sparse)[ids])]),
+    lazy_decay,
+    ("table", "second", "idle"),
 )
 same("csr_gradient", head(x), lazy_decay, (), fallback="ignore")
 
@@ -216,6 +224,15 @@ def tables_with_the_same_ids_share_exchanges_and_dense_gradients_one_sum(comm, _
     deep = bound(head(sym.FullyConnected(features(), num_hidden=3)), adagrad(clip_global_norm=1), comm)._programs.main
     for compiled in (fm, deep):
         assert [e.label.split()[0] for e in compiled.exchanges] == ["ids", "rows", "gradients", "sums"]
+
+
+@check
+def a_replicated_sparse_gradient_is_reported_and_its_remedy_works(comm, _):
+    [record] = bound(head(x), adagrad(), comm, fallback="ignore").fallback_report()
+    by_rows = bound(sym.LogisticRegressionOutput(sym.dot(x, table(width=1)), label), adagrad(), comm)
+    assert (record.nbytes, record.node) == (4 * ranks.ROWS, "head")
+    assert "ids along the rows" in record.remedy
+    assert not by_rows.fallback_report()
 
 
 @check
