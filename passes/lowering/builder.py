@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from graphc.passes.ir import Origin
 from graphc.passes.primitives import Call, Compute, Primitive, axes_for
 from graphc.runtime import expr, routines
-from graphc.runtime.expr import Buffer, Dim, Expr, Shape
+from graphc.runtime.expr import Buffer, Dim, Expr, Shape, as_index
 from graphc.runtime.loops import Routine
 
 
@@ -47,8 +47,8 @@ class Builder:
 
     def group(self, keys: Buffer, limit: Dim) -> Groups:
         n = expr.product(keys.shape)
-        count = expr.size("distinct", min(expr.hint(n), expr.hint(limit)), n)
-        # Both have room for n keys, which the routine needs even when fewer are distinct.
+        # The routine writes each key after the distinct ones so far, which can be one past the last.
+        count = expr.size("distinct", min(expr.hint(n), expr.hint(limit)), expr.minimum(as_index(n), limit + 1))
         unique, starts = self.buffer("unique", (count,), "int64"), self.buffer("starts", (count + 1,), "int64")
         order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (n,), "int64")
         counters = self.buffer("counters", (routines.GROUP_COUNTERS,), "int64")

@@ -168,7 +168,7 @@ def _cost(root: Expr, times: Dim, rows: Dim) -> Dim:
         if e.op == "reduce":
             variable, start, stop, body = e.args
             # A ragged loop runs through its variable's extent once over all the rows.
-            repeats = times // rows if start.free or stop.free else times
+            repeats = expr.as_index(times) // rows if start.free or stop.free else times
             loops = loops + _cost(body, repeats * variable.value.extent, rows)
         elif e.op == "load":
             width = expr.product(e.value.shape[1:])

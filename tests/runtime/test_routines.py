@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphc import nd, sym
+from graphc.runtime import counters
 
 pytestmark = pytest.mark.generated
 
@@ -41,3 +42,15 @@ def test_a_result_of_unforeseen_size_gets_more_room():
     exe.arg_dict["x"][:] = dense
     for ids in ([0], [1], [2], [2] * 40, [1, 0]):
         np.testing.assert_array_equal(exe.forward(ids=np.array(ids))[0].asnumpy(), dense[ids])
+
+
+def test_the_room_for_distinct_ids_is_no_more_than_the_table_has_rows():
+    x, g = nd.ones((3000, 5)).tostype("csr"), nd.ones((3000, 200))
+    before = counters.totals["allocated_bytes"]
+    np.testing.assert_array_equal(nd.dot(x, g, transpose_a=True).asnumpy(), np.full((5, 200), 3000))
+    assert counters.totals["allocated_bytes"] - before < 1_000_000
+
+
+def test_a_product_with_no_rows_left_is_empty():
+    exe = sym.dot(sym.Variable("x", shape=(1, 4), stype="csr")[1::3], sym.Variable("w", shape=(4, 2))).simple_bind()
+    assert exe.forward()[0].shape == (0, 2)
