@@ -26,6 +26,7 @@ def plan_memory(
         for task in wave:
             hidden = task.temporaries if isinstance(task, Kernel) else ()
             for buffer in (b for b in (*task.writes, *task.reads) if b not in supplied and b not in hidden):
+                assert buffer in born or buffer in task.writes, f"{buffer.name} is read, and never written"
                 # What one phase leaves for another stays, since backward may run more than once.
                 dies[buffer] = time if born.setdefault(buffer, (phase, time))[0] == phase else math.inf
     groups: list[list[Buffer]] = []

@@ -7,6 +7,7 @@ reads into reads through ids, and the same rule then applies to what they read.
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.passes import dims
@@ -112,21 +113,26 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
                 demands[buffer] += [(len(live), use) for use in its]
         live.append(primitive)
 
+    def current(reader: int, use: Use) -> Use:
+        """A sample repeats its reader's indices, whose own loads may have been sampled by now."""
+        args = [expr.substitute(a, moved.get(reader, {})) for a in use.load.args]
+        return replace(use, load=expr.rebuild(use.load, args))
+
     for p in reversed(graph.primitives):
         if not isinstance(p, Compute) or p.target in whole or p.check:
             keep(p)
             continue
-        asked = [(reader, _demand(use)) for reader, use in demands[p.target]]
-        parts = {d.key(): d for _, d in asked if d is not None}
-        sampled = all(d is not None for _, d in asked)
+        asked = [(reader, use.load, _demand(current(reader, use))) for reader, use in demands[p.target]]
+        parts = {d.key(): d for _, _, d in asked if d is not None}
+        sampled = all(d is not None for _, _, d in asked)
         if not sampled or not _pays(p, list(parts.values()), p.target in after_fallback, optional, graph):
             keep(p)
             continue
         made = {key: _sampled(p, d) for key, d in parts.items()}
-        for reader, d in asked:
+        for reader, load, d in asked:
             assert d is not None
             free = (a for a, fixed in zip(d.load.args, d.fixed, strict=True) if not fixed)
-            moved[reader][d.load] = made[d.key()].target[(*d.variables, *free)]
+            moved[reader][load] = made[d.key()].target[(*d.variables, *free)]
         for part in made.values():
             keep(part)
         if p.value.op not in ("load", "const"):

@@ -144,3 +144,10 @@ def test_a_converted_value_is_not_sampled_at_many_times_its_size():
     a, c = sym.Variable("a", stype="row_sparse"), sym.Variable("c", stype="csr")
     plan = planned(sym.dot((a * 2).tostype("default"), c), grad_req="null", a=(1000, 200), c=(200, 3000)).traced.plan
     assert max(scratch_sizes(plan)) <= 1000 * 3000
+
+
+def test_a_sample_may_be_indexed_through_another_sample():
+    dense = np.random.default_rng(0).integers(0, 3, (6, 37)).astype(np.float32)
+    net = sym.take(sym.Variable("x"), sym.Variable("ids"), axis=1)
+    [taken] = net.eval(x=nd.array(dense).tostype("csr"), ids=nd.array([5]))
+    np.testing.assert_array_equal(taken.asnumpy(), dense[:, [5]])

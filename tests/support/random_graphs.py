@@ -61,7 +61,7 @@ _BINARY = [
 class RandomGraph:
     """`choices` decides the graph, and `seed` the data, so that one graph can be filled twice."""
 
-    LENGTHS = (1, 2, 3, 4, 6, 9, 17, 40)
+    LENGTHS = (1, 2, 3, 4, 6, 9, 17, 40, 120)
 
     def __init__(self, choices, seed, operators=12):
         self.choose, self.rng = choices, np.random.default_rng(seed)
