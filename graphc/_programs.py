@@ -15,7 +15,7 @@ from graphc.passes.fallbacks import Fallback
 from graphc.passes.model import Request, grad_name
 from graphc.passes.trace import Spec
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.store import Store
+from graphc.runtime.store import STYPE_OF_LAYOUT, Store
 
 
 class Variant(NamedTuple):
@@ -78,7 +78,8 @@ class Programs:
     def _as_promised(self, request: Request) -> Request:
         """Prediction, a sparse head or other shapes could give other storage types than those settled at bind."""
         wanted = {name: w._replace(stype=self.inputs[grad_name(name)].stype) for name, w in request.wanted.items()}
-        outputs = tuple(self.results["output", k].stype for k in range(len(request.outputs)))
+        results = self.main.traced.plan.results
+        outputs = tuple(STYPE_OF_LAYOUT[results["output", k].layout] for k in range(len(request.outputs)))
         return replace(request, wanted=wanted, output_stypes=outputs)
 
     def _present_specs(self, needed: set[str]) -> dict[str, Spec]:
