@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -35,11 +36,14 @@ def mpiexec(ranks, *arguments, timeout=300, cwd=ROOT, **environment):
     return subprocess.CompletedProcess(command, job.returncode, output)
 
 
-def failures(ranks, script, folder, checks):
-    """Run a script that ends in `run_checks`, and return the tracebacks from all ranks of each of those checks."""
-    job = mpiexec(ranks, script, folder, *checks)
+def assert_checks_pass(ranks, script, folder, words=("",)):
+    """Run those checks of a script that have one of the words in their names. The script ends in `run_checks`."""
+    checks = [name for name in runpy.run_path(str(script))["CHECKS"] if any(word in name for word in words)]
+    job = mpiexec(ranks, script, folder, *checks, timeout=600)
     assert job.returncode == 0, job.stdout
-    return json.loads((folder / "failures.json").read_text())
+    found = json.loads((folder / "failures.json").read_text())
+    assert list(found) == checks
+    assert not any(found.values()), "\n".join(failure for its in found.values() for failure in its)
 
 
 def run_checks(checks):

@@ -1,23 +1,14 @@
-import runpy
 from pathlib import Path
 
-import pytest
-
-from tests.support.mpi_jobs import failures, needs_mpi
+from tests.support.mpi_jobs import assert_checks_pass, needs_mpi
 
 pytestmark = needs_mpi
 JOB = Path(__file__).with_name("training_job.py")
-ALL = list(runpy.run_path(str(JOB))["CHECKS"])
-ON_BOTH = ("sgd", "global_norm", "factorization_machine", "bad_input", "distinct_id")
-CHECKS = {3: ALL, 2: [name for name in ALL if any(word in name for word in ON_BOTH)]}
 
 
-@pytest.fixture(scope="module")
-def found(tmp_path_factory):
-    return {ranks: failures(ranks, JOB, tmp_path_factory.mktemp("job"), names) for ranks, names in CHECKS.items()}
+def test_three_ranks_pass_every_check_of_steps_and_predictions(tmp_path):
+    assert_checks_pass(3, JOB, tmp_path)
 
 
-@pytest.mark.xdist_group("training")
-@pytest.mark.parametrize(("ranks", "check"), [(ranks, name) for ranks, names in CHECKS.items() for name in names])
-def test_on_every_rank(found, ranks, check):
-    assert not found[ranks][check], "\n".join(found[ranks][check])
+def test_two_ranks_match_one_process_and_fail_together(tmp_path):
+    assert_checks_pass(2, JOB, tmp_path, ["sgd", "global_norm", "factorization_machine", "bad_input", "distinct_id"])
