@@ -1,8 +1,9 @@
 """The numba driver: it runs a program's tasks by pointer, wave by wave, on the caller's thread and the pool's.
 
 A task is `function(frame, slots, part, parts)`. Called with no parts, it returns its work in rough nanoseconds.
-The tasks of a wave are independent, so all their parts go into one queue. How work is split never changes a bit
-of the result, since each element is computed whole by one part.
+The tasks of a wave are independent, so all their parts go into one queue. The caller takes from its front and the
+pool from its back, so that from step to step the same work stays in the same cache. How work is split never changes
+a bit of the result, since each element is computed whole by one part.
 """
 
 from __future__ import annotations
@@ -17,8 +18,8 @@ from graphc.runtime.native import OUT_OF_BOUNDS, array, atomic_add, atomic_load,
 # A task's columns. MOST is the most parts that it may be split into, for each thread; 0 keeps it whole.
 FUNCTION, SLOTS, ENDS_WAVE, MOST, PARTS, COLUMNS = range(6)
 
-# The pool's words. Those that threads fight over have a cache line each.
-BUSY, WAITING, DONE, SLEEPERS, FRAME, TASKS, TASK_COUNT, TOTAL = 0, 16, 32, 48, 64, 65, 66, 67
+# The pool's words. What a thread needs to take a part is in one cache line, and other counters have their own.
+BUSY, WAITING, BACK, FRAME, TASKS, TASK_COUNT, DONE, SLEEPERS = 0, 16, 17, 18, 19, 20, 32, 48
 THREADS, LOCK, UNLOCK, WAIT, BROADCAST, YIELD, GET_BLAS_THREADS, SET_BLAS_THREADS = range(80, 88)
 MUTEX, CONDITION, POOL_WORDS = 96, 112, 128
 
@@ -39,14 +40,12 @@ def _run_part(frame: int, tasks: Any, item: int) -> None:
 
 
 @native.helper
-def _drain(pool: int) -> None:
-    """Take parts until none waits. The wave's words are read only with a part in hand, so they cannot change."""
+def _help(pool: int) -> None:
+    """Take parts from the back until none waits. The wave's words are read only with a part in hand, and so hold."""
     words = array(pool, POOL_WORDS, np.int64)
-    while True:
-        left = atomic_add(pool + 8 * WAITING, -1)
-        if left <= 0:
-            return
-        _run_part(words[FRAME], array(words[TASKS], words[TASK_COUNT] * COLUMNS, np.int64), words[TOTAL] - left)
+    while atomic_add(pool + 8 * WAITING, -1) > 0:
+        item = atomic_add(pool + 8 * BACK, -1) - 1
+        _run_part(words[FRAME], array(words[TASKS], words[TASK_COUNT] * COLUMNS, np.int64), item)
         atomic_add(pool + 8 * DONE, 1)
 
 
@@ -56,7 +55,7 @@ def work(pool: int) -> int:
     idle = 0
     while words[THREADS]:
         if atomic_load(pool + 8 * WAITING) > 0:
-            _drain(pool)
+            _help(pool)
             idle = 0
         elif idle < _SPINS:
             pause()
@@ -95,15 +94,17 @@ def run(pool: int, frame: int, first: int, count: int, uses_blas: int) -> int:
             for item in range(total):
                 _run_part(frame, tasks, item)
         else:
-            words[FRAME], words[TASKS], words[TASK_COUNT], words[TOTAL], words[DONE] = frame, first, size, total, 0
-            atomic_swap(pool + 8 * WAITING, total)
+            words[FRAME], words[TASKS], words[TASK_COUNT], words[BACK], words[DONE] = frame, first, size, total, 0
+            atomic_swap(pool + 8 * WAITING, total - 1)
             if atomic_load(pool + 8 * SLEEPERS):
                 call(words[LOCK], (pool + 8 * MUTEX,))
                 call(words[BROADCAST], (pool + 8 * CONDITION,))
                 call(words[UNLOCK], (pool + 8 * MUTEX,))
-            _drain(pool)
-            spins = 0
-            while atomic_load(pool + 8 * DONE) < total:
+            taken = spins = 0
+            while not taken or atomic_add(pool + 8 * WAITING, -1) > 0:
+                _run_part(frame, tasks, taken)
+                taken += 1
+            while atomic_load(pool + 8 * DONE) < total - taken:
                 pause()
                 spins += 1
                 if spins > _SPINS:

@@ -65,7 +65,9 @@ def group(frame: int, slots: int, part: int, parts: int) -> int:
     u64 = np.uint64
     keys, unique = _buffer(frame, slots, 1, u64), _buffer(frame, slots, 2, u64)
     starts, order = _buffer(frame, slots, 3, np.int64), _buffer(frame, slots, 4, u64)
-    source, target, counters = order, _buffer(frame, slots, 5, u64), _buffer(frame, slots, 6, np.int64)
+    # Other threads read `order`, and a write at random to lines that they hold is slow: it is written once, in order.
+    spare, counters = _buffer(frame, slots, 5, u64), _buffer(frame, slots, 6, np.int64)
+    source, target = spare[:n], spare[n:]
     key_bits, position_bits = max(1, _bit_length(limit - 1)), _bit_length(n)
     passes = -(-key_bits // min(DIGIT_BITS, max(position_bits, 4)))
     width = -(-key_bits // passes)

@@ -50,7 +50,7 @@ class Builder:
         # The routine writes each key after the distinct ones so far, which can be one past the last.
         count = expr.size("distinct", min(expr.hint(n), expr.hint(limit)), expr.minimum(as_index(n), limit + 1))
         unique, starts = self.buffer("unique", (count,), "int64"), self.buffer("starts", (count + 1,), "int64")
-        order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (n,), "int64")
+        order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (2 * n,), "int64")
         counters = self.buffer("counters", (routines.GROUP_COUNTERS,), "int64")
         self._call(Routine("group", (keys,), (unique, starts, order, spare, counters), (n, limit), count))
         self.permutations.add(order)
