@@ -13,6 +13,7 @@ from graphc.runtime.expr import Buffer, Expr
 from graphc.runtime.loops import is_indirect
 
 _LARGEST = 48  # operations in a value that is still worth moving; it also bounds the depth of recursion
+_NARROW = 64
 _CHEAP = 3  # operations in a value that is computed again rather than stored
 
 Readers = list[tuple[Compute | Scatter, Use]]
@@ -45,6 +46,14 @@ def _breaks_vectors(p: Compute, reader: Compute | Scatter, use: Use) -> bool:
     return len(use.loops) > 1 and uneven
 
 
+def _transposes_rows(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> bool:
+    """Whether rows that are read through ids would become columns of a computed value, which is cheaper to turn once."""
+    if len(reader.axes) < 2 or expr.stride(expr.offset(p.target.shape, use.load.args), reader.axes[-1]) != 1:
+        return False
+    loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.producers)
+    return any(expr.stride(expr.offset(e.value.shape, e.args), reader.axes[-1]) not in (0, 1) for e in loads)
+
+
 def _may_move(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> bool:
     if use.load.op == "search" or (isinstance(reader, Compute) and reader.check):
         return False
@@ -52,7 +61,7 @@ def _may_move(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> 
         loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.effects)
         return all(e is reader.target[reader.index] for e in loads)
     if any(map(is_indirect, use.load.args)):
-        return not _reads_stale_rows(p, graph)
+        return not _reads_stale_rows(p, graph) and not _transposes_rows(p, reader, use, graph)
     return not _breaks_vectors(p, reader, use)
 
 
@@ -62,6 +71,17 @@ def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
         return []
     gathers = any(map(is_indirect, p.value.args))
     return [(r, u) for r, u in readers if _may_move(p, r, u, graph) and not (gathers and products.match(r))]
+
+
+def _evaluations(reader: Compute | Scatter, use: Use) -> int:
+    """How often a load is evaluated. A factor that a narrow row of sums shares counts once for the row."""
+    loops = list(use.loops)
+    if reader.value.op == "reduce" and len(reader.axes) > 1 and not any(map(is_indirect, use.load.args)):
+        last = reader.axes[-1]
+        narrow = isinstance(last.value.extent, int) and last.value.extent <= _NARROW
+        if narrow and last in loops and last not in use.load.free and reader.value.args[0] in use.load.free:
+            loops.remove(last)
+    return math.prod(typical(v.value.extent) for v in loops)
 
 
 def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
@@ -75,7 +95,7 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     if not all(_may_move(p, r, u, graph) for r, u in readers):
         return []
     size = math.prod(map(typical, p.target.shape))
-    once = sum(math.prod(typical(v.value.extent) for v in u.loops) for _, u in readers) <= size
+    once = sum(_evaluations(r, u) for r, u in readers) <= size
     jumps = any(is_indirect(a) for _, u in readers for a in u.load.args)
     kinds = {e.op for e in operations}
     if "branch" in kinds:  # a branch within a row is laid out as separate loops only where it stands alone
@@ -84,7 +104,10 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
         return readers if once and not within_row and not jumps else []
     if "reduce" in kinds:  # a reader of the same row can have it from its own kernel, with no loss of vectors
         same_rows = all(r.axes[:1] == tuple(a for a in u.load.args if a.free)[:1] for r, u in readers)
-        return readers if once and len(readers) == 1 and not jumps and not same_rows else []
+        in_order = len(p.axes) < 2 or all(
+            r.axes[-1:] == tuple(a for a in u.load.args if a.free)[-1:] for r, u in readers
+        )
+        return readers if once and len(readers) == 1 and in_order and not jumps and not same_rows else []
     if once:
         return readers
     cheap = sum(e.op != "cast" for e in operations) <= _CHEAP and not kinds & {"call", "div", "search"}

@@ -16,7 +16,7 @@ from graphc.runtime.loops import Kernel, Stage, is_indirect
 _LINE = 64
 _MOST_LINES = 16  # of one row; the hardware follows a longer one by itself
 _MOST_COLUMN = 64
-_CACHED_BYTES = 256 << 10  # a buffer this small is not worth prefetching
+_CACHED_BYTES = 64 << 10  # a buffer this small is not worth prefetching
 
 
 def item_bytes(dtype: str) -> int:
@@ -142,12 +142,14 @@ def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
             # A row that does not start on a line's edge reaches into one more.
             count = (span + 2 * _LINE - math.gcd(span, _LINE) - 1) // _LINE
             run = [min(k * _LINE, span - 1) for k in range(min(count, _MOST_LINES))]
-            if axis and (
-                is_indirect(e.args[0]) or not all(isinstance(n, int) for n in shape) or shape[0] > _MOST_COLUMN
-            ):
-                break
-            lines = tuple(r * pitch + k for r in range(expr.hint(shape[0]) if axis else 1) for k in run)
-            found[Jump(e.value, i * expr.product(shape[axis + 1 :]), keys[0], lines)] = None
+            position, rows = i * expr.product(shape[axis + 1 :]), 1
+            if axis and e.args[0].free <= bound - {variable} and not is_indirect(e.args[0]):  # within one row
+                position += e.args[0] * expr.product(shape[1:])
+            elif axis:
+                if is_indirect(e.args[0]) or not all(isinstance(n, int) for n in shape) or shape[0] > _MOST_COLUMN:
+                    break
+                rows = expr.hint(shape[0])
+            found[Jump(e.value, position, keys[0], tuple(r * pitch + k for r in range(rows) for k in run))] = None
             break
     return list(found)
 
@@ -175,6 +177,6 @@ def _cost(root: Expr, times: Dim, rows: Dim) -> Dim:
             jumps = any(is_indirect(a) for a in e.args)
             each += 2 + jumps * (8 + 96 // (max(width, 1) if isinstance(width, int) else 16))
         else:
-            slow = e.op == "search" or (e.op == "call" and is_library_call(e.value))
-            each += 300 if slow else 6 if e.op in ("div", "call") else 1
+            slow = e.op == "search" or (e.op == "call" and is_library_call(e.value, e.dtype))
+            each += 300 if slow else 16 if e.op == "call" else 6 if e.op == "div" else 1
     return loops + times * each

@@ -5,6 +5,8 @@ No instruction may be reordered or contracted, so a value has the same bits wher
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphc.runtime.codegen.function import BYTES, TYPES, Function, Value, float_bits, suffix, type_of
 from graphc.runtime.expr import FLOATS
 
@@ -104,6 +106,8 @@ def math(f: Function, name: str, *args: Value) -> Value:
     dtype, width = args[0].dtype, args[0].width
     if name in _INSTRUCTIONS:
         return f.intrinsic(name, *args)
+    if dtype == "float32" and name in _INLINE:
+        return _INLINE[name](f, *args)
     if width == 1:
         return f.call(name + "f" * (dtype == "float32"), dtype, 1, *args)
     result = Value("poison", dtype, width)
@@ -113,8 +117,50 @@ def math(f: Function, name: str, *args: Value) -> Value:
     return result
 
 
-def is_library_call(name: str) -> bool:
-    return name not in _INSTRUCTIONS
+def _number(x: Value, value: float) -> Value:
+    return literal(float(np.float32(value)), "float32", x.width)
+
+
+def _reduced(f: Function, x: Value) -> tuple[Value, Value]:
+    """n and e**r - 1, where x = n ln 2 + r. ln 2 comes in two parts, of which n times the first is exact."""
+    n = math(f, "rint", binary(f, "mul", x, _number(x, 1 / np.log(2))))
+    r = binary(f, "sub", x, binary(f, "mul", n, _number(x, 0.693359375)))
+    r = binary(f, "sub", r, binary(f, "mul", n, _number(x, np.log(2) - 0.693359375)))
+    series = _number(x, 1 / 40320)
+    for factorial in (5040, 720, 120, 24, 6, 2):
+        series = binary(f, "add", binary(f, "mul", series, r), _number(x, 1 / factorial))
+    return n, binary(f, "add", r, binary(f, "mul", binary(f, "mul", r, r), series))
+
+
+def _power_of_two(f: Function, n: Value) -> Value:
+    """For a whole n from -126 to 127. Adding 2**23 leaves a small whole number in the lowest bits."""
+    bits = f.assign(
+        f"bitcast {binary(f, 'add', n, _number(n, 2**23 + 127))} to {type_of('int32', n.width)}", "int32", n.width
+    )
+    return f.assign(f"bitcast {binary(f, 'shl', bits, literal(23, 'int32', n.width))} to {n.type}", "float32", n.width)
+
+
+def _exp(f: Function, x: Value) -> Value:
+    """The scale is applied in two halves, so that the result may overflow or be subnormal."""
+    n, rest = _reduced(f, binary(f, "max", binary(f, "min", x, _number(x, 90)), _number(x, -105)))
+    half = math(f, "floor", binary(f, "mul", n, _number(x, 0.5)))
+    scaled = binary(f, "mul", binary(f, "add", rest, _number(x, 1)), _power_of_two(f, half))
+    return binary(f, "mul", scaled, _power_of_two(f, binary(f, "sub", n, half)))
+
+
+def _tanh(f: Function, x: Value) -> Value:
+    """t / (t + 2), with t = e**(2|x|) - 1 formed without cancellation."""
+    n, rest = _reduced(f, binary(f, "mul", binary(f, "min", math(f, "fabs", x), _number(x, 10)), _number(x, 2)))
+    scale = _power_of_two(f, n)
+    t = binary(f, "add", binary(f, "mul", scale, rest), binary(f, "sub", scale, _number(x, 1)))
+    return f.intrinsic("copysign", binary(f, "div", t, binary(f, "add", t, _number(x, 2))), x)
+
+
+_INLINE = {"exp": _exp, "tanh": _tanh}  # the activations, which the C library would take one lane at a time
+
+
+def is_library_call(name: str, dtype: str) -> bool:
+    return name not in _INSTRUCTIONS and not (dtype == "float32" and name in _INLINE)
 
 
 def across(f: Function, op: str, x: Value) -> Value:

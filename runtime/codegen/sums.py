@@ -23,7 +23,10 @@ def _accumulator(code: Evaluator, e: Expr, width: int) -> Value:
 
 def _accumulate(code: Evaluator, op: str, total: Value, body: Expr) -> None:
     f = code.f
-    if op == "add" and body.op == "mul" and body.dtype in FLOATS:
+    if op == body.op == "add" and all(a.op == "mul" for a in body.args):
+        for product in body.args:
+            _accumulate(code, op, total, product)
+    elif op == "add" and body.op == "mul" and body.dtype in FLOATS:
         factors = [code.value(a, total.width) for a in body.args]
         f.set(total, f.intrinsic("fmuladd", *factors, f.get(total)))
     else:
