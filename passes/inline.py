@@ -13,7 +13,6 @@ from graphc.runtime.expr import Buffer, Expr
 from graphc.runtime.loops import is_indirect
 
 _LARGEST = 48  # operations in a value that is still worth moving; it also bounds the depth of recursion
-_NARROW = 64
 _CHEAP = 3  # operations in a value that is computed again rather than stored
 
 Readers = list[tuple[Compute | Scatter, Use]]
@@ -73,17 +72,6 @@ def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
     return [(r, u) for r, u in readers if _may_move(p, r, u, graph) and not (gathers and products.match(r))]
 
 
-def _evaluations(reader: Compute | Scatter, use: Use) -> int:
-    """How often a load is evaluated. A factor that a narrow row of sums shares counts once for the row."""
-    loops = list(use.loops)
-    if reader.value.op == "reduce" and len(reader.axes) > 1 and not any(map(is_indirect, use.load.args)):
-        last = reader.axes[-1]
-        narrow = isinstance(last.value.extent, int) and last.value.extent <= _NARROW
-        if narrow and last in loops and last not in use.load.free and reader.value.args[0] in use.load.free:
-            loops.remove(last)
-    return math.prod(typical(v.value.extent) for v in loops)
-
-
 def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     """Any other value goes into all its readers, or stays."""
     if p.value.op == "load":
@@ -95,7 +83,7 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     if not all(_may_move(p, r, u, graph) for r, u in readers):
         return []
     size = math.prod(map(typical, p.target.shape))
-    once = sum(_evaluations(r, u) for r, u in readers) <= size
+    once = sum(math.prod(typical(v.value.extent) for v in u.loops) for _, u in readers) <= size
     jumps = any(is_indirect(a) for _, u in readers for a in u.load.args)
     kinds = {e.op for e in operations}
     if "branch" in kinds:  # a branch within a row is laid out as separate loops only where it stands alone
