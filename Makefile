@@ -23,7 +23,8 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-graphc
 	$(BIN)/python -m benchmarks $(ARGS)
 
-pictures: $(VENV)/has-graphc
+pictures: $(VENV)/has-pictures
+	$(BIN)/python -m tools.speed_chart
 	$(BIN)/python docs/pictures/draw.py
 
 clean:

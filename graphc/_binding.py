@@ -79,18 +79,9 @@ def allocate(setup: Setup) -> dict[str, Store]:
     return stores
 
 
-def simple_bind(
-    symbol: Any,
-    ctx: Any,
-    grad_req: Any,
-    type_dict: Mapping[str, Any] | None,
-    stype_dict: Mapping[str, str] | None,
-    fallback: str | None,
-    optimizer: Optimizer | str | None,
-    comm: Any,
-    shapes: Mapping[str, Any],
-) -> Executor:
-    prepared = partial(prepare, symbol, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
+def simple_bind(symbol: Any, comm: Any, *options: Any) -> Executor:
+    """`options` are the other arguments of `prepare`."""
+    prepared = partial(prepare, symbol, *options)
     if comm is not None:
         from graphc._distributed import binding
 
@@ -100,20 +91,10 @@ def simple_bind(
     return Executor(symbol, setup, compiled, {name: wrap(store) for name, store in allocate(setup).items()}, {})
 
 
-def explain(
-    symbol: Any,
-    ctx: Any,
-    grad_req: Any,
-    type_dict: Mapping[str, Any] | None,
-    stype_dict: Mapping[str, str] | None,
-    fallback: str | None,
-    optimizer: Optimizer | str | None,
-    comm: Any,
-    shapes: Mapping[str, Any],
-) -> Any:
+def explain(symbol: Any, comm: Any, *options: Any) -> Any:
     from graphc._explain import explain_setup
 
-    prepared = partial(prepare, symbol, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
+    prepared = partial(prepare, symbol, *options)
     if comm is not None:
         from graphc._distributed import binding
 

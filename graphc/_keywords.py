@@ -23,7 +23,8 @@ def checked_keywords(function: Callable[P, R]) -> Callable[P, R]:
         except TypeError as error:
             if isinstance(error, GraphcError):
                 raise
-            signature, name = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
+            signature = inspect.signature(function)
+            name = type(args[0]).__name__ if function.__name__ == "__init__" else function.__qualname__
             try:
                 signature.bind(*args, **kwargs)
             except TypeError as cause:

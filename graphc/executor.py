@@ -192,11 +192,7 @@ class Executor:
             if feed and not feed.keys() >= self._feeder.fed:
                 self._feeder.refuse_stale(feed)
             self._last = None
-            if training.signature != training.optimizer._signature():
-                main = self._setup.main()
-                _fallback.enforce(main.traced.plan.fallbacks, self._setup.policy)
-                training.allow_lag(main.request.lagging)
-                self._programs.restart(main)
+            self._follow_optimizer(training)
             lagging = self._lagging()
             runner = self._runner(Variant("step", True, (), lagging), "step", feed)
             self._draw_seed(runner)
@@ -205,6 +201,19 @@ class Executor:
             else:
                 self._take_step(runner, training, lagging)
             return self.outputs
+
+    def _follow_optimizer(self, training: Training) -> None:
+        """Plan the step again if an option that is compiled into it has changed."""
+        if training.signature != training.optimizer._signature():
+            main = self._setup.main()
+            _fallback.enforce(main.traced.plan.fallbacks, self._setup.policy)
+            training.allow_lag(main.request.lagging)
+            self._programs.restart(main)
+
+    def _restore_layouts(self) -> None:
+        for store, layout in self._layouts:
+            if store.layout != layout:
+                _hold_as(store, layout)
 
     def _take_step(self, runner: Runner, training: Training, lagging: frozenset[str]) -> None:
         training.before_step()
@@ -221,9 +230,7 @@ class Executor:
     def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
         """Take the feed in, and find the program for the shapes that the inputs then have."""
         replaced = self._feeder.copy(feed) if feed else ()
-        for store, layout in self._layouts:
-            if store.layout != layout:
-                _hold_as(store, layout)
+        self._restore_layouts()
         try:
             runner = self._programs.runner(variant, phase, feed)
         except GraphcError:

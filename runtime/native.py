@@ -50,6 +50,10 @@ def call(function: int, arguments: tuple[Any, ...]) -> Any:
     """Call the C function at an address with integers or pointers. The result is an int64."""
 
 
+def prefetch(address: int) -> None:
+    """Ask for the cache line at an address, which need not be valid."""
+
+
 def pause() -> None:
     """Tell the CPU that this is a waiting loop."""
 

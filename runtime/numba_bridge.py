@@ -80,6 +80,19 @@ def _pause(_: Any) -> Any:
     return types.none(), emit
 
 
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        i32 = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, i32, i32, i32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), i32(0), i32(3), i32(1)])
+        return context.get_dummy_value()
+
+    return types.none(types.int64), emit
+
+
+overload(native.prefetch, jit_options=_OPTIONS)(lambda address: lambda address: _prefetch(address))
 overload(native.atomic_load, jit_options=_OPTIONS)(lambda address: lambda address: _load(address))
 overload(native.call, jit_options=_OPTIONS)(lambda function, arguments: lambda function, arguments: _call(function, arguments))  # fmt: skip  # noqa: E501
 overload(native.pause, jit_options=_OPTIONS)(lambda: lambda: _pause())

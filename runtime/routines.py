@@ -54,6 +54,24 @@ def _bit_length(n: int) -> int:
     return bits
 
 
+@native.helper
+def _move_in_fours(source: Any, target: Any, counters: Any, n: int, shift: Any, mask: Any) -> int:
+    """Most of a pass of the sort, and how many items that was.
+
+    After the first pass equal keys are neighbours, and each would wait for the last one's counter to be stored.
+    """
+    u64 = np.uint64
+    for quad in range(n // 4):
+        j = u64(4 * quad)
+        i0, i1, i2, i3 = source[j], source[j + u64(1)], source[j + u64(2)], source[j + u64(3)]
+        d0, d1, d2, d3 = i0 >> shift & mask, i1 >> shift & mask, i2 >> shift & mask, i3 >> shift & mask
+        at0, at1 = counters[d0], counters[d1] + (d1 == d0)
+        at2, at3 = counters[d2] + (d2 == d0) + (d2 == d1), counters[d3] + (d3 == d0) + (d3 == d1) + (d3 == d2)
+        counters[d0], counters[d1], counters[d2], counters[d3] = at0 + 1, at1 + 1, at2 + 1, at3 + 1
+        target[u64(at0)], target[u64(at1)], target[u64(at2)], target[u64(at3)] = i0, i1, i2, i3
+    return n // 4 * 4
+
+
 def group(frame: int, slots: int, part: int, parts: int) -> int:
     """(n, limit), keys, unique, starts, order, spare, counters, count.
 
@@ -89,11 +107,13 @@ def group(frame: int, slots: int, part: int, parts: int) -> int:
         base, low, total = u64(p << width), u64(p * width), 0
         for k in range(p << width, (p + 1) << width):
             counters[k], total = total, total + counters[k]
-        for j in range(n):
+        done = _move_in_fours(source, target, counters[p << width :], n, shift + low, mask) if p and packed else 0
+        for k in range(done, n):
+            position = u64(k)
             if p == 0:
-                key, item = keys[j], (keys[j] << shift | u64(j)) if packed else u64(j)
+                key, item = keys[position], (keys[position] << shift | position) if packed else position
             else:
-                item = source[j]
+                item = source[position]
                 key = item >> shift if packed else keys[item]
             digit = base + (key >> low & mask)
             at = counters[digit]

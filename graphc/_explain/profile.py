@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from graphc import _fallback
 from graphc._explain import text
 from graphc._explain.describe import kernel_records
 from graphc._explain.tables import Table, counted
@@ -20,7 +19,7 @@ from graphc._programs import Programs, Variant
 from graphc._report import VERSION, readable
 from graphc._runner import Runner
 from graphc._uninterrupted import uninterrupted
-from graphc.executor import Executor, _hold_as
+from graphc.executor import Executor
 from graphc.passes.mode import SEED
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.loops import Task
@@ -91,11 +90,7 @@ def _variant(exe: Executor) -> tuple[Variant, list[str]]:
         return Variant("differentiate", True), ["forward", "states", "backward"]
     if training is None:
         return Variant("predict", False), ["forward"]
-    if training.signature != training.optimizer._signature():
-        main = setup.main()
-        _fallback.enforce(main.traced.plan.fallbacks, setup.policy)
-        training.allow_lag(main.request.lagging)
-        exe._programs.restart(main)
+    exe._follow_optimizer(training)
     training.before_step()
     return Variant("step", True, (), exe._lagging()), ["step"]
 
@@ -106,9 +101,7 @@ def _planned(exe: Executor, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]
     for name in {*feed, SEED} & inputs.keys():
         inputs[name] = Store.zeros(inputs[name].layout, inputs[name].shape, inputs[name].dtype)
     Feeder(setup, inputs).copy(feed)
-    for store, layout in exe._layouts:
-        if store.layout != layout:
-            _hold_as(store, layout)
+    exe._restore_layouts()
     variant, phases = _variant(exe)
     programs = Programs(replace(setup, policy="ignore"), exe._programs.main, inputs, {}, exe._training)
     runner = programs.runner(variant, phases[-1], feed)

@@ -68,6 +68,7 @@ def joined(stores: Sequence[Store]) -> Store:
 
 # In a tuple, since an integer global is part of the cache's key and this one changes with every process.
 _MEMMOVE = (ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0,)
+_RUNS_AHEAD = 8
 
 
 def _copy_runs(
@@ -79,5 +80,8 @@ def _copy_runs(
         start, size = starts[k], offsets[k + 1] - offsets[k]
         if start < 0 or size < 0 or start + size > length or offsets[k + 1] > offsets[count]:
             return k
+        later = min(k + _RUNS_AHEAD, count - 1)
+        for line in range(0, min((offsets[later + 1] - offsets[later]) * itemsize + 64, 512), 64):
+            native.prefetch(source + starts[later] * itemsize + line)
         native.call(memmove, (target + offsets[k] * itemsize, source + start * itemsize, size * itemsize))
     return count

@@ -266,7 +266,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         """
         from graphc import _binding
 
-        return _binding.simple_bind(self, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, comm, shapes)
+        return _binding.simple_bind(self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
 
     def explain(
         self,
@@ -283,7 +283,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         """What `simple_bind` would make of the same arguments: kernels, fallbacks and memory."""
         from graphc import _binding
 
-        return _binding.explain(self, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, comm, shapes)
+        return _binding.explain(self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
 
     @checked_keywords
     def bind(
