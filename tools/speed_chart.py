@@ -1,0 +1,29 @@
+"""Draws docs/speed.svg from docs/speed.json, which holds each system's milliseconds for a step of each workload."""
+
+import json
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+DOCS = Path(__file__).parent.parent / "docs"
+MARKERS = {"MXNet": "s", "PyTorch": "^", "FBGEMM": "D", "JAX": "v", "by hand": "x", "graphc": "o"}
+
+
+def main() -> None:
+    times = json.loads((DOCS / "speed.json").read_text())["ms"]
+    plt.rcParams["svg.hashsalt"] = "graphc"
+    figure, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")
+    for system, marker in MARKERS.items():
+        rows = {k: row[system] for k, row in enumerate(times.values()) if system in row}
+        axes.plot(list(rows.values()), list(rows), marker, label=system, markersize=9 if system == "graphc" else 6)
+    axes.set(xscale="log", xlabel="ms for one training step (less is better)")
+    axes.set_yticks(range(len(times)), list(times))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=len(MARKERS), frameon=False)
+    figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    main()
