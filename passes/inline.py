@@ -46,7 +46,7 @@ def _breaks_vectors(p: Compute, reader: Compute | Scatter, use: Use) -> bool:
 
 
 def _transposes_rows(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> bool:
-    """Whether rows that are read through ids would become columns of a computed value, which is cheaper to turn once."""
+    """Whether rows read through ids would be columns of a computed value, which is cheaper to turn once."""
     if len(reader.axes) < 2 or expr.stride(expr.offset(p.target.shape, use.load.args), reader.axes[-1]) != 1:
         return False
     loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.producers)

@@ -68,7 +68,8 @@ class RandomGraph:
         self.arrays, self.variables, self.values = {}, {}, []
         self.values.append(self.variable(self.lengths(choices.choice([1, 2, 2, 2, 2, 3]))))
         steps = [self.unary, self.binary, self.binary, self.dot, self.dot, self.take, self.take, self.reduce,
-                 self.reshape, self.transpose, self.slice, self.concat, self.pick, self.convert, self.one_hot]  # fmt: skip
+                 self.reshape, self.transpose, self.slice, self.concat, self.pick, self.convert,
+                 self.one_hot]  # fmt: skip
         for _ in range(choices.randint(1, operators)):
             x = self.values[-1] if choices.random() < 0.7 else choices.choice(self.values)
             made = choices.choice(steps)(x)
