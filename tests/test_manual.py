@@ -44,7 +44,7 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     child.run(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')", cwd=tmp_path)
 
 
-@pytest.mark.parametrize("module", public_modules(), ids=lambda module: module.__name__)
+@pytest.mark.parametrize("module", list(public_modules()), ids=lambda module: module.__name__)
 def test_the_manual_names_all_that_a_public_module_exports(module):
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
     assert [name for name in module.__all__ if name not in words] == []
