@@ -37,7 +37,7 @@ def _seconds(build: Callable[[int], tuple[Any, np.ndarray]], size: int) -> tuple
 
 def main() -> None:
     rows = []
-    for name, build, sizes in (("operators in a chain", _chain, (1000, 10_000)), ("tables", _tables, (50, 500, 5000))):
+    for name, build, sizes in (("operators in a chain", _chain, (1000, 10_000)), ("tables", _tables, (50, 500))):
         _seconds(build, sizes[0] // 2)
         for size in sizes:
             bind, step = _seconds(build, size)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,9 +25,13 @@ def bandwidth() -> float:
 
 
 def peak() -> float:
-    """Floating-point operations in a second, in a large product by NumPy's BLAS."""
-    a = np.ones((2048, 2048), np.float32)
-    return 2 * 2048**3 / fastest(lambda: a @ a)[0]
+    """Floating-point operations in a second: the best that NumPy's BLAS does on one core, times the threads."""
+    script = (
+        "import numpy, timeit; a = numpy.ones((1536, 1536), 'f'); print(min(timeit.repeat(lambda: a @ a, number=1)))"
+    )
+    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    seconds = float(subprocess.check_output([sys.executable, "-c", script], env=one_thread))
+    return settings.threads() * 2 * 1536**3 / seconds
 
 
 def _lines(ids: np.ndarray, row_bytes: int) -> float:
