@@ -16,10 +16,10 @@ from graphc.passes.ir import Node, Origin, working_for
 from graphc.passes.operators.record import Operator
 from graphc.passes.pipeline import Roots
 from graphc.passes.trace import Spec, trace
-from graphc.runtime.errors import InvalidValueError, Location, ShapeError, user_location
+from graphc.runtime.errors import UNKNOWN, InvalidValueError, ShapeError, user_location
 from graphc.runtime.store import Store
 
-_ANYWHERE = Location("<unknown>", 0)  # a program serves every line that asks for the same operation
+_ANYWHERE = UNKNOWN  # a program serves every line that asks for the same operation
 _idle = threading.local()  # each thread has its own runners
 
 

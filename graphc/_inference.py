@@ -15,10 +15,9 @@ from graphc.passes.ir import Node
 from graphc.passes.simplify import simplify
 from graphc.passes.storage import Storages
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, suggestion
-from graphc.runtime.store import DTYPES
+from graphc.runtime.store import ARGUMENT_LAYOUT, DTYPES
 
 Answers = tuple[Any, Any, Any]
-_LAYOUTS = {"default": "dense", "row_sparse": "table", "csr": "csr"}
 
 
 def require_known(names: Iterable[str], known: Iterable[str], where: str) -> None:
@@ -51,9 +50,9 @@ def parse_dtype(name: str, dtype: Any) -> str:
 
 
 def parse_layout(name: str, stype: Any) -> str:
-    if not isinstance(stype, str) or stype not in _LAYOUTS:
+    if not isinstance(stype, str) or stype not in ARGUMENT_LAYOUT:
         raise InvalidValueError(f"the stype of {name!r} is {stype!r}; expected 'default', 'row_sparse' or 'csr'")
-    return _LAYOUTS[stype]
+    return ARGUMENT_LAYOUT[stype]
 
 
 def parsed(given: Mapping[str, Any] | None, known: Iterable[str], parse: Callable[[str, Any], Any], where: str) -> dict:

@@ -21,7 +21,7 @@ from graphc.passes.trace import Spec, trace
 from graphc.passes.update import SETTINGS, state_name
 from graphc.runtime import history, native
 from graphc.runtime.buffers import address, reserve
-from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location
+from graphc.runtime.errors import UNKNOWN, InvalidTypeError, InvalidValueError
 from graphc.runtime.store import Store
 
 
@@ -69,7 +69,7 @@ class Lag:
 
     def _loaded_settler(self) -> Runner:
         if self._settler is None:
-            origin = Origin(self.name, "catch up", Location("<unknown>", 0), "update")
+            origin = Origin(self.name, "catch up", UNKNOWN, "update")
 
             def build(nodes: dict) -> Roots:
                 return Roots(effects=[("step", e) for e in catch_up.settled(self.name, list(nodes.values()), origin)])

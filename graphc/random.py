@@ -36,9 +36,6 @@ __all__ = [
     "uniform",
 ]
 
-_current_seed, _next_seed = _seeds.current_seed, _seeds.next_seed
-_get_state, _set_state = _seeds.get_state, _seeds.set_state
-
 
 @checked_keywords
 def seed(seed_state: int, ctx: Any = "all") -> None:

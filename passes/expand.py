@@ -12,7 +12,7 @@ from graphc.passes.ir import Node, Origin, blaming, working_for
 from graphc.runtime import expr
 from graphc.runtime.errors import GraphcError, ShapeError
 from graphc.runtime.expr import Shape
-from graphc.runtime.store import Store
+from graphc.runtime.store import ARGUMENT_LAYOUT, Store
 
 
 @dataclass
@@ -151,7 +151,7 @@ class Expander:
             raise ShapeError(
                 f"variable {name!r} at {variable.location} has shape {declared}, which does not fit {found}"
             )
-        layout = self.layouts.get(name) or {"row_sparse": "table", "csr": "csr"}.get(variable.stype or "", "dense")
+        layout = self.layouts.get(name) or ARGUMENT_LAYOUT.get(variable.stype or "", "dense")
         if (layout == "csr" and len(shape) != 2) or not shape:
             raise ShapeError(f"variable {name!r} at {variable.location} cannot be {layout} with shape {found}")
         with working_for(Origin(name, "Variable", variable.location)):

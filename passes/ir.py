@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from graphc.runtime.errors import GraphcError, Location
+from graphc.runtime.errors import UNKNOWN, GraphcError, Location
 from graphc.runtime.expr import Shape
 
 
@@ -27,7 +27,7 @@ class Origin:
     of_parameters: bool = False  # it is the gradient of a value made from parameters alone, and so of their size
 
 
-_NOWHERE = Origin("", "", Location("<unknown>", 0))
+_NOWHERE = Origin("", "", UNKNOWN)
 _origin: ContextVar[Origin] = ContextVar("origin", default=_NOWHERE)
 
 

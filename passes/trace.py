@@ -10,7 +10,7 @@ from graphc.passes import core, dims
 from graphc.passes.ir import Node, Origin, working_for
 from graphc.passes.pipeline import Plan, Roots, plan
 from graphc.runtime import expr
-from graphc.runtime.errors import Location
+from graphc.runtime.errors import UNKNOWN, Location
 from graphc.runtime.expr import Expr, Shape
 
 
@@ -21,7 +21,7 @@ class Spec(NamedTuple):
     dtype: str
     layout: str = "dense"
     flexible: int = 0
-    location: Location = Location("<unknown>", 0)
+    location: Location = UNKNOWN
 
 
 @dataclass(frozen=True)

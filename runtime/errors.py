@@ -22,6 +22,9 @@ class Location(NamedTuple):
         return linecache.getline(self.file, self.line).strip()
 
 
+UNKNOWN = Location("<unknown>", 0)
+
+
 def user_location() -> Location:
     """The innermost line on the stack that is not graphc's own."""
     frame: FrameType | None = sys._getframe(1)
@@ -30,7 +33,7 @@ def user_location() -> Location:
         if package not in ("graphc", "contextlib", "functools", "importlib", "numpy", "runpy"):
             return Location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
-    return Location("<unknown>", 0)
+    return UNKNOWN
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
