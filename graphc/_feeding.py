@@ -1,6 +1,7 @@
 """Copies a call's inputs into an executor's arrays: all of them, or on an error none.
 
-The copy is what makes it safe for the caller to change or free an array at once, or to feed an output back.
+The copy is what makes it safe for the caller to change or free an array at once, or to feed an output back. Only a
+csr pattern that nobody can write again is shared instead.
 """
 
 from __future__ import annotations
@@ -49,8 +50,8 @@ class Feeder:
             elif (
                 source.layout != target.layout
                 or source.dtype != target.dtype
-                or source.deferred
-                or (source.base or source) in self.own
+                or (owner := source.base or source).deferred
+                or owner in self.own
             ):
                 source = None
             if source is None or source.shape != target.shape or name in self.twins:
@@ -147,19 +148,14 @@ def _take_contents(target: Store, shape: tuple[int, ...]) -> Store:
 
 
 def _overwrite(target: Store, source: Any) -> None:
+    """The source has been read, or has nothing deferred."""
     if source is target:
         target.write()
     elif target.layout == "dense":
         if source.shape != target.shape:
             target.make_room("dense", source.shape)
-        target.write()[0][...] = source.read()[0] if type(source) is Store else source
+        target.write()[0][...] = source.buffers[0] if type(source) is Store else source
     elif target.layout == "csr":
-        values, indices, indptr = source.read()
-        count = source.count
-        if count > len(target.buffers[0]) or source.shape != target.shape:
-            target.make_room("csr", source.shape, max(len(target.buffers[0]), count + count // 4))
-        own = target.buffers
-        own[0][:count], own[1][:count], own[2][:], target.count, target.blank = values, indices, indptr, count, False
-        target.touch()
+        target.copy_csr(source)
     else:
         target.set_rows(*source.stored_rows())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, MutableMapping
+from itertools import compress
+from operator import ne
 
 import numpy as np
 
@@ -35,10 +37,13 @@ class Runner:
             self.reads[phase] = {names[b] for b in touched if b in names}
             written = (makes[b] for wave in waves for task in wave for b in task.writes if b in makes)
             self._makes[phase] = [(key, self.plan.results[key]) for key in dict.fromkeys(written)]
+        self._counted = {
+            phase: [(key, p.count) for key, p in made if p.layout != "dense"] for phase, made in self._makes.items()
+        }
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
         self.forward_is_current = False
         self._values: dict[Expr, int] | None = None
-        self._shapes: list[tuple[int, ...]] = []
+        self._shapes: list[tuple[int, ...] | None] = []
         self.attach({}, {})
 
     def attach(
@@ -48,6 +53,8 @@ class Runner:
         self._inputs = [
             (name, inputs[name], self.plan.inputs.get(name)) for name in self.traced.shapes if name in inputs
         ]
+        if self._inputs and len(self._shapes) != len(self._inputs):  # else they stand, also through a `detach`
+            self._shapes = [None] * len(self._inputs)
         self._watched = [store for _, store, _ in self._inputs]
         self._watched += [store.base for store in self._watched if store.base is not None]
         self._stamps = [0] * len(self._watched)
@@ -69,29 +76,26 @@ class Runner:
         return self._fits
 
     def _reload(self, stamps: list[int]) -> bool:
-        machine, count = self.machine, len(self._inputs)
-        everything = stamps[count:] != self._stamps[count:]
-        changed = [
-            i for i, new, old in zip(self._inputs, stamps, self._stamps, strict=False) if new != old or everything
-        ]
-        shapes = [store.shape for _, store, _ in self._inputs]
-        if shapes != self._shapes:
-            self._shapes = []
-            if not self._solve():
-                return False
-            self._shapes = shapes
-        for name, store, parts in changed:
+        machine, inputs = self.machine, self._inputs
+        count = len(inputs)
+        everything = count < len(stamps) and stamps[count:] != self._stamps[count:]
+        for k in range(count) if everything else compress(range(count), map(ne, stamps, self._stamps)):
+            name, store, parts = inputs[k]
+            if store.shape != self._shapes[k]:
+                self._shapes = [None] * count
+                if not self._solve():
+                    return False
+                self._shapes = [store.shape for _, store, _ in inputs]
             if self.forward_is_current and name in self.reads["forward"]:
                 self.forward_is_current = False
             if parts is None:
                 continue
-            if store.layout != parts.layout or store.dtype != parts.dtype:
+            if store.layout != parts.layout or store.dtype != parts.buffers[0].dtype:
                 return False
-            if (deferred := store.owner.deferred) is not None and deferred not in self._own:
+            if (deferred := (store.base or store).deferred) is not None and deferred not in self._own:
                 deferred.settle()
-            for buffer, array in zip(parts.buffers, store.buffers, strict=True):
-                machine.bind(buffer, array)
-            if isinstance(parts.count, Expr) and machine.set_count(parts.count, store.count):
+            machine.bind_all(parts.buffers, store.buffers)
+            if type(parts.count) is Expr and machine.set_count(parts.count, store.count):
                 self._planned = False
         return True
 
@@ -129,8 +133,8 @@ class Runner:
             store = self._results[key]
             store.make_room(parts.layout, shape, capacity)
             store.write()
-            for buffer, array in zip(parts.buffers, store.buffers, strict=True):
-                machine.bind(buffer, array)
+            machine.bind_all(parts.buffers, store.buffers)
+        self._result_stamps[phase] = self._stamps_of(phase)
 
     def _stamps_of(self, phase: str) -> list[int]:
         return [self._results[key].stamp for key, _ in self._makes[phase]]
@@ -155,11 +159,11 @@ class Runner:
             self.forward_is_current = not fault
         if fault:
             raise _failed(machine, self.plan.checks[fault - 1])
-        for key, parts in self._makes[phase]:
-            if parts.layout != "dense":
-                self._results[key].count = machine.value(parts.count)
+        if counted := self._counted[phase]:
+            for key, count in counted:
+                self._results[key].count = machine.value(count)
                 self._results[key].touch()
-        self._result_stamps[phase] = self._stamps_of(phase)
+            self._result_stamps[phase] = self._stamps_of(phase)
 
     def _is_prepared(self, phase: str) -> bool:
         return phase in self._result_stamps and self._result_stamps[phase] == self._stamps_of(phase)

@@ -30,6 +30,7 @@ from graphc.runtime.store import LAYOUT_OF_STYPE, Store
 __all__ = ["Executor"]
 
 _NONE: frozenset[str] = frozenset()
+_STEP = Variant("step", True)
 
 
 class Executor:
@@ -193,8 +194,8 @@ class Executor:
                 self._feeder.refuse_stale(feed)
             self._last = None
             self._follow_optimizer(training)
-            lagging = self._lagging()
-            runner = self._runner(Variant("step", True, (), lagging), "step", feed)
+            lagging = training.lagging() if training.lags else _NONE
+            runner = self._runner(Variant("step", True, (), lagging) if lagging else _STEP, "step", feed)
             self._draw_seed(runner)
             if lagging:  # rows that ran ahead of the recorded history would be lost
                 uninterrupted(self._take_step, runner, training, lagging)
@@ -230,7 +231,8 @@ class Executor:
     def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
         """Take the feed in, and find the program for the shapes that the inputs then have."""
         replaced = self._feeder.copy(feed) if feed else ()
-        self._restore_layouts()
+        if self._layouts:
+            self._restore_layouts()
         try:
             runner = self._programs.runner(variant, phase, feed)
         except GraphcError:
@@ -239,7 +241,7 @@ class Executor:
             if phase != "forward":
                 self._feeder.require(self._setup.data - self._grads.keys())
             raise
-        if not self._feeder.absent.isdisjoint(runner.reads[phase]):
+        if self._feeder.absent and not self._feeder.absent.isdisjoint(runner.reads[phase]):
             self._feeder.require(runner.reads[phase] - self._grads.keys())
         return runner
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -107,9 +107,15 @@ class Machine:
         return listed
 
     def bind(self, buffer: Buffer, array: np.ndarray) -> None:
-        if self.arrays.get(buffer) is not array:
-            slot = self._slots[buffer]
-            self.arrays[buffer], self._words[slot], self._words[slot + 1] = array, buffers.address(array), array.size
+        self.bind_all((buffer,), (array,))
+
+    def bind_all(self, keys: Sequence[Buffer], arrays: Sequence[np.ndarray]) -> None:
+        bound, words = self.arrays, self._words
+        for k, buffer in enumerate(keys):
+            array = arrays[k]
+            if bound.get(buffer) is not array:
+                slot = self._slots[buffer]
+                bound[buffer], words[slot], words[slot + 1] = array, buffers.address(array), array.size
 
     def release(self, keep: Collection[Expr]) -> None:
         """Let go of the caller's arrays and of the scratch, and forget every size but those in `keep`."""

@@ -26,7 +26,7 @@ class Deferred(Protocol):
 
 
 class Store:
-    """One array's buffers, each C-contiguous, aligned and writable, by `layout`:
+    """One array's buffers, each C-contiguous and aligned, by `layout`:
 
     dense  (values,), with the array's shape
     rows   (values, indices): the first `count` of each are the stored rows, sorted and unique
@@ -35,8 +35,8 @@ class Store:
 
     Indices are int64, and generated code trusts them, so they are never handed to users. `stamp` changes whenever
     the buffers, the shape or the pattern do, which tells executors to look again. A view of another dense store
-    names it as `base`; no two sparse stores share a buffer. Go through `read`, `write` and `export`, which apply
-    deferred updates first.
+    names it as `base`. Csr stores may share a pattern whose indices are read-only, which nobody writes again. Go
+    through `read`, `write` and `export`, which apply deferred updates first.
     """
 
     __slots__ = ("__weakref__", "base", "blank", "buffers", "count", "deferred", "dtype", "exports", "layout",
@@ -71,6 +71,11 @@ class Store:
             return Store(layout, shape, [allocate([capacity, *shape[1:]], dtype), indices])
         return Store(layout, shape, [allocate([capacity], dtype), indices, allocate([shape[0] + 1], np.int64)])
 
+    def frozen(self) -> Store:
+        """This csr store, with its pattern given up for sharing. No other array may write that memory."""
+        self.buffers[1].flags.writeable = False
+        return self
+
     @property
     def stype(self) -> str:
         return STYPE_OF_LAYOUT[self.layout]
@@ -81,15 +86,15 @@ class Store:
 
     def read(self) -> tuple[np.ndarray, ...]:
         """The buffers, up to date, cut to the stored rows or values."""
-        if self.owner.deferred is not None:
-            self.owner.deferred.settle()
+        if (deferred := (self.base or self).deferred) is not None:
+            deferred.settle()
         if self.layout in ("dense", "table"):
             return self.buffers
         return (self.buffers[0][: self.count], self.buffers[1][: self.count], *self.buffers[2:])
 
     def write(self) -> tuple[np.ndarray, ...]:
         """As `read`, for a caller that changes values in place."""
-        self.owner.blank = False
+        (self.base or self).blank = False
         return self.read()
 
     def export(self) -> np.ndarray:
@@ -118,11 +123,28 @@ class Store:
                     room = allocate([math.prod(shape)], self.dtype)
                 self.adopt(Store(layout, shape, [room[: math.prod(shape)].reshape(shape)]))
                 self.room = room
-        elif layout != self.layout or shape[1:] != self.shape[1:] or len(self.buffers[1]) < capacity:
+        elif (
+            layout != self.layout
+            or shape[1:] != self.shape[1:]
+            or min(map(len, self.buffers[:2])) < capacity
+            or not self.buffers[1].flags.writeable
+        ):
             self.adopt(Store.zeros(layout, shape, self.dtype, capacity))
         elif shape != self.shape:
             indptr = [allocate([shape[0] + 1], np.int64)] if layout == "csr" else []
             self.adopt(Store(layout, shape, [*self.buffers[:2], *indptr]))
+
+    def copy_csr(self, source: Store) -> None:
+        """Take the contents of another csr store, which is up to date. A frozen pattern is shared, not copied."""
+        values, indices, indptr = source.buffers
+        count, own = source.count, self.buffers[0]
+        if not indices.flags.writeable:
+            own = own if count <= len(own) else allocate([count + count // 4], self.dtype)
+            self.buffers, self.shape = (own, indices, indptr), source.shape
+        else:
+            self.make_room("csr", source.shape, len(own) if count <= len(own) else count + count // 4)
+            own, self.buffers[1][:count], self.buffers[2][:] = self.buffers[0], indices[:count], indptr
+        own[:count], self.count, self.blank, self.stamp = values[:count], count, False, next(_stamps)
 
     def stored_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The values and indices of a row-sparse store, compact. They may be its own buffers."""

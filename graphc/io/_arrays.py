@@ -122,7 +122,8 @@ class NDArrayIter(PartedIter):
         order, carried = self._order(), self._carried()
         pads = self.last_batch_handle == "pad" and self.num_parts == 1
         stores, split = list(self._stores.values()), len(self.provide_data)
-        for first in range(0, len(self) * self._round, self._round):
+        end = len(self) * self._round
+        for first in range(0, end, self._round):
             start, stop = self._share(len(order) - first)
             start, stop = first + start, first + stop
             rows, pad = order[start:stop], self.batch_size - (stop - start) if pads else 0
@@ -131,7 +132,9 @@ class NDArrayIter(PartedIter):
             if self.shuffle or pad or start < carried:
                 arrays = [wrap(picked(store, rows)) for store in stores]
             else:
-                arrays = [wrap(rows_of(store, start - carried, stop - carried)) for store in stores]
+                # An executor holds on to its last batch's pattern, and a slice would keep all the data alive.
+                cut = rows_of if first + self._round < end else copy_of_rows
+                arrays = [wrap(cut(store, start - carried, stop - carried)) for store in stores]
             yield DataBatch(arrays[:split], arrays[split:], pad, rows)
 
 

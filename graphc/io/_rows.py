@@ -13,7 +13,8 @@ from graphc.runtime.store import Store
 
 
 def csr_store(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int) -> Store:
-    return Store("csr", (len(indptr) - 1, width), (values, indices, indptr), len(values))
+    """A store that takes the arrays over."""
+    return Store("csr", (len(indptr) - 1, width), (values, indices, indptr), len(values)).frozen()
 
 
 def sliced(store: Store, start: int, stop: int) -> Store:
@@ -24,12 +25,14 @@ def sliced(store: Store, start: int, stop: int) -> Store:
         return picked(store, np.arange(start, stop))
     values, indices, indptr = store.read()
     first, last = indptr[start], indptr[stop]
-    return csr_store(values[first:last], indices[first:last], indptr[start : stop + 1] - first, store.shape[1])
+    buffers = values[first:last], indices[first:last], indptr[start : stop + 1] - first
+    return Store("csr", (len(buffers[2]) - 1, store.shape[1]), buffers, len(buffers[0]))
 
 
 def copy_of_rows(store: Store, start: int, stop: int) -> Store:
     part = sliced(store, start, stop)
-    return Store(part.layout, part.shape, [buffer.copy() for buffer in part.buffers], part.count)
+    copy = Store(part.layout, part.shape, [buffer.copy() for buffer in part.buffers], part.count)
+    return copy.frozen() if copy.layout == "csr" else copy
 
 
 def picked(store: Store, rows: np.ndarray) -> Store:

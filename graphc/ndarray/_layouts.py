@@ -53,7 +53,8 @@ def rows_store(values: np.ndarray, rows: np.ndarray, shape: Sequence[int], dtype
 def csr_store(
     values: np.ndarray, columns: np.ndarray, starts: np.ndarray, shape: Sequence[int], dtype: Any = None
 ) -> Store:
-    return Store("csr", shape, [_own(values, dtype), _own(columns, "int64"), _own(starts, "int64")], len(columns))
+    buffers = _own(values, dtype), _own(columns, "int64"), _own(starts, "int64")
+    return Store("csr", shape, buffers, len(columns)).frozen()
 
 
 def csr_from_sorted(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: Sequence[int]) -> Store:
@@ -61,7 +62,7 @@ def csr_from_sorted(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, s
     store = Store.zeros("csr", shape, values.dtype.name, len(values))
     store.buffers[0][...], store.buffers[1][...], store.count = values, columns, len(values)
     np.cumsum(np.bincount(rows, minlength=shape[0]), out=store.buffers[2][1:])
-    return store
+    return store.frozen()
 
 
 def from_canonical_scipy(matrix: Any) -> Store:

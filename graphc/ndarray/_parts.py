@@ -19,7 +19,7 @@ def csr_from_parts(data: np.ndarray, indices: Any, indptr: Any, shape: Any, dtyp
     store = Store("csr", shape, [values, columns, starts], len(columns))
     _check_csr(store)
     if _first_unsorted_column(store) is None:
-        return store
+        return store.frozen()
     matrix = scipy_view(store)
     matrix.sum_duplicates()
     return from_canonical_scipy(matrix)

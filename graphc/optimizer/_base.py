@@ -172,6 +172,8 @@ class Optimizer:
 
     def _signature(self) -> tuple:
         """Equal for as long as compiled updates stay right."""
+        if not self.lr_mult and not self.wd_mult:
+            return (self._version,)
         return self._version, *self.lr_mult.items(), None, *self.wd_mult.items()
 
     def _write_settings(self, settings: Any, step: int) -> None:

@@ -4,10 +4,12 @@ import gc
 import sys
 import weakref
 
+import numpy as np
 import pytest
+import scipy.sparse
 
 import graphc
-from graphc import nd
+from graphc import nd, sym
 from graphc.runtime import counters
 from tests.support import click_model as model
 
@@ -63,3 +65,14 @@ def test_an_operation_does_not_keep_its_arrays():
     kept = [weakref.ref(array._store.buffers[0]) for array in (x, x * x)]
     del x
     assert [buffer() for buffer in kept] == [None, None]
+
+
+def test_an_executor_does_not_keep_the_data_set_that_it_was_fed_from():
+    data = nd.sparse.csr_matrix(scipy.sparse.eye(8, 3, format="csr", dtype="float32"))
+    indices = weakref.ref(data._store.buffers[1].base)
+    exe = (sym.var("x", stype="csr") * 2).simple_bind(x=(4, 3))
+    outputs = [exe.forward(x=batch.data[0])[0].asnumpy() for batch in graphc.io.NDArrayIter(data, batch_size=4)]
+    del data
+    gc.collect()
+    assert indices() is None
+    np.testing.assert_equal(np.concatenate(outputs), 2 * np.eye(8, 3))

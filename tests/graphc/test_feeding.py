@@ -131,3 +131,32 @@ def test_feeding_an_executor_bound_to_an_iterators_batch_leaves_the_data_set_alo
     assert_close(exe.forward(x=scipy.sparse.eye(rows, 3, format="csr"))[0], 2 * np.eye(rows, 3))
     batches.reset()
     np.testing.assert_equal(np.concatenate([b.data[0].asnumpy() for b in batches]), values)
+
+
+def gradient_into(target, at):
+    exe = (sym.var("y") * sym.var("z")).bind(None, [at, at], args_grad={"y": target})
+    exe.forward(is_train=True)
+    exe.backward(at)
+
+
+CHANGES = {
+    "assigned": lambda x, other: x.__setitem__(slice(None), other),
+    "copied to": lambda x, other: other.copyto(x),
+    "added to": lambda x, other: x.__iadd__(other),
+    "scaled": lambda x, other: x.__imul__(3),
+    "out": lambda x, other: nd.negative(other, out=x),
+    "fed": lambda x, other: (sym.var("y") * 1).bind(None, [x]).forward(y=other * 1),
+    "gradient": gradient_into,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("changed", ["caller's", "executor's"])
+def test_a_fed_csr_array_and_the_executors_change_apart(change, changed):
+    values, other = np.array([[1, 0, 2], [0, 3, 0]], "float32"), np.array([[0, 4, 0], [5, 0, 0]], "float32")
+    exe, x = (sym.var("x", stype="csr") * 2).simple_bind(x=(2, 3)), nd.sparse.csr_matrix(values)
+    exe.forward(x=x)
+    CHANGES[change](x if changed == "caller's" else exe.arg_dict["x"], nd.sparse.csr_matrix(other))
+    assert_close(exe.forward()[0] / 2 if changed == "caller's" else x, values)
+    assert_close(exe.forward(x=nd.sparse.csr_matrix(other) * 1)[0], 2 * other)
+    assert_close(exe.forward(x=x)[0], 2 * x.asnumpy())

@@ -31,7 +31,8 @@ def assert_holds(array, expected):
     np.testing.assert_array_equal(array.asnumpy(), expected)
     assert array.shape == np.shape(expected)
     for buffer in array._store.buffers:
-        assert buffer.flags.c_contiguous and buffer.flags.aligned and buffer.flags.writeable and buffer.dtype.isnative
+        assert buffer.flags.c_contiguous and buffer.flags.aligned and buffer.dtype.isnative
+        assert buffer.flags.writeable or (array.stype == "csr" and buffer is array._store.buffers[1])
     if array.stype != "default":
         array.check_format()
     if array._store.layout == "table":

@@ -114,6 +114,7 @@ def test_a_shape_that_disagrees_with_the_source_is_refused():
 @pytest.mark.parametrize("stype", ["csr", "row_sparse"])
 def test_check_format_finds_unsorted_indices(stype):
     array = nd.array(MATRIX, stype=stype)
+    array._store.buffers[1].flags.writeable = True
     array._store.buffers[1][:2] = 2
     with pytest.raises(graphc.FormatError, match=r"indices\[1\] is not greater"):
         array.check_format()
