@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,17 @@ def _seconds(build: Callable[[int], tuple[Any, np.ndarray]], size: int) -> tuple
     return bound - start, time.perf_counter() - bound
 
 
-def main() -> None:
-    rows = []
-    for name, build, sizes in (("operators in a chain", _chain, (1000, 10_000)), ("tables", _tables, (50, 500))):
-        _seconds(build, sizes[0] // 2)
-        for size in sizes:
+def main(argv: Sequence[str] | None = ()) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--large", action="store_true", help="also 100,000 operators and 5,000 tables, in minutes")
+    factors, rows = (1, 10, 100) if parser.parse_args(argv).large else (1, 10), []
+    for name, build, least in (("operators in a chain", _chain, 1000), ("tables", _tables, 50)):
+        _seconds(build, least // 2)
+        for size in (least * factor for factor in factors):
             bind, step = _seconds(build, size)
             rows.append((f"{size:,} {name}", f"{bind:.2f}", f"{step:.2f}", f"{(bind + step) / size * 1e3:.1f}"))
     table(["Graph", "Bind, s", "First step, s", "Both, ms for each"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    main(None)

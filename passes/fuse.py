@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import networkx as nx
@@ -16,6 +17,7 @@ import networkx as nx
 from graphc.passes.ir import Origin, ordered
 from graphc.passes.primitives import Call, Compute, Graph, Primitive, Scatter, Use, uses
 from graphc.runtime import expr
+from graphc.runtime.codegen.analysis import pieces
 from graphc.runtime.expr import Buffer, Dim
 from graphc.runtime.loops import Kernel, Stage, Task, row_axis
 
@@ -32,6 +34,13 @@ class Schedule(NamedTuple):
 
 def _rows(p: Compute | Scatter) -> Dim:
     return p.axes[0].value.extent if p.axes else 1
+
+
+def _is_long(p: Primitive) -> bool:
+    """A concatenation of so many arrays that it takes several kernels, which it shares with nothing."""
+    if not isinstance(p, Compute) or p.value.op != "branch" or len(p.axes) < 2:
+        return False
+    return sum(e.op == "branch" for e in expr.walk(p.value)) > _MOST_STAGES
 
 
 def _stops_program(p: Primitive) -> bool:
@@ -62,10 +71,12 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
     edges = nx.DiGraph()
     edges.add_nodes_from(members)
     loads = {p: uses(p) for p in members if not isinstance(p, Call)}
+    long = set(filter(_is_long, members))
 
     def link(first: Primitive, second: Primitive, shared: bool) -> None:
         if first in edges and first is not second:
-            gap = max(int(not (shared and fusing)), edges.get_edge_data(first, second, {"gap": 0})["gap"])
+            shared = shared and fusing and first not in long and second not in long
+            gap = max(int(not shared), edges.get_edge_data(first, second, {"gap": 0})["gap"])
             edges.add_edge(first, second, gap=gap)
 
     def shares(writer: Primitive, reader: Primitive, buffer: Buffer, packed: int = 1) -> bool:
@@ -131,6 +142,12 @@ def _kernel(members: Sequence[Compute | Scatter], graph: Graph, kept: set[Buffer
     return Kernel(row, tuple(stages), frozenset(temporaries))
 
 
+def _divided(kernel: Kernel) -> list[Kernel]:
+    """A long concatenation's kernels. They write apart, and mostly have the same code."""
+    stages = pieces(kernel.stages[0])
+    return [replace(kernel, stages=tuple(stages[k : k + _MOST_STAGES])) for k in range(0, len(stages), _MOST_STAGES)]
+
+
 def _batches(members: list[Compute | Scatter], edges: nx.DiGraph) -> Iterator[tuple[int, list[Compute | Scatter]]]:
     """The kernels for one level's primitives over the same rows, each with how many waves it has to wait."""
     position = {p: k for k, p in enumerate(members)}
@@ -166,11 +183,13 @@ def fuse(graph: Graph, fusing: bool = True) -> Schedule:
                 waves[level[p], -callable(p.routine.function)].append(p.routine)
                 schedule.origins[p.routine] = p.origins
             else:
-                alike[level[p], _rows(p), fusing or p].append(p)
+                alike[level[p], _rows(p), (fusing and not _is_long(p)) or p].append(p)
         for (at, _, _), group in alike.items():
             for delay, batch in _batches(group, edges):
                 kernel = _kernel(batch, graph, kept)
-                waves[at, delay].append(kernel)
-                schedule.origins[kernel] = tuple(dict.fromkeys(itertools.chain(*(p.origins for p in batch))))
+                kernels = _divided(kernel) if _is_long(batch[0]) else [kernel]
+                waves[at, delay] += kernels
+                origins = tuple(dict.fromkeys(itertools.chain(*(p.origins for p in batch))))
+                schedule.origins.update(dict.fromkeys(kernels, origins))
         schedule.phases[phase] = tuple(tuple(waves[key]) for key in sorted(waves))
     return schedule

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphc.passes import core, dims
 from graphc.passes.ir import Node, Origin, working_for
 from graphc.passes.pipeline import Plan, Roots, plan
-from graphc.runtime import expr
+from graphc.runtime import collector, expr
 from graphc.runtime.errors import UNKNOWN, Location
 from graphc.runtime.expr import Expr, Shape
 
@@ -57,6 +57,7 @@ def flexible_variables(specs: Mapping[str, Spec], probe: Callable[[dict[str, Nod
     return _variables(specs, shapes)
 
 
+@collector.paused()
 def trace(
     specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object], build: Callable[[dict[str, Node]], Roots]
 ) -> Traced:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,9 +18,10 @@ from graphc.runtime.expr import Expr
 SETTINGS = "<settings>"  # four float64 that change from step to step: lr, wd, rescale_grad and the step's number
 _ELEMENTWISE = ("map", "custom", "empty")
 _KEEP_ZERO = ("reduce", "reshape", "slice")
+_traits: weakref.WeakKeyDictionary[Rule, Traits] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """`expand(inputs, origin)` takes matrices named weight, grad and `states`, and scalars lr, wd and t.
 
@@ -78,7 +80,13 @@ class Traits:
 
 
 def traits(rule: Rule, origin: Origin) -> Traits:
-    """Found by following a zero gradient through the rule, on stand-ins for the arrays."""
+    if rule not in _traits:
+        _traits[rule] = _find_traits(rule, origin)
+    return _traits[rule]
+
+
+def _find_traits(rule: Rule, origin: Origin) -> Traits:
+    """Follows a zero gradient through the rule, on stand-ins for the arrays."""
     shapes = [(2, 1 if name in rule.row_states else 3) for name in ("weight", *rule.states, "grad")]
     *arrays, grad = inputs = [core.variable(f"<{k}>", shape, "float64") for k, shape in enumerate(shapes)]
     new = applied(rule, origin, arrays, grad)

@@ -524,28 +524,28 @@ def rebuild(e: Expr, args: Sequence[Expr]) -> Expr:
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr] | None = None) -> Expr:
     """Apply `rule` to every subexpression, operands first. Those in `known` are replaced whole."""
-    done = dict(known or {})
+    return _rewritten(root, rule, dict(known or {}))
 
-    def visit(e: Expr) -> Expr:
-        if e not in done:
-            done[e] = rule(rebuild(e, [visit(a) for a in e.args]) if e.args else e)
-        return done[e]
 
-    return visit(root)
+def _rewritten(e: Expr, rule: Callable[[Expr], Expr], done: dict[Expr, Expr]) -> Expr:
+    if e not in done:
+        done[e] = rule(rebuild(e, [_rewritten(a, rule, done) for a in e.args]) if e.args else e)
+    return done[e]
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     variables = frozenset(replacements) if all(e.op == "var" for e in replacements) else None
-    done = dict(replacements)
+    return _substituted(root, replacements, variables, {})
 
-    def visit(e: Expr) -> Expr:
-        if variables is not None and variables.isdisjoint(e.free):
-            return e
-        if e not in done:
-            done[e] = rebuild(e, [visit(a) for a in e.args])
-        return done[e]
 
-    return visit(root)
+def _substituted(e: Expr, new: Mapping[Expr, Expr], variables: frozenset[Expr] | None, done: dict[Expr, Expr]) -> Expr:
+    if variables is not None and variables.isdisjoint(e.free):
+        return e
+    if e in new:
+        return new[e]
+    if e not in done:
+        done[e] = rebuild(e, [_substituted(a, new, variables, done) for a in e.args])
+    return done[e]
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:

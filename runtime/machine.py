@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from graphc.runtime import blas, buffers, counters, driver, expr, jit, native, pool, routines, settings
+from graphc.runtime import blas, buffers, collector, counters, driver, expr, jit, native, pool, routines, settings
 from graphc.runtime.codegen.function import Length
 from graphc.runtime.codegen.kernel import generate
 from graphc.runtime.errors import GraphcError, OutOfMemoryError
@@ -27,6 +27,7 @@ class Machine:
     which memory is planned. `tasks` are the program's, and before each wave those that work out its routines' sizes.
     """
 
+    @collector.paused()
     def __init__(self, program: Program, supplied: Iterable[Buffer | Expr]) -> None:
         counters.totals["programs"] += 1
         self.program = program

@@ -10,6 +10,7 @@ import graphc
 from benchmarks.workloads import WORKLOADS, Workload
 from graphc import sym
 from graphc.runtime import counters, expr
+from graphc.runtime.codegen.analysis import pieces
 from graphc.runtime.loops import Kernel
 from tests.support.plans import longest_loop, planned, scratch_sizes
 
@@ -86,6 +87,18 @@ def test_five_hundred_tables_train():
     feed = np.stack([np.zeros(500, int), np.arange(500) + 2])
     np.testing.assert_array_equal(exe.step(ids=feed)[0].asnumpy()[1], np.arange(500).repeat(2))
     np.testing.assert_array_equal(exe.step(ids=feed)[0].asnumpy()[1], np.arange(500).repeat(2) - 0.5)
+
+
+def test_a_long_concatenation_is_cut_into_short_kernels():
+    parts = [sym.Variable(f"x{k}", shape=(3, 1 + k % 3), init=graphc.init.Constant(k)) for k in range(130)]
+    net = sym.square(sym.concat(*parts, dim=1))
+    kernels = [task for task in planned(net).traced.plan.program.tasks() if isinstance(task, Kernel)]
+    assert max(sum(len(pieces(stage)) for stage in kernel.stages) for kernel in kernels) <= 40
+    exe = net.simple_bind()
+    expected = np.arange(130).repeat(1 + np.arange(130) % 3) ** 2
+    np.testing.assert_array_equal(exe.forward(is_train=True)[0].asnumpy(), [expected] * 3)
+    exe.backward()
+    assert [exe.grad_dict[f"x{k}"].asnumpy().mean() for k in range(130)] == list(range(0, 260, 2))
 
 
 def test_a_chain_of_ten_thousand_operators_runs_forward_and_backward():
