@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import itertools
 import math
 import mmap
 import os
@@ -20,6 +21,9 @@ from graphc.runtime.errors import OutOfMemoryError
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _LARGE = 256 << 20
+# A weight and its states are read at the same offsets. Each starts elsewhere in a page, or they would compete for the
+# same sets of the caches, and a load from one would wait for a store to another.
+_skews = itertools.cycle(range(0, 16 * 1280, 1280))
 _HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
@@ -42,16 +46,17 @@ def reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     counters.totals["allocated_bytes"] += nbytes
     if nbytes < _HUGE_PAGE // 8:
-        raw, alignment = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT
+        raw, alignment, skew = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT, 0
     else:
+        skew = next(_skews)
         if nbytes >= _LARGE:  # a weight and its deferred updates refer to each other, and outlive their executor
             gc.collect()
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
         try:
-            raw, alignment = np.frombuffer(mmap.mmap(-1, nbytes + _HUGE_PAGE, flags), np.uint8), _HUGE_PAGE
+            raw, alignment = np.frombuffer(mmap.mmap(-1, nbytes + skew + _HUGE_PAGE, flags), np.uint8), _HUGE_PAGE
         except (OSError, OverflowError) as error:
             raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes for an array of shape {tuple(shape)}") from error
-    start = -address(raw) % alignment
+    start = -address(raw) % alignment + skew
     return raw[start : start + nbytes].view(dtype).reshape(shape)
 
 
