@@ -200,7 +200,7 @@ class Optimizer:
         weight, grad, lr, t = map(sym.Variable, ("weight", "grad", "lr", "t"))
         wd = sym.Variable("wd") if self.wd and wd_mult else 0.0
         if self._decays_gradient:
-            grad = grad + wd * weight
+            grad = decayed(grad, wd, weight)
         if self.clip_gradient is not None:
             grad = sym.clip(grad, -self.clip_gradient, self.clip_gradient)
         result = self.rule(weight, grad, *map(sym.Variable, states), lr=lr, wd=wd, t=t)
@@ -217,6 +217,13 @@ class Optimizer:
 
         catches_up = self._catches_up and type(self).rule.__module__.startswith("graphc.")
         return Rule(title, expand, states, tuple(self.row_states), self.lazy_update, lr_mult, wd_mult, catches_up)
+
+
+def decayed(x: Any, wd: Any, weight: Any, lr: Any = None) -> Any:
+    """`x + lr * wd * weight`, which without weight decay costs nothing."""
+    if not isinstance(wd, sym.Symbol):
+        return x
+    return x + (wd if lr is None else lr * wd) * weight
 
 
 def register(kind: Kind) -> Kind:

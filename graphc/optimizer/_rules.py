@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import symbol as sym
-from graphc.optimizer._base import Optimizer, number, register
+from graphc.optimizer._base import Optimizer, decayed, number, register
 from graphc.passes.update import Rule
 from graphc.runtime.errors import InvalidValueError
 
@@ -26,7 +26,7 @@ class SGD(Optimizer):
         super().__setattr__(name, value)
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
-        step = lr * (grad + wd * weight)
+        step = lr * decayed(grad, wd, weight)
         if not states:
             return weight - step
         mom = self.momentum * states[0] - step
@@ -45,7 +45,7 @@ class AdaGrad(Optimizer):
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         history = states[0] + grad * grad
-        return weight - lr * (grad / sym.sqrt(history + self.eps) + wd * weight), history
+        return weight - lr * decayed(grad / sym.sqrt(history + self.eps), wd, weight), history
 
 
 @register
@@ -60,7 +60,7 @@ class GroupAdaGrad(Optimizer):
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         history = states[0] + sym.mean(grad * grad, axis=1, keepdims=True)
-        return weight - (grad * (lr / sym.sqrt(history + self.eps)) + lr * wd * weight), history
+        return weight - decayed(grad * (lr / sym.sqrt(history + self.eps)), wd, weight, lr), history
 
 
 @register

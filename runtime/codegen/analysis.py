@@ -125,6 +125,18 @@ class Jump(NamedTuple):
     lines: tuple[int, ...]
 
 
+def _part_of_row(load: Expr, key: Expr, bound: set[Expr]) -> tuple[Expr, int] | None:
+    """Where the key also chooses among the later axes, as after a reshape: the first element read, and how many."""
+    if key not in expr.walk(*load.args[1:]):
+        return None
+    position, length = expr.offset(load.value.shape, load.args), 1
+    for v in position.free - bound:
+        if (step := expr.stride(position, v)) is None or expr.hint(step) < 0:
+            return None
+        position, length = position - step * v, length + expr.hint(step * (v.value.extent - 1))
+    return (position, length) if {e for e in expr.walk(position) if e.op in ("load", "search")} == {key} else None
+
+
 def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
     """The rows, or columns, of large buffers that a loop over `variable` will jump to, given the variables `bound`."""
     found: dict[Jump, None] = {}
@@ -139,10 +151,13 @@ def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
             if len(keys) != 1 or keys[0].op != "load" or expr.hint(expr.product(shape)) * item <= _CACHED_BYTES:
                 continue
             span, pitch = (expr.hint(expr.product(shape[k:])) * item for k in (axis + 1, axis))
+            position, rows, edge = i * expr.product(shape[axis + 1 :]), 1, span
+            if not axis and (part := _part_of_row(e, keys[0], bound)):
+                position, span = part[0], part[1] * item
+                edge = item * math.gcd(*expr.terms(position).values())
             # A row that does not start on a line's edge reaches into one more.
-            count = (span + 2 * _LINE - math.gcd(span, _LINE) - 1) // _LINE
+            count = (span + 2 * _LINE - math.gcd(edge, _LINE) - 1) // _LINE
             run = [min(k * _LINE, span - 1) for k in range(min(count, _MOST_LINES))]
-            position, rows = i * expr.product(shape[axis + 1 :]), 1
             if axis and e.args[0].free <= bound - {variable} and not is_indirect(e.args[0]):  # within one row
                 position += e.args[0] * expr.product(shape[1:])
             elif axis:
