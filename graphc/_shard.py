@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -63,16 +63,30 @@ class Shard:
             out -= 0.5
             out *= 2 * scale
 
-        self._sample(draw)
+        self.sample(draw)
 
     def normal(self, sigma: float) -> None:
         def draw(generator: np.random.Generator, out: np.ndarray) -> None:
             generator.standard_normal(dtype=out.dtype, out=out)
             out *= sigma
 
-        self._sample(draw)
+        self.sample(draw)
 
-    def _sample(self, draw: Callable[[np.random.Generator, np.ndarray], None]) -> None:
+    def blocks(self) -> Iterator[tuple[np.random.Generator, int]]:
+        """The generator and the height of each block of the whole parameter, as `sample` has them."""
+        starts, seed = self._starts, _seeds.current_seed()
+        return ((self._generator(start, seed), min(starts.step, starts.stop - start)) for start in starts)
+
+    @property
+    def _starts(self) -> range:
+        height, *row = self.full_shape or (1,)
+        return range(0, height, max(1, _BLOCK // max(1, math.prod(row))))
+
+    def _generator(self, start: int, seed: int) -> np.random.Generator:
+        return np.random.Generator(np.random.SFC64(_seeds.derive(seed, self.name, start)))
+
+    def sample(self, draw: Callable[[np.random.Generator, np.ndarray], None]) -> None:
+        """Keep this shard's rows of the blocks, each a matrix, that `draw` fills."""
         store = self.store
         if not store.dtype.startswith("float"):
             raise InvalidTypeError(f"{self.name!r} is {store.dtype}, and a random initializer gives floats")
@@ -85,15 +99,14 @@ class Shard:
         assign(store, wrap(target), self.name)
 
     def _sample_rows(self, draw: Callable[[np.random.Generator, np.ndarray], None], values: np.ndarray) -> None:
-        height, block_rows = (self.full_shape or (1,))[0], max(1, _BLOCK // values.shape[1])
-        seed = _seeds.current_seed()
+        starts, seed = self._starts, _seeds.current_seed()
 
         def write_block(start: int) -> None:
-            stop = min(start + block_rows, height)
+            stop = min(start + starts.step, starts.stop)
             low, high = (len(range(self.first_row, row, self.row_step)) for row in (start, stop))
             if low == high:
                 return
-            generator = np.random.Generator(np.random.SFC64(_seeds.derive(seed, self.name, start)))
+            generator = self._generator(start, seed)
             if high - low == stop - start:
                 draw(generator, values[low:high])
             else:
@@ -105,7 +118,6 @@ class Shard:
             for start in starts:
                 write_block(start)
 
-        starts = range(0, height, block_rows)
         threads = min(settings.threads(), len(starts) // _BLOCKS_PER_THREAD) if len(starts) > 1 else 1
         if threads < 2:
             write_blocks(starts)

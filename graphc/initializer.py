@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 import math
@@ -242,10 +243,21 @@ class Orthogonal(Initializer):
 
     def _write(self, shard: Shard) -> None:
         height, *rest = _matrix_shape(self, shard)
-        matrix = Shard.of(shard.name, Store.zeros("dense", (height, math.prod(rest)), "float64"))
-        (matrix.uniform if self.rand_type == "uniform" else matrix.normal)(1.0)
-        left, _, right = np.linalg.svd(matrix.store.read()[0], full_matrices=False)
-        shard.copy((self.scale * left @ right).reshape(shard.full_shape))
+        width = math.prod(rest)
+
+        def draw(generator: np.random.Generator, rows: int) -> np.ndarray:
+            shape = rows, width
+            return generator.uniform(-1, 1, shape) if self.rand_type == "uniform" else generator.standard_normal(shape)
+
+        blocks = itertools.starmap(draw, shard.blocks())
+        if height < 4 * width or not width:
+            left, _, right = np.linalg.svd(np.concatenate([np.empty((0, width)), *blocks]), full_matrices=False)
+            shard.copy((self.scale * left @ right).reshape(shard.full_shape))
+            return
+        # A tall random A is well conditioned, so A (A'A)^(-1/2) is accurate, and needs only a block at a time.
+        squares, axes = np.linalg.eigh(sum((block.T @ block for block in blocks), np.zeros((width, width))))
+        turn = self.scale * axes / np.sqrt(squares) @ axes.T
+        shard.sample(lambda generator, out: np.copyto(out, draw(generator, len(out)) @ turn))
 
 
 class _ByName(Initializer):

@@ -122,7 +122,7 @@ class Ranks(Alone):
         )
 
     def read(self, path: PathLike, part: str) -> Contents:
-        if shards.notes_of(path) is None:
+        if not shards.has_arrays(path):
             return super().read(path, part)
         arrays, notes = shards.unread(path, part)
         return Contents(arrays, notes=notes)  # type: ignore[arg-type]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import struct
 
-from graphc._files.container import Contents
+import numpy as np
+
+from graphc._files.container import Contents, Listed
 from graphc._files.source import MOST_ARRAYS, Source, Span
 from graphc.runtime.errors import FormatError
-from graphc.runtime.store import Store
 
 _FILE_MARK = 0x112
 # The oldest arrays have no mark, and start with their number of axes.
@@ -22,6 +23,12 @@ def recognises(start: bytes) -> bool:
 
 
 def read(source: Source) -> Contents:
+    listed, named = listing(source)
+    return Contents({name: source.store(*array) for name, array in listed.items()}, named)
+
+
+def listing(source: Source) -> tuple[dict[str, Listed], bool]:
+    """Where each array lies, and whether they have names."""
     _, _, count = source.unpack("3Q")
     if count > MOST_ARRAYS:
         raise FormatError(f"it claims {count:,} arrays, and the limit is {MOST_ARRAYS:,}")
@@ -33,12 +40,11 @@ def read(source: Source) -> Contents:
         names = [source.take(*source.unpack("Q")).decode() if named else str(k) for k in range(count)]
     except UnicodeDecodeError:
         raise FormatError("the name of an array is not UTF-8") from None
-    stores = (source.store(*array) if array[2] else Store.zeros("dense", (0,), "float32") for array in arrays)
-    return Contents(dict(zip(names, stores, strict=True)), named > 0)
+    return dict(zip(names, arrays, strict=True)), named > 0
 
 
-def _array(source: Source) -> tuple[str, tuple[int, ...], list[Span]]:
-    """The storage type, shape and parts of the next array. One that MXNet never initialised has no parts."""
+def _array(source: Source) -> Listed:
+    """The next array. One that MXNet never initialised is empty."""
     (mark,) = source.unpack("I")
     (storage,) = source.unpack("i") if mark in (_WITH_STORAGE, _NUMPY_SHAPES) else (0,)
     if storage not in range(-1, len(_STYPES)):
@@ -46,14 +52,14 @@ def _array(source: Source) -> tuple[str, tuple[int, ...], list[Span]]:
     stored_shape = _shape(source) if storage > 0 else ()
     shape = _shape(source) if mark in (_WIDE_SIZES, _WITH_STORAGE, _NUMPY_SHAPES) else _sizes(source, mark, "I")
     if storage < 0 or (not shape and mark != _NUMPY_SHAPES):
-        return "default", (), []
+        return Listed("default", [0], [Span(0, (0,), np.dtype("float32"))])
     source.unpack("2i")  # the device
     dtype = _dtype(source)
     if not storage:
-        return "default", shape, [source.skip(shape, dtype)]
+        return Listed("default", list(shape), [source.skip(shape, dtype)])
     indices = [(_dtype(source), _shape(source)) for _ in range(storage)]
     values, *spans = [source.skip(sizes, kind) for kind, sizes in [(dtype, stored_shape), *indices]]
-    return _STYPES[storage], shape, [values, *reversed(spans)]  # MXNet puts indptr before indices
+    return Listed(_STYPES[storage], list(shape), [values, *reversed(spans)])  # MXNet puts indptr before indices
 
 
 def _shape(source: Source) -> tuple[int, ...]:

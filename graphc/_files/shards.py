@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc._files import container
+from graphc._files import container, mxnet
 from graphc._files.access import PathLike, blaming, file_name, reading
 from graphc._files.container import Contents, Listed, field
 from graphc._files.source import Source, Span
-from graphc.ndarray._values import checked_shape, row_blocks
+from graphc.ndarray._values import checked_shape, nearest_dtype, row_blocks
 from graphc.runtime.errors import FormatError
 from graphc.runtime.store import Store
 
@@ -109,8 +109,8 @@ def checksum(arrays: Mapping[str, Unread]) -> int:
 
 def _pieces(path: Path) -> tuple[dict[str, _Piece], dict[str, Any]]:
     with reading(path) as file, blaming(path):
-        source = Source(file)
-        listed, _, notes = container.listing(source)
+        from_mxnet, source = mxnet.recognises(file.read(8)), Source(file)
+        listed, _, notes = (*mxnet.listing(source), {}) if from_mxnet else container.listing(source)
         return {name: _Piece(path, _identity(source), its) for name, its in listed.items()}, notes
 
 
@@ -118,7 +118,7 @@ def _joined(name: str, pieces: Sequence[_Piece], height: int | None) -> Unread:
     stype, listed, (first, *_) = pieces[0].listed
     shape = checked_shape(listed if height is None else [height, *listed[1:]])
     for k, (_, _, (its_stype, its_shape, (values, *indices))) in enumerate(pieces):
-        expected = (len(range(k, shape[0], len(pieces))), *shape[1:]) if shape else None
+        expected = (len(range(k, shape[0], len(pieces))), *shape[1:]) if shape else ()
         fits = (its_stype, tuple(its_shape), values.dtype) == (stype, expected, first.dtype)
         if stype == "row_sparse":
             fits &= (indices[0].dtype, values.shape) == (np.int64, (*indices[0].shape, *shape[1:]))
@@ -127,7 +127,7 @@ def _joined(name: str, pieces: Sequence[_Piece], height: int | None) -> Unread:
             fits &= values.shape == expected if stype == "default" else len(pieces) == 1
         if not fits:
             raise FormatError(f"the part of {name!r} in {pieces[k].path.name} does not fit the others")
-    return Unread(shape, first.dtype.name, stype, tuple(pieces))
+    return Unread(shape, nearest_dtype(first.dtype), stype, tuple(pieces))
 
 
 def files_of(path: PathLike, notes: Mapping[str, Any]) -> list[Path]:
@@ -141,6 +141,11 @@ def files_of(path: PathLike, notes: Mapping[str, Any]) -> list[Path]:
     return [Path(file_name(path)).with_name(name) for name in names]
 
 
+def has_arrays(path: PathLike) -> bool:
+    with reading(path) as file:
+        return container.recognises(start := file.read(9)) or mxnet.recognises(start)
+
+
 def notes_of(path: PathLike) -> dict[str, Any] | None:
     """The notes of a file, or None if graphc did not write it."""
     with reading(path) as file:
@@ -148,7 +153,7 @@ def notes_of(path: PathLike) -> dict[str, Any] | None:
 
 
 def unread(path: PathLike, part: str) -> tuple[dict[str, Unread], dict[str, Any]]:
-    """The arrays and notes of one of graphc's files or, if that is a manifest, of one of its parts."""
+    """The arrays and notes of a file of graphc's or MXNet's or, if that is a manifest, of one of its parts."""
     own, notes = _pieces(Path(file_name(path)))
     with blaming(path):
         if KEY not in notes:

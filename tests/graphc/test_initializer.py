@@ -50,7 +50,7 @@ def test_random_values_have_their_spread(initializer, deviation, bound, dtype):
     assert np.abs(values).max() > 3 * deviation if bound is None else np.abs(values).max() <= dtype(bound)
 
 
-@pytest.mark.parametrize("shape", [(3, 8), (8, 3)])
+@pytest.mark.parametrize("shape", [(3, 8), (8, 3), (12, 3), (4, 1), (100_000, 3)])
 def test_orthogonal_values_are_orthogonal(shape):
     values = values_of(init.Orthogonal(2), shape)
     np.testing.assert_allclose(np.linalg.svd(values, compute_uv=False), 2, rtol=1e-5)
@@ -98,6 +98,17 @@ def test_a_shard_gets_its_rows_of_the_whole(initializer, layout):
         shard = in_layout(np.zeros_like(whole[first::step]), layout)
         initializer._fill("w", shard._store, first, step, (1000, 300))
         np.testing.assert_array_equal(shard.asnumpy(), whole[first::step])
+
+
+def test_a_shard_of_a_tall_orthogonal_table_is_drawn_a_block_at_a_time():
+    whole = values_of(init.Orthogonal(), (1 << 18, 16))
+    shard = in_layout(np.zeros_like(whole[5::64]), "table")
+    tracemalloc.start()
+    init.Orthogonal()._fill("w", shard._store, 5, 64, whole.shape)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(shard.asnumpy(), whole[5::64])
+    assert peak < whole.nbytes / 2
 
 
 def test_a_table_is_written_without_a_second_copy():

@@ -1,5 +1,6 @@
 import json
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,3 +74,15 @@ def test_a_file_that_is_replaced_before_its_rows_are_read_is_refused(tmp_path):
     nd.save(tmp_path / "one", {"t": VALUES[:5]})
     with pytest.raises(graphc.GraphcError, match="has changed"):
         table.rows(0, 2)
+
+
+@pytest.mark.parametrize("readers", [1, 3])
+def test_a_rank_reads_its_own_rows_of_mxnets_file(readers):
+    path = Path(__file__).with_name("from_mxnet.params")
+    whole, unread = nd.load(path), shards.unread(path, "params")[0]
+    assert list(unread) == list(whole)
+    for name in (name for name, array in whole.items() if array.stype != "csr" or readers == 1):
+        for rank in range(readers):
+            own = graphc.ndarray._convert.wrap(unread[name].rows(rank, readers))
+            np.testing.assert_array_equal(own.asnumpy(), whole[name].asnumpy()[rank::readers], strict=True)
+            assert own.stype == whole[name].stype
