@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, TypeVar
@@ -124,16 +125,19 @@ def create(spec: Any, **kwargs: Any) -> Initializer:
         return spec
     if not isinstance(spec, str):
         raise InvalidTypeError(f"{spec!r} is not an initializer; expected one such as init.Normal(0.01), or its name")
-    if spec.lstrip().startswith("["):
-        try:
-            name, saved = json.loads(spec)
-            spec, kwargs = name.lower(), {**saved, **kwargs}
-        except (ValueError, TypeError, AttributeError, RecursionError):
-            raise InvalidValueError(f"{spec!r} is not an initializer's JSON") from None
-    name = {"zeros": "zero", "ones": "one"}.get(spec.lower(), spec.lower())
+    name, saved = _parsed(spec)
     if name not in _REGISTERED:
-        raise InvalidValueError(f"there is no initializer {spec!r}.{suggestion(name, _REGISTERED)}")
-    return _REGISTERED[name](**kwargs)
+        raise InvalidValueError(f"there is no initializer {name!r}.{suggestion(name, _REGISTERED)}")
+    return _REGISTERED[name](**{**saved, **kwargs})
+
+
+def _parsed(text: str) -> tuple[str, dict[str, Any]]:
+    """The name and the arguments."""
+    try:
+        name, arguments = json.loads(text) if text.lstrip().startswith("[") else (text, {})
+        return {"zeros": "zero", "ones": "one"}.get(name.lower(), name.lower()), {**arguments}
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise InvalidValueError(f"{text!r} is not an initializer's JSON") from None
 
 
 @register
@@ -332,7 +336,32 @@ class _Blanket(_ByName):
             shard.copy(_VALUE_OF_SUFFIX[suffix])
 
 
+class _Named(Initializer):
+    """One that a saved graph names, and that nobody has registered. A checkpoint has its values, and never needs it."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def dumps(self) -> str:
+        return self.text
+
+    def _write(self, shard: Shard) -> None:
+        if isinstance(found := _restored(self.text), _Named):
+            warnings.warn(
+                f"{shard.name!r} was saved with the initializer {self.text}, which is not registered, and gets the "
+                f"default. Define its class, under @graphc.init.register.",
+                stacklevel=2,
+            )
+            found = _default()
+        found._fill(shard.name, shard.store, shard.first_row, shard.row_step, shard.full_shape)
+
+
 _create = create
+
+
+def _restored(text: str) -> Initializer:
+    """The initializer of a variable in a file."""
+    return create(text) if _parsed(text)[0] in _REGISTERED else _Named(text)
 
 
 def _blanket(spec: Any) -> Initializer:

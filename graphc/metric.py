@@ -329,8 +329,13 @@ class CustomMetric(EvalMetric):
         if not len(label):
             return 0.0, 0
         result = self._feval(label.copy(), pred.copy())
-        total, count = result if isinstance(result, tuple) else (result * len(label), len(label))
-        return numpy.asarray(total, numpy.float64).item(), count
+        try:
+            total, count = result if isinstance(result, tuple) else (result * len(label), len(label))
+            return numpy.asarray(total, numpy.float64).item(), count
+        except (TypeError, ValueError):
+            raise InvalidTypeError(
+                f"{self.name} returned {result!r:.80}; expected a number, or a sum and a count"
+            ) from None
 
 
 class CompositeEvalMetric(EvalMetric):

@@ -31,8 +31,8 @@ def save_checkpoint(
     """Write PREFIX-symbol.json and PREFIX-EPOCH.params. A kill or a full disk leaves the previous ones whole."""
     graph = {} if symbol is None else {checkpoints.symbol_path(prefix): symbol.tojson()}
     params = checkpoints.parameters(arg_params, aux_params)
-    if isinstance(arg_params, checkpoints.Shares):
-        arg_params.write(checkpoints.path(prefix, epoch, "params"), params, graph)
+    if (shares := checkpoints.as_shares(arg_params)) is not None:
+        shares.write(checkpoints.path(prefix, epoch, "params"), params, graph)
     else:
         checkpoints.write({checkpoints.path(prefix, epoch, "params"): params, **graph})
 

@@ -15,6 +15,15 @@ from graphc._files.container import Contents
 from graphc.runtime.errors import GraphcError, InvalidValueError
 
 
+class Shares(checkpoints.Shares):
+    def __init__(self, arg_params: Mapping[str, Any], setup: ShardedSetup) -> None:
+        super().__init__(arg_params)
+        self._setup = setup
+
+    def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
+        write(self._setup, path, {"params": params}, texts)
+
+
 def table_of(key: str, setup: ShardedSetup) -> str | None:
     """The sharded table that a saved array, "arg:NAME" or "STATE(NAME)", is or belongs to."""
     name = key.removeprefix("arg:") if key.startswith("arg:") else key.partition("(")[2].removesuffix(")")

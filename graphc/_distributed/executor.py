@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from graphc._distributed.checkpoint import Shares
 from graphc._distributed.setup import ShardedCompiled, ShardedSetup
 from graphc._distributed.team import tag
+from graphc._files import checkpoints
 from graphc._programs import Programs, Variant
 from graphc._runner import Runner
 from graphc._setup import Compiled
@@ -103,6 +105,12 @@ class ShardedExecutor(Executor):
         for k, output in enumerate(self.outputs):
             parts = main.traced.plan.results["output", k]
             output._store.make_room(parts.layout, tuple(expr.evaluate(n, sizes.__getitem__) for n in parts.shape))
+        for name, shape in setup.layout.tables.items():
+            if setup.team.size > 1 and shape[0] > 1:
+                checkpoints.split_tables[name, setup.specs[name].shape] = self
+
+    def _shares(self, arg_params: Mapping[str, Any]) -> Shares:
+        return Shares(arg_params, self._setup)
 
     def step(self, /, **feed: Any) -> list[Any]:
         with self._lock:
@@ -125,7 +133,8 @@ class ShardedExecutor(Executor):
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> NoReturn:
         raise UnsupportedError(
-            "backward() does not work with comm=: gradients go straight to their owners. Use step()."
+            "backward() does not work with comm=: gradients go straight to their owners. Use step(), or in a Module "
+            "call update() right after forward_backward(), and read the outputs after that."
         )
 
     def profile(self, /, **feed: Any) -> NoReturn:

@@ -12,7 +12,7 @@ from graphc._distributed import binding, checkpoint
 from graphc._distributed.executor import ShardedExecutor
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team, tag
-from graphc._files import checkpoints, shards
+from graphc._files import arrays, shards
 from graphc._files.access import PathLike
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
@@ -26,15 +26,6 @@ from graphc.ndarray._values import as_numpy
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.expr import Expr
 from graphc.runtime.store import Store
-
-
-class _Shares(checkpoints.Shares):
-    def __init__(self, arg_params: Arrays, setup: ShardedSetup) -> None:
-        super().__init__(arg_params)
-        self._setup = setup
-
-    def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
-        checkpoint.write(self._setup, path, {"params": params}, texts)
 
 
 def _sharded(setup: Setup) -> ShardedSetup:
@@ -62,6 +53,9 @@ class Ranks(Alone):
 
     def total(self, count: int) -> int:
         return int(self.team.meet(tag("total"), count).sum())
+
+    def leading(self, seed: int) -> int:
+        return self.team.gather("leading", seed)[0]
 
     def split(self, setup: Setup) -> Setup:
         return sharded(setup, self.team)
@@ -91,7 +85,7 @@ class Ranks(Alone):
     def labelled(self, arg_params: dict[str, Any], executor: Executor | None) -> dict[str, Any]:
         if executor is None:
             raise InvalidValueError("with comm=, loaded parameters are read when the module is bound: call bind first")
-        return _Shares(arg_params, _sharded(executor._setup))
+        return checkpoint.Shares(arg_params, _sharded(executor._setup))
 
     def batches(self, batches: Iterable[DataBatch], empty: Callable[[], DataBatch]) -> Iterator[DataBatch]:
         for batch in batches:
@@ -122,10 +116,7 @@ class Ranks(Alone):
         )
 
     def read(self, path: PathLike, part: str) -> Contents:
-        if not shards.has_arrays(path):
-            return super().read(path, part)
-        arrays, notes = shards.unread(path, part)
-        return Contents(arrays, notes=notes)  # type: ignore[arg-type]
+        return arrays.unread(path, part)
 
     def checksum(self, stores: Arrays) -> int:
         unread = all(isinstance(store, Unread) for store in stores.values())

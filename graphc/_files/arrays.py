@@ -47,6 +47,14 @@ def read(path: PathLike, part: str = "params") -> Contents:
     return shards.whole(path, part) if shards.KEY in contents.notes else contents
 
 
+def unread(path: PathLike, part: str) -> Contents:
+    """As `read`, with a `shards.Unread` in place of each store."""
+    if not shards.has_arrays(path):
+        return _read(path)  # which says what is wrong with it
+    arrays, notes = shards.unread(path, part)
+    return Contents(arrays, notes=notes)  # type: ignore[arg-type]
+
+
 def _read(path: PathLike) -> Contents:
     with reading(path) as file, blaming(path):
         start = file.read(9)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,6 +25,18 @@ class Shares(Arrays):
     def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
         """Save them, together with the other processes."""
         raise NotImplementedError
+
+
+# By a split table's name and the shape of this process's rows: the executor that holds it.
+split_tables: weakref.WeakValueDictionary[tuple[str, tuple[int, ...]], Any] = weakref.WeakValueDictionary()
+
+
+def as_shares(arg_params: Mapping[str, Any]) -> Shares | None:
+    """The parameters as `Shares`, if they are, or are copies of some, as when the best epoch's have been kept."""
+    if isinstance(arg_params, Shares):
+        return arg_params
+    holders = (split_tables.get((name, getattr(array, "shape", ()))) for name, array in arg_params.items())
+    return next((holder._shares(arg_params) for holder in holders if holder is not None), None)
 
 
 def symbol_path(prefix: PathLike) -> str:

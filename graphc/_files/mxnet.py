@@ -49,7 +49,8 @@ def _array(source: Source) -> Listed:
     (storage,) = source.unpack("i") if mark in (_WITH_STORAGE, _NUMPY_SHAPES) else (0,)
     if storage not in range(-1, len(_STYPES)):
         raise FormatError(f"an array has the unknown storage type {storage}")
-    stored_shape = _shape(source) if storage > 0 else ()
+    if storage > 0:
+        _shape(source)  # of the stored values. MXNet may write it before they are computed, so the indices decide
     shape = _shape(source) if mark in (_WIDE_SIZES, _WITH_STORAGE, _NUMPY_SHAPES) else _sizes(source, mark, "I")
     if storage < 0 or (not shape and mark != _NUMPY_SHAPES):
         return Listed("default", [0], [Span(0, (0,), np.dtype("float32"))])
@@ -58,6 +59,7 @@ def _array(source: Source) -> Listed:
     if not storage:
         return Listed("default", list(shape), [source.skip(shape, dtype)])
     indices = [(_dtype(source), _shape(source)) for _ in range(storage)]
+    stored_shape = (*indices[-1][1][:1], *(shape[1:] if storage == 1 else ()))
     values, *spans = [source.skip(sizes, kind) for kind, sizes in [(dtype, stored_shape), *indices]]
     return Listed(_STYPES[storage], list(shape), [values, *reversed(spans)])  # MXNet puts indptr before indices
 

@@ -63,6 +63,27 @@ class Unread:
                     np.bitwise_or.at(store.buffers[1], rows >> 3, (1 << (rows & 7)).astype(np.uint8))
         return store
 
+    def fits(self, store: Store) -> bool:
+        """Whether `read_into` can take the store as it is. Indices are checked here, so that it cannot fail halfway."""
+        (_, _, (_, _, (values, *indices))), *others = self.pieces
+        alike = (self.shape, values.dtype.name, self.stype) == (store.shape, store.dtype, store.stype)
+        if others or not alike or store.layout not in ("dense", "table"):
+            return False
+        with _opened(self.pieces[0]) as source:
+            for span in indices:
+                source.store(self.stype, (self.shape[0], 0), [Span(0, (*span.shape, 0), values.dtype), span])
+        return True
+
+    def read_into(self, store: Store) -> None:
+        """Replace the store's values, without holding the old and the new at once."""
+        if store.layout == "table":
+            store.adopt(Store.zeros("table", store.shape, store.dtype))
+            store.adopt(self.rows())
+            store.make_table()
+            return
+        with _opened(self.pieces[0]) as source:
+            source.read_into(store.write()[0], self.pieces[0].listed.spans[0])
+
 
 def _identity(source: Source) -> tuple[int, ...]:
     status = os.fstat(source.file.fileno())

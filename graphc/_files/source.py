@@ -78,6 +78,10 @@ class Source:
         check_format(store)
         return store
 
+    def read_into(self, values: np.ndarray, span: Span) -> None:
+        self.file.seek(span.offset)
+        self._fill(values.reshape(-1).view(np.uint8))
+
     def _fill(self, buffer: Any) -> None:
         if len(buffer) and self.file.readinto(buffer) != len(buffer):  # type: ignore[attr-defined]
             raise FormatError("it was cut short while it was being read")
@@ -85,8 +89,7 @@ class Source:
     def _values(self, span: Span) -> np.ndarray:
         self.require(span.offset, span.nbytes)
         values = allocate(span.shape, span.dtype)
-        self.file.seek(span.offset)
-        self._fill(values.reshape(-1).view(np.uint8))
+        self.read_into(values, span)
         return values if span.dtype.name in DTYPES else copied(values, nearest_dtype(span.dtype), "the array")
 
     def _table(self, shape: tuple[int, ...], span: Span, rows: np.ndarray) -> Store:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextvars
 import copy
+import os
 from concurrent import futures
 from typing import Any
 
 from graphc._keywords import checked_keywords
 from graphc.io._protocol import DataBatch, DataIter
-from graphc.runtime.errors import InvalidTypeError
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 
 
 class PrefetchingIter(DataIter):
@@ -29,8 +30,19 @@ class PrefetchingIter(DataIter):
             raise InvalidTypeError(f"PrefetchingIter takes one DataIter, and got {iters!r:.80}")
         super().__init__(getattr(source, "batch_size", 0))
         self._source = source
-        self._thread = futures.ThreadPoolExecutor(1, "graphc-prefetch")
         self._coming: futures.Future[DataBatch | None] | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self._thread, self._process = futures.ThreadPoolExecutor(1, "graphc-prefetch"), os.getpid()
+
+    def _follow_fork(self) -> None:
+        """A forked child has no thread, and never gets the batch that the thread was making."""
+        if self._process != os.getpid():
+            self._start()
+            if self._coming is not None and not self._coming.done():
+                self._coming = futures.Future()
+                self._coming.set_exception(InvalidValueError("the process forked while a batch was made: call reset()"))
 
     @property
     def provide_data(self) -> Any:
@@ -45,6 +57,7 @@ class PrefetchingIter(DataIter):
 
     def _drop(self) -> None:
         """Wait until the thread has let go of the iterator, and forget what it made."""
+        self._follow_fork()
         if self._coming is not None:
             futures.wait([self._coming])
         self._coming = None
@@ -60,6 +73,7 @@ class PrefetchingIter(DataIter):
             self._source.set_epoch(epoch)
 
     def next(self) -> DataBatch:
+        self._follow_fork()
         try:
             batch = self._fetch() if self._coming is None else self._coming.result()
         finally:

@@ -12,12 +12,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphc._files.access import reading
+from graphc.io._streams import OwnPosition, Streams
 from graphc.runtime.errors import FormatError
 
 PIECE_BYTES = 1 << 20
 LONGEST_LINE = 64 << 20
 
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": lambda file: io.BufferedReader(Streams(bz2.BZ2Decompressor, file)),
+    b"\xfd7zXZ\0": lambda file: io.BufferedReader(Streams(lzma.LZMADecompressor, file)),
+}
 _UNREADABLE = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd", b"PAR1": "a Parquet file"}
 
 
@@ -29,7 +34,7 @@ def pieces(path: str) -> Iterator[bytes]:
     """The file's text in UTF-8. Each piece ends with a line's end: LF, CRLF or CR."""
     with reading(path) as file:
         try:
-            yield from _whole_lines(_reader(file, path))
+            yield from _whole_lines(_reader(io.BufferedReader(OwnPosition(file)) if file.seekable() else file, path))
         except (EOFError, OSError, UnicodeError, lzma.LZMAError, zlib.error) as error:
             if getattr(error, "errno", None):
                 raise

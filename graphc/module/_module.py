@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
@@ -12,7 +13,7 @@ from graphc import metric as metrics
 from graphc import ndarray as nd
 from graphc._keywords import checked_keywords
 from graphc._progress import Progress, figures, say
-from graphc.io import DataBatch, NDArrayIter
+from graphc.io import DataBatch, NDArrayIter, PrefetchingIter
 from graphc.io._protocol import whole_number
 from graphc.io._rows import joined
 from graphc.metric import EvalMetric
@@ -83,6 +84,7 @@ class Module(Saving):
         self.init_optimizer(kvstore, optimizer, optimizer_params, force_init)
         self._bound.catch_up()
         self._epochs_done = max(0 if force_init and not self._resumed else self._epochs_done, begin_epoch)
+        self._shuffle_alike(train_data)
         if isinstance(train_data, NDArrayIter):
             if self._resumed and self._shuffle_seed is not None:
                 train_data._seed = self._shuffle_seed
@@ -116,8 +118,9 @@ class Module(Saving):
             ):
                 try:
                     batch = _inputs.named(given, names)
-                    self._refuse_nan(interrupts.call(self._bound.step, self._feed(batch, True)))
-                    self._measure(metric, batch)
+                    with self._lock:
+                        self._refuse_nan(interrupts.call(self._bound.step, self._feed(batch, True)))
+                        self._measure(metric, batch)
                 except GraphcError as error:
                     error.message = f"epoch {epoch}, batch {number}: {error.message}"
                     raise
@@ -154,8 +157,7 @@ class Module(Saving):
         """The metric over an iterator's rows, as a list of (name, value)."""
         metric, count = self._metric(eval_metric), 0
         metric.reset()
-        for given, batch in self._forward_all(eval_data, num_batch, reset):
-            self._measure(metric, batch)
+        for given, _ in self._forward_all(eval_data, num_batch, reset, functools.partial(self._measure, metric), True):
             for callback in _listed(batch_end_callback):
                 callback(BatchEndParam(epoch, count, metric, {"self": self, "data_batch": given}))
             count += 1
@@ -167,10 +169,13 @@ class Module(Saving):
         self, eval_data: Any, num_batch: int | None = None, reset: bool = True, sparse_row_id_fn: Any = None
     ) -> Iterator[tuple[list[Any], int, Any]]:
         """For each batch: copies of its outputs without padding, its number, and the batch."""
-        for number, (given, batch) in enumerate(self._forward_all(eval_data, num_batch, reset)):
-            outputs = self._real_outputs(batch)
-            assert outputs is not None
-            yield [output.copy() for output in outputs.values()], number, given
+        for number, (given, outputs) in enumerate(self._forward_all(eval_data, num_batch, reset, self._copies, False)):
+            yield outputs, number, given
+
+    def _copies(self, batch: Batch) -> list[Any]:
+        outputs = self._real_outputs(batch)
+        assert outputs is not None
+        return [output.copy() for output in outputs.values()]
 
     @checked_keywords
     def predict(
@@ -203,22 +208,38 @@ class Module(Saving):
         size = self.data_shapes[0].shape[0] if self.binded else _PREDICTION_BATCH
         return NDArrayIter(data, None, max(size, 1), dtype="float64" if wide else "float32")
 
-    def _forward_all(self, data: Any, limit: int | None, reset: bool) -> Iterator[tuple[Any, Batch]]:
-        if not self.binded and self.params_initialized:
-            self.bind(*_provided(data), for_training=False)
+    def _forward_all(
+        self, data: Any, limit: int | None, reset: bool, use: Callable[[Batch], Any], scoring: bool
+    ) -> Iterator[tuple[Any, Any]]:
+        """Each batch, and what `use` makes of it while the outputs are that batch's."""
+        limit = None if limit is None else whole_number("num_batch", limit, 0)
+        with self._lock:
+            if not self.binded and self.params_initialized:
+                self.bind(*_provided(data), for_training=False)
         bound, names = self._ready, self._names_in(data)
-        if reset:
-            data.reset()
         with self._ranks.together("predict"):
+            self._shuffle_alike(data)
+            if reset:
+                data.reset()
             for given in self._batches(itertools.islice(data, limit), names):
                 batch = _inputs.named(given, names)
                 if self._ranks.shards:  # no rank can go round again on its own
                     batch = _inputs.without_padding(batch)
-                bound.forward(self._feed(batch, False), False)
-                if self._real_outputs(batch) is None:
-                    batch = _inputs.without_padding(batch)
-                    bound.forward(self._feed(batch, False), False)
-                yield given, batch
+                with self._lock:
+                    bound.forward(self._feed(batch, False, scoring), False)
+                    if self._real_outputs(batch) is None:
+                        batch = _inputs.without_padding(batch)
+                        bound.forward(self._feed(batch, False, scoring), False)
+                    result = use(batch)
+                yield given, result
+
+    def _shuffle_alike(self, data: Any) -> None:
+        """Parts hold each row once only if the ranks cut them from one order, whatever their own seeds are."""
+        source = data._source if isinstance(data, PrefetchingIter) else data
+        parted = isinstance(source, NDArrayIter) and source.num_parts > 1
+        seed = self._ranks.leading(source._seed if parted else 0)
+        if parted:
+            source._seed = seed
 
     def _names_in(self, data: Any) -> Names:
         if not hasattr(data, "provide_data") and hasattr(data, "reset"):

@@ -53,6 +53,10 @@ class Alone:
         """The sum over the ranks."""
         return count
 
+    def leading(self, seed: int) -> int:
+        """The first rank's seed."""
+        return seed
+
     def split(self, setup: Setup) -> Setup:
         """This rank's share of a binding."""
         return setup

@@ -82,7 +82,7 @@ class Saving(Stepping):
     @collective
     def load_params(self, fname: PathLike) -> None:
         """Copy the parameters in from a file."""
-        self.set_params(*checkpoints.read_parameters(fname, self._ranks.read)[:2])
+        self.set_params(*checkpoints.read_parameters(fname, arrays.unread)[:2])
 
     @collective
     def save_optimizer_states(self, fname: PathLike) -> None:

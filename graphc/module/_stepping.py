@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from graphc import _fallback
 from graphc import context as contexts
 from graphc import initializer as initializers
 from graphc import optimizer as optimizers
+from graphc._files.shards import Unread
 from graphc._inference import require_known
 from graphc._keywords import checked_keywords
 from graphc._setup import Arguments, Setup
@@ -73,6 +75,11 @@ class Stepping:
         self._parameters: dict[str, Any] = {}
         self._binding: Bound | None = None
         self._last = Batch({}, {}, 0, 0)
+        self._optimizer_asked: tuple[Any, dict[str, Any]] | None = None
+        self._lock = threading.RLock()  # around each batch of `fit`, `score` and `predict`
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a module cannot be pickled or copied. Use save_checkpoint and Module.load.")
 
     @property
     def binded(self) -> bool:
@@ -192,12 +199,19 @@ class Stepping:
         """
         self._bound.catch_up()
         if self.params_initialized and not force_init:
+            offered = {**(arg_params or {}), **(aux_params or {})}
+            if any(value is not self._parameters.get(name) for name, value in offered.items()):
+                warnings.warn(
+                    "arg_params is ignored, since the parameters have values. Pass force_init=True.", stacklevel=4
+                )
             return
         setup = self._bound.passes._setup
-        given = self._ranks.own({**(arg_params or {}), **(aux_params or {})}, setup)
+        given = dict(self._ranks.own({**(arg_params or {}), **(aux_params or {})}, setup))
         require_known(() if allow_extra else given, self._arguments.variables, "arg_params")
         blanket = None if initializer is None else initializers._blanket(initializer)
         for name, array in self._parameters.items():
+            if isinstance(value := given.get(name), Unread) and not value.fits(array._store):
+                given[name] = wrap(value.rows())
             if name in given:
                 _check_fit(name, given[name], array._store)
             elif not allow_missing and (aux_params if name in self._arguments.auxiliary else arg_params) is not None:
@@ -205,7 +219,9 @@ class Stepping:
         self._ranks.agree()
         for name, array in self._parameters.items():
             own = self._arguments.variables[name].init
-            if name in given:
+            if isinstance(value := given.get(name), Unread):
+                value.read_into(array._store)
+            elif name in given:
                 assign(array._store, given[name], name)
             elif own is not None and (blanket is not None or not self.params_initialized):
                 initializers._create(own)._fill(name, array._store, *setup.rows_held(name))
@@ -252,11 +268,21 @@ class Stepping:
             raise UnsupportedError(f"kvstore is {kvstore!r}. To train in several processes, pass comm= to Module.")
         if not self.for_training:
             raise InvalidValueError("the module was bound with for_training=False, so it takes no optimizer")
+        try:
+            asked = optimizer, dict(optimizer_params or ())
+        except (TypeError, ValueError):
+            raise InvalidTypeError(f"optimizer_params is {optimizer_params!r}; expected a dict of options") from None
         if self.optimizer_initialized and not force_init:
+            if (optimizer != "sgd" or optimizer_params is not DEFAULT_OPTIONS) and asked != self._optimizer_asked:
+                warnings.warn(
+                    "the module has an optimizer already, and keeps it with its settings. To replace it, call "
+                    "init_optimizer(..., force_init=True).",
+                    stacklevel=4,
+                )
             return
         if isinstance(optimizer, str):
             batch_size = self._ranks.total(self.data_shapes[0].shape[0])
-            options = {"rescale_grad": 1 / max(batch_size, 1), **dict(optimizer_params or ())}
+            options = {"rescale_grad": 1 / max(batch_size, 1), **asked[1]}
             by_index = dict(enumerate(self.get_params()[0]))
             optimizer = optimizers.create(optimizer, **{"sym": self.symbol, "param_idx2name": by_index, **options})
         elif not isinstance(optimizer, optimizers.Optimizer):
@@ -264,6 +290,7 @@ class Stepping:
         elif optimizer_params and optimizer_params is not DEFAULT_OPTIONS:
             warnings.warn("optimizer_params is ignored, since the optimizer is given as an instance", stacklevel=3)
         self._use(optimizer)
+        self._optimizer_asked = asked
 
     def _use(self, optimizer: optimizers.Optimizer) -> None:
         setup = self._ranks.split(self._prepare_step(optimizer))
@@ -273,12 +300,27 @@ class Stepping:
     def prepare(self, data_batch: DataBatch, sparse_row_id_fn: Any = None) -> None:
         """MXNet fetches a batch's rows here. graphc reads them where they are, so there is nothing to fetch."""
 
-    def _feed(self, batch: Batch, is_train: bool) -> dict[str, Any]:
+    def _feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
         labels = {name: label for name, label in batch.labels.items() if name in self._arguments.variables}
         if is_train:
             refuse_nan(labels)
+        if len(labels) < len(self.label_names):
+            labels |= self._stand_ins(batch, allowed=not is_train and not scoring)
         self._last = batch
         return batch.data | labels
+
+    def _stand_ins(self, batch: Batch, allowed: bool) -> dict[str, Any]:
+        """Zeros for the missing labels that an output is computed from, where an earlier batch's would be read."""
+        specs, unread = self._bound.passes._setup.specs, self._arguments.labels
+        missing = [name for name in self.label_names if name in specs and name not in {*batch.labels, *unread}]
+        if missing:
+            problem = f"missing input: the batch has no label {missing[0]!r}, which an output is computed from"
+            if not allowed:
+                raise InvalidValueError(problem)
+            warnings.warn(f"{problem}. Zeros stand in for it, and that output means nothing.", stacklevel=2)
+        return {
+            n: wrap(Store.zeros(specs[n].layout, (batch.rows, *specs[n].shape[1:]), specs[n].dtype)) for n in missing
+        }
 
     def _named(self, batch: DataBatch) -> Batch:
         names = self._names
@@ -325,6 +367,8 @@ class Stepping:
     @collective
     def update_metric(self, eval_metric: EvalMetric, labels: Sequence[Any] | None, pre_sliced: bool = False) -> None:
         """Add the last batch to a metric, without its padding."""
+        if not hasattr(eval_metric, "update_dict"):
+            raise InvalidTypeError(f"eval_metric is {eval_metric!r}; expected a metric, such as metric.create('acc')")
         labels = (labels[0] if pre_sliced else labels) if labels else []
         names = list(self._last.labels) or self.label_names
         keys = names if len(names) == len(labels) else [f"<label {k}>" for k in range(len(labels))]
@@ -348,6 +392,8 @@ def _names(names: Sequence[str] | None) -> list[str]:
 
 def _check_fit(name: str, value: Any, target: Store) -> None:
     """Raise what `assign` would, so that one bad value leaves every parameter as it was."""
+    if isinstance(value, Unread):
+        return
     store = existing_store(value)
     values = as_numpy(value, name) if store is None else store.read()[0]
     if (shape := (store or values).shape) != target.shape:

@@ -50,6 +50,11 @@ class Tracing:
             )
         return list(used)
 
+    def may_be_number(self, entry: graph.Entry) -> bool:
+        """Whether the value has one element, and not for being made from a batch of one."""
+        heights = (dims.concrete(self.variables[name].shape) for name in self.require_arguments(entry))
+        return dims.concrete(self.value(entry).shape) == (1,) and all(shape[0] != 1 for shape in heights)
+
     def value(self, entry: graph.Entry) -> Node:
         self.require_arguments(entry)
         return Expander([entry], given=self.variables).expand(training=True).values[entry]
@@ -122,4 +127,8 @@ class ArrayLike:
             operator, operands, attrs = _AS_OPERATOR[name](*args, **keywords)
         except TypeError:
             raise UnsupportedError(f"numpy.{name} does not take symbols with those arguments") from None
+        if name == "stack" and self._is_traced and self._trace("shape").may_be_number(self._entries[0]):
+            raise UnsupportedError(
+                "a traced number has shape (1,), so np.stack would make a column; use np.concatenate"
+            )
         return self._run(operator, *operands, **attrs)  # type: ignore[attr-defined]

@@ -163,6 +163,29 @@ def callbacks_and_single_files_save_whole_tables(comm, folder):
 
 
 @check
+def copies_of_a_ranks_parameters_save_whole_tables(comm, folder):
+    model = trained(comm, 1)
+    best = {name: array.copy() for name, array in model.get_params()[0].items()}
+    graphc.model.save_checkpoint(folder / "best", 1, model.symbol, best, {})
+    table = graphc.model.load_params(folder / "best", 1)[0]["table"].asnumpy()
+    assert table.shape == (ranks.ROWS, 4)
+    np.testing.assert_equal(table[comm.rank :: comm.size], best["table"].asnumpy())
+
+
+@check
+def ranks_with_different_seeds_train_on_each_row_once(comm, _):
+    model, seen = module(comm), []
+    graphc.random.seed(comm.rank)
+    model.fit(
+        data(comm, shuffle=True),
+        num_epoch=1,
+        progress=False,
+        batch_end_callback=lambda p: seen.extend(p.locals["data_batch"].index),
+    )
+    assert sorted(np.concatenate(comm.allgather(seen))) == list(range(JOINED * 3 + 2))
+
+
+@check
 def a_failed_save_or_a_damaged_checkpoint_raises_on_all(comm, folder):
     own = folder / f"damaged-{comm.size}"
     own.mkdir(exist_ok=True)

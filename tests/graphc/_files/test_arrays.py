@@ -179,3 +179,14 @@ def test_damaged_headers_load_soundly_or_are_refused(scratch, ours, data):
     metadata["contents"] = json.dumps(contents)
     text = json.dumps(header).encode()
     loads_soundly_or_is_refused(scratch, struct.pack("<Q", len(text)) + text + ours[end:])
+
+
+def test_a_stale_count_of_stored_rows_in_mxnets_file_is_ignored(tmp_path):
+    """MXNet writes the shape of the stored values before it waits for them to be computed."""
+    data = FROM_MXNET.read_bytes()
+    for header in (struct.pack("<Iii2q", 0xF993FAC9, 1, 2, 2, 2), struct.pack("<Iiiq", 0xF993FAC9, 2, 1, 3)):
+        assert data.count(header) == 1
+        data = data.replace(header, header[:12] + bytes(8) + header[20:])
+    (tmp_path / "stale").write_bytes(data)
+    for name in "rc":
+        np.testing.assert_equal(nd.load(tmp_path / "stale")[name].asnumpy(), VALUES)

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from graphc import GraphcError
-from graphc.io import LibSVMIter, _text, load_libsvm
+from graphc.io import LibSVMIter, PrefetchingIter, _text, load_libsvm
+from tests.support import child
 from tests.support.fuzzing import FUZZ, mutations
 
 PLAIN = b"1 1:0.5 3:-2\n-1\n1 0:100 2:0.25\n"
@@ -34,6 +35,8 @@ SPELLINGS = {
     "gzip": gzip.compress(PLAIN[:9]) + gzip.compress(PLAIN[9:]),
     "bz2": bz2.compress(PLAIN),
     "xz": lzma.compress(PLAIN),
+    "bz2 streams": bz2.compress(PLAIN[:9]) + bz2.compress(b"") + bz2.compress(PLAIN[9:]),
+    "xz streams and padding": lzma.compress(PLAIN[:9]) + bytes(1 << 17) + lzma.compress(PLAIN[9:]) + bytes(4),
 }
 
 
@@ -230,3 +233,29 @@ def test_any_bytes_give_the_right_rows_or_an_error(written, content):
         found = dict(zip(zip(entries.row.tolist(), entries.col.tolist(), strict=True), entries.data, strict=True))
         expected_labels, expected = by_definition(content)
         assert labels.asnumpy().tolist() == expected_labels and found == pytest.approx(expected, rel=1e-15)
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress, gzip.compress])
+@pytest.mark.parametrize("damage", [lambda data: b"\xff" + data[1:], lambda data: data[:12] + b"\xff\xff" + data[14:]])
+def test_a_damaged_second_stream_is_an_error(tmp_path, compress, damage):
+    (tmp_path / "rows").write_bytes(compress(PLAIN) + damage(compress(PLAIN)))
+    with pytest.raises(GraphcError, match="damaged"):
+        load_libsvm(tmp_path / "rows")
+
+
+def iterate_in_a_child_and_then_in_its_parent():
+    with open("rows", "w") as file:
+        file.writelines(f"{k} 1:1\n" for k in range(400_000))
+    plain, ahead = (LibSVMIter("rows", 2, 10_000) for _ in range(2))
+    ahead = PrefetchingIter(ahead)
+    next(plain), next(ahead)
+    if (pid := os.fork()) == 0:
+        ahead.reset()
+        os._exit((len(list(plain)), len(list(ahead))) != (39, 40))
+    assert os.waitpid(pid, 0)[1] == 0
+    for batches in (plain, ahead):
+        assert np.concatenate([b.label[0].asnumpy() for b in batches]).tolist() == list(range(10_000, 400_000))
+
+
+def test_a_forked_child_and_its_parent_each_read_every_row(tmp_path):
+    child.run(iterate_in_a_child_and_then_in_its_parent, cwd=tmp_path)

@@ -1,8 +1,11 @@
 import io
 import logging
 import os
+import pickle
 import signal
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -251,3 +254,55 @@ def test_misuse_gets_an_error_that_says_what_to_do(call, message):
     batches = NDArrayIter(X, Y, 20)
     with pytest.raises(GraphcError, match=message):
         call(ready(logistic(), batches), batches)
+
+
+def test_an_earlier_batchs_labels_are_never_used():
+    net = sym.Group([sym.BlockGrad(score()), sym.MakeLoss(score() - sym.Variable("y"))])
+    labelled = NDArrayIter(X, {"y": 7 + Y[:, None]}, 10)
+    model = ready(Module(net, label_names=["y"]), labelled)
+    scores, losses = (output.asnumpy() for output in model.predict(labelled))
+    np.testing.assert_allclose(losses, scores - 7 - Y[:, None], rtol=1e-5)
+    with pytest.raises(GraphcError, match="no label 'y'"):
+        model.score(NDArrayIter(X, None, 10), "loss")
+    with pytest.warns(UserWarning, match="Zeros stand in"):
+        np.testing.assert_equal([output.asnumpy() for output in model.predict(X)], [scores, scores])
+
+
+def test_threads_that_predict_with_one_module_get_their_own_results():
+    model, inputs = ready(logistic(), NDArrayIter(X, Y, 10)), [X[:10], X[10:20]] * 300
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            found = [output.asnumpy().ravel() for output in pool.map(model.predict, inputs)]
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_allclose(found, [chances(weights(model), x) for x in inputs], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [({"optimizer": "adam"}, "keeps it"), ({"optimizer_params": {}}, "keeps it"), ({"arg_params": START}, "ignored")],
+)
+def test_a_second_fit_warns_of_settings_that_it_ignores(changed, words):
+    model, settings = logistic(), {"optimizer_params": OPTIONS, "num_epoch": 1, "progress": False}
+    with warnings.catch_warnings(action="error"):
+        for given in (settings, settings, {"num_epoch": 1, "progress": False}):
+            model.fit(NDArrayIter(X, Y, 10), **given)
+    with pytest.warns(UserWarning, match=words):
+        model.fit(NDArrayIter(X, Y, 10), **settings | changed)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda model: model.update_metric("acc", [Y]), "expected a metric"),
+        (lambda model: model.init_optimizer(optimizer_params=0.1), "expected a dict"),
+        (lambda model: model.predict(X, num_batch=-1), "num_batch"),
+        (lambda model: model.score(NDArrayIter(X, Y, 10), lambda label, pred: None), "returned None"),
+        (pickle.dumps, "save_checkpoint"),
+    ],
+)
+def test_a_mistaken_argument_is_named(call, words):
+    with pytest.raises(GraphcError, match=words):
+        call(ready(logistic(), NDArrayIter(X, Y, 10)))

@@ -145,3 +145,48 @@ def test_mxnets_checkpoints_predict_what_mxnet_does(name):
     shape, recorded = json.loads(Path(__file__).with_name("mxnet_predictions.json").read_text())[name]
     data = np.sin(np.arange(np.prod(shape))).reshape(shape) ** 2
     np.testing.assert_allclose(Module.load(prefix, 0).predict(data).asnumpy(), recorded, rtol=1e-4, atol=1e-9)
+
+
+def test_a_checkpoint_loads_without_the_class_of_its_initializer(tmp_path):
+    class Unregistered(graphc.init.Initializer):
+        def _init_weight(self, name, arr):
+            arr[:] = 5
+
+    net = sym.Variable("data") @ sym.Variable("w", shape=(2, 1), init=Unregistered())
+    model = Module(net, label_names=None)
+    model.bind([("data", (1, 2))], for_training=False)
+    model.init_params()
+    model.save_checkpoint(tmp_path / "m", 0)
+    loaded = Module.load(tmp_path / "m", 0)
+    assert loaded.predict(np.ones((1, 2))).asscalar() == 10
+    assert loaded.symbol.tojson() == net.tojson()
+    with pytest.warns(UserWarning, match="unregistered.*not registered"):
+        assert abs(loaded.symbol.simple_bind(data=(1, 2)).arg_dict["w"].asnumpy()).max() <= 0.01
+
+
+@pytest.mark.parametrize("saved", ["default", "row_sparse"])
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_load_params_reads_into_the_modules_own_arrays(tmp_path, stype, saved):
+    values = np.arange(400_000, dtype="float32").reshape(-1, 4)
+    model = Module(sym.Variable("t", shape=values.shape, stype=stype)[sym.Variable("data")], label_names=None)
+    model.bind([("data", (2,))])
+    model.init_params()
+    nd.save(tmp_path / "p", {"arg:t": nd.array(values).tostype(saved)})
+    before = counters.totals["allocated_bytes"]
+    model.load_params(tmp_path / "p")
+    assert counters.totals["allocated_bytes"] == before or "row_sparse" in (stype, saved)
+    np.testing.assert_equal(model.predict(np.array([0, 99_999])).asnumpy(), values[[0, 99_999]])
+
+
+def test_load_params_with_a_bad_row_number_changes_nothing(tmp_path):
+    model = Module(sym.Variable("t", shape=(2, 1), stype="row_sparse")[sym.Variable("data")], label_names=None)
+    model.bind([("data", (2,))])
+    model.init_params(graphc.init.One())
+    broken = nd.sparse.row_sparse_array(np.full((2, 1), 3, "float32"))
+    nd.save(tmp_path / "p", {"arg:t": broken})
+    (tmp_path / "p").write_bytes(
+        (tmp_path / "p").read_bytes().replace(np.arange(2).tobytes(), np.array([0, 9]).tobytes())
+    )
+    with pytest.raises(GraphcError, match="cannot load"):
+        model.load_params(tmp_path / "p")
+    assert model.get_params()[0]["t"].asnumpy().tolist() == [[1], [1]]
