@@ -96,6 +96,7 @@ class Lag:
         self._restart()
         for store in self.arrays.values():
             store.deferred = None
+            store.touch()  # what a forward pass has kept of the rows' debts no longer holds for its backward pass
 
 
 class Training:

@@ -17,7 +17,7 @@ import networkx as nx
 from graphc.passes.ir import Origin, ordered
 from graphc.passes.primitives import Call, Compute, Graph, Primitive, Scatter, Use, uses
 from graphc.runtime import expr
-from graphc.runtime.codegen.analysis import pieces
+from graphc.runtime.codegen.analysis import pieces, renamed
 from graphc.runtime.expr import Buffer, Dim
 from graphc.runtime.loops import Kernel, Stage, Task, row_axis
 
@@ -38,7 +38,7 @@ def _rows(p: Compute | Scatter) -> Dim:
 
 def _is_long(p: Primitive) -> bool:
     """A concatenation of so many arrays that it takes several kernels, which it shares with nothing."""
-    if not isinstance(p, Compute) or p.value.op != "branch" or len(p.axes) < 2:
+    if not isinstance(p, Compute) or p.value.op != "branch":
         return False
     return sum(e.op == "branch" for e in expr.walk(p.value)) > _MOST_STAGES
 
@@ -142,10 +142,16 @@ def _kernel(members: Sequence[Compute | Scatter], graph: Graph, kept: set[Buffer
     return Kernel(row, tuple(stages), frozenset(temporaries))
 
 
-def _divided(kernel: Kernel) -> list[Kernel]:
+def _divided(p: Compute | Scatter) -> Iterator[Kernel]:
     """A long concatenation's kernels. They write apart, and mostly have the same code."""
-    stages = pieces(kernel.stages[0])
-    return [replace(kernel, stages=tuple(stages[k : k + _MOST_STAGES])) for k in range(0, len(stages), _MOST_STAGES)]
+    by_rows: dict[Dim, list[Stage]] = defaultdict(list)
+    for piece in pieces(Stage(p.target, p.axes, p.index, p.value)):
+        by_rows[piece.axes[0].value.extent if piece.axes else 1].append(piece)
+    for rows, its in by_rows.items():
+        row = expr.var(rows, "row")
+        stages = [replace(renamed(s, dict.fromkeys(s.axes[:1], row)), axes=s.axes[1:]) for s in its]
+        for k in range(0, len(stages), _MOST_STAGES):
+            yield Kernel(row, tuple(stages[k : k + _MOST_STAGES]), frozenset())
 
 
 def _batches(members: list[Compute | Scatter], edges: nx.DiGraph) -> Iterator[tuple[int, list[Compute | Scatter]]]:
@@ -186,8 +192,7 @@ def fuse(graph: Graph, fusing: bool = True) -> Schedule:
                 alike[level[p], _rows(p), (fusing and not _is_long(p)) or p].append(p)
         for (at, _, _), group in alike.items():
             for delay, batch in _batches(group, edges):
-                kernel = _kernel(batch, graph, kept)
-                kernels = _divided(kernel) if _is_long(batch[0]) else [kernel]
+                kernels = list(_divided(batch[0])) if _is_long(batch[0]) else [_kernel(batch, graph, kept)]
                 waves[at, delay] += kernels
                 origins = tuple(dict.fromkeys(itertools.chain(*(p.origins for p in batch))))
                 schedule.origins.update(dict.fromkeys(kernels, origins))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphc.passes import algebra, core
 from graphc.passes.ir import Node, Origin, transform
+from graphc.runtime import expr
 from graphc.runtime.expr import FLOATS
 
 
@@ -46,7 +47,25 @@ def one_hot_to_lookup(node: Node) -> Node | None:
     """A product with one-hot rows, or with weighted sums of them, is a lookup of rows."""
     if node.op != "matmul" or node.ndim != 2:
         return None
-    x, table = node.inputs
+    left, right = node.inputs
+    if (rows := _looked_up(left, right)) is not None:
+        return rows
+    if right.op == "map" and _widens(right):
+        right = right.inputs[0]
+    if right.op != "transpose":
+        return None
+    turned = left.inputs[0] if left.op == "transpose" else core.transpose(left)
+    return None if (rows := _looked_up(right.inputs[0], turned)) is None else core.transpose(rows)
+
+
+def _widens(node: Node) -> bool:
+    """Whether a map is only the cast with which a product's operand takes the other's dtype."""
+    if [x.shape for x in node.inputs] != [node.shape] or node.dtype != expr.widest([node.dtype, node.inputs[0].dtype]):
+        return False
+    return node.attrs["function"] is expr.cast(expr.arg(0, node.inputs[0].dtype), node.dtype)
+
+
+def _looked_up(x: Node, table: Node) -> Node | None:
     steps = []
     while x.op != "one_hot":
         moves_rows = x.op == "reshape" or (x.op == "reduce" and x.attrs["combine"] == "add")
@@ -68,7 +87,19 @@ def one_hot_to_lookup(node: Node) -> Node | None:
     return rows
 
 
-REWRITES: tuple[Callable[[Node], Node | None], ...] = (cancel_transposes, merge_reshapes, one_hot_to_lookup)
+def pick_from_product(node: Node) -> Node | None:
+    """Elements of a product, chosen by row and by column, need those rows of the left operand and no others."""
+    if node.op != "pick" or node.inputs[0].op != "take":
+        return None
+    (product, rows), columns = node.inputs[0].inputs, node.inputs[1]
+    if product.op != "matmul" or product.ndim != 2:
+        return None
+    flat, (left, right) = [expr.product(rows.shape)], product.inputs
+    chosen = core.matmul(core.take(left, core.reshape(rows, flat)), right, product.attrs["lead"])
+    return core.reshape(core.pick(chosen, core.reshape(columns, flat)), node.shape)
+
+
+REWRITES = (cancel_transposes, merge_reshapes, one_hot_to_lookup, pick_from_product)
 
 
 def _rewritten(node: Node, applied: list[Applied]) -> Node:

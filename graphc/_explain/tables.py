@@ -16,6 +16,7 @@ _NUMBERS = ("#", "bytes", "bytes moved", "bytes per rank", "bytes exchanged", "t
 _REWRITES = {
     "push_gather": "computed only at the rows that are read",
     "one_hot_to_lookup": "a product with one-hot rows became a lookup",
+    "pick_from_product": "a product was computed only at the chosen rows and columns",
     "cancel_transposes": "two transposes became one, or none",
     "merge_reshapes": "two reshapes became one",
 }

@@ -16,6 +16,8 @@ from graphc.runtime.store import Store
 def csr_from_parts(data: np.ndarray, indices: Any, indptr: Any, shape: Any, dtype: str) -> Store:
     values, columns, starts = copied(data, dtype, "data"), _ids(indices, "indices"), _ids(indptr, "indptr")
     shape = (max(len(starts) - 1, 0), _extent(columns)) if shape is None else checked_shape(shape)
+    if values.shape != columns.shape:
+        raise FormatError(f"data has shape {values.shape} and indices has shape {columns.shape}; they have to agree")
     store = Store("csr", shape, [values, columns, starts], len(columns))
     _check_csr(store)
     if _first_unsorted_column(store) is None:
@@ -117,9 +119,7 @@ def _check_rows(store: Store) -> None:
 
 def _check_csr(store: Store) -> None:
     check_rank("csr", store.shape)
-    (height, width), (values, columns, starts) = store.shape, store.buffers
-    if values.shape != columns.shape:
-        raise FormatError(f"data has shape {values.shape} and indices has shape {columns.shape}; they have to agree")
+    (height, width), (_, columns, starts) = store.shape, store.buffers
     if len(starts) != height + 1:
         raise FormatError(f"indptr has {len(starts)} entries, and {height} rows need {height + 1}")
     if starts[0] != 0:

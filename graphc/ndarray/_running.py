@@ -11,13 +11,15 @@ import scipy.sparse
 
 from graphc import _arithmetic, _calls
 from graphc.ndarray._convert import as_store, assign, wrap
-from graphc.passes.operators import Operator
+from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
 from graphc.runtime.errors import InvalidTypeError, ShapeError
-from graphc.runtime.expr import FLOATS
+from graphc.runtime.expr import FLOATS, widest
 from graphc.runtime.store import Store
 
 KEYWORDS = ("out", "name")
+_MOST_OPERANDS = 16
+_JOINED_BY = {"concat": "concat", "stack": "concat", "add_n": "add_n"}  # what combines the results for groups of them
 
 
 def is_operand(value: Any) -> bool:
@@ -52,6 +54,20 @@ def _deliver(results: Sequence[Store], out: Any, called: str) -> None:
         assign(target._store, wrap(result), f"{called}: out")
 
 
+def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], attrs: dict[str, Any]) -> Store:
+    """Any number of operands with a few small programs, where one large one would take long to compile."""
+    from graphc._eager import invoke
+
+    dtype = widest(store.dtype for store in stores)
+    stores = [store if store.dtype == dtype else wrap(store).astype(dtype)._store for store in stores]
+    while len(stores) > 1:
+        groups = (stores[k : k + _MOST_OPERANDS] for k in range(0, len(stores), _MOST_OPERANDS))
+        stores = [invoke(operator, group, names[: len(group)], attrs)[0] for group in groups]
+        attrs = {"dim": attrs["axis"]} if operator.name == "stack" else attrs
+        operator = OPERATORS[_JOINED_BY[operator.name]]
+    return stores[0]
+
+
 def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     from graphc._eager import invoke
 
@@ -65,7 +81,10 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     stores = _stores(inputs, called, operator.ids)
     if operator.on_csr is not None and stores[0].layout == "csr" and len(stores) == len(operator.on_csr.inputs):
         operator = operator.on_csr
-    results = invoke(operator, stores, tuple(inputs), attrs)
+    if len(stores) > _MOST_OPERANDS and operator.name in _JOINED_BY:
+        results = [_in_groups(operator, stores, tuple(inputs), attrs)]
+    else:
+        results = invoke(operator, stores, tuple(inputs), attrs)
     if out is not None:
         _deliver(results, out, called)
         return out

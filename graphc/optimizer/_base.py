@@ -79,6 +79,10 @@ class Optimizer:
             raise InvalidValueError(f"lazy_update is {lazy_update!r}; expected True, False or None")
         if lr_scheduler is not None and not callable(lr_scheduler):
             raise InvalidTypeError(f"lr_scheduler is {lr_scheduler!r}; expected a function of the step's number")
+        if not isinstance(param_idx2name, Mapping | None):
+            raise InvalidTypeError(f"param_idx2name is {param_idx2name!r:.80}; expected a dict from indices to names")
+        if sym is not None and not hasattr(sym, "_entries"):
+            raise InvalidTypeError(f"sym is {sym!r:.80}; expected a symbol")
         self.lr = self._default_learning_rate if learning_rate is None else number("learning_rate", learning_rate)
         self.lr_scheduler = lr_scheduler
         if learning_rate is not None and hasattr(lr_scheduler, "base_lr"):
@@ -179,8 +183,8 @@ class Optimizer:
     def _write_settings(self, settings: Any, step: int) -> None:
         """Fill in `update.SETTINGS` for a parameter's step of that number."""
         lr = self.lr if self.lr_scheduler is None else self.lr_scheduler(max(step, self.num_update))
-        if not 0 <= lr < math.inf:
-            number("the learning rate", lr)
+        if type(lr) is not float or not 0 <= lr < math.inf:
+            lr = number("the learning rate", lr)
         settings[0], settings[1], settings[2], settings[3] = lr, self.wd, self.rescale_grad, step
 
     def _took_step(self, step: int) -> None:
@@ -192,6 +196,7 @@ class Optimizer:
         name = self.idx2name.get(key, key)
         lr_mult = self.lr_mult.get(key, self.lr_mult.get(name, 1.0 if lr_mult is None else lr_mult))
         wd_mult = self.wd_mult.get(key, self.wd_mult.get(name, 1.0 if wd_mult is None else wd_mult))
+        lr_mult, wd_mult = number("lr_mult", lr_mult, -math.inf), number("wd_mult", wd_mult, -math.inf)
         title, states = type(self).__name__, tuple(self.states)
         if len({*states, "weight", "grad", "lr", "wd", "t"}) != len(states) + 5 or not set(self.row_states) <= set(
             states

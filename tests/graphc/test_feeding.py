@@ -155,7 +155,9 @@ CHANGES = {
 def test_a_fed_csr_array_and_the_executors_change_apart(change, changed):
     values, other = np.array([[1, 0, 2], [0, 3, 0]], "float32"), np.array([[0, 4, 0], [5, 0, 0]], "float32")
     exe, x = (sym.var("x", stype="csr") * 2).simple_bind(x=(2, 3)), nd.sparse.csr_matrix(values)
+    exe.forward(x=nd.sparse.csr_matrix(values + 1))
     exe.forward(x=x)
+    exe.arg_dict["x"].check_format()
     CHANGES[change](x if changed == "caller's" else exe.arg_dict["x"], nd.sparse.csr_matrix(other))
     assert_close(exe.forward()[0] / 2 if changed == "caller's" else x, values)
     assert_close(exe.forward(x=nd.sparse.csr_matrix(other) * 1)[0], 2 * other)

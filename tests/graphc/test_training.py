@@ -231,3 +231,15 @@ def test_a_thread_that_reads_the_weight_does_not_disturb_training():
         done.set()
         reader.join()
     run.check()
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+def test_reading_the_weight_between_forward_and_backward_leaves_the_gradient_alone(stype, momentum):
+    run = Run(stype, momentum=momentum).steps(30)
+    ids = np.array([0, 9, 17])
+    run.exe.forward(is_train=True, ids=ids)
+    for _ in range(2):
+        assert_allclose(run.weight.asnumpy(), run.loop.weight)
+        run.exe.backward()
+        assert_allclose(run.exe.grad_dict["w"].asnumpy()[ids], run.loop.weight[ids] - 1)

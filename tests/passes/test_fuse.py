@@ -10,7 +10,6 @@ import graphc
 from benchmarks.workloads import WORKLOADS, Workload
 from graphc import sym
 from graphc.runtime import counters, expr
-from graphc.runtime.codegen.analysis import pieces
 from graphc.runtime.loops import Kernel
 from tests.support.plans import longest_loop, planned, scratch_sizes
 
@@ -89,16 +88,41 @@ def test_five_hundred_tables_train():
     np.testing.assert_array_equal(exe.step(ids=feed)[0].asnumpy()[1], np.arange(500).repeat(2) - 0.5)
 
 
-def test_a_long_concatenation_is_cut_into_short_kernels():
-    parts = [sym.Variable(f"x{k}", shape=(3, 1 + k % 3), init=graphc.init.Constant(k)) for k in range(130)]
-    net = sym.square(sym.concat(*parts, dim=1))
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_long_concatenation_is_cut_into_short_kernels(dim):
+    shapes = [(3, 1 + k % 3) if dim else (1 + k % 3, 3) for k in range(130)]
+    parts = [sym.Variable(f"x{k}", shape=shape, init=graphc.init.Constant(k)) for k, shape in enumerate(shapes)]
+    net = sym.square(sym.concat(*parts, dim=dim))
     kernels = [task for task in planned(net).traced.plan.program.tasks() if isinstance(task, Kernel)]
-    assert max(sum(len(pieces(stage)) for stage in kernel.stages) for kernel in kernels) <= 40
+    assert max(len(kernel.reads) for kernel in kernels) <= 41
     exe = net.simple_bind()
-    expected = np.arange(130).repeat(1 + np.arange(130) % 3) ** 2
-    np.testing.assert_array_equal(exe.forward(is_train=True)[0].asnumpy(), [expected] * 3)
+    expected = np.concatenate([np.full(shape, k**2) for k, shape in enumerate(shapes)], dim)
+    np.testing.assert_array_equal(exe.forward(is_train=True)[0].asnumpy(), expected)
     exe.backward()
     assert [exe.grad_dict[f"x{k}"].asnumpy().mean() for k in range(130)] == list(range(0, 260, 2))
+
+
+def test_a_long_concatenation_of_batches_follows_their_size():
+    x = sym.Variable("x")
+    exe = sym.concat(*(x + k for k in range(50)), dim=0).simple_bind(grad_req="null", x=(2, 3))
+    for rows in (2, 0, 5):
+        values = np.arange(rows * 3.0).reshape(rows, 3)
+        np.testing.assert_equal(exe.forward(x=values)[0].asnumpy(), np.concatenate([values + k for k in range(50)]))
+
+
+@pytest.mark.parametrize(
+    ("ours", "numpys"),
+    [
+        (lambda xs: graphc.nd.concat(*xs, dim=0), np.concatenate),
+        (lambda xs: graphc.nd.stack(*xs, axis=-2), lambda xs: np.stack(xs, -2)),
+        (lambda xs: graphc.nd.add_n(*xs), sum),
+    ],
+)
+def test_a_thousand_arrays_are_joined_by_a_few_programs(ours, numpys):
+    values = list(np.arange(1025 * 6, dtype="float32").reshape(-1, 2, 3))
+    before = counters.totals["programs"]
+    np.testing.assert_equal(ours(list(map(graphc.nd.array, values))).asnumpy(), numpys(values))
+    assert counters.totals["programs"] - before < 10
 
 
 def test_a_chain_of_ten_thousand_operators_runs_forward_and_backward():

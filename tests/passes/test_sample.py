@@ -151,3 +151,30 @@ def test_a_sample_may_be_indexed_through_another_sample():
     net = sym.take(sym.Variable("x"), sym.Variable("ids"), axis=1)
     [taken] = net.eval(x=nd.array(dense).tostype("csr"), ids=nd.array([5]))
     np.testing.assert_array_equal(taken.asnumpy(), dense[:, [5]])
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+@pytest.mark.parametrize(
+    ("spelling", "stype"),
+    [
+        (lambda w, h, i, hot: (h @ w.T)[i % 2, i], "row_sparse"),
+        (lambda w, h, i, hot: w.T @ hot.reshape((-1, ROWS)).T, "row_sparse"),
+        (lambda w, h, i, hot: w @ hot.reshape((-1, ROWS)).T, "csr"),
+    ],
+)
+def test_a_lookup_that_is_turned_round_is_sparse(spelling, stype, shape):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(WIDTH, ROWS) if stype == "csr" else (ROWS, WIDTH))
+    h, ids = rng.normal(size=(2, WIDTH)), rng.integers(ROWS, size=shape)
+
+    def loss(w, h, i, hot=None):
+        return (spelling(w, h, i, sym.one_hot(i, ROWS) if hot is None else hot) ** 2).sum()
+
+    with graphc.fallback("error"):
+        value, grad = graphc.value_and_grad(loss)(values, h, ids)
+    direction, hot = rng.normal(size=values.shape), np.eye(ROWS)[ids]
+    slope = (loss(values + direction, h, ids, hot) - loss(values - direction, h, ids, hot)) / 2  # exact for a square
+    assert grad.stype == stype
+    np.testing.assert_allclose(
+        [value.asscalar(), (grad.asnumpy() * direction).sum()], [loss(values, h, ids, hot), slope]
+    )

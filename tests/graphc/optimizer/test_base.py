@@ -185,3 +185,17 @@ def test_a_refused_update_changes_nothing():
         optimizer.update(0, START, START, (mean, var))
     assert optimizer.num_update == 0 and not mean.asnumpy().any()
     assert_array_equal(weight.asnumpy(), START.astype("float32"))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"lr_scheduler": lambda step: None}, "learning rate is None"),
+        ({"lr_scheduler": lambda step: np.array([0.1])}, "learning rate is array"),
+        ({"param_idx2name": [1]}, "param_idx2name"),
+        ({"sym": 3}, "expected a symbol"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(options, words):
+    with pytest.raises(graphc.InvalidTypeError, match=words):
+        get_updater(SGD(**options))(0, nd.ones(1), nd.ones(1))
