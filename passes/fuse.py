@@ -40,6 +40,8 @@ def _is_long(p: Primitive) -> bool:
     """A concatenation of so many arrays that it takes several kernels, which it shares with nothing."""
     if not isinstance(p, Compute) or p.value.op != "branch":
         return False
+    if not all(isinstance(v.value.extent, int) for v in p.value.args[0].free):  # else no two pieces share their code
+        return False
     return sum(e.op == "branch" for e in expr.walk(p.value)) > _MOST_STAGES
 
 
