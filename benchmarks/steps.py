@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -72,9 +73,9 @@ def main() -> None:
         larger = replace(w, rows=10 * w.rows, drawn=w.rows)
         rows.append((f"`{name}`: the same batches on a table ten times larger", f"{_ratio(larger, w):.2f}× the time"))
         rows.append((f"`{name}`: ten times the batch", f"{_ratio(replace(w, batch=10 * w.batch), w):.1f}× the time"))
-        times = [[_in_new_process(name, GRAPHC_NUM_THREADS=n) for n in "12"] for _ in range(3)]
-        one, two = map(min, zip(*times, strict=True))
-        rows.append((f"`{name}`: two threads against one", f"{one / two:.2f}× as fast"))
+        times = [[_in_new_process(name, GRAPHC_NUM_THREADS=n) for n in "12"] for _ in range(7)]
+        gain = statistics.median(one / two for one, two in times)
+        rows.append((f"`{name}`: two threads against one", f"{gain:.2f}× as fast"))
         (small, later), (large, _) = _scratch(w), _scratch(replace(w, batch=10 * w.batch))
         memory = f"{small / 1e6:.1f} MB; {large / 1e6:.1f} MB at ten times the batch; {later} B in later steps"
         rows.append((f"`{name}`: memory that the first step allocates", memory))
