@@ -27,8 +27,28 @@ def _in_new_process(*arguments: str, **environment: str) -> Any:
     return json.loads(subprocess.run(command, env=os.environ | environment, capture_output=True, check=True).stdout)
 
 
-def _one_workload(name: str) -> float:
-    return fastest(cycle(WORKLOADS[name].bind().step, WORKLOADS[name].feeds()), seconds=0.15)[0]
+def _serve_timings(name: str) -> None:
+    """For each line of input, print the seconds of a step."""
+    step = cycle(WORKLOADS[name].bind().step, WORKLOADS[name].feeds())
+    for _ in sys.stdin:
+        print(fastest(step, rounds=1, seconds=0.08)[0], flush=True)
+
+
+def _gain_from_two_threads(name: str) -> float:
+    """The count of threads is fixed for a process, so two processes take turns."""
+
+    def start(threads: str) -> Any:
+        command, environment = [sys.executable, "-m", "benchmarks.steps", name], {"GRAPHC_NUM_THREADS": threads}
+        return subprocess.Popen(
+            command, env=os.environ | environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def seconds(process: Any) -> float:
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    with start("1") as one, start("2") as two:
+        return statistics.median(seconds(one) / seconds(two) for _ in range(41))
 
 
 def _first_steps() -> list[float]:
@@ -73,9 +93,7 @@ def main() -> None:
         larger = replace(w, rows=10 * w.rows, drawn=w.rows)
         rows.append((f"`{name}`: the same batches on a table ten times larger", f"{_ratio(larger, w):.2f}× the time"))
         rows.append((f"`{name}`: ten times the batch", f"{_ratio(replace(w, batch=10 * w.batch), w):.1f}× the time"))
-        times = [[_in_new_process(name, GRAPHC_NUM_THREADS=n) for n in "12"] for _ in range(7)]
-        gain = statistics.median(one / two for one, two in times)
-        rows.append((f"`{name}`: two threads against one", f"{gain:.2f}× as fast"))
+        rows.append((f"`{name}`: two threads against one", f"{_gain_from_two_threads(name):.2f}× as fast"))
         (small, later), (large, _) = _scratch(w), _scratch(replace(w, batch=10 * w.batch))
         memory = f"{small / 1e6:.1f} MB; {large / 1e6:.1f} MB at ten times the batch; {later} B in later steps"
         rows.append((f"`{name}`: memory that the first step allocates", memory))
@@ -100,4 +118,4 @@ if __name__ == "__main__":
         case ["first"]:
             print(json.dumps(_first_steps()))
         case [name]:
-            print(json.dumps(_one_workload(name)))
+            _serve_timings(name)
