@@ -20,6 +20,13 @@ _SURELY_FITS = 1 << 27
 _FIRST_SLOT = 8  # the fault has a cache line to itself
 
 
+def _one_for_each_thread(wave: Sequence[Task]) -> list[Routine]:
+    """Products of equal work that keep the threads busy undivided. Each part of one would pack an operand again."""
+    products = [task for task in wave if isinstance(task, Routine) and task.function == "gemm"]
+    equal = len({expr.product(task.sizes[:3]) for task in products}) == 1
+    return products if equal and len(products) % pool.threads() == 0 else []
+
+
 class Machine:
     """Use: `set_size` and `bind` what the caller supplies, `plan` if a capacity changed, then `run`.
 
@@ -37,10 +44,12 @@ class Machine:
         self._slots: dict[Buffer | Expr, int] = {}
         self._arguments: dict[Routine, list[Buffer]] = {}
         self._own: dict[Buffer, np.ndarray] = {}
+        self._whole: set[Task] = set()
         wave_ends = []
         for phase, waves in program.phases.items():
             first = len(self.tasks)
             for wave in waves:
+                self._whole.update(_one_for_each_thread(wave))
                 sizing = [k for task in wave if isinstance(task, Routine) for k in self._prepare(task)]
                 for tasks in filter(None, (sizing, wave)):
                     self.tasks += tasks
@@ -102,7 +111,8 @@ class Machine:
             slots = [self._slot(key) for key in keys + ([] if task.finds is None else [task.finds])]
             if isinstance(task.function, str):
                 address = native.address(getattr(routines, task.function), 4)
-                most = task.function == "expand" or (task.function == "gemm" and blas.runs_on_pool())
+                divided = task.function == "gemm" and blas.runs_on_pool() and task not in self._whole
+                most = divided or task.function == "expand"
         listed = np.array(slots, np.int64)
         row[[driver.FUNCTION, driver.SLOTS, driver.MOST]] = address, buffers.address(listed), most
         return listed

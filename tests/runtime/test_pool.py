@@ -61,6 +61,20 @@ def test_any_number_of_threads_gives_the_same_bits():
     assert len(first.split()) == 3 and others == [first, first]
 
 
+def check_a_dense_layer():
+    x, w, head = (np.random.default_rng(k).normal(size=s) for k, s in enumerate([(301, 130), (130, 75), (301, 75)]))
+    exe = sym.dot(sym.var("x"), sym.var("w")).simple_bind(x=x.shape, w=w.shape)
+    [product] = exe.forward(True, x=x, w=w)
+    exe.backward([nd.array(head)])
+    for found, wanted in [(product, x @ w), (exe.grad_dict["x"], head @ w.T), (exe.grad_dict["w"], x.T @ head)]:
+        np.testing.assert_allclose(found.asnumpy(), wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_a_layers_two_gradients_are_right_whether_or_not_the_threads_divide_them(threads):
+    child.run(check_a_dense_layer, GRAPHC_NUM_THREADS=threads)
+
+
 def wait_for_a_word(address):
     native.atomic_swap(address + 8, 1)
     while not native.atomic_load(address):
