@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import networkx as nx
@@ -17,8 +16,8 @@ import networkx as nx
 from graphc.passes.ir import Origin, ordered
 from graphc.passes.primitives import Call, Compute, Graph, Primitive, Scatter, Use, uses
 from graphc.runtime import expr
-from graphc.runtime.codegen.analysis import pieces, renamed
-from graphc.runtime.expr import Buffer, Dim
+from graphc.runtime.codegen.analysis import pieces
+from graphc.runtime.expr import Buffer, Dim, Expr
 from graphc.runtime.loops import Kernel, Stage, Task, row_axis
 
 PHASES = ("forward", "states", "backward", "step")
@@ -32,7 +31,7 @@ class Schedule(NamedTuple):
     origins: dict[Task, tuple[Origin, ...]]
 
 
-def _rows(p: Compute | Scatter) -> Dim:
+def _rows(p: Compute | Scatter | Stage) -> Dim:
     return p.axes[0].value.extent if p.axes else 1
 
 
@@ -127,16 +126,22 @@ def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
     return level
 
 
+def _in_row(p: Compute | Scatter | Stage, row: Expr) -> Stage:
+    """The work for one of a kernel's rows, which takes the place of the first axis."""
+    own = {p.axes[0]: row} if p.axes else {}
+    index = tuple(expr.substitute(i, own) for i in p.index)
+    return Stage(p.target, p.axes[1:], index, expr.substitute(p.value, own))
+
+
 def _kernel(members: Sequence[Compute | Scatter], graph: Graph, kept: set[Buffer]) -> Kernel:
     row, inside = expr.var(_rows(members[0]), "row"), set(members)
     stages, temporaries = [], set()
     for p in members:
-        own = {p.axes[0]: row} if p.axes else {}
-        index = tuple(expr.substitute(i, own) for i in p.index)
-        stages.append(Stage(p.target, p.axes[1:], index, expr.substitute(p.value, own)))
+        stage = _in_row(p, row)
+        stages.append(stage)
         if isinstance(p, Scatter) and p.bitmap:
-            marked = tuple(a for a in p.axes[1:] if a in index[0].free)
-            stages.append(Stage(p.bitmap, marked, index[:1], expr.const(1, "uint8"), sets_bit=True))
+            marked = tuple(a for a in stage.axes if a in stage.index[0].free)
+            stages.append(Stage(p.bitmap, marked, stage.index[:1], expr.const(1, "uint8"), sets_bit=True))
         elif isinstance(p, Compute) and p.target not in kept and inside.issuperset(graph.readers[p.target]):
             length = expr.product(p.target.shape[(row_axis(p.target) or 0) + 1 :])
             if isinstance(length, int) and length <= _LONGEST_TEMPORARY:
@@ -148,10 +153,10 @@ def _divided(p: Compute | Scatter) -> Iterator[Kernel]:
     """A long concatenation's kernels. They write apart, and mostly have the same code."""
     by_rows: dict[Dim, list[Stage]] = defaultdict(list)
     for piece in pieces(Stage(p.target, p.axes, p.index, p.value)):
-        by_rows[piece.axes[0].value.extent if piece.axes else 1].append(piece)
+        by_rows[_rows(piece)].append(piece)
     for rows, its in by_rows.items():
         row = expr.var(rows, "row")
-        stages = [replace(renamed(s, dict.fromkeys(s.axes[:1], row)), axes=s.axes[1:]) for s in its]
+        stages = [_in_row(piece, row) for piece in its]
         for k in range(0, len(stages), _MOST_STAGES):
             yield Kernel(row, tuple(stages[k : k + _MOST_STAGES]), frozenset())
 

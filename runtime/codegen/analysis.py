@@ -64,7 +64,7 @@ def stage_vectorises(stage: Stage, variable: Expr) -> bool:
     return expr.stride(position, variable) == 1 and vectorises(stage.value, variable)
 
 
-def renamed(stage: Stage, names: dict[Expr, Expr]) -> Stage:
+def _renamed(stage: Stage, names: dict[Expr, Expr]) -> Stage:
     axes, index = (tuple(expr.substitute(e, names) for e in group) for group in (stage.axes, stage.index))
     return replace(stage, axes=axes, index=index, value=expr.substitute(stage.value, names))
 
@@ -74,7 +74,7 @@ def with_own_axes(stages: list[Stage]) -> list[Stage]:
     seen: set[Expr] = set()
     done = []
     for stage in stages:
-        done.append(renamed(stage, {a: expr.var(a.value.extent) for a in stage.axes if a in seen}))
+        done.append(_renamed(stage, {a: expr.var(a.value.extent) for a in stage.axes if a in seen}))
         seen.update(stage.axes)
     return done
 
@@ -98,7 +98,7 @@ def pieces(stage: Stage) -> list[Stage]:
             if expr.as_dim(length) != 0:
                 own = [] if expr.as_dim(length) == 1 else [expr.var(length)]
                 axes = tuple(v for a in stage.axes for v in (own if a is axis else [a]))
-                todo.append(renamed(replace(stage, axes=axes, value=value), {axis: expr.as_index(sum(own) + start)}))
+                todo.append(_renamed(replace(stage, axes=axes, value=value), {axis: expr.as_index(sum(own) + start)}))
     return done
 
 
