@@ -65,13 +65,13 @@ class Unread:
 
     def fits(self, store: Store) -> bool:
         """Whether `read_into` can take the store as it is. Indices are checked here, so that it cannot fail halfway."""
-        (_, _, (_, _, (values, *indices))), *others = self.pieces
+        values, *indices = self.pieces[0].listed.spans
         alike = (self.shape, values.dtype.name, self.stype) == (store.shape, store.dtype, store.stype)
-        if others or not alike or store.layout not in ("dense", "table"):
+        if len(self.pieces) > 1 or not alike or store.layout not in ("dense", "table"):
             return False
         with _opened(self.pieces[0]) as source:
             for span in indices:
-                source.store(self.stype, (self.shape[0], 0), [Span(0, (*span.shape, 0), values.dtype), span])
+                source.check_rows(self.shape[0], span)
         return True
 
     def read_into(self, store: Store) -> None:

@@ -34,6 +34,10 @@ class Span(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+def _check_rows(height: int, rows: np.ndarray) -> None:
+    check_format(Store("rows", (height, 0), [np.empty((len(rows), 0)), rows], len(rows)))
+
+
 class Source:
     """An open file. Its errors leave the file's name to whoever opened it."""
 
@@ -78,6 +82,10 @@ class Source:
         check_format(store)
         return store
 
+    def check_rows(self, height: int, span: Span) -> None:
+        """Raise unless a vector of int64 can be the indices of a row-sparse array of that height."""
+        _check_rows(height, self._values(span))
+
     def read_into(self, values: np.ndarray, span: Span) -> None:
         self.file.seek(span.offset)
         self._fill(values.reshape(-1).view(np.uint8))
@@ -93,7 +101,7 @@ class Source:
         return values if span.dtype.name in DTYPES else copied(values, nearest_dtype(span.dtype), "the array")
 
     def _table(self, shape: tuple[int, ...], span: Span, rows: np.ndarray) -> Store:
-        check_format(Store("rows", (shape[0], 0), [np.empty((len(rows), 0)), rows], len(rows)))
+        _check_rows(shape[0], rows)
         self.require(span.offset, span.nbytes)
         table = Store.zeros("table", shape, span.dtype)
         self.file.seek(span.offset)
