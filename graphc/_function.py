@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +28,7 @@ from graphc.runtime.errors import (
     user_location,
 )
 from graphc.runtime.expr import FLOATS
+from graphc.runtime.forking import cached_property, new_lock
 from graphc.runtime.store import DTYPES, Store
 from graphc.symbol import Symbol
 from graphc.symbol._indexing import MASK
@@ -119,7 +119,7 @@ class _Program:
     compiled: Compiled
     accepted: bool = False  # its fallbacks have been through the policy
 
-    @functools.cached_property
+    @cached_property
     def runner(self) -> Runner:
         return Runner(self.compiled.traced)
 
@@ -162,7 +162,7 @@ class ValueAndGrad:
         if not self._argnums or not whole or len(set(self._argnums)) < len(self._argnums):
             raise InvalidValueError(f"argnums is {argnums!r}; expected a position from 0, or a tuple of distinct ones")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._lock = function, threading.RLock()
+        self._function, self._lock = function, new_lock()
         self._names = _positional_names(function)
         self._traces: dict[Hashable, list[_Trace]] = {}
         self._last: _Program | None = None

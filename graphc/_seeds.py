@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import os
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,14 +11,13 @@ from numbers import Integral
 from typing import Any
 
 from graphc.runtime.errors import FormatError, InvalidTypeError
+from graphc.runtime.forking import new_lock
 
 _STATE_VERSION = 1
 _seed = 0
 _draws = 0
-_lock = threading.Lock()
+_lock = new_lock()
 _named_stream: ContextVar[Iterator[int] | None] = ContextVar("named_stream", default=None)
-
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def derive(*key: int | str) -> int:

@@ -22,6 +22,7 @@ from graphc.passes.update import SETTINGS, state_name
 from graphc.runtime import history, native
 from graphc.runtime.buffers import address, reserve
 from graphc.runtime.errors import UNKNOWN, InvalidTypeError, InvalidValueError
+from graphc.runtime.forking import new_lock
 from graphc.runtime.store import Store
 
 
@@ -108,7 +109,7 @@ class Training:
             title = type(setup.optimizer).__name__
             raise InvalidTypeError(f"{title} overrides update(), which a compiled step never calls; write it as rule()")
         self.optimizer, self.steps = setup.optimizer, setup.optimizer.begin_num_update
-        self.lock = threading.RLock()  # held by whatever runs a program on the weights
+        self.lock = new_lock()  # held by whatever runs a program on the weights
         self._weights = {name: arrays[name]._store for name in setup.wanted}
         self._state_names = tuple(self.optimizer.states)
         self.states = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn
 
@@ -25,6 +24,7 @@ from graphc.passes.mode import SEED
 from graphc.passes.model import grad_name, head_name
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
 from graphc.runtime.expr import Buffer
+from graphc.runtime.forking import new_lock
 from graphc.runtime.store import LAYOUT_OF_STYPE, Store
 
 __all__ = ["Executor"]
@@ -43,7 +43,7 @@ class Executor:
     def __init__(
         self, symbol: Any, setup: Setup, main: Compiled, arrays: Mapping[str, Any], grads: Mapping[str, Any]
     ) -> None:
-        self._symbol, self._setup, self._lock = symbol, setup, threading.RLock()
+        self._symbol, self._setup, self._lock = symbol, setup, new_lock()
         arguments, model = setup.arguments, main.model
         self._stypes = {name: model.storages[node].stype for name, node in model.named.items()}
         grads = {

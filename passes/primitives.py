@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TypeAlias
 
 from graphc.passes.fallbacks import Fallback
 from graphc.passes.ir import Origin, ordered
 from graphc.runtime import expr
 from graphc.runtime.expr import Buffer, Dim, Expr, Shape
+from graphc.runtime.forking import cached_property
 from graphc.runtime.loops import Routine, buffers_read
 
 

@@ -7,10 +7,14 @@ import functools
 from typing import Any
 
 from graphc.runtime import pool
+from graphc.runtime.forking import new_lock
+
+_importing = new_lock()  # a child forked in the middle of an import would wait for ever for its end
 
 
 def _library() -> Any:
-    from scipy.linalg import cython_blas
+    with _importing:
+        from scipy.linalg import cython_blas
 
     return cython_blas
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,14 +17,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.forking import new_lock
 
 FLOATS = ("float32", "float64")
 _BY_WIDTH = ("bool", "uint8", "int8", "int32", "int64", "uint64", "index", "float32", "float64")
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
-os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
+_interning = new_lock()
 _CLOSED: frozenset[Expr] = frozenset()
 
 

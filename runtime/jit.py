@@ -8,7 +8,6 @@ import functools
 import hashlib
 import itertools
 import os
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ import llvmlite.binding as llvm
 from graphc._version import __version__
 from graphc.runtime import cache, counters, settings
 from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.forking import new_lock
 
 ENTRY = "graphc_entry"  # the one function that a module exports
 
@@ -33,8 +33,7 @@ _X86_LEVELS = {
     "x86-64-v4": ("avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
 }
 _addresses: dict[str, int] = {}
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = new_lock()  # around every call of llvmlite, whose own lock a forked child could inherit held
 
 
 @dataclass(frozen=True)
@@ -52,11 +51,12 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:
-        features = ""
-    own = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    with _lock:
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:
+            features = ""
+        own = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     cpu = settings.cpu()
     if cpu is None:
         return own
@@ -115,6 +115,16 @@ def cache_key(identity: str, target: Target) -> str:
     return hashlib.sha256(repr((versions, target, identity)).encode()).hexdigest()[:40]
 
 
+def _compiled(source: str) -> bytes:
+    counters.totals["compilations"] += 1
+    module = _optimized(source, host())
+    # The cached code must load in any process, and LLVM aborts on a name that it cannot find.
+    for function in module.functions:
+        needed = function.is_declaration and not function.name.startswith("llvm.")
+        assert not needed or hasattr(_C_LIBRARY, function.name), f"{function.name} is not the C library's"
+    return _machine(host()).emit_object(module)
+
+
 def load(identity: str, source: Callable[[], str]) -> int:
     """The address of the entry of `source()`. `identity` determines the source, which is made only on a miss."""
     key = cache_key(identity, host())
@@ -123,13 +133,7 @@ def load(identity: str, source: Callable[[], str]) -> int:
             name = f"{ENTRY}_{key}"
             code = cache.load(key)
             if code is None:
-                counters.totals["compilations"] += 1
-                module = _optimized(source().replace(ENTRY, name), host())
-                # The cached code must load in any process, and LLVM aborts on a name that it cannot find.
-                for function in module.functions:
-                    needed = function.is_declaration and not function.name.startswith("llvm.")
-                    assert not needed or hasattr(_C_LIBRARY, function.name), f"{function.name} is not the C library's"
-                code = _machine(host()).emit_object(module)
+                code = _compiled(source().replace(ENTRY, name))
                 cache.save(key, code)
             _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from graphc._report import printable, source_line
 from graphc.passes.ir import Node, Origin, ordered
 from graphc.passes.model import Model, Wanted, grad_name
+from graphc.runtime.forking import cached_property
 
 _LONGEST = 8  # links; the middle of a longer chain is left out
 

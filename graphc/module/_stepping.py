@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -28,6 +27,7 @@ from graphc.module._ranks import collective, ranks_of
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
+from graphc.runtime.forking import new_lock
 from graphc.runtime.store import STYPE_OF_LAYOUT, Store
 from graphc.symbol import Symbol
 
@@ -76,7 +76,7 @@ class Stepping:
         self._binding: Bound | None = None
         self._last = Batch({}, {}, 0, 0)
         self._optimizer_asked: tuple[Any, dict[str, Any]] | None = None
-        self._lock = threading.RLock()  # around each batch of `fit`, `score` and `predict`
+        self._lock = new_lock()  # around each batch of `fit`, `score` and `predict`
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a module cannot be pickled or copied. Use save_checkpoint and Module.load.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from graphc.passes.trace import Spec, trace
 from graphc.runtime.buffers import memory_limit, use_huge_pages
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, user_location
 from graphc.runtime.expr import FLOATS
+from graphc.runtime.forking import new_lock
 from graphc.runtime.store import Store
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Applier:
         self.optimizer, self.index = optimizer, index
         self.settings = Store.zeros("dense", (4,), "float64")
         self.words = self.settings.buffers[0].data
-        self.lock = threading.Lock()
+        self.lock = new_lock()
         self.runners: dict[tuple, Runner] = {}
         self.attached: tuple = ()
 

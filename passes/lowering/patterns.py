@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from graphc.passes.lowering.builder import Builder, Groups
 from graphc.runtime import expr
 from graphc.runtime.expr import Buffer, Dim, Expr, Shape, as_index
+from graphc.runtime.forking import cached_property
 
 TRUE = expr.const(True, "bool")
 Coordinates: TypeAlias = tuple[Expr, ...]
