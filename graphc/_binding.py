@@ -26,6 +26,7 @@ def prepare(
     fallback: str | None,
     optimizer: Optimizer | str | None,
     shapes: Mapping[str, Any],
+    table_scans: str = "report",
 ) -> Setup:
     context._check(ctx)
     optimizer = create(optimizer) if isinstance(optimizer, str) else optimizer
@@ -56,12 +57,13 @@ def prepare(
     specs = {name: spec._replace(flexible=int(name in data)) for name, spec in specs.items()}
     wanted = {name: arguments.wanted(name, request, specs[name]) for name, request in requests.items()}
     inputs = (set(given) | arguments.labels | arguments.ids) & data
-    return Setup(arguments, specs, wanted, frozenset(inputs), _fallback.policy(fallback), optimizer)
+    policy, table_scans = _fallback.policy(fallback), _fallback.scan_policy(table_scans)
+    return Setup(arguments, specs, wanted, frozenset(inputs), policy, optimizer, table_scans)
 
 
 def _planned(setup: Setup) -> Compiled:
     compiled = setup.main()
-    _fallback.enforce(compiled.traced.plan.fallbacks, setup.policy)
+    setup.enforce(compiled.traced.plan)
     return compiled
 
 
@@ -111,7 +113,14 @@ def _shared(name: str, value: Any, dtype: str | None) -> Any:
 
 
 def bind(
-    symbol: Any, ctx: Any, args: Any, args_grad: Any, grad_req: Any, aux_states: Any, fallback: str | None
+    symbol: Any,
+    ctx: Any,
+    args: Any,
+    args_grad: Any,
+    grad_req: Any,
+    aux_states: Any,
+    fallback: str | None,
+    table_scans: str,
 ) -> Executor:
     context._check(ctx)
     arguments = Arguments(symbol._entries)
@@ -145,7 +154,9 @@ def bind(
     data = {name for name in arguments.names if layouts[name] != "table"}
     specs = {name: spec._replace(flexible=int(name in data)) for name, spec in specs.items()}
     wanted = {name: arguments.wanted(name, r, specs[name], grads[name].stype) for name, r in requests.items()}
-    setup = Setup(arguments, specs, wanted, frozenset(), _fallback.policy(fallback))
+    setup = Setup(
+        arguments, specs, wanted, frozenset(), _fallback.policy(fallback), None, _fallback.scan_policy(table_scans)
+    )
     compiled = _planned(setup)
     for store in stores.values():
         store.make_table()

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from graphc._report import FallbackReport
 from graphc.passes.fallbacks import Fallback
 from graphc.passes.ir import Origin
+from graphc.passes.scans import Scan
 from graphc.runtime.buffers import memory_limit
 from graphc.runtime.errors import InvalidValueError, user_location
 from graphc.runtime.store import Store
@@ -25,7 +26,7 @@ class FallbackWarning(UserWarning):
 
 
 class FallbackError(InvalidValueError):
-    """A fallback under the policy "error", or one that cannot fit in memory. `report` holds the records."""
+    """A fallback or table scan under the policy "error", or a fallback that cannot fit. `report` has the records."""
 
     def __init__(self, message: str, report: FallbackReport | None = None) -> None:
         super().__init__(message)
@@ -69,6 +70,18 @@ def enforce(fallbacks: Sequence[Fallback], policy: str) -> None:
         file, _, line = record.location.rpartition(":")
         # Python's default filter then shows a repeated operation once for each line.
         warnings.warn_explicit(f"\n{record}", FallbackWarning, file, int(line), registry=_shown.setdefault(file, {}))
+
+
+def scan_policy(given: str) -> str:
+    if given not in ("report", "error"):
+        raise InvalidValueError(f"table_scans is {given!r}; expected 'report' or 'error'")
+    return given
+
+
+def enforce_scans(scans: Sequence[Scan], policy: str) -> None:
+    if scans and policy == "error":
+        report = FallbackReport([], scans)
+        raise FallbackError("table_scans is 'error':\n" + "\n\n".join(map(str, report.table_scans)), report)
 
 
 def report_conversion(op: str, store: Store, reason: str, remedy: str = "convert", given: str | None = None) -> None:

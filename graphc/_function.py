@@ -201,7 +201,8 @@ class ValueAndGrad:
 
     def fallback_report(self, *args: Any, **keywords: Any) -> FallbackReport:
         """Where a sparse value becomes dense: what it costs, why, and what to do."""
-        return FallbackReport(self._described(args, keywords).compiled.traced.plan.fallbacks)
+        plan = self._described(args, keywords).compiled.traced.plan
+        return FallbackReport(plan.fallbacks, plan.scans)
 
     def explain(self, *args: Any, **keywords: Any) -> Any:
         """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""

@@ -45,6 +45,7 @@ class Programs:
     def restart(self, main: Compiled) -> None:
         """`main` is planned already, and its fallbacks have been through the policy."""
         self.main, self.fallbacks = main, {_identity(f): f for f in main.traced.plan.fallbacks}
+        self.scans = {(s.origin.location, s.table): s for s in main.traced.plan.scans}
         self._runners.clear()
 
     def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
@@ -100,7 +101,9 @@ class Programs:
     def _start(self, variant: Variant, compiled: Compiled) -> Runner:
         new = {key: f for f in compiled.traced.plan.fallbacks if (key := _identity(f)) not in self.fallbacks}
         _fallback.enforce(list(new.values()), self.setup.policy)
+        _fallback.enforce_scans(compiled.traced.plan.scans, self.setup.table_scans)
         self.fallbacks |= new
+        self.scans = {(s.origin.location, s.table): s for s in compiled.traced.plan.scans} | self.scans
         runner = Runner(compiled.traced)
         training = self.training
         own = [training.lags[name] for name in variant.lagging] if training else []

@@ -1,4 +1,4 @@
-"""Fallback records and reports, as users see them."""
+"""The records of fallbacks and table scans, and the report that holds them, as users see them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from graphc._files.atomic import replacing
 from graphc.passes.fallbacks import Fallback
+from graphc.passes.scans import Scan
 from graphc.runtime.errors import Location
 
 VERSION = 1
@@ -69,16 +70,42 @@ class FallbackRecord:
         return f"turns {self.value} from {stype} into a dense {array} array"
 
     def __str__(self) -> str:
-        lines = (
-            f"{self.location}  {self.source}".rstrip(),
-            f"  {self.node} ({self.op}, {self.phase}) {self._effect()}: {readable(self.nbytes)}.",
-            f"  Why: {self.reason}.",
-            f"  Try: {self.remedy}.",
-        )
-        return "\n".join(map(printable, lines))
+        return _worded(self, self._effect())
 
     def _repr_html_(self) -> str:
         return _preformatted(str(self))
+
+
+@dataclass(frozen=True)
+class TableScanRecord:
+    """Work that grows with the `height` of `table`. `nbytes` is the memory that it runs through in each call."""
+
+    node: str
+    op: str
+    phase: str
+    table: str
+    height: int
+    nbytes: int
+    location: str
+    source: str
+    reason: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return _worded(self, f"scans {self.table}, of length {self.height}, in each call")
+
+    def _repr_html_(self) -> str:
+        return _preformatted(str(self))
+
+
+def _worded(record: FallbackRecord | TableScanRecord, effect: str) -> str:
+    lines = (
+        f"{record.location}  {record.source}".rstrip(),
+        f"  {record.node} ({record.op}, {record.phase}) {effect}: {readable(record.nbytes)}.",
+        f"  Why: {record.reason}.",
+        f"  Try: {record.remedy}.",
+    )
+    return "\n".join(map(printable, lines))
 
 
 def _preformatted(text: str) -> str:
@@ -93,11 +120,22 @@ def _record(f: Fallback) -> FallbackRecord:
     )  # fmt: skip
 
 
-class FallbackReport(Sequence[FallbackRecord]):
-    """The fallbacks of a graph, the costliest first."""
+def _scan_record(scan: Scan) -> TableScanRecord:
+    origin = scan.origin
+    return TableScanRecord(
+        origin.name, origin.op, origin.phase, scan.table, scan.height, scan.nbytes, str(origin.location),
+        source_line(origin.location), scan.reason, scan.remedy,
+    )  # fmt: skip
 
-    def __init__(self, fallbacks: Iterable[Fallback]) -> None:
+
+class FallbackReport(Sequence[FallbackRecord]):
+    """The fallbacks of a graph, the costliest first. `table_scans` holds its table scans, in the same order."""
+
+    table_scans: tuple[TableScanRecord, ...] = ()  # which a pickle of version 1 lacks
+
+    def __init__(self, fallbacks: Iterable[Fallback], scans: Iterable[Scan] = ()) -> None:
         self._records = sorted(map(_record, fallbacks), key=lambda record: -record.nbytes)
+        self.table_scans = tuple(sorted(map(_scan_record, scans), key=lambda record: -record.nbytes))
 
     def __getitem__(self, index: Any) -> Any:
         return self._records[index]
@@ -109,7 +147,11 @@ class FallbackReport(Sequence[FallbackRecord]):
         return isinstance(other, FallbackReport | list | tuple) and list(self) == list(other)
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self._records)) or "No fallbacks."
+        fallbacks = "\n\n".join(map(str, self._records)) or "No fallbacks."
+        if not self.table_scans:
+            return fallbacks
+        heading = f"{len(self.table_scans)} table scan{'s' * (len(self.table_scans) > 1)}:"
+        return "\n\n".join([fallbacks, heading, *map(str, self.table_scans)])
 
     __repr__ = __str__
 
@@ -117,7 +159,8 @@ class FallbackReport(Sequence[FallbackRecord]):
         return _preformatted(str(self))
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, "fallbacks": [asdict(record) for record in self._records]}, indent=1)
+        fallbacks, scans = list(map(asdict, self._records)), list(map(asdict, self.table_scans))
+        return json.dumps({"version": VERSION, "fallbacks": fallbacks, "table_scans": scans}, indent=1)
 
     def dump(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON. The file appears whole or not at all."""

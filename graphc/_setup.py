@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from graphc import _fallback
 from graphc._inference import require_known
 from graphc.optimizer import Optimizer
 from graphc.passes import dims, graph, model
@@ -13,7 +14,7 @@ from graphc.passes.expand import Expander, used_only_as
 from graphc.passes.graph import Entry, Variable
 from graphc.passes.ir import Node
 from graphc.passes.model import Model, Request, Wanted
-from graphc.passes.pipeline import Roots
+from graphc.passes.pipeline import Plan, Roots
 from graphc.passes.trace import Spec, Traced, trace
 from graphc.passes.update import Rule
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
@@ -99,6 +100,12 @@ class Setup:
     data: frozenset[str]
     policy: str
     optimizer: Optimizer | None = None
+    table_scans: str = "report"
+
+    def enforce(self, plan: Plan) -> None:
+        """Apply the binding's policies to the fallbacks and table scans of one of its programs."""
+        _fallback.enforce(plan.fallbacks, self.policy)
+        _fallback.enforce_scans(plan.scans, self.table_scans)
 
     def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
         """Of an array: the first row that this process holds, the step to the next, and the whole shape."""

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc import _fallback, _seeds
+from graphc import _seeds
 from graphc._feeding import Feeder
 from graphc._inference import require_known
 from graphc._named_arrays import FusedAway, Gradients, NamedArrays
@@ -107,7 +107,7 @@ class Executor:
 
     def fallback_report(self) -> FallbackReport:
         """Where a sparse value becomes dense or a table is swept: what it costs, why, and what to do."""
-        return FallbackReport(self._programs.fallbacks.values())
+        return FallbackReport(self._programs.fallbacks.values(), self._programs.scans.values())
 
     def explain(self) -> Any:
         """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""
@@ -207,7 +207,7 @@ class Executor:
         """Plan the step again if an option that is compiled into it has changed."""
         if training.signature != training.optimizer._signature():
             main = self._setup.main()
-            _fallback.enforce(main.traced.plan.fallbacks, self._setup.policy)
+            self._setup.enforce(main.traced.plan)
             training.allow_lag(main.request.lagging)
             self._programs.restart(main)
 

@@ -18,12 +18,13 @@ from graphc.passes.primitives import Call, Check, Compute, Graph
 from graphc.passes.products import call_blas
 from graphc.passes.reductions import split_reductions
 from graphc.passes.sample import push_gathers
+from graphc.passes.scans import Scan, find_scans
 from graphc.passes.shard.link import Linker
 from graphc.passes.simplify import Applied, simplify
 from graphc.passes.storage import Storages
 from graphc.passes.verify import verify
 from graphc.runtime import settings
-from graphc.runtime.loops import Program, Task
+from graphc.runtime.loops import Kernel, Program, Task
 
 _optimizing: ContextVar[bool] = ContextVar("optimizing", default=True)
 verifying = False  # the tests turn this on
@@ -65,6 +66,7 @@ class Plan:
     results: dict[Hashable, Parts]
     checks: list[Check]
     fallbacks: list[Fallback]
+    scans: list[Scan]
     applied: list[Applied]
     origins: dict[Task, tuple[Origin, ...]]
 
@@ -98,9 +100,10 @@ def plan(roots: Roots) -> Plan:
     supplied.update(() if roots.linker is None else roots.linker.supplied())
     program = Program(phases, plan_memory(phases, supplied))
     applied = list(dict.fromkeys(roots.applied))
-    return Plan(
-        program, lowered.inputs, lowered.results, lowered.checks, list(dict.fromkeys(fallbacks)), applied, origins
-    )
+    fallbacks = list(dict.fromkeys(fallbacks))
+    unstored = {b for task in program.tasks() if isinstance(task, Kernel) for b in task.temporaries}
+    scans = find_scans(graph, lowered.heights, fallbacks, unstored)
+    return Plan(program, lowered.inputs, lowered.results, lowered.checks, fallbacks, scans, applied, origins)
 
 
 def _shown(name: str, roots: Roots, storages: Storages) -> Roots:

@@ -217,7 +217,7 @@ def as_dim(value: Dim) -> Dim:
     """A Python int wherever the value is a constant."""
     if isinstance(value, Expr):
         return value.value if value.op == "const" else value
-    return int(value)
+    return value if isinstance(value, int) and not isinstance(value, bool) else int(value)
 
 
 def product(values: Iterable[Dim]) -> Dim:
@@ -353,8 +353,8 @@ def _polynomial(op: str, left: Operand, right: Operand) -> Expr | None:
     """The sum, difference or product, if both are indices. It is most of the compiler's arithmetic."""
     parts: list[Terms] = []
     for x in (left, right):
-        if type(x) is int:
-            parts.append({(): x})
+        if isinstance(x, int):
+            parts.append({(): int(x)})
         elif type(x) is Expr and x.dtype == "index":
             parts.append(terms(x))
         else:
@@ -588,7 +588,7 @@ def stride(e: Expr, variable: Expr) -> Dim | None:
 def evaluate(e: Dim, value_of: Callable[[Expr], int]) -> int:
     """A size or a condition on sizes, given the value of each `size`."""
     if not isinstance(e, Expr):
-        return e
+        return int(e)
     if e.op == "size":
         return value_of(e)
     if e.op == "const":

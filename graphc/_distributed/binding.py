@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphc import _binding, _fallback
+from graphc import _binding
 from graphc._distributed.executor import ShardedExecutor
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team
@@ -19,7 +19,7 @@ def simple_bind(symbol: Any, prepare: Callable[[], Setup], comm: Any) -> Sharded
     with team.together("allocate"):
         setup = sharded(prepare(), team)
         main = setup.main()
-        _fallback.enforce(main.traced.plan.fallbacks, setup.policy)
+        setup.enforce(main.traced.plan)
         stores = _binding.allocate(setup)
         executor = ShardedExecutor(symbol, setup, main, {name: wrap(store) for name, store in stores.items()})
     replicate(setup, stores)

@@ -133,5 +133,5 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
     specs = whole | {name: whole[name]._replace(shape=layout.shard_shape(name)) for name in layout.tables}
     for name in inputs:
         whole[name] = whole[name]._replace(shape=(sum(its[name] for _, its in gathered), *whole[name].shape[1:]))
-    own = setup.arguments, specs, setup.wanted, setup.data, setup.policy, setup.optimizer
+    own = setup.arguments, specs, setup.wanted, setup.data, setup.policy, setup.optimizer, setup.table_scans
     return ShardedSetup(*own, team=team, layout=layout, whole=whole)

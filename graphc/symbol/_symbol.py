@@ -256,17 +256,20 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         fallback: str | None = None,
         optimizer: Any = None,
         comm: Any = None,
+        table_scans: str = "report",
         **shapes: Any,
     ) -> Executor:
         """Compile the graph for the given shapes, and allocate its arguments and gradients.
 
         `grad_req` is "write", "add" or "null", for all arguments or in a list or dict. `fallback` is "warn", "error"
-        or "ignore". With an `optimizer`, the executor's `step` trains the arguments that `shapes` does not name, and
-        with `comm` it does so across processes.
+        or "ignore", and `table_scans` "report" or "error". With an `optimizer`, the executor's `step` trains the
+        arguments that `shapes` does not name, and with `comm` it does so across processes.
         """
         from graphc import _binding
 
-        return _binding.simple_bind(self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
+        return _binding.simple_bind(
+            self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans
+        )
 
     def explain(
         self,
@@ -278,12 +281,15 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         fallback: str | None = None,
         optimizer: Any = None,
         comm: Any = None,
+        table_scans: str = "report",
         **shapes: Any,
     ) -> Any:
         """What `simple_bind` would make of the same arguments: kernels, fallbacks and memory."""
         from graphc import _binding
 
-        return _binding.explain(self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes)
+        return _binding.explain(
+            self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans
+        )
 
     @checked_keywords
     def bind(
@@ -294,11 +300,14 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         grad_req: Any = "write",
         aux_states: Any = None,
         fallback: str | None = None,
+        table_scans: str = "report",
     ) -> Executor:
         """Compile the graph for the caller's arrays, which it shares. Those in `args_grad` receive the gradients."""
         from graphc import _binding
 
-        return _binding.bind(self, ctx, {} if args is None else args, args_grad, grad_req, aux_states, fallback)
+        return _binding.bind(
+            self, ctx, {} if args is None else args, args_grad, grad_req, aux_states, fallback, table_scans
+        )
 
     def eval(self, /, ctx: Any = None, **arrays: Any) -> list[Any]:
         """The outputs for the given arguments and auxiliary states."""

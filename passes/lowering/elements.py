@@ -108,8 +108,9 @@ def _scatter(node: Node, operands: Sequence[Value], index: Index, pattern: Patte
 def _matmul(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
     """The sum runs over the stored values of whichever factor is sparse along it."""
     (a, b), last = operands, len(index) - 1
-    stored_b = last - 1 in b.axes and not (isinstance(b.pattern, RowMask) and last in a.axes)
-    if last in a.axes or not stored_b:
+    stored_a, stored_b = last in a.axes, last - 1 in b.axes
+    # Of two that are, one held at full height is only looked into: listing its rows would scan it.
+    if not stored_b or (stored_a and (not isinstance(a.pattern, RowMask) or isinstance(b.pattern, RowMask))):
         first, second, along, across = a, b, last, last - 1
     else:
         first, second, along, across = b, a, last - 1, last

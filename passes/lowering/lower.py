@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.passes import dims
+from graphc.passes.heights import Heights
 from graphc.passes.ir import Node, ordered
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import ELEMENTS
@@ -42,25 +43,29 @@ class Lowered:
     inputs: dict[str, Parts]
     results: dict[Hashable, Parts]
     checks: list[Check]  # a failed check's code is its position here, plus 1
+    heights: Heights
 
 
 def lower(
     results: Mapping[Hashable, tuple[str, Node]], effects: Sequence[tuple[str, Node]], storages: Storages
 ) -> Lowered:
     """`results` and `effects` (assignments) each come with their phase."""
-    lowering = _Lowering(storages)
-    for node in ordered(node for _, node in (*results.values(), *effects)):
+    order = ordered(node for _, node in (*results.values(), *effects))
+    heights = Heights(order, storages)
+    lowering = _Lowering(storages, heights)
+    for node in order:
         lowering.builder.origin = node.origin
         lowering.values[node] = lowering.value(node)
     exported = {key: lowering.export(node, phase) for key, (phase, node) in results.items()}
     written = {b: phase for phase, node in effects for b in lowering.inputs[node.inputs[0].attrs["name"]].buffers}
     graph = Graph((), lowering.results, written, frozenset(lowering.builder.permutations))
-    return Lowered(graph.with_primitives(lowering.builder.primitives), lowering.inputs, exported, lowering.checks)
+    graph = graph.with_primitives(lowering.builder.primitives)
+    return Lowered(graph, lowering.inputs, exported, lowering.checks, heights)
 
 
 class _Lowering:
-    def __init__(self, storages: Storages) -> None:
-        self.storages, self.builder = storages, Builder()
+    def __init__(self, storages: Storages, heights: Heights) -> None:
+        self.storages, self.heights, self.builder = storages, heights, Builder()
         self.supports = Supports(self.builder)
         self.values: dict[Node, Value] = {}
         self.inputs: dict[str, Parts] = {}
@@ -71,6 +76,7 @@ class _Lowering:
 
     def value(self, node: Node) -> Value:
         operands, storage = [self.values[x] for x in node.inputs], self.storages[node]
+        node = replace(node, shape=self.heights.shape(node))
         if self.counts and node.op != "at_stored":
             node = replace(node, shape=tuple(map(self._dim, node.shape)))
         if node.op in ("variable", "ids", "refuse", "at_stored", "assign"):
@@ -109,7 +115,7 @@ class _Lowering:
             if layout == "dense":
                 self.inputs[name] = Parts(layout, shape, (values,))
                 return Value("dense", shape, values)
-            bitmap = Buffer(f"{name}.bitmap", (expr.as_dim((as_index(shape[0]) + 7) // 8),), "uint8")
+            bitmap = Buffer(f"{name}.bitmap", ((shape[0] + 7) // 8,), "uint8")
             self.inputs[name] = Parts(layout, shape, (values, bitmap))
 
             def present(row: Expr) -> Expr:

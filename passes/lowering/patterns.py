@@ -165,9 +165,8 @@ def from_listings(builder: Builder, extents: Shape, listings: Sequence[Listing],
 
 
 def union_of_rows(builder: Builder, height: Dim, members: Sequence[RowList | RowMask]) -> RowList | RowMask:
-    masks = [m for m in members if isinstance(m, RowMask)]
-    if len(masks) == len(members):
-        return RowMask(builder, height, lambda row: _any([m.present(row) for m in masks]))
+    if any(isinstance(m, RowMask) for m in members):
+        return RowMask(builder, height, lambda row: _any([m.locate(row).found for m in members]))
     lists = [m.listed() for m in members]
     union = from_listings(builder, (height,), [Listing(m.count, m.coordinates) for m in lists], canonical=False)
     assert isinstance(union, RowList) and union.groups is not None

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from graphc.passes.heights import Height
 from graphc.passes.ir import Node
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import broadcast_index
@@ -102,7 +103,10 @@ class Supports:
         if x.kind == storage.kind == "rows":
             if x.shape[0] == node.shape[0]:
                 return x.stored
-            rows, old, new = x.stored.listed(), expr.product(x.shape[1:]), expr.product(node.shape[1:])
+            old, new = expr.product(x.shape[1:]), expr.product(node.shape[1:])
+            if isinstance(mask := x.pattern, RowMask):
+                return RowMask(self.builder, node.shape[0], lambda row: _any_of_rows(mask, row * new, new, old))
+            rows = x.stored.listed()
             even = isinstance(old, int) and isinstance(new, int) and old * new > 0 and old % new == 0
             most = old // new if even else as_index(old) // new + 2  # new rows that one old row can reach
 
@@ -161,6 +165,13 @@ class Supports:
             return self._union(storage.kind, node.shape, operands)
         if axis != axes[0] and all(x.kind == storage.kind for x in operands):
             return self._side_by_side(operands, axis, node.shape)
+        if len(axes) == 1 and any(isinstance(x.pattern, RowMask) for x in operands):
+            lengths = [x.shape[axis] for x in operands]
+
+            def present(row: Expr) -> Expr:
+                return piecewise(row, lengths, lambda k, at: operands[k].stored.locate(at).found)
+
+            return RowMask(self.builder, node.shape[axis], present)
         listings, start = [], as_index(0)
         for x in operands:
             listings.append(self._moved(x, storage.kind, axis, start.__add__))
@@ -261,4 +272,18 @@ class Supports:
             inner = range(len(extents), node.ndim)
             return x.combine("max", inner, index, lambda at, v: expr.cast(expr.not_equal(v, 0), "int32")) > 0
 
+        if (
+            kind == "rows" and not whole and isinstance(node.shape[0], Height)
+        ):  # a table, of which only some rows may be wanted
+            return RowMask(self.builder, node.shape[0], nonzero)
         return self._build(kind, node.shape, [listing if whole else listing._replace(valid=nonzero)], canonical=True)
+
+
+def _any_of_rows(mask: RowMask, first: Expr, count: Dim, width: Dim) -> Expr:
+    """Whether any of `count` consecutive elements, from position `first`, lies in a stored row of that width."""
+    if isinstance(count, int) and isinstance(width, int) and count and width % count == 0:
+        return mask.present(first // width)
+    row = expr.var(as_index(count) // width + 2, "row")
+    start = first // width
+    stop = (first + count + width - 1) // width - start
+    return expr.reduce("max", row, 0, stop, expr.cast(mask.present(start + row), "int32")) > 0
