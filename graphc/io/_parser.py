@@ -1,65 +1,148 @@
-"""A LIBSVM file as blocks of rows: runs the scanner, settles what it left in doubt, and words its errors."""
+"""A LIBSVM file as blocks of rows: reads its header, runs the scanner, and settles what that left in doubt."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from graphc.io import _scanner, _text
+from graphc.io import _diagnosis, _scanner, _text
 from graphc.io._rows import csr_store
 from graphc.runtime import native
 from graphc.runtime.buffers import address
-from graphc.runtime.errors import FormatError
+from graphc.runtime.errors import FormatError, InvalidValueError
 from graphc.runtime.store import Store
 
-_TOKEN = re.compile(rb"[^ \t\r\n#]*")
+_NUMBER = re.compile(rb"[-+.0-9eE]*")
+_BEFORE_THE_FIRST_ROW = re.compile(rb"(?:\xef\xbb\xbf|[ \t\r\n]|#[^\r\n]*)*+")
+_HEADER = re.compile(rb"(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})(?=[ \t]*[#\r\n])")
+
+
+class Header(NamedTuple):
+    """The first line of the Extreme Classification Repository's files."""
+
+    rows: int
+    features: int
+    labels: int
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to read. Where a width is None, it is the header's, or else as large as each block needs."""
+
+    num_columns: int | None
+    num_labels: int | None
+    dtype: str
+    binary_labels: bool
+    multilabel: bool
+    weights: bool
+    query_ids: bool
+
+    def __post_init__(self) -> None:
+        if self.multilabel and self.binary_labels:
+            raise InvalidValueError("multilabel=True already gives labels of 0 and 1; leave binary_labels out")
+        if self.multilabel and self.weights:
+            raise InvalidValueError("rows have no weights with multilabel=True, where a first 1:0.5 is a feature")
+
+    @property
+    def bits(self) -> int:
+        chosen = {
+            _scanner.FLOAT32: self.dtype == "float32",
+            _scanner.BINARY_LABELS: self.binary_labels,
+            _scanner.MULTILABEL: self.multilabel,
+            _scanner.WITH_WEIGHTS: self.weights,
+            _scanner.WITH_QUERY_IDS: self.query_ids,
+        }
+        return sum(bit for bit, wanted in chosen.items() if wanted)
+
+    def no_rows(self) -> list[Store]:
+        dtype = self.dtype
+        labels = ("csr", (0, self.num_labels or 0)) if self.multilabel else ("dense", (0,))
+        vectors = [Store.zeros("dense", (0,), kind) for kind in [dtype] * self.weights + ["int64"] * self.query_ids]
+        return [Store.zeros("csr", (0, self.num_columns or 0), dtype), Store.zeros(*labels, dtype), *vectors]
 
 
 class Parser:
-    """Reads one file. With `num_columns=None`, each block is as wide as its own columns need."""
+    """Reads one file."""
 
-    def __init__(self, path: str, num_columns: int | None, dtype: str, binary_labels: bool) -> None:
-        self.path, self.num_columns, self.dtype = path, num_columns, dtype
-        self.options = _scanner.FLOAT32 * (dtype == "float32") + _scanner.BINARY_LABELS * bool(binary_labels)
-        self.lines = 0
-        self.scratch = np.empty((4, 0), np.int64)
+    def __init__(self, path: str, options: Options) -> None:
+        self.path, self.options, self.dtype = path, options, options.dtype
+        self.num_columns, self.num_labels = options.num_columns, options.num_labels
+        self.header: Header | None = None  # the first line, if it looks like one. Only multilabel files have one
+        self.started = False
+        self.lines = self.rows = 0
+        self.table = np.empty((_scanner.SECTIONS, 0), np.int64)
+        self.report = np.zeros(_scanner.REPORT_LENGTH, np.int64)
 
-    def blocks(self) -> Iterator[tuple[Store, Store]]:
-        """Pairs of csr features and dense labels."""
+    def blocks(self) -> Iterator[list[Store]]:
+        """Lists of the features, the labels, and the weights and query ids if they are asked for."""
         try:
-            yield from map(self._parse, _text.pieces(self.path))
+            for text in _text.pieces(self.path):
+                yield self._parse(text if self.started else self._without_header(text))
         except _text.LineTooLongError:
             limit = _text.LONGEST_LINE >> 20
             raise FormatError(f"{self.path}, line {self.lines + 1}: the line is longer than {limit} MiB") from None
+        if self.options.multilabel and self.header and self.header.rows != self.rows:
+            raise FormatError(
+                f"{self.path} has {self.rows:,} rows, and its header, 'rows features labels', says {self.header.rows:,}"
+            )
 
-    def _parse(self, text: bytes) -> tuple[Store, Store]:
-        if self.scratch.shape[1] < len(text):
-            self.scratch = np.empty((4, len(text) * 9 // 8), np.int64)  # only the pages that are written take memory
-        numbers, columns, indptr, doubtful = self.scratch
-        numbers, report = numbers.view(np.float64), np.zeros(_scanner.REPORT_LENGTH, np.int64)
-        outputs = map(address, (numbers, columns, indptr, doubtful, report))
-        limit = 10**_scanner.MOST_DIGITS if self.num_columns is None else min(self.num_columns, 2**62)
-        scan = native.function(_scanner.scan, 9)
-        problem = scan(address(np.frombuffer(text, np.uint8)), len(text), *outputs, limit, self.options)
-        rows, count, doubts, lines, unsorted, width, position = report.tolist()
+    def _without_header(self, text: bytes) -> bytes:
+        start = _end(_BEFORE_THE_FIRST_ROW, text, 0)
+        self.started = start < len(text)
+        if match := _HEADER.match(text, start):
+            self.header = Header(*map(int, match.groups()))
+            if self.options.multilabel:
+                self.num_columns = self.header.features if self.num_columns is None else self.num_columns
+                self.num_labels = self.header.labels if self.num_labels is None else self.num_labels
+                return text[:start] + b" " + text[match.end() :]
+        return text
+
+    def _parse(self, text: bytes) -> list[Store]:
+        if self.table.shape[1] <= len(text) // 2 + 1:  # only the pages that are written take memory
+            self.table = np.empty((_scanner.SECTIONS, len(text) * 9 // 16 + 2), np.int64)
+        table, numbers = self.table, self.table.view(np.float64)
+        limits = [10**_scanner.MOST_DIGITS if n is None else min(n, 2**62) for n in (self.num_columns, self.num_labels)]
+        buffers = address(np.frombuffer(text, np.uint8)), len(text), address(table), table.shape[1]
+        problem = native.function(_scanner.scan, 8)(*buffers, address(self.report), *limits, self.options.bits)
+        rows, count, doubts, lines, unsorted, width, position, spelling, _ = self.report.tolist()
         if problem != _scanner.FINE:
-            raise self._error(text, position, self._reason(problem, _token(text, position)))
-        for position, place in doubtful[:doubts].reshape(-1, 2).tolist():
-            numbers[place] = value = _nearest(_token(text, position), self.dtype)
+            file = _diagnosis.File(spelling, self.options.multilabel, bool(self.header), *limits)
+            raise self._error(text, position, _diagnosis.reason(problem, text, position, file))
+        for position, place in table[_scanner.DOUBTFUL, :doubts].reshape(-1, 2).tolist():
+            numbers.flat[place] = value = _nearest(text[position : _end(_NUMBER, text, position)].decode(), self.dtype)
             if math.isinf(value):
                 raise self._error(text, position, f"is too large for {self.dtype}")
-        values, columns, indptr = numbers[:count], columns[:count], indptr[: rows + 1]
+        values, columns = numbers[_scanner.VALUES, :count], table[_scanner.COLUMNS, :count]
+        indptr = table[_scanner.INDPTR, : rows + 1]
         width = width if self.num_columns is None else self.num_columns
         if unsorted:
             values, columns, indptr = self._canonical(values, columns, indptr, width)
-        self.lines += lines
-        features = csr_store(values.astype(self.dtype), columns.astype(np.int64), indptr.astype(np.int64), width)
-        return features, Store("dense", (rows,), [numbers[len(text) // 2 :][:rows].astype(self.dtype)])
+        self.lines, self.rows = self.lines + lines, self.rows + rows
+        block = [csr_store(values.astype(self.dtype), columns.astype(np.int64), indptr.astype(np.int64), width)]
+        block.append(self._label_sets(rows) if self.options.multilabel else self._vector(_scanner.LABELS, rows))
+        if self.options.weights:
+            block.append(self._vector(_scanner.WEIGHTS, rows))
+        if self.options.query_ids:
+            block.append(Store("dense", (rows,), [table[_scanner.QUERY_IDS, :rows].copy()]))
+        return block
+
+    def _vector(self, section: int, rows: int) -> Store:
+        return Store("dense", (rows,), [self.table[section, :rows].view(np.float64).astype(self.dtype)])
+
+    def _label_sets(self, rows: int) -> Store:
+        """A 1 for each label of each row, however often the row names it."""
+        indptr = self.table[_scanner.LABEL_INDPTR, : rows + 1]
+        labels = self.table[_scanner.LABELS, : indptr[-1]]
+        width = int(labels.max(initial=-1)) + 1 if self.num_labels is None else self.num_labels
+        _, labels, indptr = self._canonical(np.ones(len(labels)), labels, indptr, width)
+        return csr_store(np.ones(len(labels), self.dtype), labels.astype(np.int64), indptr.astype(np.int64), width)
 
     def _canonical(
         self, values: np.ndarray, columns: np.ndarray, indptr: np.ndarray, width: int
@@ -75,35 +158,17 @@ class Parser:
             )
         return values, matrix.indices, matrix.indptr
 
-    def _reason(self, problem: int, token: str) -> str:
-        if problem == _scanner.NOT_BINARY:
-            return "is not a binary label; binary_labels=True takes -1, 0 and 1"
-        column, colon, value = token.partition(":")
-        if problem == _scanner.WIDE_COLUMN:
-            return (
-                f"is outside the {self.num_columns} columns asked for. Column numbers are kept as written, "
-                f"so this one needs at least {int(column) + 1}"
-            )
-        if problem == _scanner.BAD_LABEL and colon and column.isdecimal():
-            return "is a feature, and a line has to start with its label"
-        if "," in token or ";" in token:
-            return "cannot be read: LIBSVM has one label a line, spaces between its fields, and a point in its decimals"
-        if (value if colon else column).lower().lstrip("+-") in ("nan", "inf", "infinity"):
-            return "is not a finite number"
-        if problem == _scanner.BAD_LABEL:
-            return "is not a number, and a line has to start with its label, or with # if it is a comment"
-        return f"is not column:value, a whole number of up to {_scanner.MOST_DIGITS} digits and a decimal number"
-
     def _error(self, text: bytes, position: int, reason: str) -> FormatError:
         line = self.lines + len((text[:position] + b".").splitlines())
-        token = _token(text, position)
-        return FormatError(f"{self.path}, line {line}: {token[:60] + '...' * (len(token) > 60)!r} {reason}")
+        token = _diagnosis.token_at(text, position)
+        shown = repr(token[:60] + "..." * (len(token) > 60)) if token else "the line's end"
+        return FormatError(f"{self.path}, line {line}: {shown} {reason}")
 
 
-def _token(text: bytes, position: int) -> str:
-    match = _TOKEN.match(text, position)
-    assert match is not None
-    return match.group().decode(errors="replace")
+def _end(pattern: re.Pattern[bytes], text: bytes, position: int) -> int:
+    match = pattern.match(text, position)
+    assert match is not None  # the patterns match empty text too
+    return match.end()
 
 
 def _nearest(token: str, dtype: str) -> float:

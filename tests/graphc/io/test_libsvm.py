@@ -24,6 +24,9 @@ SPELLINGS = {
     "plain": PLAIN,
     "signs and exponents": b"+1 1:5e-1 3:-2.\n-1.0\n1e0 0:+1E+2 02:.25\n",
     "query ids": b"1 qid:7 1:0.5 3:-2\n-1 qid:7\n1 qid:8 0:100 2:0.25\n",
+    "signed query ids": b"1 qid:-3 1:0.5 3:-2\n-1 qid:+7\n1 qid:99999999999999999999 0:100 2:0.25\n",
+    "weights": b"1:0.5 1:0.5 3:-2\n-1:2\n1:1e-70 0:100 2:0.25\n",
+    "libffm": b"1 0:3:-2 1:1:0.5\n-1\n1 0:0:60 1:2:0.25 7:0:40.000000000000000000001\n",
     "comments and blank lines": b"# caf\xe9 9:9\n\n1 1:0.5 3:-2 # 9:9\n \t\n-1#\n1 0:100 2:0.25#x\n\n",
     "tabs and spaces": b" 1\t1:0.5  3:-2 \n-1 \n\t1 0:100\t2:0.25\t\n",
     "unsorted and repeated": b"1 3:-2 1:0.5\n-1\n1 0:60 2:0.25 0:40\n",
@@ -78,7 +81,11 @@ def test_every_spelling_gives_the_same_rows(written, monkeypatch, spelling, piec
         ("1 2:1e39", "1e39", "too large for float32"),
         ("1e99999999999999999999", "1e99999999999999999999", "too large"),
         ("1 2:0,5", "2:0,5", "point in its decimals"),
-        ("1,2 2:1", "1,2", "one label a line"),
+        ("1,2 2:1", "1,2", "multilabel=True"),
+        (" 2:1 3:1", "2:1", "multilabel=True"),
+        ("1 0:2:1", "0:2:1", "like its first"),
+        ("-1:x 2:1", "-1:x", "not a number"),
+        ("-1:1e39 2:1", "1e39", "too large"),
         ("2:1 3:1", "2:1", "start with its label"),
         ("yes 2:1", "yes", "not a number"),
     ],
@@ -88,6 +95,93 @@ def test_an_error_names_the_file_the_line_and_the_token(written, monkeypatch, li
     with pytest.raises(GraphcError) as caught:
         load_libsvm(written(f"1 1:1\r\n\n# note\r{line}\n1 1:1\n".encode()), 5)
     assert f"rows.txt, line 4: {token!r}" in str(caught.value) and reason in str(caught.value)
+
+
+def listed(arrays):
+    return [array.asnumpy().tolist() for array in arrays]
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 1 << 20])
+@pytest.mark.parametrize(("header", "columns", "classes"), [(b"", 3, 5), (b"# split 0\r4 4 6\n", 4, 6)])
+def test_several_labels_or_none_are_a_csr_row(written, monkeypatch, piece_bytes, header, columns, classes):
+    monkeypatch.setattr(_text, "PIECE_BYTES", piece_bytes)
+    path = written(header + b"1,4 2:0.5\n 0:2\n1:3 2:1\n3,0,3\n")
+    features, labels = np.zeros((4, columns)), np.zeros((4, classes))
+    features[[0, 1, 2, 2], [2, 0, 1, 2]] = 0.5, 2, 3, 1
+    labels[[0, 0, 3, 3], [1, 4, 0, 3]] = 1
+    loaded = load_libsvm(path, multilabel=True)
+    loaded[1].check_format()
+    assert loaded[1].stype == "csr" and listed(loaded) == [features.tolist(), labels.tolist()]
+    stream = LibSVMIter(path, columns, 3, multilabel=True, label_shape=None if header else (classes,))
+    assert (stream.provide_label[0].shape, stream.provide_label[0].stype) == ((3, classes), "csr")
+    expected = [[features[rows].tolist(), labels[rows].tolist()] for rows in ([0, 1, 2], [3, 0, 1])]
+    assert [listed(batch.data + batch.label) for batch in stream] == expected
+
+
+def test_weights_and_query_ids_are_there_on_request(written):
+    path = written(b"1:0.5 qid:-3 1:1\n0 qid:9007199254740993 0:2\n")
+    features, labels, weights, ids = [[0, 1], [2, 0]], [1, 0], [0.5, 1], [-3, 2**53 + 1]
+    assert listed(load_libsvm(path, weights=True, query_id=True)) == [features, labels, weights, ids]
+    stream = LibSVMIter(path, 2, 2, label_shape=(1,), weight_name="w", query_id_name="q")
+    assert [(d.name, d.dtype) for d in stream.provide_data[1:]] == [("w", np.float32), ("q", np.int64)]
+    assert [listed(batch.data + batch.label) for batch in stream] == [[features, weights, ids, labels]]
+
+
+@pytest.mark.parametrize(
+    ("line", "stored"),
+    [(b"1:0.5 3:1", {3: 1}), (b"1 3 5", {3: 1, 5: 1}), (b"1 0:7:0.5 1:9:1", {7: 0.5, 9: 1})],
+)
+def test_the_dialects_of_other_libraries_are_read(written, line, stored):
+    expected = [[[stored.get(k, 0) for k in range(max(stored) + 1)]], [1]]
+    assert listed(load_libsvm(written(line))) == expected
+    batch = next(LibSVMIter(written(line), max(stored) + 1, 1))
+    assert listed(batch.data + batch.label) == expected
+
+
+def test_the_densest_text_fits_the_scanners_table(written):
+    assert listed(load_libsvm(written(b"9e9\n" * 999))[1:]) == [[float(np.float32(9e9))] * 999]
+    assert load_libsvm(written(b"1\n" * 999), weights=True)[2].shape == (999,)
+    assert listed(load_libsvm(written(b"0," * 999 + b"1 0:7"), multilabel=True)) == [[[7]], [[1, 1]]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (b"2 9 5\n1 2:1\n0 3:1\n", {}, "header 'rows features labels', pass multilabel=True"),
+        (b"2 5 9\n1 2:1\n0 3:1\n", {}, "header 'rows features labels', pass multilabel=True"),
+        (b"2:1 3:1\n1 2:1\n", {}, "line 2: .* multilabel=True.* weights=True"),
+        (b"3 5 9\n1 2:1\n", {"multilabel": True}, "has 1 rows, and its header.* says 3"),
+        (b"1 5 2\n1,2 2:1\n", {"multilabel": True}, "line 2: '2' is outside the 2 labels"),
+        (b"1, 2 2:1\n", {"multilabel": True}, "'1,' is not a list of labels"),
+        (b"-1 2:1\n", {"multilabel": True}, "'-1' is not a list of labels"),
+        (b"1 qid:1\n1 2:1\n", {"query_id": True}, "line 2: '2:1' stands where the query id should"),
+        (b"1 0:7:1\n", {"num_features": 7}, "at least 8"),
+        (b"1 0:7:1 8:1\n", {}, "'8:1' is not field:column:value"),
+        (b"1 3\n1 4:1\n", {}, "'4:1' is not a column with no value"),
+        (b"1 0 0 1\n", {}, "table of numbers"),
+        (b"1 0.5 2.5\n", {}, "table with spaces"),
+        (b"label,age\n1,30\n", {}, "CSV table with commas"),
+        (b"1,0.5,2020-01-02 10:30:00\n", {}, "CSV table with commas"),
+        (b"1,0,3\n", {}, "CSV file"),
+        (b"1;0,5;3\n", {}, "CSV table with semicolons"),
+        (b"1\t0.5\t3\n", {}, "CSV table with tabs"),
+        (b"1 | price:.23 sqft:.25\n", {}, "Vowpal Wabbit"),
+        (b"1 2 'tag|user 3:1\n", {}, "Vowpal Wabbit"),
+        (b"1", {"multilabel": True, "binary_labels": True}, "leave binary_labels out"),
+        (b"1", {"multilabel": True, "weights": True}, "no weights"),
+        (b"1", {"num_labels": 3}, "needs multilabel=True"),
+    ],
+)
+def test_an_ambiguous_or_foreign_file_is_refused_with_its_cause(written, content, options, message):
+    with pytest.raises(GraphcError, match=message):
+        load_libsvm(written(content), **options)
+
+
+def test_a_stream_of_label_sets_needs_their_number(written):
+    with pytest.raises(GraphcError, match="needs label_shape"):
+        LibSVMIter(written(b"1,2 0:1"), 1, 1, multilabel=True)
+    with pytest.raises(GraphcError, match="need multilabel=True"):
+        LibSVMIter(written(b"1,2 0:1"), 1, 1, label_shape=(3,))
 
 
 def test_binary_labels_are_0_and_1_and_other_classes_are_refused(written):
@@ -114,9 +208,11 @@ def test_unreadable_files_are_named(written, monkeypatch, tmp_path):
         load_libsvm(written(gzip.compress(b"1\n" + b" " * (3 << 20))))
 
 
-def test_an_empty_file_has_no_rows(written):
-    assert [array.shape for array in load_libsvm(written(b""), 3)] == [(0, 3), (0,)]
-    assert list(LibSVMIter(written(b"# nothing\n"), (3,), 2)) == []
+def test_an_empty_file_has_no_rows_and_warns(written):
+    with pytest.warns(UserWarning, match="rows.txt is empty"):
+        assert [array.shape for array in load_libsvm(written(b""), 3)] == [(0, 3), (0,)]
+    with pytest.warns(UserWarning, match="rows.txt is empty"):
+        assert list(LibSVMIter(written(b"# nothing\n"), (3,), 2)) == []
 
 
 def test_a_folder_is_its_visible_files_in_order(tmp_path):
@@ -209,8 +305,9 @@ def by_definition(content):
     lines = [line.removeprefix(b"\xef\xbb\xbf").partition(b"#")[0].split() for line in content.splitlines()]
     labels, sums = [], {}
     for row, (label, *fields) in enumerate(filter(None, lines)):
-        labels.append(float(label))
-        for column, value in (field.split(b":") for field in fields if not field.startswith(b"qid")):
+        labels.append(float(label.partition(b":")[0]))
+        for parts in (field.split(b":") for field in fields if not field.startswith(b"qid")):
+            column, value = parts[-2:] if len(parts) > 1 else (parts[0], 1)
             sums[row, int(column)] = sums.get((row, int(column)), 0) + float(value)
     return labels, sums
 
@@ -219,6 +316,7 @@ WORDS = [*(bytes([c]) for c in b"0179 \t\r\n:.-+eE#"), b" 1:", b"\n1 ", b"qid:",
 
 
 @pytest.mark.generated
+@pytest.mark.filterwarnings("ignore:.*has no rows")
 @FUZZ
 @given(st.lists(st.sampled_from(WORDS)).map(b"".join) | mutations(list(SPELLINGS.values())))
 def test_any_bytes_give_the_right_rows_or_an_error(written, content):
