@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from graphc._files import container, mxnet, shards
-from graphc._files.access import PathLike, blaming, reading
+from graphc._files import container, mxnet, npz, shards
+from graphc._files.access import PathLike, blaming, file_name, reading
 from graphc._files.atomic import replacing
 from graphc._files.container import Contents
 from graphc._files.source import Source
@@ -29,7 +29,10 @@ def save(fname: PathLike, data: Any) -> None:
 
 
 def load(fname: PathLike) -> Any:
-    """The list or dict of arrays in a file that `save` or MXNet wrote."""
+    """The list or dict of arrays in a file that `save` or MXNet wrote, or in safetensors, `.npz` or `.npy`.
+
+    float16 and bfloat16 become float32.
+    """
     stores, named, _ = read(fname)
     return {name: wrap(store) for name, store in stores.items()} if named else list(map(wrap, stores.values()))
 
@@ -50,7 +53,8 @@ def read(path: PathLike, part: str = "params") -> Contents:
 def unread(path: PathLike, part: str) -> Contents:
     """As `read`, with a `shards.Unread` in place of each store."""
     if not shards.has_arrays(path):
-        return _read(path)  # which says what is wrong with it
+        _read(path)  # which says what is wrong with it, unless it is NumPy's
+        raise FormatError(f"cannot load {file_name(path)} in parts: read it with nd.load, and write it with nd.save")
     arrays, notes = shards.unread(path, part)
     return Contents(arrays, notes=notes)  # type: ignore[arg-type]
 
@@ -58,8 +62,10 @@ def unread(path: PathLike, part: str) -> Contents:
 def _read(path: PathLike) -> Contents:
     with reading(path) as file, blaming(path):
         start = file.read(9)
+        if npz.recognises(start):
+            return npz.read(file)
         if container.recognises(start):
             return container.read(Source(file))
         if mxnet.recognises(start):
             return mxnet.read(Source(file))
-        raise FormatError("it is not a file of arrays from graphc or MXNet" if start else "it is empty")
+        raise FormatError("it is not a file of arrays: safetensors, MXNet's or NumPy's" if start else "it is empty")

@@ -1,4 +1,4 @@
-"""graphc's array files: safetensors, with metadata that says which tensors make up each array.
+"""Safetensors files: plain ones, and graphc's, whose metadata says which tensors make up each array.
 
 The safetensors library wants each tensor whole in memory, which a table with absent rows is not. So the container
 is written and read here, in pieces.
@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from graphc._files.source import MOST_ARRAYS, PARTS_OF_STYPE, Source, Span
+from graphc._files.source import BFLOAT16, MOST_ARRAYS, PARTS_OF_STYPE, Source, Span
 from graphc.ndarray._values import BLOCK, checked_shape, row_blocks
 from graphc.runtime.errors import FormatError, InvalidValueError
 from graphc.runtime.store import Store
@@ -24,7 +24,8 @@ VERSION = 1
 LARGEST_HEADER = 32 << 20
 
 _CODES = {"float32": "F32", "float64": "F64", "int64": "I64", "int32": "I32", "int8": "I8", "uint8": "U8"}
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_DTYPES: dict[str, Any] = {code: dtype for dtype, code in _CODES.items()}
+_WIDENED = {"F16": "<f2", "BF16": BFLOAT16, "BOOL": "?", "I16": "<i2", "U16": "<u2", "U32": "<u4", "U64": "<u8"}
 _METADATA = "__metadata__"
 
 
@@ -109,26 +110,48 @@ def recognises(start: bytes) -> bool:
 
 
 def read(source: Source) -> Contents:
-    listed, named, notes = listing(source)
+    header, metadata, start = _header(source)
+    if metadata is None:
+        _check_count(len(header))
+        spans = _spans(header, start, source, _DTYPES | _WIDENED)
+        return Contents({name: source.store("default", span.shape, [span]) for name, span in spans.items()})
+    listed, named, notes = _listing(header, metadata, start, source)
     return Contents({name: source.store(*its) for name, its in listed.items()}, named, notes)
 
 
 def listing(source: Source) -> tuple[dict[str, Listed], bool, dict[str, Any]]:
-    """What `read` would find, from the header alone."""
+    """What `read` would find in a file that graphc wrote, from the header alone."""
+    header, metadata, start = _header(source)
+    if metadata is None:
+        raise FormatError("it is a safetensors file that graphc did not write, which only nd.load reads")
+    return _listing(header, metadata, start, source)
+
+
+def _header(source: Source) -> tuple[dict[str, Any], dict[str, Any] | None, int]:
+    """The tensors' entries, graphc's metadata if it is there, and where the values start."""
     (length,) = source.unpack("Q")
     if length > LARGEST_HEADER:
         raise FormatError(f"its header claims {length:,} bytes, and the limit is {LARGEST_HEADER >> 20} MiB")
     header = _parsed(source.take(length))
     metadata = header.pop(_METADATA, None)
-    if not isinstance(metadata, dict) or metadata.get("format") != "graphc":
-        raise FormatError("it is a safetensors file that graphc did not write")
+    ours = isinstance(metadata, dict) and metadata.get("format") == "graphc"
+    return header, metadata if ours else None, 8 + length
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_ARRAYS:
+        raise FormatError(f"it holds {count:,} arrays, and the limit is {MOST_ARRAYS:,}")
+
+
+def _listing(
+    header: dict[str, Any], metadata: dict[str, Any], start: int, source: Source
+) -> tuple[dict[str, Listed], bool, dict[str, Any]]:
     if metadata.get("version") != str(VERSION):
         raise FormatError(f"its format version is {metadata.get('version')!r}, and this graphc reads {VERSION}")
-    spans = _spans(header, 8 + length, source)
+    spans = _spans(header, start, source, _DTYPES)
     contents = _parsed(field(metadata, "contents", str))
     arrays = field(contents, "arrays", list)
-    if len(arrays) > MOST_ARRAYS:
-        raise FormatError(f"it holds {len(arrays):,} arrays, and the limit is {MOST_ARRAYS:,}")
+    _check_count(len(arrays))
     listed = {}
     for array in arrays:
         name, stype, keys = field(array, "name", str), field(array, "stype", str), field(array, "tensors", list)
@@ -140,14 +163,16 @@ def listing(source: Source) -> tuple[dict[str, Listed], bool, dict[str, Any]]:
     return listed, field(contents, "named", bool), field(contents, "notes", dict)
 
 
-def _spans(header: Mapping[str, Any], start: int, source: Source) -> dict[str, Span]:
+def _spans(header: Mapping[str, Any], start: int, source: Source, dtypes: Mapping[str, Any]) -> dict[str, Span]:
     """The tensors, which have to fill the rest of the file with no gap or overlap."""
     spans = {}
     for key, entry in header.items():
         code, offsets = field(entry, "dtype", str), field(entry, "data_offsets", list)
-        if code not in _DTYPES or [type(offset) for offset in offsets] != [int, int]:
-            raise FormatError(f"tensor {key!r} has an unknown dtype or bad offsets")
-        spans[key] = Span(start + offsets[0], checked_shape(field(entry, "shape", list)), np.dtype(_DTYPES[code]))
+        if code not in dtypes:
+            raise FormatError(f"tensor {key!r} has the dtype {code!r:.20}, which graphc does not read")
+        if [type(offset) for offset in offsets] != [int, int]:
+            raise FormatError(f"tensor {key!r} has bad offsets")
+        spans[key] = Span(start + offsets[0], checked_shape(field(entry, "shape", list)), np.dtype(dtypes[code]))
         if spans[key].nbytes != offsets[1] - offsets[0]:
             raise FormatError(f"the shape and the offsets of tensor {key!r} disagree")
     for span in sorted(spans.values(), key=lambda span: (span.offset, span.nbytes)):

@@ -18,6 +18,7 @@ from graphc.runtime.store import DTYPES, Store
 
 MOST_ARRAYS = 100_000
 PARTS_OF_STYPE = {"default": ("",), "row_sparse": (".data", ".indices"), "csr": (".data", ".indices", ".indptr")}
+BFLOAT16 = np.dtype([("upper_half", "<u2")])  # of a float32. NumPy has no such type
 
 _TABLE_SHARE = 8  # a row-sparse array that stores one row in this many is read straight into a full-height table
 
@@ -98,6 +99,10 @@ class Source:
         self.require(span.offset, span.nbytes)
         values = allocate(span.shape, span.dtype)
         self.read_into(values, span)
+        if span.dtype == BFLOAT16:
+            wide = allocate(span.shape, "float32")
+            np.left_shift(values["upper_half"], 16, out=wide.view(np.uint32), dtype=np.uint32)
+            return wide
         return values if span.dtype.name in DTYPES else copied(values, nearest_dtype(span.dtype), "the array")
 
     def _table(self, shape: tuple[int, ...], span: Span, rows: np.ndarray) -> Store:

@@ -125,7 +125,6 @@ def test_foreign_newer_and_oversized_files_are_refused_before_any_allocation(scr
     before = counters.totals["allocated_bytes"]
     for content, message in [
         (b"\x80\x04a pickle, perhaps", "not a file of arrays"),
-        (safetensors.numpy.save({"w": VALUES}), "graphc did not write"),
         (ours.replace(b'"version":"1"', b'"version":"2"'), "format version is '2'"),
         (struct.pack("<Q", 2**40) + b"{}", "limit is 32 MiB"),
         (struct.pack("<3Q", 0x112, 0, 2**40), "limit is 100,000"),
