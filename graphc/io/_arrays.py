@@ -15,7 +15,7 @@ from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, who
 from graphc.io._rows import copy_of_rows, picked, sliced
 from graphc.ndarray._convert import as_store, existing_store, wrap
 from graphc.ndarray._parts import csr_from_scipy
-from graphc.ndarray._values import as_numpy, copied, row_blocks
+from graphc.ndarray._values import as_numpy, converted, copied, row_blocks
 from graphc.runtime.errors import InvalidValueError, ShapeError, suggestion
 from graphc.runtime.store import Store
 
@@ -26,7 +26,8 @@ class NDArrayIter(PartedIter):
     """Batches of the rows of graphc or NumPy arrays, SciPy matrices and pandas columns.
 
     `data` and `label` are each an array, a list of arrays, or a dict from input names to arrays. A graphc array is
-    shared. Anything else is copied: SciPy's formats as csr, floats as `dtype`, dense integers as they are.
+    shared. Anything else is copied: SciPy's formats and sparse frames as csr, floats as `dtype`, dense integers as
+    they are.
 
     `last_batch_handle` says what becomes of the rows that do not fill a batch: "pad" adds the epoch's first rows,
     "keep" makes a smaller batch, "discard" drops them, and "roll_over" starts the next epoch with them. With
@@ -157,10 +158,36 @@ def _stored(value: Any, name: str, dtype: str) -> Store:
             return store
         values, rows = store.stored_rows()
         return Store("rows", store.shape, [values, rows], len(rows))
+    if _is_sparse_frame(value):
+        return _frame_as_csr(value, name, dtype)
     values = as_numpy(value, name)
     if values.dtype.kind in "iu":
         return as_store(values, name)
     return Store("dense", values.shape, [copied(values, "float64" if _may_be_large_ids(values) else dtype, name)])
+
+
+def _leaves_out_zeros(dtype: Any) -> bool:
+    """Whether this is the dtype of a sparse pandas column whose unstored values are 0, and not NaN or NA."""
+    fill = getattr(dtype, "fill_value", None)
+    return isinstance(fill, int | float | np.number | np.bool_) and fill == 0
+
+
+def _is_sparse_frame(value: Any) -> bool:
+    return hasattr(value, "iloc") and value.ndim == 2 and any(map(_leaves_out_zeros, value.dtypes))
+
+
+def _frame_as_csr(frame: Any, name: str, dtype: str) -> Store:
+    """Column by column, since pandas converts only frames with no dense column, and rounds their integers."""
+    values, rows = [], []
+    for label, column in frame.items():
+        what, sparse = f"{name}[{label!r}]", _leaves_out_zeros(column.dtype)
+        numbers = converted(as_numpy(column.array.sp_values if sparse else column, what), "float64", what)
+        stored = np.flatnonzero(numbers)
+        values.append(numbers[stored])
+        rows.append(column.array.sp_index.to_int_index().indices[stored] if sparse else stored)
+    data, indptr = np.concatenate(values), np.cumsum([0, *map(len, rows)])
+    matrix = scipy.sparse.csc_array((data, np.concatenate(rows), indptr), shape=frame.shape)
+    return csr_from_scipy(matrix, "float64" if _may_be_large_ids(data) else dtype)
 
 
 def _may_be_large_ids(values: np.ndarray) -> bool:

@@ -147,3 +147,26 @@ def test_an_iterator_can_be_defined_by_its_getters():
     assert dict([DataDesc("x", [2, 3])]) == {"x": (2, 3)}
     with pytest.raises(GraphcError, match="lists of arrays"):
         DataBatch(np.ones(3))
+
+
+def test_a_sparse_frame_gives_csr_batches():
+    values = [[0, 1.5], [0, 0], [2, 0]]
+    frame = pd.DataFrame(values).astype(pd.SparseDtype(float, 0))
+    mixed = pd.get_dummies(pd.DataFrame({"id": [2**24 + 1, 0, 3], "site": list("aba")}), sparse=True)
+    for data, expected in [(frame, values), (mixed, [[2**24 + 1, 1, 0], [0, 0, 1], [3, 1, 0]])]:
+        batches = NDArrayIter(data, batch_size=3)
+        [array] = next(batches).data
+        assert (batches.provide_data[0].stype, array.stype, array.asnumpy().tolist()) == ("csr", "csr", expected)
+
+
+@pytest.mark.filterwarnings("ignore:Concatenating sparse arrays")
+def test_unstored_values_of_a_frame_that_are_not_zero_are_kept():
+    frame = pd.DataFrame({"a": pd.arrays.SparseArray([1, np.nan]), "b": pd.arrays.SparseArray([7, 2], fill_value=7)})
+    for data in (frame, frame.assign(b=pd.arrays.SparseArray([7, 2], fill_value=0))):
+        np.testing.assert_array_equal(next(NDArrayIter(data, batch_size=2)).data[0].asnumpy(), [[1, 7], [np.nan, 2]])
+
+
+def test_an_id_that_a_sparse_frames_floats_would_change_is_refused():
+    frame = pd.DataFrame({"id": [2**53 + 1, 0], "x": pd.arrays.SparseArray([0.5, 0], fill_value=0)})
+    with pytest.raises(GraphcError, match="9007199254740993"):
+        NDArrayIter(frame)
