@@ -18,18 +18,12 @@ from graphc.passes.graph import Entry
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, Location, UnsupportedError, user_location
 from graphc.runtime.store import DTYPES, Store
-from graphc.symbol import _building, _variables
+from graphc.symbol import _building, _upgrading, _variables
 from graphc.symbol._saving import CONSTANT, FORMAT, VARIABLE, VERSION
 from graphc.symbol._symbol import Symbol
+from graphc.symbol._translating import RENAMED, TRANSLATIONS, Step
 
 T = TypeVar("T")
-
-# MXNet's early files name the operators behind Python's in another way.
-_OLD_NAMES = {
-    f"_{side.upper()}{name.title()}{'Scalar' * bool(scalar)}": f"_{side}{name}{scalar}"
-    for name in ("plus", "minus", "mul", "div", "mod", "power", "maximum", "minimum")
-    for side, scalar in (("", ""), ("", "_scalar"), ("r", "_scalar"))
-}
 
 
 def load(fname: str | os.PathLike[str]) -> Symbol:
@@ -70,7 +64,7 @@ def _read(text: str | bytes, source: str) -> Symbol:
 
 
 def _operator(name: str) -> Operator | None:
-    return OPERATORS.get(_OLD_NAMES.get(name, name))
+    return OPERATORS.get(RENAMED.get(name, name))
 
 
 def _symbol(document: Any) -> Symbol:
@@ -80,65 +74,78 @@ def _symbol(document: Any) -> Symbol:
         found = f"{document['format']!r:.40}, version {document.get('version')!r:.20}"
         raise FormatError(f"its format is {found}; this graphc reads {FORMAT!r}, version {VERSION}")
     names = {_field(fields, "op", str) for fields in described} - {VARIABLE, CONSTANT}
-    if lacking := sorted(name for name in names if _operator(name) is None):
+    if lacking := sorted(name for name in names if _operator(name) is None and name not in TRANSLATIONS):
         scope = " Convolutions, pooling and recurrent layers are out of scope." * bool({*lacking} & {*OUT_OF_SCOPE})
         raise UnsupportedError(f"graphc lacks these operators: {', '.join(lacking)}.{scope}")
-    nodes: list[graph.Source] = []
-    here = user_location()
+    nodes: list[list[Entry]] = []  # the outputs of each
+    here, mxnet_version = user_location(), None if ours else _upgrading.version_of(document)
     for fields in described:
         try:
-            nodes.append(_node(fields, nodes, here, ours))
+            nodes.append(_node(fields, nodes, here, mxnet_version))
         except GraphcError as error:
-            raise FormatError(f"node {len(nodes)} ({fields.get('name')!r:.80}): {error.message}") from None
+            kind = UnsupportedError if isinstance(error, UnsupportedError) else FormatError
+            raise kind(f"node {len(nodes)} ({fields.get('name')!r:.80}): {error.message}") from None
     heads = [_entry(head, nodes) for head in _field(document, "heads", list)]
     if not heads:
         raise FormatError("it has no outputs")
-    graph.variables(nodes)  # which refuses settings that conflict
+    graph.variables([entry.node for outputs in nodes for entry in outputs[:1]])  # which refuses settings that conflict
     return Symbol(heads, grouped=document.get("group") is True)
 
 
-def _entry(reference: Any, nodes: list[graph.Source]) -> Entry:
+def _entry(reference: Any, nodes: list[list[Entry]]) -> Entry:
     if isinstance(reference, list) and len(reference) in (2, 3) and all(type(n) is int for n in reference):
         k, position = reference[:2]
-        if 0 <= k < len(nodes):
-            node = nodes[k]
-            if 0 <= position < (node.operator.outputs(node.attrs) if isinstance(node, graph.Call) else 1):
-                return Entry(node, position)
+        if 0 <= k < len(nodes) and 0 <= position < len(nodes[k]):
+            return nodes[k][position]
     raise FormatError(f"{reference!r:.80} is not an output of an earlier node")
 
 
-def _node(fields: dict[str, Any], nodes: list[graph.Source], location: Location, ours: bool) -> graph.Source:
-    name = _variables.checked_name(fields.get("name"))
-    if ours:
+def _node(fields: dict[str, Any], nodes: list[list[Entry]], location: Location, version: int | None) -> list[Entry]:
+    """A node's outputs. `version` is that of MXNet, or None in a file of graphc's."""
+    op, name = fields["op"], _variables.checked_name(fields.get("name"))
+    if version is None:
         place = _field(fields, "location", list)
         if [type(part) for part in place] != [str, int] or "\0" in place[0]:
             raise FormatError("'location' is not a file and a line")
         location = Location(*place)
     given, attr, attrs = (_variables.checked_attributes(fields.get(key)) for key in ("param", "attr", "attrs"))
     attr |= attrs
-    if fields["op"] == CONSTANT:
-        return graph.Constant(name, location, _array(_field(fields, "value", dict)))
-    operator = _operator(fields["op"])
-    if operator is None:
-        return _variables.variable(name, location, {}, attr if ours else _own_attributes(name, attr))
-    if not ours:  # MXNet keeps parameters and the user's attributes together
-        mixed = {**operator.mxnet_defaults, **attr, **given}
-        given = {key: value for key, value in mixed.items() if key in operator.parameters}
-        attr = {key: value for key, value in mixed.items() if key not in given and key not in operator.ignored}
-    parsed = operator.parse(given)
+    if op == CONSTANT:
+        return [Entry(graph.Constant(name, location, _array(_field(fields, "value", dict))))]
+    if op == VARIABLE:
+        attr = attr if version is None else _upgrading.variable_attributes(name, attr)
+        return [Entry(_variables.variable(name, location, {}, attr))]
     inputs = [_entry(reference, nodes) for reference in _field(fields, "inputs", list)]
+    operator = _operator(op)
+    if version is None and operator is not None:
+        return _call(operator, name, location, inputs, given, attr)
+    translation = TRANSLATIONS.get(op)
+    mixed, notes = _upgrading.parameters_and_notes(attr, None if translation else operator, "param" in fields)
+    given = _upgrading.parameters(op, mixed | given, version or 0)
+    steps = translation(inputs, given) if translation else [Step(RENAMED.get(op, op), inputs, given)]
+    names = [name] if len(steps) == 1 else [f"{name}_{k}" for k in range(len(steps))]
+    return [entry for step, its in zip(steps, names, strict=True) for entry in _built(step, its, location, notes)]
+
+
+def _built(step: Step, name: str, location: Location, notes: dict[str, str]) -> list[Entry]:
+    operator = OPERATORS[step.operator]
+    inputs = [
+        _built(source, f"{name}_input{k}", location, {})[0] if isinstance(source, Step) else source
+        for k, source in enumerate(step.inputs)
+    ]
+    return _call(operator, name, location, inputs, {**operator.mxnet_defaults, **step.parameters}, notes)
+
+
+def _call(
+    operator: Operator, name: str, location: Location, inputs: list[Entry], given: dict[str, Any], attr: dict[str, str]
+) -> list[Entry]:
+    parsed = operator.parse(given)
     roles = operator.input_names(parsed, len(inputs))
     if roles[len(inputs) :] == operator.auxiliary:  # early files leave the states out
         inputs += [_building.missing_input(operator, name, role, location, {}) for role in operator.auxiliary]
     if len(inputs) != len(roles) or (operator.variadic and not inputs):
         raise FormatError(f"{operator.name} has {len(inputs)} inputs; expected {', '.join(roles) or 'another number'}")
-    return graph.Call(name, location, operator, tuple(inputs), roles, parsed, attr)
-
-
-def _own_attributes(name: str, attr: dict[str, str]) -> dict[str, str]:
-    """In MXNet's early files, a layer's "weight_lr_mult" is the "lr_mult" of its weight."""
-    role = name.rpartition("_")[2]
-    return attr | {key: attr[f"{role}_{key}"] for key in ("lr_mult", "wd_mult") if f"{role}_{key}" in attr}
+    return _building.outputs(graph.Call(name, location, operator, tuple(inputs), roles, parsed, attr))
 
 
 def _array(fields: dict[str, Any]) -> Store:

@@ -89,7 +89,10 @@ def unflattened(flat: Sequence[dict[str, Any]], heads: Sequence[tuple[int, int]]
     for fields in flat:
         if "operator" in fields:
             inputs = tuple(Entry(nodes[k], position) for k, position in fields["inputs"])
-            linked: dict[str, Any] = {**fields, "operator": OPERATORS[fields["operator"]], "inputs": inputs}
+            operator = OPERATORS[fields["operator"]]
+            # The operator may have gained parameters since the pickle was written.
+            attrs = {key: fields["attrs"].get(key, known.default) for key, known in operator.parameters.items()}
+            linked: dict[str, Any] = {**fields, "operator": operator, "inputs": inputs, "attrs": attrs}
             nodes.append(graph.Call(**linked))
         elif "value" in fields:
             nodes.append(graph.Constant(**fields | {"value": fields["value"]._store}))

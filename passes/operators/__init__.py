@@ -8,6 +8,7 @@ from graphc.passes.operators import (  # noqa: F401
     lookups,
     losses,
     normalization,
+    numpy_mode,
     patterns,
     products,
     reductions,

@@ -80,16 +80,34 @@ def reshape(
     return core.reshape(data, decoded(data.shape, shape, reverse))
 
 
+def _run_of_axes(shape: Shape, begin: int | None, end: int | None) -> slice:
+    start, stop = (k + len(shape) if k < 0 else k for k in (begin or 0, len(shape) if end is None else end))
+    if not 0 <= start <= stop <= len(shape):
+        raise ShapeError(f"{begin}:{end} is not a run of axes of shape {dims.concrete(shape)}")
+    return slice(start, stop)
+
+
 @operator(
     "reshape_like",
     method=True,
-    reference=lambda lhs, rhs: lhs.reshape(rhs.shape),
+    reference=lambda lhs, rhs, lhs_begin, lhs_end, rhs_begin, rhs_end: lhs.reshape(
+        lhs.shape[: lhs_begin or 0] + rhs.shape[rhs_begin:rhs_end] + (() if lhs_end is None else lhs.shape[lhs_end:])
+    ),
     example=example([1, 2, 3, 4], [[0, 0], [0, 0]]),
-    samples=[sample((6, 4), (3, 8))],
+    samples=[sample((6, 4), (3, 8)), sample((6, 4), (5, 2, 3), lhs_end=-1, rhs_begin=1)],
 )
-def reshape_like(lhs: Node, rhs: Node) -> Node:
-    """`lhs` in the shape of `rhs`."""
-    return core.reshape(lhs, rhs.shape)
+def reshape_like(
+    lhs: Node,
+    rhs: Node,
+    *,
+    lhs_begin: int | None = None,
+    lhs_end: int | None = None,
+    rhs_begin: int | None = None,
+    rhs_end: int | None = None,
+) -> Node:
+    """`lhs` in the shape of `rhs`, or with its axes `lhs_begin:lhs_end` in the shape of `rhs_begin:rhs_end`."""
+    old, new = _run_of_axes(lhs.shape, lhs_begin, lhs_end), _run_of_axes(rhs.shape, rhs_begin, rhs_end)
+    return core.reshape(lhs, lhs.shape[: old.start] + rhs.shape[new] + lhs.shape[old.stop :])
 
 
 @_moving(

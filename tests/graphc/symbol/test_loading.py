@@ -56,11 +56,12 @@ def test_a_later_version_is_refused():
         sym.load_json(model().tojson().replace('"version": 1', '"version": 2'))
 
 
-def mxnet_json(*calls, variables=("data", "weight")):
+def mxnet_json(*calls, variables=("data", "weight"), version=None):
     nodes = [{"op": "null", "name": name, "inputs": []} for name in variables]
     inputs = [[k, 0, 0] for k in range(len(nodes))]
     nodes += [{"op": op, "name": op.lower(), "attrs": attrs, "inputs": inputs} for op, attrs in calls]
-    return json.dumps({"nodes": nodes, "heads": [[len(nodes) - 1, 0, 0]]})
+    attrs = {"mxnet_version": ["int", version]} if version else {}
+    return json.dumps({"nodes": nodes, "heads": [[len(nodes) - 1, 0, 0]], "attrs": attrs})
 
 
 def test_mxnets_graphs_keep_clipping_also_when_saved_again():
@@ -75,6 +76,58 @@ def test_mxnets_codes_for_dtypes_and_storage_are_read():
     net = sym.load_json(json.dumps({"nodes": [node], "heads": [[0, 0]]}))
     array = net.simple_bind(x=(2, 3)).arg_dict["x"]
     assert (array.dtype, array.stype) == ("float64", "csr")
+
+
+def test_reshape_like_replaces_a_run_of_axes():
+    bounds = {"lhs_begin": "0", "lhs_end": "1", "rhs_begin": "0", "rhs_end": "2"}
+    net = sym.load_json(mxnet_json(("reshape_like", bounds)))
+    assert net.infer_shape(data=(6, 4), weight=(2, 3, 2, 2))[1] == [(2, 3, 4)]
+    with pytest.raises(graphc.ShapeError, match="0:2 is not a run of axes"):
+        net.infer_shape(data=(6, 4), weight=(6,))
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs", "message"),
+    [
+        ("softmax", {"sharpness": "2"}, "no argument 'sharpness'"),
+        ("_np_sum", {"where": "0"}, "no argument 'where'"),
+        ("_np_max", {"initial": "5"}, "lacks initial=5"),
+        ("_np_reshape", {"newshape": "-1", "order": "F"}, "lacks order=F"),
+        ("_arange", {"start": "0", "infer_range": "True"}, "lacks infer_range"),
+    ],
+)
+def test_a_parameter_that_graphc_lacks_is_refused(op, attrs, message):
+    with pytest.raises(graphc.GraphcError, match=message):
+        sym.load_json(mxnet_json((op, attrs), variables=["data"]))
+
+
+def test_notes_on_mxnets_operators_are_kept():
+    notes = {"__mood__": "calm", "ctx_group": "a", "data_lr_mult": "2"}
+    for op, attrs in [("softmax", notes), ("relu", {**notes, "stage": "1"})]:
+        assert sym.load_json(mxnet_json((op, attrs), variables=["data"])).list_attr() == attrs
+
+
+@pytest.mark.parametrize(
+    ("op", "version", "expected"), [("argmax", None, [2]), ("argmin", 904, [3]), ("argmax", 905, [1, 0])]
+)
+def test_the_axis_minus_one_meant_all_axes_before_mxnet_0_9_5(op, version, expected):
+    net = sym.load_json(mxnet_json((op, {"axis": "-1"}), variables=["data"], version=version))
+    assert net.eval(data=nd.array([[1, 5], [7, 0]]))[0].asnumpy().tolist() == expected
+
+
+def test_half_precision_loads_as_float32():
+    nodes = [
+        {"op": "null", "name": "ids"},
+        {"op": "null", "name": "w", "attrs": {"__dtype__": "2"}},
+        {"op": "Embedding", "attrs": {"input_dim": "2", "output_dim": "1", "dtype": "float16"},
+         "inputs": [[0, 0], [1, 0]]},
+        {"op": "amp_cast", "attrs": {"dtype": "bfloat16"}, "inputs": [[2, 0]]},
+        {"op": "amp_multicast", "attrs": {"num_outputs": "2"}, "inputs": [[1, 0], [3, 0]]},
+        {"op": "Cast", "attrs": {"dtype": "float16"}, "inputs": [[4, 1]]},
+    ]  # fmt: skip
+    net = sym.load_json(json.dumps({"nodes": [{"name": node["op"], **node} for node in nodes], "heads": [[5, 0]]}))
+    [rows] = net.eval(ids=nd.array([1]), w=nd.array([[1], [2049]]))
+    assert (rows.dtype, rows.asnumpy().tolist()) == ("float32", [[2049]])
 
 
 def test_one_error_lists_every_missing_operator():
@@ -106,6 +159,7 @@ def places(value, path=()):
 
 
 SEEDS = [model().tojson(), mxnet_json(("SliceChannel", {"num_outputs": "2", "axis": "0"}), variables=["data"])]
+SEEDS += [mxnet_json(("_npi_split", {"indices": "(0, 1)"}), ("_np_sum", {"axis": "0"}), variables=["x"], version=10901)]
 WORDS = ["null", "constant", "BatchNorm", "concat", "(1,", "[[]]", "{[]}", "1e999", "nan", "9" * 30, "csr", '["x", 1]']
 LEAVES = st.none() | st.booleans() | st.integers(-2, 2**70) | st.floats() | st.text(max_size=4) | st.sampled_from(WORDS)
 JSON = st.recursive(LEAVES, lambda x: st.lists(x, max_size=3) | st.dictionaries(st.text(max_size=2), x), max_leaves=4)
