@@ -237,8 +237,8 @@ def repeat(data: Any = None, repeats: int = ..., axis: int | None = None, *, out
     """Each element `repeats` times in a row, along `axis` or in the flattened array."""
 def reshape(data: Any = None, shape: int | Sequence[int] = (), reverse: bool = False, target_shape: int | Sequence[int] = (), keep_highest: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same elements, in C order, in another shape."""
-def reshape_like(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """`lhs` in the shape of `rhs`."""
+def reshape_like(lhs: Any = None, rhs: Any = None, lhs_begin: int | None = None, lhs_end: int | None = None, rhs_begin: int | None = None, rhs_end: int | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`lhs` in the shape of `rhs`, or with its axes `lhs_begin:lhs_end` in the shape of `rhs_begin:rhs_end`."""
 def retain(data: Any = None, indices: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The rows of `data` that `indices` names, in their places, and zeros elsewhere. It stores exactly those rows."""
 def reverse(data: Any = None, axis: int | Sequence[int] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
@@ -461,8 +461,8 @@ class OperatorMethods(Arithmetic[NDArray]):
         """max(x, 0). The gradient at 0 is 0."""
     def repeat(self, repeats: int = ..., axis: int | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
         """Each element `repeats` times in a row, along `axis` or in the flattened array."""
-    def reshape_like(self, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-        """`lhs` in the shape of `rhs`."""
+    def reshape_like(self, rhs: Any = None, lhs_begin: int | None = None, lhs_end: int | None = None, rhs_begin: int | None = None, rhs_end: int | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+        """`lhs` in the shape of `rhs`, or with its axes `lhs_begin:lhs_end` in the shape of `rhs_begin:rhs_end`."""
     def reverse(self, axis: int | Sequence[int] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
         """The elements in reverse order along each axis in `axis`."""
     def rint(self, *, out: Any = None, name: str | None = None) -> NDArray:
