@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from typing import Any
 
 from graphc.runtime import pool
 from graphc.runtime.forking import new_lock
+
+LONGEST = 2**31 - 1  # the largest size or stride that every BLAS takes
 
 _importing = new_lock()  # a child forked in the middle of an import would wait for ever for its end
 
@@ -29,10 +32,14 @@ def gemm(dtype: str) -> int:
 
 @functools.cache
 def runs_on_pool() -> bool:
-    """Whether the pool may split a product. A BLAS whose threads cannot be held back gets it whole."""
+    """Whether the pool may split a product. A BLAS whose threads cannot be held back gets it whole.
+
+    The driver flips the switch itself, without the GIL, so it needs the addresses of the C functions.
+    """
     library = ctypes.CDLL(_library().__file__)
-    for prefix in ("scipy_openblas", "openblas"):
-        if hasattr(library, f"{prefix}_set_num_threads"):
-            pool.take_over_blas(library[f"{prefix}_get_num_threads"], library[f"{prefix}_set_num_threads"])
+    for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_", "_64")):
+        getter, setter = (f"{prefix}_{verb}_num_threads{suffix}" for verb in ("get", "set"))
+        if hasattr(library, setter):
+            pool.take_over_blas(library[getter], library[setter])
             return True
     return False

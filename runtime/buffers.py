@@ -10,12 +10,11 @@ import math
 import mmap
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphc.runtime import counters
+from graphc.runtime import cgroups, counters
 from graphc.runtime.errors import OutOfMemoryError
 
 ALIGNMENT = 64
@@ -28,12 +27,9 @@ _HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 def memory_limit() -> int:
-    """The bytes that this process could hold: the machine's memory, or its cgroup's limit."""
-    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limit = min(limit, int(Path(path).read_text()))
-    return limit
+    """The bytes that this process could hold: the machine's memory, or less if a cgroup says so."""
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(machine, cgroups.memory_limit() or machine)
 
 
 def address(array: np.ndarray) -> int:
@@ -66,7 +62,7 @@ def allocate(shape: Sequence[int], dtype: Any) -> np.ndarray:
     if nbytes > 64 * _HUGE_PAGE and nbytes > memory_limit():
         raise OutOfMemoryError(
             f"a dense {np.dtype(dtype)} array of shape {tuple(shape)} needs {nbytes:,} bytes, "
-            f"and this machine has {memory_limit():,}"
+            f"and this process may use {memory_limit():,}"
         )
     array = reserve(shape, dtype)
     use_huge_pages(array)

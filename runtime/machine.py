@@ -87,7 +87,7 @@ class Machine:
             return []
         sizes, extra = list(task.sizes), []
         if task.function == "gemm":
-            sizes += [np.dtype(task.writes[0].dtype).itemsize, blas.gemm(task.writes[0].dtype)]
+            sizes += [np.dtype(task.writes[0].dtype).itemsize, blas.gemm(task.writes[0].dtype), blas.LONGEST]
             extra = [self._owned("blas", [0] * 16 * pool.threads())]
         listed = self._owned("sizes", [n if isinstance(n, int) else 0 for n in sizes])
         self._arguments[task] = [listed, *task.reads, *task.writes, *extra]
@@ -169,8 +169,8 @@ class Machine:
         if (total := sum(map(max, sizes))) > _SURELY_FITS and total > buffers.memory_limit():
             largest = max(zip(sizes, groups, strict=True), key=lambda pair: pair[0][0])[1][0]
             raise OutOfMemoryError(
-                f"the intermediate values need {total:,} bytes, and this machine has {buffers.memory_limit():,}. The "
-                f"largest belongs to {largest.name.rpartition('.')[0]}, and has shape "
+                f"the intermediate values need {total:,} bytes, and this process may use {buffers.memory_limit():,}. "
+                f"The largest belongs to {largest.name.rpartition('.')[0]}, and has shape "
                 f"{tuple(map(self.capacity, largest.shape))}."
             )
         for k, (group, needs) in enumerate(zip(groups, sizes, strict=True)):

@@ -177,7 +177,8 @@ def expand(frame: int, slots: int, part: int, parts: int) -> int:
 
 
 def gemm(frame: int, slots: int, part: int, parts: int) -> int:
-    """(m, n, k, a's offset and two strides, b's, the item size, BLAS's function), a, b, c, a block for each part.
+    """(m, n, k, a's offset and two strides, b's, the item size, BLAS's function, the largest number that it takes),
+    a, b, c, a block for each part.
 
     c = a @ b, where each operand has a stride of 1 along one axis. Parts divide the longer side of c.
     """
@@ -199,24 +200,35 @@ def gemm(frame: int, slots: int, part: int, parts: int) -> int:
     ends = (a_at + (m - 1) * a_row + (k - 1) * a_col, b_at + (k - 1) * b_row + (n - 1) * b_col)
     if k and (ends[0] >= _words(frame, slots, 1)[1] or ends[1] >= _words(frame, slots, 2)[1]):
         return native.OUT_OF_BOUNDS
-    # Fortran takes everything by address, in column order: it is asked for c.T = b.T @ a.T.
-    block = _words(frame, slots, 4)[0] + 128 * part
-    ints = array(block, 16, np.int32)
-    a_plain, b_plain = a_col == 1 and a_row >= k, b_col == 1 and b_row >= n
-    ints[0], ints[1] = (0x4E4E4E4E if b_plain else 0x54545454), (0x4E4E4E4E if a_plain else 0x54545454)  # N or T
-    ints[2], ints[3], ints[4] = n, m, k
-    ints[5] = max(1, b_row if b_plain else max(b_col, k))
-    ints[6], ints[7] = max(1, a_row if a_plain else max(a_col, m)), c_row
-    ints[8] = ints[9] = ints[10] = ints[11] = 0
-    if item == 4:
-        array(block + 32, 1, np.float32)[0] = 1
-    else:
-        array(block + 32, 1, np.float64)[0] = 1
     a, b = _words(frame, slots, 1)[0] + item * a_at, _words(frame, slots, 2)[0] + item * b_at
     c = _words(frame, slots, 3)[0] + item * c_at
-    native.call(
-        _size(frame, slots, 10),
-        (block, block + 4, block + 8, block + 12, block + 16, block + 32, b, block + 20, a, block + 24, block + 40, c,
-         block + 28),
-    )  # fmt: skip
+    # Fortran takes everything by address, in column order: it is asked for c.T = b.T @ a.T. Each integer has 64 bits,
+    # of which a BLAS that counts in 32 reads the lower half.
+    block = _words(frame, slots, 4)[0] + 128 * part
+    ints = array(block, 16, np.int64)
+    a_plain, b_plain = a_col == 1 and a_row >= k, b_col == 1 and b_row >= n
+    ints[0], ints[1] = (ord("N") if b_plain else ord("T")), (ord("N") if a_plain else ord("T"))
+    longest = _size(frame, slots, 11)
+    ints[5] = min(longest, max(1, b_row if b_plain else max(b_col, k)))
+    ints[6], ints[7] = min(longest, max(1, a_row if a_plain else max(a_col, m))), min(longest, c_row)
+    ints[8] = ints[9] = 0
+    if item == 4:
+        array(block + 64, 1, np.float32)[0] = 1
+    else:
+        array(block + 64, 1, np.float64)[0] = 1
+    one, zero = block + 64, block + 72
+    # What is too large for BLAS goes in pieces. A piece is one element long where the stride is too large.
+    rows = 1 if max(a_row, c_row) > longest else longest
+    columns = 1 if b_col > longest else longest
+    terms = 1 if max(a_col, b_row) > longest else longest
+    for i in range(0, m, rows):
+        for j in range(0, n, columns):
+            for t in range(0, max(k, 1), terms):
+                ints[2], ints[3], ints[4] = min(columns, n - j), min(rows, m - i), min(terms, k - t)
+                left, right = a + item * (i * a_row + t * a_col), b + item * (t * b_row + j * b_col)
+                native.call(
+                    _size(frame, slots, 10),
+                    (block, block + 8, block + 16, block + 24, block + 32, one, right, block + 40, left, block + 48,
+                     one if t else zero, c + item * (i * c_row + j), block + 56),
+                )  # fmt: skip
     return 0

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import math
 import os
 from pathlib import Path
 
+from platformdirs.unix import Unix
+
+from graphc.runtime import cgroups
 from graphc.runtime.errors import InvalidValueError
 
 _MOST_THREADS = 1024
@@ -41,29 +42,25 @@ def cache_limit() -> int:
 def cache_folder() -> Path | None:
     if folder := os.environ.get("GRAPHC_CACHE_DIR"):
         return Path(os.path.expanduser(folder))
-    if folder := os.environ.get("XDG_CACHE_HOME"):
-        return Path(folder, "graphc")
-    home = os.path.expanduser("~")
-    return Path(home, ".cache", "graphc") if os.path.isabs(home) and os.path.isdir(home) else None
+    # A service's user may have no home, and none is made for it.
+    try:
+        folder, home = Unix("graphc").user_cache_path, Path(os.path.expanduser("~"))
+    except RuntimeError:
+        return None
+    return None if folder.is_relative_to(home) and not (home.is_absolute() and home.is_dir()) else folder
+
+
+def cores() -> int:
+    """How many cores the process's affinity and its cgroups let it keep busy."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, cgroups.cpu_quota() or allowed)
+
+
+def _openmp_threads() -> int | None:
+    """The variable is a list, with the outermost level first. It is not ours, so a bad value is no error."""
+    text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(text) if text.isdecimal() else None
 
 
 def threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(_positive("GRAPHC_NUM_THREADS") or min(cores, cpu_quota() or cores), _MOST_THREADS)
-
-
-def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:
-    """The cores' worth of time that this process's cgroup and those above it allow, rounded up."""
-    folders = [root, root / "cpu"]
-    with contextlib.suppress(OSError):
-        for line in membership.read_text().splitlines():
-            group = Path(line.split(":", 2)[-1].lstrip("/"))
-            folders += [top / part for top in (root, root / "cpu") for part in (group, *group.parents)]
-    quotas = []
-    for folder in dict.fromkeys(folders):
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                if quota > 0:
-                    quotas.append(math.ceil(quota / period))
-    return min(quotas, default=None)
+    return min(_positive("GRAPHC_NUM_THREADS") or min(cores(), _openmp_threads() or _MOST_THREADS), _MOST_THREADS)

@@ -76,7 +76,7 @@ class Team:
         rivals = sum(not own.isdisjoint(cores) for cores in machine.allgather(own))
         machine.Free()
         if not os.environ.get("GRAPHC_NUM_THREADS", "").strip():
-            pool.limit(max(1, settings.threads() // rivals))
+            pool.limit(max(1, settings.cores() // rivals))
 
     def meet(self, purpose: int, counts: Any = 0) -> np.ndarray:
         """Give each rank a number, and return those from each. It raises if any failed or has another purpose."""
