@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphc.passes import products
+from graphc.passes import attribution, products
 from graphc.passes.primitives import Call, Compute, Graph, Primitive, Scatter, Use, replace_loads, typical, uses
 from graphc.runtime import expr
 from graphc.runtime.expr import Buffer, Expr
@@ -107,13 +107,14 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
 def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) -> Graph:
     loads = {p: uses(p) for p in graph.primitives if not isinstance(p, Call)}
     moving: dict[Primitive, dict[Buffer, Compute]] = {p: {} for p in graph.primitives}
+    computing = attribution.computing(graph)
     done: list[Primitive] = []
     for original in graph.primitives:
         p = original
         if (sources := moving[original]) and not isinstance(p, Call):
             p = replace_loads(p, lambda e: sources[e.value].at(e.args) if e.value in sources else e)  # noqa: B023
-            origins = dict.fromkeys(o for q in (*sources.values(), p) for o in q.origins)
-            p = replace(p, origins=tuple(origins))
+            gained = (o for q in sources.values() for o in attribution.inherited(q, computing))
+            p = replace(p, origins=tuple(dict.fromkeys((*gained, *p.origins))))
         done.append(p)
         if isinstance(p, Compute) and not p.check:
             readers = [(r, u) for r in graph.readers[p.target] if not isinstance(r, Call) for u in loads[r][p.target]]
@@ -126,7 +127,7 @@ def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) 
 
 
 def inline_views(graph: Graph) -> Graph:
-    return _inline(graph, _views)
+    return _inline(attribution.mark_shared_updates(graph), _views)
 
 
 def inline_arithmetic(graph: Graph) -> Graph:

@@ -161,13 +161,21 @@ def _worked_for(origin: Origin) -> str:
     return {"backward": f"grad({origin.name})", "update": f"update({origin.name})"}.get(origin.phase, origin.name)
 
 
-def kernel_records(plan: Plan, value: Callable[[Dim], int]) -> dict[Task, KernelRecord]:
-    """The tasks in the order in which they run, with their bytes at the sizes that `value` gives."""
-    found: dict[Task, KernelRecord] = {}
+def _waves(plan: Plan) -> Iterator[tuple[str, Sequence[Task]]]:
+    """The tasks that run side by side, with their phase. Routines written in Python run one after the other."""
     for phase, waves in plan.program.phases.items():
-        for task in (task for wave in waves for task in wave):
+        for wave in waves:
+            in_turn = any(not isinstance(task, Kernel) and callable(task.function) for task in wave)
+            yield from ((phase, [task]) for task in wave) if in_turn else [(phase, wave)]
+
+
+def kernel_records(plan: Plan, value: Callable[[Dim], int]) -> dict[Task, KernelRecord]:
+    """The tasks in the order in which they start, with their bytes at the sizes that `value` gives."""
+    found: dict[Task, KernelRecord] = {}
+    for wave, (phase, tasks) in enumerate(_waves(plan)):
+        for task in tasks:
             function = "loop" if isinstance(task, Kernel) else task.function
             kind = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
             nodes = tuple(dict.fromkeys(_worked_for(origin) for origin in plan.origins[task] if origin.name))
-            found[task] = KernelRecord(len(found), phase, kind.lstrip("_"), nodes, sizes.bytes_moved(task, value))
+            found[task] = KernelRecord(len(found), phase, kind.lstrip("_"), nodes, sizes.bytes_moved(task, value), wave)
     return found

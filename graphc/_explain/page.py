@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import html
+import operator
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -45,6 +47,13 @@ def _link(link: Link) -> str:
     return f'<li title="{escaped(link.place)}">{escaped(link.sentence)}. {place}</li>'
 
 
+def _placed(found: Explanation, index: int) -> str:
+    """A kernel, and those that run beside it. They are its neighbours in the list."""
+    wave, key = found.kernels[index].wave, operator.attrgetter("wave")
+    first, end = bisect.bisect_left(found.kernels, wave, key=key), bisect.bisect_right(found.kernels, wave, key=key)
+    return f"#{index}" + f" (#{first} to #{end - 1} run side by side)" * (end - first > 1)
+
+
 def _details(found: Explanation, k: int, node: NodeRecord, kernels: Sequence[int]) -> str:
     parts = [f"<h2>{escaped(node.name)} <small>{escaped(node.op)}</small></h2>", _cited(node.location, node.source)]
     parts += [_fallback(found.fallbacks[j], None) for j in node.fallbacks]
@@ -59,7 +68,7 @@ def _details(found: Explanation, k: int, node: NodeRecord, kernels: Sequence[int
         links = (f'<button data-go="{j}">{escaped(found.nodes[j].name)}</button>' for j in dict.fromkeys(node.inputs))
         parts.append(f"<p>Inputs: {' '.join(links)}</p>")
     if kernels:
-        parts.append(f"<p>Runs in kernel {', '.join(f'#{index}' for index in sorted(kernels))}.</p>")
+        parts.append(f"<p>Runs in kernel {', '.join(_placed(found, index) for index in sorted(kernels))}.</p>")
     return f'<section id="node-{k}" data-name="{escaped(node.name)}" hidden>{"".join(parts)}</section>'
 
 

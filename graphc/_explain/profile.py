@@ -1,7 +1,8 @@
-"""Times an executor's kernels one by one, and leaves the executor as it was."""
+"""Times an executor's kernels, wave by wave and one by one, and leaves the executor as it was."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import statistics
 import time
@@ -22,7 +23,7 @@ from graphc._uninterrupted import uninterrupted
 from graphc.executor import Executor
 from graphc.passes.mode import SEED
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.loops import Task
+from graphc.runtime.machine import Machine
 from graphc.runtime.store import Store
 
 _RUNS = 5
@@ -30,7 +31,7 @@ _RUNS = 5
 
 @dataclass(frozen=True)
 class Timing:
-    """A kernel's median time, and the bytes that it read and wrote for these inputs."""
+    """A kernel's median time when it runs alone, and the bytes that it read and wrote for these inputs."""
 
     index: int
     phase: str
@@ -38,13 +39,24 @@ class Timing:
     nodes: tuple[str, ...]
     nbytes: int
     seconds: float
+    wave: int
+
+
+@dataclass(frozen=True)
+class WaveTiming:
+    """The median time of the kernels that run side by side, given by their `index`."""
+
+    index: int
+    kernels: tuple[int, ...]
+    seconds: float
 
 
 @dataclass(frozen=True, repr=False)
 class Profile(Sequence[Timing]):
-    """The kernels in the order in which they run. `seconds` and `nbytes` are their sums."""
+    """The kernels in the order in which they start. `seconds` adds up the waves, and `nbytes` the kernels."""
 
     kernels: tuple[Timing, ...]
+    waves: tuple[WaveTiming, ...]
 
     def __getitem__(self, index: Any) -> Any:
         return self.kernels[index]
@@ -54,7 +66,7 @@ class Profile(Sequence[Timing]):
 
     @property
     def seconds(self) -> float:
-        return sum(k.seconds for k in self.kernels)
+        return sum(wave.seconds for wave in self.waves)
 
     @property
     def nbytes(self) -> int:
@@ -62,13 +74,19 @@ class Profile(Sequence[Timing]):
 
     def _table(self) -> Table:
         total = self.seconds
+        # A wave's time and share stand in the row of its first kernel.
+        timed = {w.kernels[0]: (_microseconds(w.seconds), f"{w.seconds / (total or 1):.0%}") for w in self.waves}
         rows = [
-            (str(k.index), k.phase, k.kind, f"{k.seconds * 1e6:.1f} us", f"{k.seconds / total if total else 0:.0%}",
+            (str(k.index), str(k.wave), k.phase, k.kind, *timed.get(k.index, ("", "")), _microseconds(k.seconds),
              readable(k.nbytes), ", ".join(k.nodes))
             for k in self.kernels
         ]  # fmt: skip
-        title = f"{counted(len(self), 'kernel')}, {total * 1e6:.1f} us, {readable(self.nbytes)} moved"
-        return Table(title, ("#", "phase", "kind", "time", "share", "bytes moved", "nodes"), rows)
+        title = (
+            f"{counted(len(self), 'kernel')} in {counted(len(self.waves), 'wave')}, {_microseconds(total)}, "
+            f"{readable(self.nbytes)} moved"
+        )
+        title += ". The kernels of one wave run side by side, and share its time." * (len(self.waves) < len(self))
+        return Table(title, ("#", "wave", "phase", "kind", "time", "share", "alone", "bytes moved", "nodes"), rows)
 
     def __str__(self) -> str:
         return text.aligned(self._table(), text.plain)
@@ -80,7 +98,11 @@ class Profile(Sequence[Timing]):
         return f"<p>{table.title}</p>{table.html()}"
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, "kernels": [asdict(k) for k in self.kernels]}, indent=1)
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=1)
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us"
 
 
 def _variant(exe: Executor) -> tuple[Variant, list[str]]:
@@ -111,6 +133,18 @@ def _planned(exe: Executor, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]
     return runner, phases
 
 
+def _median_times(machine: Machine, undo: Undo, groups: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], float]:
+    """Run the whole program several times, with one call for each group of neighbouring tasks."""
+    times = defaultdict(list)
+    for _ in range(_RUNS):
+        undo.restore()
+        for group in groups:
+            start = time.perf_counter()
+            machine.run(group[0], group[-1] + 1)
+            times[group].append(time.perf_counter() - start)
+    return {group: statistics.median(seconds) for group, seconds in times.items()}
+
+
 def profile_executor(exe: Executor, feed: Mapping[str, Any]) -> Profile:
     planned, phases = _planned(exe, feed)
     plan = planned.plan
@@ -119,18 +153,25 @@ def profile_executor(exe: Executor, feed: Mapping[str, Any]) -> Profile:
     runner.attach({name: store for name, store, _ in planned._inputs}, {}, planned._own)
     runner.load()
     machine = runner.machine
-    times: dict[Task, list[float]] = defaultdict(list)
+    tasks = [k for phase in phases for k in range(*machine.spans[phase]) if machine.tasks[k] not in undo.added]
     try:
         for phase in phases:  # this run checks the ids, finds the sizes, and notes what is overwritten
             runner.run(phase)
-        for _ in range(_RUNS):
-            undo.restore()
-            for k in (k for phase in phases for k in range(*machine.spans[phase])):
-                if machine.tasks[k] not in undo.added:
-                    start = time.perf_counter()
-                    machine.run(k, k + 1)
-                    times[machine.tasks[k]].append(time.perf_counter() - start)
+        by_task = kernel_records(plan, machine.value)
+        # The machine has tasks of its own, which work out a routine's sizes. They run, and are not reported.
+        records = {k: by_task[machine.tasks[k]] for k in tasks if machine.tasks[k] in by_task}
+        groups = [
+            tuple(its) for _, its in itertools.groupby(tasks, lambda k: records[k].wave if k in records else None)
+        ]
+        alone = _median_times(machine, undo, [(k,) for k in tasks])
+        together = _median_times(machine, undo, groups) | alone
     finally:
         uninterrupted(undo.restore)
-    records = ((r, times[task]) for task, r in kernel_records(plan, machine.value).items() if task in times)
-    return Profile(tuple(Timing(r.index, r.phase, r.kind, r.nodes, r.nbytes, statistics.median(t)) for r, t in records))
+    return Profile(
+        tuple(Timing(r.index, r.phase, r.kind, r.nodes, r.nbytes, alone[(k,)], r.wave) for k, r in records.items()),
+        tuple(
+            WaveTiming(records[group[0]].wave, tuple(records[k].index for k in group), together[group])
+            for group in groups
+            if group[0] in records
+        ),
+    )

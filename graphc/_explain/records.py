@@ -37,13 +37,17 @@ class NodeRecord:
 
 @dataclass(frozen=True)
 class KernelRecord:
-    """One task of the program: a generated "loop", or a built-in routine. `nbytes` is what it reads and writes."""
+    """One task of the program: a generated "loop", or a built-in routine. `nbytes` is what it reads and writes.
+
+    The tasks of one `wave` do not depend on each other, and run side by side on the threads.
+    """
 
     index: int
     phase: str
     kind: str
     nodes: tuple[str, ...]
     nbytes: int
+    wave: int
     code: str | None = field(default=None, repr=False)
 
     def assembly(self) -> str:

@@ -12,7 +12,7 @@ from graphc._report import printable, readable
 if TYPE_CHECKING:
     from graphc._explain.explanation import Explanation
 
-_NUMBERS = ("#", "bytes", "bytes moved", "bytes per rank", "bytes exchanged", "time", "share")
+_NUMBERS = ("#", "wave", "bytes", "bytes moved", "bytes per rank", "bytes exchanged", "time", "share", "alone")
 _REWRITES = {
     "push_gather": "computed only at the rows that are read",
     "one_hot_to_lookup": "a product with one-hot rows became a lookup",
@@ -74,10 +74,14 @@ def _tables(found: Explanation) -> Iterator[Table]:
         values = (v for v in found.values.values() if v.phase == phase)
         rows = [(v.name, shape_of(v), v.dtype, v.stype, size_of(v)) for v in values]
         yield Table(phase.capitalize(), ("value", "shape", "dtype", "storage", "bytes"), rows)
+    side_by_side = len({k.wave for k in found.kernels}) < len(found.kernels)
     yield Table(
-        "Kernels",
-        ("#", "phase", "kind", "bytes moved", "nodes"),
-        [(str(k.index), k.phase, k.kind, f"~{readable(k.nbytes)}", ", ".join(k.nodes)) for k in found.kernels],
+        "Kernels" + " (those of one wave run side by side)" * side_by_side,
+        ("#", "wave", "phase", "kind", "bytes moved", "nodes"),
+        [
+            (str(k.index), str(k.wave), k.phase, k.kind, f"~{readable(k.nbytes)}", ", ".join(k.nodes))
+            for k in found.kernels
+        ],
     )
     yield Table(
         "Rewrites",

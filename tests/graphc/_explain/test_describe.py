@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -88,3 +90,44 @@ def test_unusual_graphs_have_every_format(build, optimizer):
     assert [node.name for node in found.nodes].count("x") == 1
     assert all(found.why(name) for name in found.values)
     assert all("x" in form for form in (str(found), found.to_json(), found.to_dot(), found.to_html()))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        graphc.optimizer.AdaGrad(),
+        graphc.optimizer.Adam(lazy_update=True),
+        graphc.optimizer.SGD(momentum=0.9, wd=0.1),
+        graphc.optimizer.AdaGrad(clip_global_norm=1),
+    ],
+)
+def test_a_kernel_that_updates_a_bias_does_not_name_the_table_or_the_forward_pass(rule):
+    kernels = bag(1000).explain(optimizer=rule, ids=(8, 3), label=(8, 1)).kernels
+    [bias] = [k for k in kernels if "update(head_bias)" in k.nodes]
+    assert not {"update(table)", "head"} & set(bias.nodes)
+    assert any("update(table)" in k.nodes and k.nbytes > 24 * 256 for k in kernels)
+    assert any(name.startswith("_getitem") for k in kernels if "bag" in k.nodes for name in k.nodes)
+
+
+def test_work_that_all_updates_share_belongs_to_no_parameter():
+    kernels = bag(1000).explain(optimizer=graphc.optimizer.Adam(lazy_update=True), ids=(8, 3), label=(8, 1)).kernels
+    assert ("update(<shared>)",) in [k.nodes for k in kernels]
+    assert sum("update(table)" in k.nodes for k in kernels) == 1
+
+
+def test_layers_with_one_weight_are_not_named_for_each_other():
+    shared = {"weight": sym.Variable("weight"), "bias": sym.Variable("bias"), "num_hidden": 4}
+    net = sym.Group([sym.FullyConnected(sym.Variable(x), name=f"of_{x}", **shared) for x in "ab"])
+    kernels = net.explain(grad_req="null", a=(3, 5), b=(7, 5)).kernels
+    assert sorted(k.nodes for k in kernels) == [("of_a",), ("of_b",)]
+
+
+def test_kernels_that_run_side_by_side_are_shown_so_in_every_format():
+    a, b = sym.exp(sym.Variable("x"), name="a"), sym.exp(sym.Variable("y"), name="b")
+    net = sym.Group([b, a, sym.flip(a, axis=0, name="c")])
+    found = net.explain(grad_req="null", x=(3, 5), y=(7, 5))
+    assert {k.nodes: k.wave for k in found.kernels} == {("a",): 0, ("b",): 0, ("c",): 1}
+    assert [k["wave"] for k in json.loads(found.to_json())["kernels"]] == [0, 0, 1]
+    assert "those of one wave run side by side" in str(found)
+    assert "#0 (#0 to #1 run side by side)" in found.to_html() and "Runs in kernel #2.<" in found.to_html()
+    assert "side by side" not in str(a.explain(grad_req="null", x=(3, 5)))

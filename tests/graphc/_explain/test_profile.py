@@ -1,4 +1,6 @@
 import json
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import scipy.sparse
 
 import graphc
 from graphc import optimizer, sym
+from graphc._explain import profile
 from graphc.runtime import counters
 from graphc.runtime.machine import Machine
 
@@ -121,3 +124,21 @@ def test_a_result_that_outgrows_its_room_is_profiled():
     exe = sym.dot(sym.Variable("x", stype="csr"), sym.Variable("y", stype="csr")).simple_bind(x=x.shape, y=x.shape)
     found = exe.profile(x=x, y=x)
     assert len(found) == len(exe.explain().kernels) and found.nbytes > 3 * 1600 * 12
+
+
+def test_kernels_that_run_side_by_side_are_timed_together_and_counted_once(monkeypatch):
+    a, b = sym.exp(sym.Variable("x")), sym.exp(sym.Variable("y"))
+    exe = sym.Group([b, a, sym.flip(a, axis=0)]).simple_bind(grad_req="null", x=(3, 5), y=(7, 5))
+    clock, run = SimpleNamespace(now=0), Machine.run
+
+    def costing(machine, first, last):
+        clock.now += 3 + (last - first)
+        return run(machine, first, last)
+
+    monkeypatch.setattr(Machine, "run", costing)
+    monkeypatch.setattr(profile, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    found = exe.profile()
+    assert [(k.wave, k.seconds) for k in found] == [(0, 4), (0, 4), (1, 4)] and found.seconds == 9
+    waves = [{"index": 0, "kernels": [0, 1], "seconds": 5}, {"index": 1, "kernels": [2], "seconds": 4}]
+    assert json.loads(found.to_json())["waves"] == waves
+    assert "3 kernels in 2 waves" in str(found) and re.findall(r"\d+%", str(found)) == ["56%", "44%"]
