@@ -39,21 +39,21 @@ def LayerNorm(data: Any = None, gamma: Any = None, beta: Any = None, axis: int =
     """(x - mean) / sqrt(variance + eps) * gamma + beta, with the mean and biased variance of each run along `axis`."""
 def LeakyReLU(data: Any = None, gamma: Any = None, act_type: Literal['elu', 'gelu', 'leaky', 'prelu', 'rrelu', 'selu'] = 'leaky', slope: float = 0.25, lower_bound: float = 0.125, upper_bound: float = 0.334, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """A rectifier that lets something of a negative x through."""
-def LinearRegressionOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def LinearRegressionOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, weight: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`data`, as the prediction of a squared loss: its gradient is data - label."""
-def LogisticRegressionOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def LogisticRegressionOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, weight: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """sigmoid(data), as the prediction of a logistic loss: the gradient of `data` is sigmoid(data) - label."""
-def MAERegressionOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def MAERegressionOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, weight: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`data`, as the prediction of an absolute loss: its gradient is the sign of data - label."""
-def MakeLoss(data: Any = None, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: Literal['null', 'batch', 'valid'] = 'null', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def MakeLoss(data: Any = None, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: Literal['null', 'batch', 'valid'] = 'null', weight: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The same values, as a loss to minimise: each gets the gradient `grad_scale`, whatever the head gradient."""
 def Reshape(data: Any = None, shape: int | Sequence[int] = (), reverse: bool = False, target_shape: int | Sequence[int] = (), keep_highest: bool = False, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The same elements, in C order, in another shape."""
 def SliceChannel(data: Any = None, num_outputs: int = ..., axis: int = 1, squeeze_axis: bool = False, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`num_outputs` equal parts along `axis`. `squeeze_axis` drops that axis from parts of length 1."""
-def Softmax(data: Any = None, label: Any = None, grad_scale: float = 1.0, ignore_label: float = -1.0, multi_output: bool = False, use_ignore: bool = False, preserve_shape: bool = False, normalization: Literal['null', 'batch', 'valid'] = 'null', out_grad: bool = False, smooth_alpha: float = 0.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def Softmax(data: Any = None, label: Any = None, grad_scale: float = 1.0, ignore_label: float = -1.0, multi_output: bool = False, use_ignore: bool = False, preserve_shape: bool = False, normalization: Literal['null', 'batch', 'valid'] = 'null', out_grad: bool = False, smooth_alpha: float = 0.0, weight: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """softmax(data), as the prediction of a cross-entropy loss: the gradient of `data` is softmax(data) - target."""
-def SoftmaxOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, ignore_label: float = -1.0, multi_output: bool = False, use_ignore: bool = False, preserve_shape: bool = False, normalization: Literal['null', 'batch', 'valid'] = 'null', out_grad: bool = False, smooth_alpha: float = 0.0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def SoftmaxOutput(data: Any = None, label: Any = None, grad_scale: float = 1.0, ignore_label: float = -1.0, multi_output: bool = False, use_ignore: bool = False, preserve_shape: bool = False, normalization: Literal['null', 'batch', 'valid'] = 'null', out_grad: bool = False, smooth_alpha: float = 0.0, weight: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """softmax(data), as the prediction of a cross-entropy loss: the gradient of `data` is softmax(data) - target."""
 def SwapAxis(data: Any = None, dim1: int = 0, dim2: int = 0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The array with two axes exchanged."""
@@ -203,7 +203,7 @@ def log_softmax(data: Any = None, axis: int = -1, temperature: float | None = No
     """The logarithm of `softmax`, accurate where that is tiny."""
 def logical_not(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """1 where x is zero, and 0 elsewhere."""
-def make_loss(data: Any = None, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: Literal['null', 'batch', 'valid'] = 'null', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def make_loss(data: Any = None, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: Literal['null', 'batch', 'valid'] = 'null', weight: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The same values, as a loss to minimise: each gets the gradient `grad_scale`, whatever the head gradient."""
 def max(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
