@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc import _seeds
+from graphc import _seeds, _traps
 from graphc._feeding import Feeder
 from graphc._inference import require_known
 from graphc._named_arrays import FusedAway, Gradients, NamedArrays
@@ -45,6 +45,7 @@ class Executor:
     ) -> None:
         self._symbol, self._setup, self._lock = symbol, setup, new_lock()
         arguments, model = setup.arguments, main.model
+        _traps.warn(arguments.outputs, setup.wanted, setup.optimizer is not None)
         self._stypes = {name: model.storages[node].stype for name, node in model.named.items()}
         grads = {
             name: grads[name]
