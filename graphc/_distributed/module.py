@@ -20,9 +20,10 @@ from graphc._setup import Compiled, Setup
 from graphc.executor import Executor
 from graphc.io import DataBatch
 from graphc.metric import CompositeEvalMetric, EvalMetric
+from graphc.metric._base import dense_values
+from graphc.metric._heads import Outputs
 from graphc.module._ranks import Alone, Arrays
 from graphc.ndarray._convert import as_store, wrap
-from graphc.ndarray._values import as_numpy
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.expr import Expr
 from graphc.runtime.store import Store
@@ -102,7 +103,7 @@ class Ranks(Alone):
             return
         own = None
         if labels is not None and outputs is not None:
-            own = [[as_numpy(value, name) for name, value in group.items()] for group in (labels, outputs)]
+            own = [list(map(dense_values, group.values())) for group in (labels, outputs)]
         gathered = [parts for count, parts in self.team.gather("measure", (rows, own)) if count]
         if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
             return
@@ -112,7 +113,7 @@ class Ranks(Alone):
         label_parts, output_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
         metric.update_dict(
             {name: _joined(parts, 0) for name, parts in zip(labels, label_parts, strict=False)},
-            {name: _joined(parts, axis) for name, parts, axis in zip(outputs, output_parts, axes, strict=True)},
+            Outputs.of(outputs).holding(dict(zip(outputs, map(_joined, output_parts, axes), strict=True))),
         )
 
     def read(self, path: PathLike, part: str) -> Contents:

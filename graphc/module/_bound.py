@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from graphc import _binding, _fallback
+from graphc import _binding, _fallback, _seeds
 from graphc._setup import Setup
 from graphc._training import Training
 from graphc.executor import Executor
 from graphc.io import DataDesc
+from graphc.module._finite import holds_nan, is_finite
 from graphc.module._ranks import Alone
 from graphc.module._update import Update
 from graphc.ndarray._convert import wrap
@@ -62,6 +63,7 @@ class Bound:
         self._fuses = passes is stepper and not any(wanted.add for wanted in passes._setup.wanted.values())
         self._outputs = passes.outputs
         self._waiting: dict[str, Any] | None = None
+        self._fed: dict[str, None] = {}  # the names of the last forward pass's inputs
         self._has_gradients = False
         self._update: Update | None = None
 
@@ -83,10 +85,12 @@ class Bound:
 
     def forward(self, feed: Mapping[str, Any], is_train: bool) -> None:
         self.catch_up()
-        self._outputs = self.passes.forward(is_train, **feed)
+        self._outputs, self._fed = self.passes.forward(is_train, **feed), dict.fromkeys(feed)
 
     def backward(self, out_grads: Any) -> None:
         self.catch_up()
+        if self._fed:  # prediction does without labels and weights, and an earlier batch's must not stand in
+            self.passes._feeder.refuse_stale(self._fed)
         self.passes.backward(out_grads)
         self._has_gradients = True
 
@@ -96,6 +100,22 @@ class Bound:
         self._waiting = {name: self.passes.arg_dict[name] for name in feed}
         if not self._fuses:
             self.catch_up()
+
+    def stays_finite(self, feed: Mapping[str, Any]) -> bool:
+        """Whether a step on this batch would leave the parameters finite. Both passes run, and leave no trace."""
+        passes, wanted = self.passes, self.passes._setup.wanted
+        written = [*passes.aux_arrays, *(passes.grad_dict[name] for name in wanted if wanted[name].add)]
+        before, random = [array.copy() for array in written], _seeds.get_state()
+        try:
+            outputs = passes.forward(True, **feed)
+            passes.backward()
+            results = [*passes.aux_arrays, *(passes.grad_dict[name] for name in wanted)]
+            return all(map(is_finite, results)) and not any(holds_nan(out._store.read()[0]) for out in outputs)
+        finally:
+            self._has_gradients = False
+            _seeds.set_state(random)
+            for array, values in zip(written, before, strict=True):
+                values.copyto(array)
 
     def step(self, feed: Mapping[str, Any]) -> list[Any]:
         assert self.stepper is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ class Names(NamedTuple):
 
     data: tuple[str, ...]
     labels: tuple[str, ...]
+    optional_data: Collection[str] = ()  # which only losses read
+    optional_labels: Collection[str] = ()  # which only weigh examples
 
 
 class Batch(NamedTuple):
@@ -28,6 +30,7 @@ class Batch(NamedTuple):
     labels: dict[str, Any]
     rows: int
     pad: int
+    numbers: Any = None  # of its rows in the data, if the iterator tells them
 
 
 def descriptions(shapes: Any, what: str) -> list[DataDesc]:
@@ -38,19 +41,28 @@ def descriptions(shapes: Any, what: str) -> list[DataDesc]:
         raise InvalidTypeError(f"{what} is {shapes!r}; expected a list such as [('data', (32, 10))]") from None
 
 
-def matched(given: Sequence[str], expected: Sequence[str], what: str) -> tuple[str, ...]:
+def matched(given: Sequence[str], expected: Sequence[str], optional: Collection[str], what: str) -> tuple[str, ...]:
     """The module's names for an iterator's. Where each has one, the two need not be spelt alike."""
-    if sorted(given) == sorted(expected):
+    if given and sorted(given) == sorted(name for name in expected if name in given or name not in optional):
         return tuple(given)
-    if len(given) == len(expected) == 1:
-        return tuple(expected)
+    if len(given) == len(required := _present(expected, 1, optional)) == 1:
+        return required
     raise InvalidValueError(f"the inputs are named {list(given)}, and the module's {what} are {list(expected)}")
+
+
+def _present(names: Sequence[str], count: int, optional: Collection[str]) -> tuple[str, ...]:
+    """The names of `count` arrays: all, or else those that are not optional."""
+    required = tuple(name for name in names if name not in optional)
+    return required if count == len(required) else tuple(names)
 
 
 def named(batch: DataBatch, names: Names) -> Batch:
     data, labels = getattr(batch, "data", None), getattr(batch, "label", None) or ()
     if not isinstance(data, (list, tuple)):
         raise InvalidTypeError(f"a batch is of type {type(batch).__name__}; expected an io.DataBatch")
+    if len(data) != len(names.data) or len(labels) != len(names.labels):
+        present = _present(names.labels, len(labels), names.optional_labels)
+        names = Names(_present(names.data, len(data), names.optional_data), present)
     if len(data) != len(names.data) or (labels and names.labels and len(labels) != len(names.labels)):
         raise InvalidValueError(
             f"a batch has {len(data)} data and {len(labels)} label arrays, for {names.data} and {names.labels}"
@@ -59,7 +71,8 @@ def named(batch: DataBatch, names: Names) -> Batch:
     if not 0 <= pad <= rows:
         raise InvalidValueError(f"a batch of {rows} rows has pad={pad}")
     label_names = names.labels or [f"<label {k}>" for k in range(len(labels))]  # a metric may still want them
-    return Batch(dict(zip(names.data, data, strict=True)), dict(zip(label_names, labels, strict=False)), rows, pad)
+    by_name = dict(zip(names.data, data, strict=True)), dict(zip(label_names, labels, strict=False))
+    return Batch(*by_name, rows, pad, getattr(batch, "index", None))
 
 
 def empty(names: Names, specs: Mapping[str, Spec]) -> DataBatch:

@@ -18,10 +18,10 @@ from graphc.io._protocol import whole_number
 from graphc.io._rows import joined
 from graphc.metric import EvalMetric
 from graphc.model import BatchEndParam
-from graphc.module import _inputs
+from graphc.module import _finite, _inputs
 from graphc.module._inputs import Batch, Names
 from graphc.module._interrupts import Interrupts
-from graphc.module._losses import default_metric, holds_nan
+from graphc.module._losses import default_metric
 from graphc.module._ranks import collective
 from graphc.module._saving import Saving
 from graphc.module._stepping import DEFAULT_INITIALIZER, DEFAULT_OPTIONS
@@ -71,7 +71,7 @@ class Module(Saving):
 
         `eval_metric` is anything that `metric.create` takes; "auto" suits the loss output, and None measures nothing.
         Batch and evaluation callbacks get a `model.BatchEndParam`, and epoch callbacks get (epoch, symbol, arg_params,
-        aux_params). A NaN output stops training with an error, and Ctrl-C stops it between two steps.
+        aux_params). A NaN or an infinity that would reach the parameters is an error, and Ctrl-C stops between steps.
         """
         epochs = range(whole_number("begin_epoch", begin_epoch, 0), whole_number("num_epoch", num_epoch, 0))
         metric, progress = self._metric(eval_metric), progress and self._ranks.leads
@@ -119,7 +119,9 @@ class Module(Saving):
                 try:
                     batch = _inputs.named(given, names)
                     with self._lock:
-                        self._refuse_nan(interrupts.call(self._bound.step, self._feed(batch, True)))
+                        feed = self._feed(batch, True)
+                        self._refuse_ruinous_features(batch, feed, interrupts)
+                        self._refuse_nan(interrupts.call(self._bound.step, feed))
                         self._measure(metric, batch)
                 except GraphcError as error:
                     error.message = f"epoch {epoch}, batch {number}: {error.message}"
@@ -133,12 +135,18 @@ class Module(Saving):
     def _batches(self, batches: Iterable[DataBatch], names: Names) -> Iterable[DataBatch]:
         return self._ranks.batches(batches, lambda: _inputs.empty(names, self._bound.passes._setup.specs))
 
+    def _refuse_ruinous_features(self, batch: Batch, feed: Mapping[str, Any], interrupts: Interrupts) -> None:
+        """A graph may itself replace missing values, or take -inf as a mask. Only its gradients tell."""
+        name = _finite.first_not_finite(batch.data)
+        if name is not None and (self._ranks.shards or not interrupts.call(self._bound.stays_finite, feed)):
+            raise _finite.refusal(name, batch.data[name], batch.numbers)
+
     def _refuse_nan(self, outputs: Sequence[Any]) -> None:
         for name, output in zip(self.output_names, outputs, strict=True):
-            if holds_nan(output._store.read()[0]):
+            if _finite.holds_nan(output._store.read()[0]):
                 raise InvalidValueError(
-                    f"{name} turned NaN, and the parameters may hold NaN too. Look for NaN or infinity in the batch, "
-                    "or lower the learning rate, and start again from a checkpoint."
+                    f"{name} turned NaN, and the parameters may hold NaN too. Lower the learning rate, or scale the "
+                    "features, and start again from a checkpoint."
                 )
 
     @checked_keywords
@@ -202,8 +210,9 @@ class Module(Saving):
         return merged if always_output_list or len(merged) > 1 else merged[0]
 
     def _iterator(self, data: Any) -> NDArrayIter:
-        if isinstance(data, list | tuple) and len(data) == len(self.data_names) > 1:
-            data = dict(zip(self.data_names, data, strict=True))
+        for names in (self.data_names, [name for name in self.data_names if name not in self._loss_inputs]):
+            if isinstance(data, list | tuple) and len(data) == len(names) > 1:
+                data = dict(zip(names, data, strict=True))
         wide = any(np.dtype(array.dtype) == np.float64 for array in self._parameters.values())
         size = self.data_shapes[0].shape[0] if self.binded else _PREDICTION_BATCH
         return NDArrayIter(data, None, max(size, 1), dtype="float64" if wide else "float32")
@@ -245,11 +254,12 @@ class Module(Saving):
         if not hasattr(data, "provide_data") and hasattr(data, "reset"):
             return self._names
         names = self._names_of(*_provided(data))
-        return Names(names.data, names.labels or self._names.labels)
+        return names._replace(labels=names.labels or self._names.labels)
 
     def _metric(self, given: Any) -> EvalMetric:
-        automatic = isinstance(given, str) and given == "auto"
-        return metrics.create(default_metric(self.symbol._entries) if automatic else [] if given is None else given)
+        if isinstance(given, str) and given == "auto":
+            return default_metric(self._heads, len(self.output_names))
+        return metrics.create([] if given is None else given)
 
 
 def _provided(data: Any) -> tuple[list[Any], list[Any]]:

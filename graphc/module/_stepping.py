@@ -19,10 +19,10 @@ from graphc._keywords import checked_keywords
 from graphc._setup import Arguments, Setup
 from graphc.io import DataBatch, DataDesc
 from graphc.metric import EvalMetric
-from graphc.module import _bound, _inputs
+from graphc.metric._heads import Outputs
+from graphc.module import _bound, _finite, _inputs, _losses
 from graphc.module._bound import Bound
 from graphc.module._inputs import Batch, Names
-from graphc.module._losses import refuse_nan
 from graphc.module._ranks import collective, ranks_of
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
@@ -62,13 +62,19 @@ class Stepping:
         require_known(self._fixed, arguments.names, "fixed_param_names")
         if not self.data_names:
             raise InvalidValueError("data_names is empty; a module needs at least one input")
+        self._loss_inputs = _losses.read_only_as(symbol._entries, ("label", "weight"))
+        self._weights = _losses.read_only_as(symbol._entries, ("weight",))
+        # A table of weights that a loss looks up, such as one for each class, is a parameter and no part of a batch.
+        self._tables = {n for n in self._weights if arguments.variables[n].init is not None or n in self._fixed}
         if self.label_names == list(DEFAULT_LABELS) and self.label_names[0] not in arguments.names:
-            self.label_names = [n for n in arguments.names if n in arguments.labels and n not in self.data_names]
+            labels = arguments.labels - self._tables - set(self.data_names)
+            self.label_names = [n for n in arguments.names if n in labels]
         elif unused := [name for name in self.label_names if name not in arguments.names]:
             warnings.warn(f"label_names has {unused}, which the graph does not use", stacklevel=3)
         self.output_names = symbol.list_outputs()
         first = {name: k for k, name in reversed(list(enumerate(self.output_names)))}  # two outputs may share a name
         self._output_keys = [name if first[name] == k else f"{name}#{k}" for k, name in enumerate(self.output_names)]
+        self._heads = _losses.heads_of(dict(zip(self._output_keys, symbol._entries, strict=True)))
         self.data_shapes: list[DataDesc] = []
         self.label_shapes: list[DataDesc] | None = None
         self.params_initialized = self.for_training = self.inputs_need_grad = False
@@ -134,17 +140,18 @@ class Stepping:
             contexts._check(ctx)
         if self._binding is not None:
             self._binding.catch_up()
-        arguments = self._arguments
         data, labels = _inputs.descriptions(data_shapes, "data_shapes"), _inputs.descriptions(label_shapes, "labels")
         names = self._names_of(data, labels)
+        symbol = self.symbol if for_training else self._predictor({*names.data, *names.labels})
+        arguments = self._arguments if symbol is self.symbol else Arguments(symbol._entries)
         described = zip((*names.data, *names.labels), (*data, *labels), strict=True)
         inputs = {name: description for name, description in described if name in arguments.names}
         known: Mapping[str, Any] = shared_module._parameters if shared_module is not None else self._parameters
-        excluded = {*inputs, *self.label_names, *arguments.labels}
+        excluded = {*self.data_names, *inputs, *self.label_names, *(arguments.labels - self._tables)}
         own = [name for name in arguments.variables if name not in excluded]
         dtypes = {name: np.dtype(known[name].dtype).name for name in own if name in known}
         policy = _fallback.policy(self._policy)
-        prepare = functools.partial(_bound.prepared, self.symbol, arguments.variables, arguments.ids, inputs, dtypes)
+        prepare = functools.partial(_bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes)
         requests = dict.fromkeys(arguments.names, "null")
         if inputs_need_grad and self._ranks.shards:
             raise UnsupportedError("inputs_need_grad does not work with comm=")
@@ -157,7 +164,8 @@ class Stepping:
         known = self._ranks.own(known, setup)
         initialized = (shared_module or self).params_initialized
         parameters = {name: _fitted(name, setup, known.get(name), initialized) for name in own}
-        passes = _bound.executor(self.symbol, setup, parameters, self._ranks)
+        passes = _bound.executor(symbol, setup, parameters, self._ranks)
+        parameters |= {n: known[n] for n in self._loss_inputs - arguments.variables.keys() if n in known}
 
         previous = self._binding.training if for_training and self._binding and self._binding.stepper else None
         self._binding, self._parameters, self._names = Bound(passes, None), parameters, names
@@ -171,6 +179,12 @@ class Stepping:
                 self._bound.training.states[name].adopt(previous.states[name])
             self._bound.training.steps = previous.steps
 
+    def _predictor(self, given: set[str]) -> Symbol:
+        """The graph to bind for prediction, which needs no shape for an input that only a loss reads."""
+        absent = self._loss_inputs & {*self.data_names, *self.label_names, *self._arguments.labels}
+        entries = _losses.for_prediction(self.symbol._entries, absent - self._tables - given)
+        return self.symbol if entries == list(self.symbol._entries) else Symbol(entries)
+
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
         """Bind to other shapes. A change of the batch size alone does not need this."""
         self._bound.catch_up()
@@ -179,8 +193,9 @@ class Stepping:
     def _names_of(self, data: Sequence[DataDesc], labels: Sequence[DataDesc]) -> Names:
         label_names = tuple(d.name for d in labels)
         if label_names and self.label_names and not set(self.label_names) <= set(label_names):
-            label_names = _inputs.matched(label_names, self.label_names, "label_names")
-        return Names(_inputs.matched([d.name for d in data], self.data_names, "data_names"), label_names)
+            label_names = _inputs.matched(label_names, self.label_names, self._weights, "label_names")
+        data_names = _inputs.matched([d.name for d in data], self.data_names, self._loss_inputs, "data_names")
+        return Names(data_names, label_names, self._loss_inputs, self._weights)
 
     @checked_keywords
     @collective
@@ -301,17 +316,19 @@ class Stepping:
         """MXNet fetches a batch's rows here. graphc reads them where they are, so there is nothing to fetch."""
 
     def _feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
-        labels = {name: label for name, label in batch.labels.items() if name in self._arguments.variables}
-        if is_train:
-            refuse_nan(labels)
+        specs = self._bound.passes._setup.specs
+        labels = {name: label for name, label in batch.labels.items() if name in specs}
+        if is_train and (name := _finite.first_not_finite(labels)) is not None:
+            raise _finite.refusal(name, labels[name], batch.numbers)
         if len(labels) < len(self.label_names):
             labels |= self._stand_ins(batch, allowed=not is_train and not scoring)
         self._last = batch
-        return batch.data | labels
+        feed = batch.data | labels
+        return feed if self.for_training else {n: x for n, x in feed.items() if n not in self._loss_inputs}
 
     def _stand_ins(self, batch: Batch, allowed: bool) -> dict[str, Any]:
         """Zeros for the missing labels that an output is computed from, where an earlier batch's would be read."""
-        specs, unread = self._bound.passes._setup.specs, self._arguments.labels
+        specs, unread = self._bound.passes._setup.specs, self._arguments.labels | self._loss_inputs
         missing = [name for name in self.label_names if name in specs and name not in {*batch.labels, *unread}]
         if missing:
             problem = f"missing input: the batch has no label {missing[0]!r}, which an output is computed from"
@@ -326,7 +343,9 @@ class Stepping:
         names = self._names
         if data := _inputs.descriptions(getattr(batch, "provide_data", None), "provide_data"):
             names = self._names_of(data, _inputs.descriptions(batch.provide_label, "provide_label"))
-        return _inputs.named(batch, Names(names.data, names.labels or self._names.labels or tuple(self.label_names)))
+        return _inputs.named(
+            batch, names._replace(labels=names.labels or self._names.labels or tuple(self.label_names))
+        )
 
     @collective
     def forward(self, data_batch: DataBatch, is_train: bool | None = None) -> None:
@@ -380,9 +399,10 @@ class Stepping:
     def _measure(self, metric: EvalMetric, batch: Batch) -> None:
         """A padded batch is left out if an output, such as a mean, has the padding mixed into it."""
         labels = batch.labels
-        if len(labels) > 1:  # a metric pairs labels with outputs by position, and an iterator sorts them by name
+        if len(labels) > 1:  # a metric may pair labels with outputs by position, and an iterator sorts them by name
             labels = {name: labels[name] for name in self.label_names if name in labels} | labels
         real, outputs = _inputs.unpadded(labels, batch), self._real_outputs(batch)
+        outputs = None if outputs is None else Outputs(outputs, self._heads, self._weights)
         self._ranks.measure(metric, real, outputs, batch.rows - batch.pad, self._bound.passes)
 
 

@@ -60,6 +60,30 @@ def test_auc_keeps_its_own_copy_and_needs_both_classes():
     assert measure.get() == ("auc", 1)
 
 
+def test_auc_never_ranks_the_rows_of_one_task_against_anothers():
+    labels, scores = np.arange(100)[:, None] < [50, 2], np.tile([0.5, 0.02], (100, 1))
+    outputs, columns = metric.AUC(), metric.AUC()
+    outputs.update(list(labels.T), list(scores.T))
+    columns.update(labels, scores)
+    assert outputs.get() == (["auc_0", "auc_1"], [0.5, 0.5]) and columns.get() == ("auc", 0.5)
+
+
+def test_auc_ranks_positives_against_their_sampled_negatives():
+    measure = metric.AUC()
+    measure.update(np.array([[1, 0, 0], [1, 0, 0]]), np.array([[5, 1, 2], [3, 4, 0]]))
+    assert measure.get() == ("auc", 7 / 8)
+
+
+def test_a_pickled_metric_names_the_public_module_and_goes_on():
+    measure = metric.AUC()
+    measure.update(BINARY[:30], CHANCE[:30])
+    measure.reset_local()
+    assert b"metric._" not in (pickled := pickle.dumps(measure))
+    measure = pickle.loads(pickled)
+    measure.update(BINARY[30:], CHANCE[30:])
+    assert measure.get_global()[1] == pytest.approx(reference.roc_auc_score(BINARY, CHANCE))
+
+
 def test_names_choose_among_several_outputs():
     measure = metric.create([metric.MAE(output_names=["b"], label_names=["y"])])
     measure.update_dict({"x": np.zeros(1), "y": np.ones(1)}, {"a": np.zeros(1), "b": np.full(1, 4)})

@@ -186,14 +186,37 @@ def test_a_terminal_gets_a_bar_and_a_file_plain_lines(monkeypatch, terminal, pro
     assert ("\r" in text) == ("1/3" in text) == (terminal and progress)
 
 
-def test_nan_stops_fit_with_the_batchs_number():
-    x = X.toarray()
-    x[45, 0] = np.nan
-    with pytest.raises(GraphcError, match="epoch 0, batch 2: out_output turned NaN"):
-        logistic().fit(NDArrayIter(x, Y, 20), num_epoch=1)
+def test_an_output_that_turns_nan_stops_fit_with_the_batchs_number():
+    with pytest.raises(GraphcError, match="epoch 0, batch 0: out_output turned NaN"):
+        logistic().fit(NDArrayIter(X, Y, 20), arg_params=START | {"bias": np.full(1, np.nan)}, num_epoch=1)
 
 
-@pytest.mark.parametrize(("labels", "message"), [(2 * Y - 1, "binary_labels=True"), (Y * np.nan, "label holds NaN")])
+@pytest.mark.parametrize("stored", [np.array, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "an infinity")])
+def test_a_feature_that_is_not_finite_is_named_with_its_row_before_any_update(stored, value, word):
+    x, model, seen = X.toarray(), logistic(), []
+    x[45, 3] = value
+    with pytest.raises(GraphcError, match=f"batch 2: data holds {word} in row 5 of the batch, which is row 45 of"):
+        model.fit(NDArrayIter(stored(x), Y, 20), num_epoch=1, batch_end_callback=lambda _: seen.append(weights(model)))
+    assert weights(model).tolist() == seen[1].tolist()
+
+
+def test_a_graph_that_replaces_missing_features_trains_as_on_their_replacements():
+    def trained(missing):
+        graphc.random.seed(1)
+        data = sym.Variable("data")
+        kept = sym.Dropout(sym.BatchNorm(sym.where(data == data, data, 0 * sym.ones_like(data)), name="norm"))
+        model = Module(sym.LogisticRegressionOutput(sym.FullyConnected(kept, num_hidden=1, name="fc")))
+        model.fit(NDArrayIter(np.where(X.toarray() == 0, missing, X.toarray()), Y, 25), num_epoch=1)
+        return weights(model).tolist(), model.get_params()[1]["norm_moving_mean"].tolist()
+
+    assert trained(np.nan) == trained(0)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(2 * Y - 1, "binary_labels=True"), (Y * np.nan, "label holds NaN"), (Y + np.inf, "an infinity in row 0")],
+)
 def test_ruinous_labels_are_refused_before_any_update(labels, message):
     model = logistic()
     with pytest.raises(GraphcError, match=f"batch 0: .*{message}"):

@@ -1,0 +1,185 @@
+"""What all metrics share: pairing labels with outputs, and states that add up over batches."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy
+
+from graphc._keywords import checked_keywords
+from graphc.metric._heads import UNKNOWN_HEAD, Head, Outputs, Pair, by_class, own_labels
+from graphc.ndarray._convert import existing_store
+from graphc.ndarray._layouts import to_numpy
+from graphc.ndarray._values import as_numpy
+from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError
+
+Names = Sequence[str] | None
+
+
+class EvalMetric:
+    """The base of metrics. A subclass's `update(labels, preds)` adds to `sum_metric` and `num_inst`.
+
+    `output_names` and `label_names` choose what a `Module` passes to it, where the model has several.
+    """
+
+    sum_metric: Any
+    _allow_extra_outputs = False
+
+    @checked_keywords
+    def __init__(self, name: str, output_names: Names = None, label_names: Names = None) -> None:
+        self.name = str(name)
+        self.output_names, self.label_names = (None if n is None else listed(n) for n in (output_names, label_names))
+        self._earlier: list[Any] = []
+        self.reset()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({dict(self.get_name_value())})"
+
+    def reset(self) -> None:
+        """Forget every batch."""
+        self._earlier = []
+        self._clear()
+
+    def reset_local(self) -> None:
+        """Make `get` start again, while `get_global` goes on covering every batch since `reset`."""
+        self._earlier.append(self._state())
+        self._clear()
+
+    def update(self, labels: Any, preds: Any) -> None:
+        """Add a batch: a list of label arrays and a list of predictions, or one array of each."""
+        preds = listed(preds)
+        self._add(listed(labels), preds, list(map(str, range(len(preds)))), {})
+
+    def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
+        """As `update`, from arrays by name."""
+        if getattr(self.update, "__func__", None) is not EvalMetric.update:  # a subclass's own gets all as it is
+            self.update(chosen(label, self.label_names), chosen(pred, self.output_names))
+            return
+        pred = Outputs.of(pred)
+        labels, outputs = self._compared(label, pred)
+        self._add(chosen(label, labels), chosen(pred, outputs), outputs, pred.heads)
+
+    def _compared(self, label: Mapping[str, Any], pred: Outputs) -> tuple[Sequence[str], Sequence[str]]:
+        """The names of the labels and outputs, in pairs. Unless the user gave both, each head gets its own label."""
+        labels = [name for name in label if name not in pred.weights] if self.label_names is None else self.label_names
+        outputs = list(pred) if self.output_names is None else self.output_names
+        if pred.heads and (self.label_names is None or self.output_names is None) and not self._allow_extra_outputs:
+            own = own_labels(pred.heads, outputs, labels)
+            every_label = self.output_names is None and set(own.values()) == set(labels)
+            every_output = self.label_names is None and len(own) == len(outputs)
+            if own and (every_label or every_output):
+                return list(own.values()), list(own)
+        return labels, outputs
+
+    def _add(self, labels: list[Any], preds: list[Any], outputs: Sequence[str], heads: Mapping[str, Head]) -> None:
+        if len(labels) > len(preds) or (len(labels) < len(preds) and not self._allow_extra_outputs):
+            raise ShapeError(
+                f"{self.name} got {len(labels)} label arrays and {len(preds)} outputs; "
+                "its output_names= and label_names= choose which to compare"
+            )
+        states = [
+            self._measure_pair(Pair(dense_values(label), dense_values(pred), output, heads.get(output, UNKNOWN_HEAD)))
+            for label, pred, output in zip(labels, preds, outputs, strict=False)
+        ]
+        for state in states:
+            self._merge(state)
+
+    def get(self) -> tuple[Any, Any]:
+        """The name and the value, which is NaN before the first batch."""
+        return self.name, self._value() if self.num_inst else math.nan
+
+    def get_global(self) -> tuple[Any, Any]:
+        """As `get`, over every batch since `reset`."""
+        return self._whole().get()
+
+    def get_name_value(self) -> list[tuple[str, float]]:
+        """`get` as a list of pairs."""
+        return list(zip(*map(listed, self.get()), strict=True))
+
+    def get_global_name_value(self) -> list[tuple[str, float]]:
+        """`get_global` as a list of pairs."""
+        return self._whole().get_name_value()
+
+    def _whole(self) -> EvalMetric:
+        if not self._earlier:
+            return self
+        whole = copy.copy(self)
+        whole._clear()
+        for state in (*self._earlier, self._state()):
+            whole._merge(state)
+        return whole
+
+    # A state describes some batches. It can be pickled, and merging two gives that of all their batches.
+
+    def _clear(self) -> None:
+        self.sum_metric, self.num_inst = 0.0, 0
+
+    def _state(self) -> Any:
+        return self.sum_metric, self.num_inst
+
+    def _merge(self, state: Any) -> None:
+        self.sum_metric += state[0]
+        self.num_inst += state[1]
+
+    def _measure_pair(self, pair: Pair) -> Any:
+        if pair.head.loss == "SoftmaxOutput":
+            return self._measure_softmax(*by_class(pair, self.name))
+        return self._measure(pair.label, pair.pred)
+
+    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Any:
+        """`scores` has a row for each example, and `label` a class or a row of targets."""
+        return self._measure(label, scores)
+
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+        raise UnsupportedError(f"{type(self).__name__} has to define update(labels, preds)")
+
+    def _value(self) -> float:
+        return self.sum_metric / self.num_inst
+
+    def _paired(self, label: numpy.ndarray, pred: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
+        """Both as vectors, with one prediction for each label."""
+        if label.size != pred.size or label.shape[:1] != pred.shape[:1]:
+            raise ShapeError(f"{self.name}: labels of shape {label.shape} do not fit predictions of shape {pred.shape}")
+        return label.ravel(), pred.ravel()
+
+    def _positives(self, label: numpy.ndarray) -> numpy.ndarray:
+        """Where labels that have to be 0 or 1 are 1."""
+        positive = label == 1
+        if numpy.count_nonzero(positive) != numpy.count_nonzero(label != 0):
+            raise self._bad_label(label[~positive & (label != 0)][0], "0 or 1")
+        return positive
+
+    def _by_class(self, label: numpy.ndarray, pred: numpy.ndarray, axis: int) -> tuple[numpy.ndarray, numpy.ndarray]:
+        """A vector of class numbers, and a matrix with a row of scores for each."""
+        if not -pred.ndim <= axis < pred.ndim or label.size * pred.shape[axis] != pred.size:
+            raise ShapeError(f"{self.name}: labels of shape {label.shape} do not fit scores of shape {pred.shape}")
+        classes, label = pred.shape[axis], label.ravel()
+        if (bad := (label < 0) | (label >= classes) | (label != numpy.trunc(label))).any():
+            raise self._bad_label(label[bad][0], f"a class from 0 to {classes - 1}")
+        return label.astype(numpy.int64), numpy.moveaxis(pred, axis, -1).reshape(len(label), classes)
+
+    def _bad_label(self, value: float, expected: str) -> InvalidValueError:
+        remedy = ". The LIBSVM readers turn -1 into 0 with binary_labels=True" if value == -1 else ""
+        return InvalidValueError(f"{self.name}: a label is {value:g}; expected {expected}{remedy}")
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def chosen(arrays: Mapping[str, Any], names: Names) -> list[Any]:
+    if names is None:
+        return list(arrays.values())
+    for name in names:
+        if name not in arrays:
+            raise InvalidValueError(f"a metric asks for {name!r}, and there is only {list(arrays)}")
+    return [arrays[name] for name in names]
+
+
+def dense_values(array: Any) -> numpy.ndarray:
+    """The values, to be read at once: those of a dense array are not copied."""
+    store = existing_store(array)
+    return numpy.atleast_1d(as_numpy(array, "a metric's input") if store is None else to_numpy(store))
