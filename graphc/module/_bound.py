@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc import _binding, _fallback, _seeds
+from graphc import _binding, _seeds
 from graphc._setup import Setup
 from graphc._training import Training
 from graphc.executor import Executor
@@ -27,6 +27,7 @@ def prepared(
     ids: Collection[str],
     inputs: Mapping[str, DataDesc],
     dtypes: Mapping[str, str],
+    table_scans: str,
     requests: Any,
     policy: str,
     optimizer: Optimizer | None = None,
@@ -36,13 +37,13 @@ def prepared(
     dtypes = {name: dtype for name, dtype in {**wide, **dtypes}.items() if variables[name].dtype is None}
     stypes = {name: d.stype for name, d in inputs.items() if d.stype and variables[name].stype is None}
     shapes = {name: d.shape for name, d in inputs.items()}
-    return _binding.prepare(symbol, None, requests, dtypes, stypes, policy, optimizer, shapes)
+    return _binding.prepare(symbol, None, requests, dtypes, stypes, policy, optimizer, shapes, table_scans)
 
 
 def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any], ranks: Alone) -> Executor:
     """An executor that shares the parameters, and has inputs of its own."""
     main = setup.main()
-    _fallback.enforce(main.traced.plan.fallbacks, setup.policy)
+    setup.enforce(main.traced.plan)
     arrays = dict(parameters)
     for name, spec in setup.specs.items():
         if name not in arrays:

@@ -83,6 +83,8 @@ class Module(Saving):
         self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
         self.init_optimizer(kvstore, optimizer, optimizer_params, force_init)
         self._bound.catch_up()
+        if progress:
+            self._show_costs()
         self._epochs_done = max(0 if force_init and not self._resumed else self._epochs_done, begin_epoch)
         self._shuffle_alike(train_data)
         if isinstance(train_data, NDArrayIter):
@@ -107,6 +109,13 @@ class Module(Saving):
                 if progress:
                     say(self.logger, f"Epoch[{epoch}]{figures(scores, 'Validation-')}")
         train_data.reset()
+
+    def _show_costs(self) -> None:
+        """A step that costs more than its batch is worth knowing of before the first epoch, not after it."""
+        assert self._bound.stepper is not None
+        report, policy = self._bound.stepper.fallback_report(), self._bound.stepper._setup.policy
+        if report.table_scans or (report and policy != "ignore"):
+            say(self.logger, str(report))
 
     def _train(
         self, data: Any, epoch: int, metric: EvalMetric, callbacks: Sequence[Callable[..., Any]], report: Progress

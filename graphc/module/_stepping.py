@@ -50,10 +50,12 @@ class Stepping:
         *,
         fallback: str | None = None,
         comm: Any = None,
+        table_scans: str = "report",
     ) -> None:
         if not isinstance(symbol, Symbol):
             raise InvalidTypeError(f"a Module is made from a Symbol; got {type(symbol).__name__}")
         self.symbol, self.logger, self._context, self._policy = symbol, logger, context, fallback
+        self._table_scans = _fallback.scan_policy(table_scans)
         self._arguments = arguments = Arguments(symbol._entries)
         self._ranks = ranks_of(comm)
         self.data_names, self.label_names = _names(data_names), _names(label_names)
@@ -151,7 +153,9 @@ class Stepping:
         own = [name for name in arguments.variables if name not in excluded]
         dtypes = {name: np.dtype(known[name].dtype).name for name in own if name in known}
         policy = _fallback.policy(self._policy)
-        prepare = functools.partial(_bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes)
+        prepare = functools.partial(
+            _bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes, self._table_scans
+        )
         requests = dict.fromkeys(arguments.names, "null")
         if inputs_need_grad and self._ranks.shards:
             raise UnsupportedError("inputs_need_grad does not work with comm=")

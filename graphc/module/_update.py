@@ -2,51 +2,85 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from dataclasses import replace
+
 from graphc import _fallback
 from graphc._clipping import clip_global_norm
+from graphc._programs import _identity
 from graphc._runner import Runner
+from graphc._uninterrupted import uninterrupted
 from graphc.executor import Executor
-from graphc.passes import update
-from graphc.passes.ir import Node
+from graphc.passes import catch_up, update
+from graphc.passes.ir import Node, working_for
 from graphc.passes.model import grad_name
 from graphc.passes.pipeline import Roots
 from graphc.passes.storage import Storages
 from graphc.passes.trace import Spec, trace
+from graphc.runtime.store import Store
 
 
 class Update:
-    """Applies the gradients of one executor with the optimizer, states and count of another's compiled step."""
+    """Applies the gradients of one executor with the optimizer, states and count of another's compiled step.
+
+    As in that step, rows outside the batch get their momentum and decay later, when they are read.
+    """
 
     def __init__(self, gradients: Executor, stepper: Executor) -> None:
         assert stepper._training is not None
-        self.training, setup = stepper._training, stepper._setup
+        self.gradients, self.training, setup = gradients, stepper._training, stepper._setup
+        stepper._follow_optimizer(self.training)
         self.signature, rules = self.training.optimizer._signature(), setup.rules()
+        self.lagging, main = gradients._lagging(), stepper._programs.main
         self.grads = {name: gradients.grad_dict[name] for name in rules}
         stores = {name: stepper.arg_dict[name]._store for name in rules} | self.training.states
         stores |= {grad_name(name): grad._store for name, grad in self.grads.items()}
+        exported = main.request.lagging - stepper._lagging()
 
         def build(nodes: dict[str, Node]) -> Roots:
-            effects: list[Node] = []
+            roots = Roots()
             for name, rule in rules.items():
                 arrays = [nodes[name], *(nodes[update.state_name(name, state)] for state in rule.states)]
-                effects += update.update(name, rule, arrays, nodes[grad_name(name)], Storages())
-            return Roots(effects=[("step", effect) for effect in effects])
+                grad = nodes[grad_name(name)]
+                if name in self.lagging:
+                    with working_for(replace(arrays[0].origin, op=rule.optimizer, phase="update")):
+                        now = catch_up.current(name, arrays)
+                    effects, matrix = catch_up.step(name, rule, arrays, now, grad)
+                    roots.results["missed", name] = "step", matrix
+                else:
+                    remedy = "exported" if name in exported else "lazy_update"
+                    effects = update.update(name, rule, arrays, grad, Storages(), remedy)
+                roots.effects += [("step", effect) for effect in effects]
+            return roots
 
         specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in stores.items()}
-        specs |= {name: specs[name]._replace(location=setup.specs[name].location) for name in rules}
+        for name in rules:  # an update cites the line that made its gradient
+            grad, line = grad_name(name), main.model.named[grad_name(name)].origin.location
+            specs[name] = specs[name]._replace(location=setup.specs[name].location)
+            specs[grad] = specs[grad]._replace(location=line)
         traced = trace(specs, lambda nodes: None, build)
-        _fallback.enforce(traced.plan.fallbacks, setup.policy)
+        reported = gradients._programs.fallbacks
+        new = {key: f for f in traced.plan.fallbacks if (key := _identity(f)) not in reported}
+        _fallback.enforce(list(new.values()), setup.policy)
+        reported |= new
+        self.results: dict[Hashable, Store] = {}
         self.runner = Runner(traced)
-        self.runner.attach(stores | {update.SETTINGS: self.training.stores[update.SETTINGS]}, {})
+        lags = [self.training.lags[name] for name in self.lagging]
+        self.runner.attach(stores | self.training.stores, self.results, lags)
 
     def is_current(self) -> bool:
-        return self.signature == self.training.optimizer._signature() and self.runner.serves("step")
+        same = self.signature == self.training.optimizer._signature() and self.lagging == self.gradients._lagging()
+        return same and self.runner.serves("step")
 
     def run(self) -> None:
+        with self.training.lock:
+            if (limit := self.training.optimizer.clip_global_norm) is not None:
+                clip_global_norm(list(self.grads.values()), limit)
+            served = self.runner.serves("step")
+            assert served
+            uninterrupted(self._take_step)  # rows that ran ahead of the recorded history would be lost
+
+    def _take_step(self) -> None:
         self.training.before_step()
-        if (limit := self.training.optimizer.clip_global_norm) is not None:
-            clip_global_norm(list(self.grads.values()), limit)
-        served = self.runner.serves("step")
-        assert served
         self.runner.run("step")
-        self.training.after_step(frozenset(), {})
+        self.training.after_step(self.lagging, self.results)
