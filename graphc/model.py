@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from graphc import symbol as sym
 from graphc._files import checkpoints
 from graphc._files.access import PathLike
+from graphc._files.container import Contents
+from graphc.runtime.errors import ShapeError
 
 __all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
@@ -34,7 +37,20 @@ def save_checkpoint(
     if (shares := checkpoints.as_shares(arg_params)) is not None:
         shares.write(checkpoints.path(prefix, epoch, "params"), params, graph)
     else:
+        if symbol is not None and "mpi4py.MPI" in sys.modules:  # else there are no ranks
+            _refuse_partial_tables(symbol, params)
         checkpoints.write({checkpoints.path(prefix, epoch, "params"): params, **graph})
+
+
+def _refuse_partial_tables(symbol: sym.Symbol, params: Contents) -> None:
+    """A NumPy copy of a rank's rows no longer says what it is, and saving it would lose the other ranks' rows."""
+    for name, shape in zip(symbol.list_arguments(), symbol.infer_shape_partial()[0], strict=True):
+        store = params.stores.get(f"arg:{name}")
+        if store is not None and shape and store.shape[1:] == shape[1:] and store.shape < shape:
+            raise ShapeError(
+                f"{name} has shape {store.shape}, and the symbol needs {shape}. If these are one rank's rows, save "
+                "the module's own arrays or their copy(), on every rank."
+            )
 
 
 def load_params(prefix: PathLike, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from graphc._distributed.setup import ShardedSetup
 from graphc._files import checkpoints, shards
 from graphc._files.access import PathLike, file_name
 from graphc._files.container import Contents
+from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.runtime.errors import GraphcError, InvalidValueError
 
 
@@ -22,6 +24,35 @@ class Shares(checkpoints.Shares):
 
     def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
         write(self._setup, path, {"params": params}, texts)
+
+
+@functools.cache
+def _class_of_rank_rows(stype: str) -> type:
+    plain: Any = CLASS_OF_STYPE[stype]
+
+    class Marked(plain, checkpoints.RankRows):
+        """Every way to copy an array goes through one of these methods, which pass the mark on."""
+
+        def _shares(self, arg_params: Mapping[str, Any]) -> Shares:
+            return Shares(arg_params, self._split_by)
+
+        def tostype(self, *args: Any, **kwargs: Any) -> Any:
+            return marked(super().tostype(*args, **kwargs), self._split_by)
+
+        def astype(self, *args: Any, **kwargs: Any) -> Any:
+            return marked(super().astype(*args, **kwargs), self._split_by)
+
+        def detach(self) -> Any:
+            return marked(super().detach(), self._split_by)
+
+    Marked.__name__ = plain.__name__  # which an array's repr shows
+    return Marked
+
+
+def marked(array: Any, setup: ShardedSetup) -> Any:
+    """The same array, which from now on says that it is this rank's rows of a table that `setup` splits."""
+    array.__class__, array._split_by = _class_of_rank_rows(array.stype), setup
+    return array
 
 
 def table_of(key: str, setup: ShardedSetup) -> str | None:

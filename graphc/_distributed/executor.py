@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc._distributed.checkpoint import Shares
+from graphc._distributed.checkpoint import marked
 from graphc._distributed.setup import ShardedCompiled, ShardedSetup
 from graphc._distributed.team import tag
-from graphc._files import checkpoints
 from graphc._programs import Programs, Variant
 from graphc._runner import Runner
 from graphc._setup import Compiled
@@ -107,10 +106,7 @@ class ShardedExecutor(Executor):
             output._store.make_room(parts.layout, tuple(expr.evaluate(n, sizes.__getitem__) for n in parts.shape))
         for name, shape in setup.layout.tables.items():
             if setup.team.size > 1 and shape[0] > 1:
-                checkpoints.split_tables[name, setup.specs[name].shape] = self
-
-    def _shares(self, arg_params: Mapping[str, Any]) -> Shares:
-        return Shares(arg_params, self._setup)
+                marked(arrays[name], setup)
 
     def step(self, /, **feed: Any) -> list[Any]:
         with self._lock:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import os
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,16 +26,19 @@ class Shares(Arrays):
         raise NotImplementedError
 
 
-# By a split table's name and the shape of this process's rows: the executor that holds it.
-split_tables: weakref.WeakValueDictionary[tuple[str, tuple[int, ...]], Any] = weakref.WeakValueDictionary()
+class RankRows:
+    """Part of the class of an array that holds one rank's rows of a split table, or a copy of them."""
+
+    def _shares(self, arg_params: Mapping[str, Any]) -> Shares:
+        """The parameters among which this array is, in the form that saves them together with the other ranks."""
+        raise NotImplementedError
 
 
 def as_shares(arg_params: Mapping[str, Any]) -> Shares | None:
     """The parameters as `Shares`, if they are, or are copies of some, as when the best epoch's have been kept."""
     if isinstance(arg_params, Shares):
         return arg_params
-    holders = (split_tables.get((name, getattr(array, "shape", ()))) for name, array in arg_params.items())
-    return next((holder._shares(arg_params) for holder in holders if holder is not None), None)
+    return next((array._shares(arg_params) for array in arg_params.values() if isinstance(array, RankRows)), None)
 
 
 def symbol_path(prefix: PathLike) -> str:

@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import graphc
 from graphc.io import NDArrayIter
@@ -170,6 +171,38 @@ def copies_of_a_ranks_parameters_save_whole_tables(comm, folder):
     table = graphc.model.load_params(folder / "best", 1)[0]["table"].asnumpy()
     assert table.shape == (ranks.ROWS, 4)
     np.testing.assert_equal(table[comm.rank :: comm.size], best["table"].asnumpy())
+
+
+@check
+def an_unrelated_array_with_a_split_tables_name_and_shape_is_saved_by_one_rank(comm, folder):
+    model = trained(comm, 0)
+    own, prefix = model.get_params()[0]["table"], folder / f"local-{comm.size}"
+    if comm.rank == 0:
+        local = graphc.sym.Variable("table", shape=own.shape)
+        graphc.model.save_checkpoint(prefix, 1, local, {"table": graphc.nd.ones(own.shape)})
+        assert sorted(path.suffix for path in folder.glob(f"{prefix.name}-*")) == [".json", ".params"]
+        np.testing.assert_equal(graphc.model.load_params(prefix, 1)[0]["table"].asnumpy(), np.ones(own.shape))
+    with pytest.raises(ValueError, match="one rank's rows"):
+        graphc.model.save_checkpoint(prefix, 2, model.symbol, {"table": own.asnumpy()})
+
+
+@check
+def weights_csr_labels_and_a_nan_feature_mean_what_they_do_in_one_process(comm, _):
+    x, y = np.linspace(-1, 1, 24).reshape(12, 2), scipy.sparse.csr_matrix(np.arange(24.0).reshape(12, 2) % 3 // 2)
+
+    def fitted(team, x):
+        graphc.random.seed(3)
+        scores = graphc.sym.FullyConnected(graphc.sym.var("data"), num_hidden=2, name="fc")
+        net = graphc.sym.LogisticRegressionOutput(scores, graphc.sym.var("y"), weight=graphc.sym.var("w"))
+        model, parts = Module(net, comm=team), {"num_parts": team.size, "part_index": team.rank} if team else {}
+        source = NDArrayIter(x, {"y": y, "w": np.arange(12.0)}, JOINED // parts.get("num_parts", 1), **parts)
+        model.fit(source, num_epoch=1, progress=False)
+        return [*model.get_params()[0]["fc_weight"].asnumpy().ravel(), model.score(source, "auc")[0][1]]
+
+    np.testing.assert_allclose(fitted(comm, x), fitted(None, x), rtol=1e-4)
+    x[11, 0] = np.nan
+    with pytest.raises(ValueError, match="data holds NaN .* row 11 of the data"):
+        fitted(comm, x)
 
 
 @check
