@@ -1,8 +1,10 @@
 """The manual's code runs, and the manual names all that is public."""
 
 import importlib
+import io
 import pkgutil
 import re
+import tokenize
 
 import pytest
 
@@ -21,6 +23,14 @@ def script_of(text):
         for k, line in enumerate(block[2].splitlines()):
             lines[first + k] = line.removeprefix(block[1])
     return "\n".join(lines)
+
+
+def names_in_code(text):
+    """The names in a page's inline code and Python blocks, less comments, strings and keywords of calls."""
+    spans = re.findall(r"`([^`\n]*)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
+    tokens = tokenize.generate_tokens(io.StringIO(script_of(text)).readline)
+    names = {name for span in spans for name in re.findall(r"\b\w+\b(?!=)", re.sub(r'"[^"]*"', "", span))}
+    return names | {t.string for t in tokens if t.type == tokenize.NAME and not t.line.startswith("=", t.end[1])}
 
 
 def public_modules(package=graphc):
@@ -44,10 +54,18 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     child.run(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')", cwd=tmp_path)
 
 
+def test_only_a_name_in_code_counts_as_documented():
+    page = 'Load `save(path, mode="zeros")`.\n```python\nx = f("ones", full=1)  # empty\n```\n```text\neye\n```\n'
+    assert names_in_code(page) == {"save", "path", "x", "f"}
+
+
 @pytest.mark.parametrize("module", list(public_modules()), ids=lambda module: module.__name__)
 def test_the_manual_names_all_that_a_public_module_exports(module):
-    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
-    assert [name for name in module.__all__ if name not in words] == []
+    """On a page that names the module too, so that `metric.create` does not pass for `init.create`."""
+    spellings = {module.__name__.rpartition(".")[2]} | {name for name, value in vars(graphc).items() if value is module}
+    pages = [names_in_code(page.read_text()) for page in PAGES]
+    documented = {name for names in pages if names & spellings for name in names}
+    assert [name for name in module.__all__ if name not in documented] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

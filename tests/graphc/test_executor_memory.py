@@ -48,8 +48,9 @@ def test_a_dropped_executor_frees_its_table_without_waiting_for_the_collector(na
         gc.enable()
 
 
-def test_executors_leave_nothing_behind():
-    objects, compilations = growth(lambda k: use(model.bound(optimizer=model.sgd()), k), 40)
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_executors_leave_nothing_behind(momentum):
+    objects, compilations = growth(lambda k: use(model.bound(optimizer=model.sgd(momentum=momentum)), k), 40)
     assert objects < 25 and compilations == 0
 
 

@@ -117,10 +117,29 @@ def test_values_storage_and_gradients_match_the_reference(operator, sample, styp
         compared = ~np.isnan(right)
         assert sparse or compared.all()
         if not all(np.isfinite(x).all() for x in expected):
-            compared &= np.isfinite(got)
+            regular = [
+                x if isinstance(spec, Ids) else draw(spec, "default", rng)
+                for spec, x in zip(sample.inputs, values, strict=True)
+            ]
+            compared &= np.isfinite(got) | ~feeding_non_finite(expected, reference, regular, position)
         if operator.reads_pattern and position == 0:
             compared &= stored
         np.testing.assert_allclose(got[compared], right[compared], rtol=1e-3, atol=1e-4, err_msg=name)
+
+
+def feeding_non_finite(outputs, reference, regular, position):
+    """The elements of one input on which an infinite or NaN output depends. Only their gradients may be such too.
+
+    A NaN among `regular` inputs, whose outputs are finite, shows what depends on it.
+    """
+    assert all(np.isfinite(x).all() for x in reference(regular))
+    found = np.zeros(regular[position].shape, bool)
+    for index in np.ndindex(found.shape):
+        marked = [x.copy() for x in regular]
+        marked[position][index] = np.nan
+        reached = zip(reference(marked), outputs, strict=True)
+        found[index] = any((np.isnan(new) & ~np.isfinite(old)).any() for new, old in reached)
+    return found
 
 
 def differs_in_training(operator, attrs):
