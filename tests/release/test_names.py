@@ -10,6 +10,8 @@ from tests.release.pinned import FILES
 
 RELEASED = json.loads((FILES / "names.json").read_text())
 MODULES = RELEASED.pop("modules")
+# A library may read these common variables for graphc. test_settings.py and test_main.py check that they take effect.
+del RELEASED["$XDG_CACHE_HOME"], RELEASED["$NO_COLOR"]
 
 
 @pytest.fixture(scope="module")
