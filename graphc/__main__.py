@@ -64,7 +64,8 @@ def _parser() -> argparse.ArgumentParser:
         "explain",
         help=about,
         description=about,
-        epilog="Exits with 0, with 1 for a fallback under --strict, and with 2 for bad input.",
+        epilog="Exits with 0, with 1 for a fallback under --strict or a table scan under --table-scans error, and "
+        "with 2 for bad input.",
     )
     add = explain.add_argument
     add("target", metavar="TARGET", help="a symbol's JSON file, or model.py:name for a symbol or a function giving one")
@@ -76,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", choices=list(_FORMATS), help="by default that of FILE's extension, or text")
     add("-o", "--output", metavar="FILE", help="write to this file")
     add("--strict", action="store_true", help="exit with 1 if there is any fallback")
+    add("--table-scans", choices=["report", "error"], default="report", help="error: exit with 1 if there is any")
     return parser
 
 
@@ -101,7 +103,7 @@ def _explain(options: argparse.Namespace) -> int:
         _print(text.render(found, text.coloured if colour else text.plain), sys.stdout.encoding)
     else:
         _print(_FORMATS[chosen](found), "utf-8")
-    if options.strict and found.fallbacks:
+    if (options.strict and found.fallbacks) or (options.table_scans == "error" and found.table_scans):
         if options.output is not None or chosen != "text":
             print(found.fallbacks, file=sys.stderr)
         return 1

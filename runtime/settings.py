@@ -42,12 +42,9 @@ def cache_limit() -> int:
 def cache_folder() -> Path | None:
     if folder := os.environ.get("GRAPHC_CACHE_DIR"):
         return Path(os.path.expanduser(folder))
+    has_home = os.path.isabs(home := os.path.expanduser("~")) and os.path.isdir(home)
     # A service's user may have no home, and none is made for it.
-    try:
-        folder, home = Unix("graphc").user_cache_path, Path(os.path.expanduser("~"))
-    except RuntimeError:
-        return None
-    return None if folder.is_relative_to(home) and not (home.is_absolute() and home.is_dir()) else folder
+    return Unix("graphc").user_cache_path if has_home or os.path.isabs(os.environ.get("XDG_CACHE_HOME", "")) else None
 
 
 def cores() -> int:

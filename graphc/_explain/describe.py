@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 def explain_setup(setup: Setup, sharding: Sequence[ShardRecord] = ()) -> Explanation:
     compiled = setup.main()
-    return _explained(setup, compiled, FallbackReport(compiled.traced.plan.fallbacks), sharding)
+    plan = compiled.traced.plan
+    return _explained(setup, compiled, FallbackReport(plan.fallbacks, plan.scans), sharding)
 
 
 def explain_executor(exe: Executor, sharding: Sequence[ShardRecord] = ()) -> Explanation:
@@ -100,9 +101,10 @@ def _nodes(
     # Names need not be unique, and an update's fallback is cited at the line of a use, not at its weight's.
     places: dict[object, int] = {node.name: k for k, node in enumerate(sources.values())}
     places |= {(node.name, str(node.location)): k for k, node in enumerate(sources.values())}
-    marks = defaultdict(list)
-    for k, record in enumerate(report):
-        marks[places.get((record.node, record.location), places.get(record.node))].append(k)
+    fallbacks, scans = defaultdict(list), defaultdict(list)
+    for marks, found in ((fallbacks, report), (scans, report.table_scans)):
+        for k, record in enumerate(found):
+            marks[places.get((record.node, record.location), places.get(record.node))].append(k)
     records = []
     for k, node in enumerate(sources.values()):
         outputs = _outputs(node)
@@ -116,7 +118,8 @@ def _nodes(
                 tuple(positions[identity(e.node)] for e in node.inputs) if isinstance(node, Call) else (),
                 outputs,
                 tuple(name for name in names if name in values),
-                tuple(marks[k]),
+                tuple(fallbacks[k]),
+                tuple(scans[k]),
             )
         )
     return tuple(records)

@@ -11,7 +11,7 @@ from graphc._explain import dot, page, text
 from graphc._explain.chains import Link
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
-from graphc._report import VERSION, FallbackReport
+from graphc._report import VERSION, FallbackReport, TableScanRecord
 from graphc.runtime.errors import InvalidValueError, suggestion
 
 
@@ -33,6 +33,10 @@ class Explanation:
     def nbytes(self) -> int:
         return sum(self.memory.values())
 
+    @property
+    def table_scans(self) -> tuple[TableScanRecord, ...]:
+        return self.fallbacks.table_scans
+
     def why(self, name: str) -> str:
         """Why a value has its storage type, back to the cause. A node's name stands for its output."""
         name = str(name)
@@ -52,6 +56,7 @@ class Explanation:
             "nbytes": self.nbytes,
             "memory": dict(self.memory),
             "fallbacks": [asdict(record) for record in self.fallbacks],
+            "table_scans": [asdict(record) for record in self.table_scans],
             "notes": [asdict(note) for note in self.notes],
             "nodes": [asdict(node) for node in self.nodes],
             "values": [asdict(value) | {"why": self.why(name)} for name, value in self.values.items()],

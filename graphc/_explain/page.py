@@ -16,7 +16,7 @@ from graphc._explain.chains import Link
 from graphc._explain.picture import Picture
 from graphc._explain.records import NodeRecord, NoteRecord
 from graphc._explain.tables import escaped, shape_of, size_of, summary, tables
-from graphc._report import FallbackRecord, readable
+from graphc._report import FallbackRecord, TableScanRecord, readable
 
 if TYPE_CHECKING:
     from graphc._explain.explanation import Explanation
@@ -35,6 +35,15 @@ def _fallback(record: FallbackRecord, node: int | None) -> str:
     body = f"<p>It {escaped(record._effect())}.</p><p><b>Why:</b> {escaped(record.reason)}.</p>"
     title = f"! {readable(record.nbytes)}: {record.node} ({record.op}, {record.phase})"
     return _card("fallback", node, title, _cited(record.location, record.source) + body, record.remedy)
+
+
+def _scan(record: TableScanRecord, node: int | None) -> str:
+    body = (
+        f"<p>It scans {escaped(record.table)}, of length {record.height}, in each call.</p>"
+        f"<p><b>Why:</b> {escaped(record.reason)}.</p>"
+    )
+    title = f"! {readable(record.nbytes)}: {record.node} ({record.op}, {record.phase})"
+    return _card("scan", node, title, _cited(record.location, record.source) + body, record.remedy)
 
 
 def _note(note: NoteRecord, node: int | None) -> str:
@@ -57,6 +66,7 @@ def _placed(found: Explanation, index: int) -> str:
 def _details(found: Explanation, k: int, node: NodeRecord, kernels: Sequence[int]) -> str:
     parts = [f"<h2>{escaped(node.name)} <small>{escaped(node.op)}</small></h2>", _cited(node.location, node.source)]
     parts += [_fallback(found.fallbacks[j], None) for j in node.fallbacks]
+    parts += [_scan(found.table_scans[j], None) for j in node.table_scans]
     parts += [_note(note, None) for note in found.notes if note.node == node.name]
     for value in map(found.values.__getitem__, node.values):
         parts.append(
@@ -76,6 +86,10 @@ def _overview(found: Explanation) -> str:
     owners = {j: k for k, node in enumerate(found.nodes) for j in node.fallbacks}
     positions = {node.name: k for k, node in enumerate(found.nodes)}
     cards = [_fallback(record, owners.get(j)) for j, record in enumerate(found.fallbacks)]
+    if found.table_scans:
+        owners = {j: k for k, node in enumerate(found.nodes) for j in node.table_scans}
+        cards.append("<h2>Table scans, the costliest first</h2>")
+        cards += [_scan(record, owners.get(j)) for j, record in enumerate(found.table_scans)]
     cards += [_note(note, positions.get(note.node)) for note in found.notes]
     title = "Fallbacks, the costliest first" if found.fallbacks else "No fallbacks"
     return f"<h2>{title}</h2>{''.join(cards)}<p>Click a node for its values, its source line and its kernels.</p>"

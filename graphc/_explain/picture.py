@@ -87,7 +87,7 @@ class Picture:
         for k, node in enumerate(self.nodes):
             types = tuple((v.stype, v.dtype, len(v.shape)) for v in map(self.values.__getitem__, node.values))
             inputs = tuple(kind_of[j] for j in node.inputs)
-            key = node.op, node.location, types, inputs, len(node.fallbacks), node.name in noted
+            key = node.op, node.location, types, inputs, len(node.fallbacks), len(node.table_scans), node.name in noted
             kind_of.append(kinds.setdefault(key, len(kinds)))
             members[kind_of[-1]].append(k)
         stacks = ([tuple(ks)] if len(ks) >= _FEWEST_FOLDED else [(k,) for k in ks] for ks in members.values())
@@ -111,6 +111,8 @@ class Picture:
             phases = {record.phase for record in records}
             phase = f"{phases.pop()} " if len(phases) == 1 and phases != {"forward"} else ""
             lines.append(Line(f"! {phase}fallback {readable(sum(record.nbytes for record in records))}", "fallback"))
+        if scans := [self.fallbacks.table_scans[k] for node in nodes for k in node.table_scans]:
+            lines.append(Line(f"! table scan {readable(sum(scan.nbytes for scan in scans))}", "note"))
         if any(note.node == first.name for note in self.notes):
             lines.append(Line("? grad could be sparse", "note"))
         return Box(members, tuple(lines), stype)

@@ -23,7 +23,7 @@ class ValueRecord:
 
 @dataclass(frozen=True)
 class NodeRecord:
-    """A node of the user's graph. `inputs` and `fallbacks` are positions in the lists of nodes and of fallbacks."""
+    """A node of the user's graph. `inputs` are positions among the nodes; `fallbacks` and `table_scans` likewise."""
 
     name: str
     op: str
@@ -33,6 +33,7 @@ class NodeRecord:
     outputs: tuple[str, ...]
     values: tuple[str, ...]  # its outputs, their gradients, and a weight's update and states
     fallbacks: tuple[int, ...]
+    table_scans: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphc._explain.records import ValueRecord
-from graphc._report import printable, readable
+from graphc._report import FallbackRecord, TableScanRecord, printable, readable
 
 if TYPE_CHECKING:
     from graphc._explain.explanation import Explanation
@@ -57,12 +57,15 @@ def shape_of(value: ValueRecord) -> str:
     return " x ".join(map(str, value.shape))
 
 
+def _with_cost(records: Sequence[FallbackRecord | TableScanRecord], noun: str) -> str:
+    return counted(len(records), noun) + f" ({readable(sum(r.nbytes for r in records))} on each step)" * bool(records)
+
+
 def summary(found: Explanation) -> str:
-    cost = f" ({readable(sum(f.nbytes for f in found.fallbacks))} on each step)" if found.fallbacks else ""
     return (
         f"{counted(len(found.nodes), 'node')}, {counted(len(found.kernels), 'kernel')}, "
-        f"{readable(found.nbytes)} of memory, {counted(len(found.fallbacks), 'fallback')}{cost}"
-    )
+        f"{readable(found.nbytes)} of memory, {_with_cost(found.fallbacks, 'fallback')}"
+    ) + f", {_with_cost(found.table_scans, 'table scan')}" * bool(found.table_scans)
 
 
 def tables(found: Explanation) -> Iterator[Table]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Paint = Callable[[str, str], str]  # takes a text and its role
 
 _WIDTH = 120
-_CODES = {"title": "1", "heading": "2", "fallback": "31", "row_sparse": "34", "csr": "32"}
+_CODES = {"title": "1", "heading": "2", "fallback": "31", "scan": "33", "row_sparse": "34", "csr": "32"}
 
 
 def plain(text: str, role: str) -> str:
@@ -58,11 +58,13 @@ def _note(note: NoteRecord) -> str:
 
 def render(found: Explanation, paint: Paint) -> str:
     parts = [paint(summary(found), "title")]
-    if found.fallbacks:
-        parts.append(f"{paint('Fallbacks', 'fallback')}\n{textwrap.indent(str(found.fallbacks), '  ')}")
-    if found.notes:
-        notes = textwrap.indent("\n\n".join(map(_note, found.notes)), "  ")
-        parts.append(f"{paint('Dense gradients', 'title')}\n{notes}")
+    for title, role, entries in (
+        ("Fallbacks", "fallback", list(map(str, found.fallbacks))),
+        ("Table scans", "scan", list(map(str, found.table_scans))),
+        ("Dense gradients", "title", list(map(_note, found.notes))),
+    ):
+        if entries:
+            parts.append(f"{paint(title, role)}\n" + textwrap.indent("\n\n".join(entries), "  "))
     parts += [aligned(table, paint) for table in tables(found)]
     if lines := sum(kernel.code.count("\n") for kernel in found.kernels if kernel.code):
         parts.append(f"Generated code: {lines} lines of LLVM IR, in kernels[k].code and kernels[k].assembly().")

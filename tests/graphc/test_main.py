@@ -16,6 +16,9 @@ data = sym.Variable("data")
 net = sym.FullyConnected(data + 1, num_hidden=2, name="fc")
 def bag():
     return sym.Variable("w", shape=(100, 2))[data]
+def penalised():
+    w = sym.Variable("w", shape=(100, 2))
+    return sym.MakeLoss(w[data].sum() + sym.square(w).sum())
 if __name__ == "__main__":
     raise SystemExit("training")
 """
@@ -37,6 +40,17 @@ def test_strict_exits_with_1_only_on_a_fallback(capsys):
     assert "model.py:4  net = sym.FullyConnected(data + 1" in text and "\x1b" not in text
     assert main([*NET, "--stype", "data=csr", "--strict", "-o", "out.json"]) == 1
     assert "model.py:4" in capsys.readouterr().err
+
+
+def test_a_table_scan_exits_with_1_only_if_asked(capsys):
+    penalised = ["explain", "model.py:penalised", "--shape", "data=8"]
+    assert main([*penalised, "--strict"]) == main([*penalised, "--table-scans", "report"]) == 0
+    assert "Table scans" in capsys.readouterr().out
+    assert main([*penalised, "--table-scans", "error", "-o", "out.json"]) == 1
+    assert "scans w, of length 100" in capsys.readouterr().err
+    assert [scan["table"] for scan in json.loads(Path("out.json").read_text())["table_scans"]] == ["w"]
+    assert main([*NET, "--stype", "data=csr", "--table-scans", "error"]) == 0
+    assert main([*penalised, "--table-scans", "warn"]) == 2
 
 
 def test_a_function_is_called_and_the_optimizer_takes_settings():

@@ -131,3 +131,19 @@ def test_kernels_that_run_side_by_side_are_shown_so_in_every_format():
     assert "those of one wave run side by side" in str(found)
     assert "#0 (#0 to #1 run side by side)" in found.to_html() and "Runs in kernel #2.<" in found.to_html()
     assert "side by side" not in str(a.explain(grad_req="null", x=(3, 5)))
+
+
+def test_a_table_scan_is_shown_in_every_format_and_is_no_fallback():
+    table = sym.Variable("t<i>", shape=(1000, 4))
+    net = sym.MakeLoss(table[sym.Variable("ids")].sum() + sym.sum(sym.square(table), name="penalty"))
+    found = net.explain(table_scans="error", ids=(8,))
+    [scan] = found.table_scans
+    assert (scan.node, scan.table, scan.height) == ("penalty", "t<i>", 1000) and not found.fallbacks
+    text, page, document = str(found), found.to_html(), json.loads(found.to_json())
+    assert "no fallbacks, 1 table scan (" in text and "Fallbacks" not in text and text.count(scan.remedy) == 1
+    assert page.count("It scans t&lt;i&gt;, of length 1000") == 2 and "t<i>" not in page
+    assert "! table scan" in found.to_svg() and "! table scan" in found.to_dot()
+    assert document["table_scans"] == json.loads(found.fallbacks.to_json())["table_scans"]
+    assert [(n["name"], n["table_scans"]) for n in document["nodes"] if n["table_scans"]] == [("penalty", [0])]
+    assert net.simple_bind(ids=(8,)).explain().table_scans == found.table_scans
+    assert "table scan" not in str(bag(1000).explain(ids=(8, 3), label=(8, 1))).lower()

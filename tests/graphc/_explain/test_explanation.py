@@ -39,9 +39,11 @@ def test_text_is_aligned_and_has_no_colour():
 
 def test_every_key_of_the_json_is_in_the_manual():
     found = explained_models.many_tables(4)
+    report = explained_models.three_fallbacks().fallbacks
+    report.table_scans = found.table_scans
     found = replace(
         found,
-        fallbacks=explained_models.three_fallbacks().fallbacks,
+        fallbacks=report,
         rewrites=explained_models.factorization_machine().rewrites,
         sharding=(ShardRecord("table0", "split", 1, 2),),
     )
