@@ -24,6 +24,8 @@ class AUC(EvalMetric):
     all its values are ranked together.
     """
 
+    _batches: list[_Batch]
+
     @checked_keywords
     def __init__(self, name: str = "auc", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -32,7 +34,8 @@ class AUC(EvalMetric):
         """In the first release's pickles, a batch does not name its output."""
         vars(self).update(state)
         self._batches, *self._earlier = (
-            [(*batch, "")[:3] for batch in batches] for batches in (self._batches, *self._earlier)
+            [(positive, scores, "".join(output)) for positive, scores, *output in batches]
+            for batches in (state["_batches"], *state["_earlier"])
         )
 
     def get(self) -> tuple[Any, Any]:
@@ -47,7 +50,7 @@ class AUC(EvalMetric):
 
     def _clear(self) -> None:
         self.num_inst = 0
-        self._batches: list[_Batch] = []
+        self._batches = []
 
     def _state(self) -> Any:
         return self._batches
