@@ -79,12 +79,13 @@ def _symbol(document: Any) -> Symbol:
         raise UnsupportedError(f"graphc lacks these operators: {', '.join(lacking)}.{scope}")
     nodes: list[list[Entry]] = []  # the outputs of each
     here, mxnet_version = user_location(), None if ours else _upgrading.version_of(document)
-    for fields in described:
+    inherited = {} if mxnet_version is None else _upgrading.handed_down(described, mxnet_version)
+    for k, fields in enumerate(described):
         try:
-            nodes.append(_node(fields, nodes, here, mxnet_version))
+            nodes.append(_node(fields, nodes, here, mxnet_version, inherited.get(k, {})))
         except GraphcError as error:
             kind = UnsupportedError if isinstance(error, UnsupportedError) else FormatError
-            raise kind(f"node {len(nodes)} ({fields.get('name')!r:.80}): {error.message}") from None
+            raise kind(f"node {k} ({fields.get('name')!r:.80}): {error.message}") from None
     heads = [_entry(head, nodes) for head in _field(document, "heads", list)]
     if not heads:
         raise FormatError("it has no outputs")
@@ -100,7 +101,9 @@ def _entry(reference: Any, nodes: list[list[Entry]]) -> Entry:
     raise FormatError(f"{reference!r:.80} is not an output of an earlier node")
 
 
-def _node(fields: dict[str, Any], nodes: list[list[Entry]], location: Location, version: int | None) -> list[Entry]:
+def _node(
+    fields: dict[str, Any], nodes: list[list[Entry]], location: Location, version: int | None, inherited: dict[str, str]
+) -> list[Entry]:
     """A node's outputs. `version` is that of MXNet, or None in a file of graphc's."""
     op, name = fields["op"], _variables.checked_name(fields.get("name"))
     if version is None:
@@ -113,7 +116,7 @@ def _node(fields: dict[str, Any], nodes: list[list[Entry]], location: Location, 
     if op == CONSTANT:
         return [Entry(graph.Constant(name, location, _array(_field(fields, "value", dict))))]
     if op == VARIABLE:
-        attr = attr if version is None else _upgrading.variable_attributes(name, attr)
+        attr = attr if version is None else _upgrading.variable_attributes(name, inherited | attr)
         return [Entry(_variables.variable(name, location, {}, attr))]
     inputs = [_entry(reference, nodes) for reference in _field(fields, "inputs", list)]
     operator = _operator(op)

@@ -115,6 +115,12 @@ def test_the_axis_minus_one_meant_all_axes_before_mxnet_0_9_5(op, version, expec
     assert net.eval(data=nd.array([[1, 5], [7, 0]]))[0].asnumpy().tolist() == expected
 
 
+def test_an_early_files_operator_sets_the_multipliers_and_first_values_of_its_inputs():
+    net = sym.load_json(mxnet_json(("LeakyReLU", {"act_type": "prelu", "gamma_lr_mult": "3"}), variables=["x", "a"]))
+    settings = net.attr_dict()["a"]
+    assert (settings["__lr_mult__"], settings["__init__"]) == ("3.0", graphc.init.Constant(0.25).dumps())
+
+
 def test_half_precision_loads_as_float32():
     nodes = [
         {"op": "null", "name": "ids"},
