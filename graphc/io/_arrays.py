@@ -153,13 +153,13 @@ def _named(value: Any, default: str) -> dict[str, Any]:
 def _stored(value: Any, name: str, dtype: str) -> Store:
     if scipy.sparse.issparse(value):
         return csr_from_scipy(value, dtype)
+    if _is_sparse_frame(value):
+        return _frame_as_csr(value, name, dtype)
     if (store := existing_store(value)) is not None:
         if store.layout != "table":
             return store
         values, rows = store.stored_rows()
         return Store("rows", store.shape, [values, rows], len(rows))
-    if _is_sparse_frame(value):
-        return _frame_as_csr(value, name, dtype)
     values = as_numpy(value, name)
     if values.dtype.kind in "iu":
         return as_store(values, name)

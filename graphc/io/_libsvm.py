@@ -98,6 +98,13 @@ class LibSVMIter(PartedIter):
         labels = options.no_rows()[1]
         self.provide_label = [DataDesc(label_name, (size, *labels.shape[1:]), kind, stype=labels.stype)]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_options" not in state:  # pickled by version 0.1.0
+            width, dtype, binary_labels = (state.pop(key) for key in ("_width", "_dtype", "_binary_labels"))
+            state["_options"] = Options(width, None, dtype, bool(binary_labels), False, False, False)
+            state["_source"] = ", ".join(state["_paths"])
+        self.__dict__.update(state)
+
     def _batches(self) -> Iterator[DataBatch]:
         first = None
         for block in _regrouped(_blocks(self._source, self._paths, self._options), self._round):

@@ -63,9 +63,9 @@ class Options:
 
     def no_rows(self) -> list[Store]:
         dtype = self.dtype
-        labels = ("csr", (0, self.num_labels or 0)) if self.multilabel else ("dense", (0,))
+        layout, shape = ("csr", (0, self.num_labels or 0)) if self.multilabel else ("dense", (0,))
         vectors = [Store.zeros("dense", (0,), kind) for kind in [dtype] * self.weights + ["int64"] * self.query_ids]
-        return [Store.zeros("csr", (0, self.num_columns or 0), dtype), Store.zeros(*labels, dtype), *vectors]
+        return [Store.zeros("csr", (0, self.num_columns or 0), dtype), Store.zeros(layout, shape, dtype), *vectors]
 
 
 class Parser:
