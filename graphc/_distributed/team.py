@@ -20,11 +20,18 @@ import numpy as np
 from graphc.runtime import errors, pool, settings
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError
 
+LONGEST = 2**31 - 1  # the largest count or displacement that every MPI takes; Open MPI has no larger
 _FAILED = -1  # in place of a tag
 
 
 def tag(label: str) -> int:
     return zlib.crc32(label.encode())
+
+
+def pieces(values: np.ndarray, copies: int = 1) -> Iterator[np.ndarray]:
+    """A vector as views, each so short that MPI can count that many copies of it."""
+    length = LONGEST // copies
+    return (values[start : start + length] for start in range(0, len(values), length))
 
 
 def checked_comm(comm: Any) -> Any:

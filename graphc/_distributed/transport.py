@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphc._distributed import team as teams
 from graphc._distributed.routing import route
-from graphc._distributed.team import Team, tag
+from graphc._distributed.team import Team, pieces, tag
 from graphc.passes.shard.exchanges import Exchange, Route, Rows, Sums
 from graphc.runtime import buffers, native
 from graphc.runtime.expr import Buffer
@@ -91,10 +93,25 @@ class _Shipment(NamedTuple):
     asked: np.ndarray
     width: int
 
-    def send(self, team: Team, blocks: tuple[_Blocks, _Blocks], to_owners: bool) -> None:
+    def is_long(self) -> bool:
+        """Whether a count or a displacement may be more than MPI takes."""
+        return max(len(self.served), len(self.asked)) > teams.LONGEST
+
+    def send(self, team: Team, blocks: tuple[_Blocks, _Blocks], to_owners: bool, in_pieces: bool) -> None:
+        """All ranks have to agree on `in_pieces`."""
         sides = [[rows, (b.counts * self.width, b.starts * self.width)] for rows, b in zip(self, blocks, strict=False)]
-        team.comm.Alltoallv(sides[to_owners], sides[not to_owners])
+        if in_pieces:
+            receipts = _requests(team.comm.Irecv, *sides[not to_owners])
+            team.mpi.Request.Waitall(receipts + _requests(team.comm.Isend, *sides[to_owners]))
+        else:
+            team.comm.Alltoallv(sides[to_owners], sides[not to_owners])
         team.sent += (self.asked if to_owners else self.served).nbytes
+
+
+def _requests(post: Callable[[np.ndarray, int, int], Any], rows: Any, layout: Any) -> list[Any]:
+    """Start a message for each piece of each rank's block. Those between two ranks arrive in order."""
+    blocks = (rows[start : start + count] for count, start in zip(*layout, strict=True))
+    return [post(piece, rank, 0) for rank, block in enumerate(blocks) for piece in pieces(block)]
 
 
 class _IdMover(_Mover):
@@ -109,14 +126,18 @@ class _IdMover(_Mover):
         arrays = (*map(machine.arrays.__getitem__, (*e.reads, e.places, e.senders, e.slots)), rows, asked)
         addresses = np.array([buffers.address(array) for array in arrays], np.int64)
         native.function(route, 5)(team.rank, team.size, count, total, buffers.address(addresses))
-        served, own = team.meet(self.tag, asked), int(asked[team.rank])
+        # A rank with so many ids that an owner's total could be too long tells all, by inverting its counts.
+        served = team.meet(self.tag, ~asked if count > teams.LONGEST // team.size else asked)
+        if in_pieces := min(served.tolist()) < 0:
+            served = np.maximum(served, ~served)
+        own = int(asked[team.rank])
         blocks = transport.blocks[e] = _Blocks.of(served, team.rank), _Blocks.of(asked, team.rank)
         others = blocks[0].total
 
         wanted = self.room(e.wanted, others + own, "int64")
         machine.bind(e.wanted, wanted)
         wanted[others : others + own] = rows[:own]
-        _Shipment(wanted[:others], rows[own:count], 1).send(team, blocks, True)
+        _Shipment(wanted[:others], rows[own:count], 1).send(team, blocks, True, in_pieces)
         for owners, askers in transport.pairs[e].items():
             width = math.prod(map(machine.value, owners.shape[1:]))
             memory = self.room(owners, (others + count) * width, owners.dtype)
@@ -132,9 +153,10 @@ class _RowMover(_Mover):
 
     def move(self, machine: Machine) -> int:
         e, transport = self.exchange, self.transport
-        self.team.meet(self.tag)
-        for buffer in e.writes if e.to_owners else e.reads:
-            transport.shipments[buffer].send(self.team, transport.blocks[e.route], e.to_owners)
+        shipments = [transport.shipments[buffer] for buffer in (e.writes if e.to_owners else e.reads)]
+        in_pieces = any(self.team.meet(self.tag, any(map(_Shipment.is_long, shipments))).tolist())
+        for shipment in shipments:
+            shipment.send(self.team, transport.blocks[e.route], e.to_owners, in_pieces)
         return 0
 
 
@@ -157,11 +179,12 @@ class _SumMover(_Mover):
                 machine.bind(target, part)
         team.meet(tag(f"{e.label} {[len(memory) for memory in packed.values()]}"))
         for (combine, _), memory in packed.items():
-            if combine == "add":
-                team.comm.Allreduce(team.mpi.IN_PLACE, memory)
-            else:  # MPI's own extremes may drop a NaN
-                parts = np.empty((team.size, len(memory)), memory.dtype)
-                team.comm.Allgather(memory, parts)
-                getattr(parts, combine)(axis=0, out=memory)
+            for piece in pieces(memory, team.size):
+                if combine == "add":
+                    team.comm.Allreduce(team.mpi.IN_PLACE, piece)
+                else:  # MPI's own extremes may drop a NaN
+                    parts = np.empty((team.size, len(piece)), piece.dtype)
+                    team.comm.Allgather(piece, parts)
+                    getattr(parts, combine)(axis=0, out=piece)
             team.sent += 2 * memory.nbytes * (team.size - 1) // team.size
         return 0

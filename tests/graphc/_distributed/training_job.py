@@ -1,6 +1,7 @@
 """What every rank checks of steps and predictions. `test_training.py` runs it."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import graphc
 from graphc import optimizer as opt
 from graphc import sym
+from graphc._distributed import team as teams
 from tests.support import ranks
 from tests.support.mpi_jobs import run_checks
 from tests.support.ranks import assert_same_as_one_process, bag, bound, factorization_machine, head, table
@@ -216,6 +218,34 @@ def a_step_sends_each_distinct_id_once_whatever_the_table(comm, _):
     few, more, larger = sent(100, 2), sent(100, 12), sent(100_000, 12)
     assert more - few == 10 * (8 + 16 + 16)  # the id, its gradient, and a row for the rank that asks this one
     assert larger == more
+
+
+class Narrow:
+    """A communicator that refuses counts and displacements above `longest`, as Open MPI does from 2**31."""
+
+    def __init__(self, comm, longest):
+        self.comm, self.longest, self.used = comm, longest, set()
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self.used.add(name)
+            if name == "Alltoallv":
+                assert all(np.max(layout) <= self.longest for _, layout in arguments)
+            assert all(a.size <= self.longest for a in arguments if isinstance(a, np.ndarray))
+            return getattr(self.comm, name)(*arguments)
+
+        return call
+
+
+@check
+def what_is_too_long_for_mpi_goes_in_pieces(comm, _):
+    team, hidden = teams.Team.of(comm), sym.FullyConnected(features(), num_hidden=10, name="hidden")
+    narrow = Narrow(team.comm, 12)
+    narrow.Bcast = team.comm.Bcast
+    with mock.patch.object(teams, "LONGEST", 12), mock.patch.object(team, "comm", narrow):
+        net = head(hidden - hidden.max(axis=0, keepdims=True))
+        assert_same_as_one_process(comm, net, partial(opt.SGD, learning_rate=0.1), ("table",))
+    assert {"Isend", "Alltoallv", "Allreduce"} <= narrow.used
 
 
 @check
