@@ -9,6 +9,18 @@ from graphc.optimizer._base import Optimizer, decayed, number, register
 from graphc.passes.update import Rule
 from graphc.runtime.errors import InvalidValueError
 
+_SMALLEST_FLOAT32 = 2.0**-126
+
+
+def _nonzero(divisor: Any, offset: float) -> Any:
+    """A divisor to which `offset` was added. If that is too small to keep it from 0, it is 1 where it would be 0."""
+    return divisor if offset >= _SMALLEST_FLOAT32 else divisor + (divisor == 0)
+
+
+def _root(squares: Any, epsilon: float) -> Any:
+    """`sqrt(squares + epsilon)`, to divide by."""
+    return _nonzero(sym.sqrt(squares + epsilon), epsilon)
+
 
 @register
 class SGD(Optimizer):
@@ -45,7 +57,7 @@ class AdaGrad(Optimizer):
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         history = states[0] + grad * grad
-        return weight - lr * decayed(grad / sym.sqrt(history + self.eps), wd, weight), history
+        return weight - lr * decayed(grad / _root(history, self.eps), wd, weight), history
 
 
 @register
@@ -60,7 +72,7 @@ class GroupAdaGrad(Optimizer):
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         history = states[0] + sym.mean(grad * grad, axis=1, keepdims=True)
-        return weight - decayed(grad * (lr / sym.sqrt(history + self.eps)), wd, weight, lr), history
+        return weight - decayed(grad * (lr / _root(history, self.eps)), wd, weight, lr), history
 
 
 @register
@@ -92,10 +104,11 @@ class RMSProp(Optimizer):
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         n = self.gamma1 * states[0] + (1 - self.gamma1) * grad * grad
         if len(states) == 1:
-            new, others = weight - lr * grad / sym.sqrt(n + self.epsilon), []
+            new, others = weight - lr * grad / _root(n, self.epsilon), []
         else:
             mean = self.gamma1 * states[1] + (1 - self.gamma1) * grad
-            delta = self.gamma2 * states[2] - lr * grad / sym.sqrt(n - mean * mean + self.epsilon)
+            variance = sym.maximum(n - mean * mean, 0)  # for a steady gradient, the difference can round below 0
+            delta = self.gamma2 * states[2] - lr * grad / _root(variance, self.epsilon)
             new, others = weight + delta, [mean, delta]
         return sym.clip(new, -self.clip_weights, self.clip_weights) if self.clip_weights else new, n, *others
 
@@ -125,7 +138,7 @@ class Adam(_Moments):
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         mean, var = self._moments(grad, *states)
         rate = lr * sym.sqrt(1 - self.beta2**t) / (1 - self.beta1**t)
-        return weight - rate * mean / (sym.sqrt(var) + self.epsilon), mean, var
+        return weight - rate * mean / _nonzero(sym.sqrt(var) + self.epsilon, self.epsilon), mean, var
 
 
 @register
@@ -137,7 +150,7 @@ class AdamW(_Moments):
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         mean, var = self._moments(grad, *states)
-        spread = sym.sqrt(var) * (1 / sym.sqrt(1 - self.beta2**t)) + self.epsilon
+        spread = _nonzero(sym.sqrt(var) * (1 / sym.sqrt(1 - self.beta2**t)) + self.epsilon, self.epsilon)
         return weight * (1 - lr * wd) - lr / (1 - self.beta1**t) * mean / spread, mean, var
 
 
@@ -169,5 +182,5 @@ class Ftrl(Optimizer):
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         n = states[1] + grad * grad
         z = states[0] + grad - (sym.sqrt(n) - sym.sqrt(states[1])) * weight / lr
-        new = (sym.sign(z) * self.lamda1 - z) / ((self.beta + sym.sqrt(n)) / lr + wd)
+        new = (sym.sign(z) * self.lamda1 - z) / _nonzero((self.beta + sym.sqrt(n)) / lr + wd, self.beta)
         return sym.where(sym.abs(z) <= self.lamda1, sym.zeros_like(new), new), z, n

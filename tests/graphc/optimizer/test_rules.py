@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphc
-from graphc.optimizer import get_updater
+from graphc import nd
+from graphc.optimizer import create, get_updater
 from tests.support.gradients import again
 from tests.support.optimizers import KINDS, Loop, batch, bound, make
 
@@ -62,3 +63,37 @@ def test_without_decay_a_table_is_swept_only_if_the_rule_moves_untouched_rows(ki
     assert_allclose(exe.arg_dict["w"].asnumpy(), loop.weight, rtol=1e-9, atol=1e-12)
     sweeps = kind not in ("sgd", "momentum", "adagrad", "groupadagrad")
     assert [(r.phase, "lazy_update=True" in r.remedy) for r in exe.fallback_report()] == [("update", True)] * sweeps
+
+
+STEADY = [0.7, 1.3, 3, 11]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("rmsprop", {"centered": True}),
+        ("rmsprop", {"centered": True, "epsilon": 0}),
+        ("rmsprop", {"epsilon": 0}),
+        ("adagrad", {"eps": 1e-60}),
+        ("groupadagrad", {"eps": 0}),
+        ("adam", {"epsilon": 0, "beta1": 1 - 1e-9, "beta2": 1 - 1e-9}),
+        ("adamw", {"epsilon": 0, "beta1": 1 - 1e-9, "beta2": 1 - 1e-9}),
+        ("ftrl", {"beta": 0, "lamda1": 0}),
+    ],
+)
+def test_rounding_spoils_no_root_and_no_division(name, options):
+    """The gradients are steady, zero, and so small that their squares are zero."""
+    weight, update = nd.zeros((3, 4)), get_updater(create(name, **options))
+    grad = nd.array([STEADY, [0] * 4, [1e-30] * 4])
+    for _ in range(400):
+        update(0, grad, weight)
+    steady, untouched, tiny = weight.asnumpy()
+    assert np.isfinite(steady).all() and (steady < 0).all()
+    assert not untouched.any() and (abs(tiny) < 1).all()
+
+
+def test_the_centred_update_operator_stays_finite_on_a_steady_gradient():
+    weight, *states = (nd.zeros(4) for _ in range(4))
+    for _ in range(400):
+        nd.rmspropalex_update(weight, nd.array(STEADY), *states, lr=0.001, gamma1=0.9, out=weight)
+    assert np.isfinite(weight.asnumpy()).all() and (weight.asnumpy() < 0).all()
