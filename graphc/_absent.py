@@ -32,12 +32,37 @@ OPERATORS = {
     "softmax_cross_entropy": "Use -pick(log_softmax(data), label).sum().",
     **dict.fromkeys(("argsort", "cumsum", "prod", "sort", "topk"), "Use NumPy on the result of asnumpy()."),
 }
+OUT_OF_SCOPE = (
+    "BilinearSampler", "Convolution", "Convolution_v1", "Correlation", "Crop", "CTCLoss", "Deconvolution",
+    "GridGenerator", "LRN", "Pooling", "Pooling_v1", "RNN", "ROIPooling", "SequenceLast", "SequenceMask",
+    "SequenceReverse", "SpatialTransformer", "UpSampling", "col2im", "ctc_loss", "im2col",
+)  # fmt: skip
+_LAYERS = dict.fromkeys(
+    OUT_OF_SCOPE,
+    "It compiles sparse models and the dense layers on top of them: convolutions, pooling and recurrent layers are "
+    "out of scope.",
+)
+_ADVICE_BY_PACKAGE = {"graphc": _MODULES, "graphc.ndarray": _LAYERS, "graphc.symbol": _LAYERS}
+
+
+class AbsentAttributeError(UnsupportedError, AttributeError):
+    """As an `AttributeError`, it lets `hasattr` answer False."""
+
+
+class AbsentModuleError(UnsupportedError, ModuleNotFoundError):
+    """It has no `name`: with one, `from graphc import gluon` would replace it by an error without the advice."""
+
+
+def refuse_operator(name: str) -> None:
+    """Raise if `name` is one of MXNet's operators that is out of scope."""
+    if name in _LAYERS:
+        raise AbsentAttributeError(f"graphc has no {name}. {_LAYERS[name]}")
 
 
 def refuse_module(name: str) -> None:
     """Raise if `graphc.NAME` is one of MXNet's modules that is out of scope."""
     if name in _MODULES:
-        raise UnsupportedError(f"graphc has no {name}. {_MODULES[name]}")
+        raise AbsentAttributeError(f"graphc has no {name}. {_MODULES[name]}")
 
 
 class Finder:
@@ -45,6 +70,6 @@ class Finder:
 
     @staticmethod
     def find_spec(fullname: str, path: Any = None, target: Any = None) -> None:
-        package, _, name = fullname.partition(".")
-        if package == "graphc" and name in _MODULES:
-            raise ModuleNotFoundError(f"graphc has no {name}. {_MODULES[name]}", name=fullname)
+        package, _, name = fullname.rpartition(".")
+        if advice := _ADVICE_BY_PACKAGE.get(package, {}).get(name):
+            raise AbsentModuleError(f"graphc has no {name}. {advice}")

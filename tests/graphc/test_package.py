@@ -31,3 +31,17 @@ def test_every_exported_name_exists_and_others_do_not():
     for module in (graphc, graphc.nd, graphc.nd.sparse, graphc.nd.random, graphc.random, graphc.init):
         assert [name for name in module.__all__ if not hasattr(module, name)] == []
         assert not hasattr(module, "no_such_name")
+
+
+@pytest.mark.parametrize("name", ["viz", "profiler"])
+def test_a_module_that_is_out_of_scope_is_no_attribute(name):
+    assert not hasattr(graphc, name) and getattr(graphc, name, None) is None
+
+
+@pytest.mark.parametrize("error", [graphc.UnsupportedError, ImportError])
+@pytest.mark.parametrize(
+    ("statement", "advice"), [("from graphc import viz", "explain"), ("import graphc.gluon", "value_and_grad")]
+)
+def test_importing_what_is_out_of_scope_keeps_the_advice(statement, advice, error):
+    with pytest.raises(error, match=advice):
+        exec(statement)
