@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from graphc import _ufuncs
+from graphc._ufuncs import is_number as is_number
 from graphc.passes.operators import Operator
 from graphc.passes.operators.binary import FAMILIES
 
@@ -21,12 +22,6 @@ EITHER_SIDE = {
     "greater_equal": "greater_equal", "lesser_equal": "lesser_equal", "logical_and": "logical_and",
     "logical_or": "logical_or", "logical_xor": "logical_xor",
 }  # fmt: skip
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | np.bool_) or (
-        isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"
-    )
 
 
 def choose_operator(family: str, lhs: Any, rhs: Any) -> tuple[Operator, tuple[Any, ...]]:
@@ -59,9 +54,17 @@ def _one_tuple(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Arithmetic(Generic[Result]):
-    """A subclass says how to run an operator, how to combine two operands, and which operands it takes."""
+    """A subclass says how to run an operator and to combine two operands, which it takes, and their dtypes."""
 
     __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def _is_boolean(self, operand: Any) -> bool:
+            """Whether an operand is a mask."""
+
+        def _numpy_dtype(self, operand: Any) -> np.dtype:
+            """The dtype that NumPy would hold an operand in, which for a mask is bool."""
 
     def _run(self, name: str, *args: Any, **keywords: Any) -> Result:
         raise NotImplementedError
@@ -72,11 +75,20 @@ class Arithmetic(Generic[Result]):
     def _takes(self, operand: Any) -> bool:
         raise NotImplementedError
 
+    def _bitwise(self, ufunc: np.ufunc, *operands: Any) -> Result:
+        return _ufuncs.call(self, ufunc, *operands) if all(map(self._takes, operands)) else NotImplemented
+
+    def _operate(self, family: str, lhs: Any, rhs: Any) -> Result:
+        """One of Python's binary operators."""
+        if self._is_boolean(lhs) or self._is_boolean(rhs):
+            lhs, rhs = _ufuncs.masks_as_integers(self, lhs, rhs)
+        return self._combine(family, lhs, rhs)
+
     def _left(self, family: str, other: Any) -> Result:
-        return self._combine(family, self, other) if self._takes(other) else NotImplemented
+        return self._operate(family, self, other) if self._takes(other) else NotImplemented
 
     def _right(self, family: str, other: Any) -> Result:
-        return self._combine(family, other, self) if self._takes(other) else NotImplemented
+        return self._operate(family, other, self) if self._takes(other) else NotImplemented
 
     def reshape(self, *shape: Any, **keywords: Any) -> Result:
         """The operator `reshape`. The shape may be given as a tuple or as separate numbers."""
@@ -151,6 +163,20 @@ class Arithmetic(Generic[Result]):
 
     def __rmatmul__(self, other: Any) -> Result:
         return self._run("_matmul", other, self) if self._takes(other) else NotImplemented
+
+    def __and__(self, other: Any) -> Result:
+        return self._bitwise(np.bitwise_and, self, other)
+
+    def __or__(self, other: Any) -> Result:
+        return self._bitwise(np.bitwise_or, self, other)
+
+    def __xor__(self, other: Any) -> Result:
+        return self._bitwise(np.bitwise_xor, self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __invert__(self) -> Result:
+        return self._bitwise(np.invert, self)
 
     def __neg__(self) -> Result:
         return self._run("negative", self)

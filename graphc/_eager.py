@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from graphc import _fallback, _seeds
 from graphc._runner import Runner
 from graphc.passes import core, expand, mode, model
@@ -20,6 +22,7 @@ from graphc.runtime.errors import UNKNOWN, InvalidValueError, ShapeError, user_l
 from graphc.runtime.store import Store
 
 _ANYWHERE = UNKNOWN  # a program serves every line that asks for the same operation
+_PRODUCTS = ("dot", "_matmul", "FullyConnected")
 _idle = threading.local()  # each thread has its own runners
 
 
@@ -99,12 +102,35 @@ def _hashable(value: Any) -> tuple[Any, ...]:
     return type(value), repr(value) if isinstance(value, float) else value
 
 
+def compact(store: Store) -> Store:
+    """A copy of the stored rows of a table that is mostly empty, since a program would visit its full height.
+
+    Any other store is returned as it is.
+    """
+    if store.layout != "table":
+        return store
+    marks = store.read()[1]
+    if 2 * np.count_nonzero(marks) > len(marks):
+        return store
+    rows = Store.zeros("rows", store.shape, store.dtype)
+    rows.set_rows(*store.stored_rows())
+    return rows
+
+
+def _works_in_place(operator: Operator, inputs: Sequence[Store]) -> bool:
+    """Whether the operator updates its inputs, or reads only the rows that ids or a csr matrix name."""
+    through_csr = operator.name in _PRODUCTS and inputs[0].layout == "csr"
+    return bool(operator.ids or operator.auxiliary) or through_csr
+
+
 def invoke(
     operator: Operator, inputs: Sequence[Store], input_names: Sequence[str], attrs: Mapping[str, Any]
 ) -> list[Store]:
     def build(*nodes: Node) -> list[Node]:
         return expand.call(Call(operator.name, user_location(), operator, (), tuple(input_names), attrs), nodes)
 
+    if not _works_in_place(operator, inputs):
+        inputs = [compact(store) for store in inputs]
     names = input_names if len(set(input_names)) == len(inputs) else None
     return evaluate((operator, tuple(input_names), _hashable(list(attrs.items()))), build, inputs, operator.name, names)
 

@@ -16,6 +16,7 @@ from graphc._report import FallbackReport
 from graphc._runner import Runner
 from graphc._setup import Arguments, Compiled, Setup
 from graphc.ndarray._convert import as_store, wrap
+from graphc.ndarray._masks import is_mask
 from graphc.passes import core, dims, graph
 from graphc.passes.mode import SEED
 from graphc.passes.model import Request
@@ -31,7 +32,7 @@ from graphc.runtime.expr import FLOATS
 from graphc.runtime.forking import cached_property, new_lock
 from graphc.runtime.store import DTYPES, Store
 from graphc.symbol import Symbol
-from graphc.symbol._indexing import MASK
+from graphc.symbol._masks import MASK
 from graphc.symbol._tracing import tracing
 
 _KEPT = 64  # signatures, and traces and programs for each: the oldest makes way
@@ -46,6 +47,8 @@ def _is_array(value: Any) -> bool:
 
 
 def _is_boolean(value: Any) -> bool:
+    if is_mask(value):
+        return True
     while isinstance(value, list) and value:
         value = value[0]
     dtype = getattr(value, "dtype", None)

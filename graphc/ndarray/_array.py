@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from graphc import _calls
+from graphc import _calls, _ufuncs
 from graphc._keywords import checked_keywords
 from graphc.context import Context, _check, cpu
-from graphc.ndarray import _in_place, _indexing, _layouts, _numpy, _pickling
+from graphc.ndarray import _in_place, _indexing, _layouts, _masks, _numpy, _pickling
 from graphc.ndarray._convert import CLASS_OF_STYPE, assign, wrap
 from graphc.ndarray._operators import OperatorMethods
-from graphc.ndarray._values import check_cast, checked_dtype, checked_shape
+from graphc.ndarray._values import check_cast, checked_dtype, checked_shape, dtype_of
 from graphc.passes import dims
 from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.reshaping import decoded
@@ -29,6 +29,7 @@ class NDArray(OperatorMethods):
     """
 
     _store: Store
+    _is_mask = False  # a comparison made it, and NumPy is to see its zeros and ones as booleans
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise InvalidTypeError(
@@ -108,11 +109,11 @@ class NDArray(OperatorMethods):
         arguments = (self, shape) if len(shape) > 1 else (self, *shape)
         _, attrs = _calls.split_arguments(OPERATORS["reshape"], "reshape", arguments, keywords)
         sizes = checked_shape(dims.concrete(tuple(decoded(self.shape, attrs["shape"], attrs["reverse"]))))
-        return wrap(self._store.view(self._store.read()[0].reshape(sizes)))
+        return _masks.like(self, wrap(self._store.view(self._store.read()[0].reshape(sizes))))
 
     def copy(self) -> Any:
         """A copy with the same storage type and pattern."""
-        return self.tostype(self.stype)
+        return _masks.like(self, self.tostype(self.stype))
 
     @checked_keywords
     def copyto(self, other: NDArray | Context) -> Any:
@@ -152,7 +153,7 @@ class NDArray(OperatorMethods):
 
     def __getitem__(self, key: Any) -> Any:
         part = _indexing.read(self._store, key)
-        return self if part is self._store else wrap(part)
+        return self if part is self._store else _masks.like(self, wrap(part))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _indexing.write(self._store, key, value)
@@ -165,6 +166,25 @@ class NDArray(OperatorMethods):
     __imod__ = _in_place.method(operator.mod, "%=")
     __ipow__ = _in_place.method(operator.pow, "**=")
     __imatmul__ = _in_place.method(operator.matmul, "@=")
+
+    def _run(self, name: str, *args: Any, **keywords: Any) -> Any:
+        result = super()._run(name, *args, **keywords)
+        return _masks.like(self, result) if name in ("reshape", "transpose") else result
+
+    def _operate(self, family: str, lhs: Any, rhs: Any) -> Any:
+        """NumPy refuses floats as an index, but would take a comparison of integers for the ids 0 and 1."""
+        result = super()._operate(family, lhs, rhs)
+        result._is_mask = family in _ufuncs.COMPARISONS.values() and result.dtype.kind != "f"
+        return result
+
+    def _bitwise(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        return ufunc(*operands) if all(map(self._takes, operands)) else NotImplemented
+
+    def _is_boolean(self, operand: Any) -> bool:
+        return _masks.is_mask(operand) or (isinstance(operand, np.ndarray) and operand.dtype == bool)
+
+    def _numpy_dtype(self, operand: Any) -> np.dtype:
+        return np.dtype(bool) if _masks.is_mask(operand) else dtype_of(operand)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -215,6 +235,8 @@ class NDArray(OperatorMethods):
         return self.copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if dtype is None and copy is not False and _masks.is_mask(self):
+            return self.asnumpy() != 0
         if self._store.layout == "dense" and not copy and (dtype is None or dtype == self.dtype):
             return self._store.export()
         if copy is False:
@@ -222,10 +244,10 @@ class NDArray(OperatorMethods):
         return np.asarray(self.asnumpy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return _numpy.call_ufunc(ufunc, method, inputs, options)
+        return _numpy.call_ufunc(self, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return _numpy.call_function(function, args, kwargs)
+        return _numpy.call_function(function, types, args, kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
         if self._store.layout != "dense":

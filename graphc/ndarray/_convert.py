@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from graphc.ndarray import _layouts
-from graphc.ndarray._parts import csr_from_scipy
+from graphc.ndarray import _frames, _layouts
+from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, check_cast, converted, copied, nearest_dtype, row_blocks
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.store import Store
@@ -30,9 +30,11 @@ def wrap(store: Store) -> Any:
 
 
 def existing_store(value: Any) -> Store | None:
-    """A graphc array's own store, a checked copy of a SciPy matrix, or None for anything else."""
+    """A graphc array's own store, a checked copy of a SciPy matrix or a sparse frame, or None for anything else."""
     if isinstance(value, CLASS_OF_STYPE["default"]):
         return value._store
+    if _frames.is_sparse_frame(value):
+        return csr_from_frame(value)
     return csr_from_scipy(value) if scipy.sparse.issparse(value) else None
 
 
@@ -59,7 +61,7 @@ def _broadcastable(values: np.ndarray, shape: tuple[int, ...], name: str) -> np.
 def fitted(value: Any, shape: tuple[int, ...], dtype: str, name: str) -> np.ndarray:
     """Any value as dense numbers in `dtype` that broadcast to `shape`."""
     source = existing_store(value)
-    values = as_numpy(value, name) if source is None else _layouts.to_numpy(source)
+    values = as_numpy(value, name, dtype) if source is None else _layouts.to_numpy(source)
     return _broadcastable(converted(values, dtype, name), shape, name)
 
 
@@ -82,7 +84,7 @@ def assign(target: Store, value: Any, name: str) -> None:
     else:
         if source is not None and source.layout != "dense" and target.layout != "dense":
             raise ShapeError(f"{name}: a sparse value of shape {source.shape} does not fit shape {target.shape}")
-        values = as_numpy(value, name) if source is None else _layouts.to_numpy(source)
+        values = as_numpy(value, name, target.dtype) if source is None else _layouts.to_numpy(source)
         padded = _broadcastable(values, target.shape, name)
         check_cast(values, target.dtype, name)
         _assign_dense(target, padded)

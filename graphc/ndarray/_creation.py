@@ -11,10 +11,10 @@ import scipy.sparse
 
 from graphc._keywords import checked_keywords
 from graphc.context import Context, _check
-from graphc.ndarray import _layouts
+from graphc.ndarray import _frames, _layouts
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import as_store, assign, sparse_in_dtype, wrap
-from graphc.ndarray._parts import csr_from_scipy
+from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, check_cast, checked_dtype, checked_shape, copied, row_blocks
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.store import DTYPES, LAYOUT_OF_STYPE, Store
@@ -22,7 +22,7 @@ from graphc.runtime.store import DTYPES, LAYOUT_OF_STYPE, Store
 
 @checked_keywords
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> Any:
-    """A copy of an array, a SciPy matrix, nested lists or a number.
+    """A copy of an array, a SciPy matrix, a pandas frame, nested lists or a number.
 
     The dtype is that of an NDArray or a SciPy matrix, and float32 for anything else. An integer that it would change
     is an error, as is a fraction in an integer dtype. A sparse source stays sparse unless `stype` says otherwise.
@@ -33,11 +33,13 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, styp
     _check(ctx)
     if scipy.sparse.issparse(source_array):
         store = csr_from_scipy(source_array, None if dtype is None else checked_dtype(dtype))
+    elif _frames.is_sparse_frame(source_array):
+        store = csr_from_frame(source_array, checked_dtype(dtype))
     elif isinstance(source_array, NDArray) and source_array.stype != "default":
         source = source_array._store
         return wrap(sparse_in_dtype(source, checked_dtype(dtype, source.dtype), "array")).tostype(stype or source.stype)
     else:
-        values = as_numpy(source_array, "array")
+        values = as_numpy(source_array, "array", checked_dtype(dtype))
         if isinstance(source_array, NDArray):
             dtype = checked_dtype(dtype, values.dtype.name)
         elif dtype is None:

@@ -4,38 +4,23 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphc import _fallback
-from graphc.ndarray import _layouts
+from graphc import _fallback, _ufuncs
+from graphc.ndarray import _frames, _layouts, _masks
 from graphc.ndarray._convert import CLASS_OF_STYPE, as_store, wrap
-from graphc.ndarray._values import nearest_dtype
-from graphc.runtime.errors import Location, UnsupportedError, user_location
+from graphc.ndarray._values import as_numpy, nearest_dtype
+from graphc.runtime.errors import Location, ShapeError, UnsupportedError, user_location
 from graphc.runtime.store import DTYPES
 
-# These are what `numpy_array + array` and its kin become, so they have to give what the operators give.
-_OPERATORS: dict[Any, Callable[[Any, Any], Any]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.divide: operator.truediv,
-    np.floor_divide: operator.floordiv,
-    np.remainder: operator.mod,
-    np.power: operator.pow,
-    np.matmul: operator.matmul,
-    np.equal: operator.eq,
-    np.not_equal: operator.ne,
-    np.less: operator.lt,
-    np.less_equal: operator.le,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-    np.maximum: lambda a, b: _nd().maximum(a, b),
-    np.minimum: lambda a, b: _nd().minimum(a, b),
-}
+# These are what `numpy_array + array` and its kin become, so they run as graphc's operators.
+_OPERATORS = (
+    np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul, np.maximum,
+    np.minimum, *_ufuncs.COMPARISONS, *_ufuncs.BITWISE,
+)  # fmt: skip
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
 _READERS_OF_TYPES = (np.empty_like, np.full_like, np.ones_like, np.result_type, np.iscomplexobj, np.isrealobj)
 _CHANGES_ZEROS = "this call of NumPy's does not keep the zeros of one sparse operand zero"
@@ -58,20 +43,44 @@ def _is_sparse(value: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number) or (isinstance(value, np.ndarray) and not value.ndim)
+    return isinstance(value, int | float | np.number | np.bool_) or (isinstance(value, np.ndarray) and not value.ndim)
 
 
 def _operand(value: Any) -> Any:
     return np.asarray(value).item() if _is_number(value) else wrap(as_store(value))
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _has_own_ufuncs(value: Any) -> bool:
+    """Whether it is another library's object that handles ufuncs itself. Pandas' count as plain data."""
+    handler = getattr(type(value), "__array_ufunc__", np.ndarray.__array_ufunc__)
+    return handler is not np.ndarray.__array_ufunc__ and not _is_array(value) and not _frames.is_pandas(value)
+
+
+def _by_operator(front: Any, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
+    operands = [x if _is_array(x) or front._takes(x) else as_numpy(x, "the operand") for x in inputs]
+    if ufunc in _ufuncs.BITWISE:
+        operands = [_masks.from_floats(x) if _is_array(x) else x for x in operands]
+    kinds = {front._numpy_dtype(x).kind for x in operands}
+    if ufunc is np.power and "f" not in kinds and not any(map(_is_sparse, operands)):
+        return None  # the operator raises integers to an array's powers in floats
+    result = _ufuncs.call(front, ufunc, *operands)
+    keeps_masks = kinds == {"b"} and ufunc not in (np.subtract, np.divide, np.floor_divide, np.remainder, np.power)
+    result._is_mask = ufunc in _ufuncs.COMPARISONS or keeps_masks
+    return result
+
+
+def call_ufunc(front: Any, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Arithmetic runs as graphc's operators. Any other ufunc is NumPy's own, on the stored values if it keeps zeros."""
     targets = options.get("out", ())
-    if method == "__call__" and ufunc.nout == 1 and options.keys() <= {"out"}:
-        if ufunc in _OPERATORS:
-            return _deliver(_OPERATORS[ufunc](*map(_operand, inputs)), targets)
-        if (result := _on_stored(ufunc, inputs)) is not None:
+    for other in filter(_has_own_ufuncs, (*inputs, *targets)):
+        if not hasattr(other, "__array__"):
+            return NotImplemented
+        # It has the first say, and if it declines it is read as an array.
+        if (result := other.__array_ufunc__(ufunc, method, *inputs, **options)) is not NotImplemented:
+            return result
+    if method == "__call__" and ufunc.nout == 1 and options.keys() <= {"out"} and not all(map(_is_number, inputs)):
+        result = _by_operator(front, ufunc, inputs) if ufunc in _OPERATORS else _on_stored(ufunc, inputs)
+        if result is not None:
             return _deliver(result, targets)
     arrays = [_dense(value, ufunc, _CHANGES_ZEROS) for value in inputs]
     if method == "at":
@@ -96,13 +105,17 @@ def _on_stored(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
             return None
     stored = _layouts.stored_values(source._store)
     values = ufunc(*(stored if value is source else value for value in inputs))
-    return wrap(_layouts.with_values(source._store, values, nearest_dtype(values.dtype)))
+    result = wrap(_layouts.with_values(source._store, values, nearest_dtype(values.dtype)))
+    return _masks.marked(result) if values.dtype == bool else result
 
 
 def _writable(target: Any, function: Any) -> Any:
     if _is_sparse(target):
         raise UnsupportedError(f"numpy.{function.__name__} cannot write into a sparse array. Use array[...] = value.")
-    return target._store.write()[0] if _is_array(target) else target
+    if not _is_array(target):
+        return target
+    target._is_mask = False
+    return target._store.write()[0]
 
 
 def _dense(value: Any, function: Any, reason: str) -> Any:
@@ -126,8 +139,18 @@ def _deliver(result: Any, targets: tuple[Any, ...]) -> Any:
     if not targets:
         return result
     if _is_array(targets[0]):
-        return result.copyto(targets[0])
-    np.copyto(targets[0], result.asnumpy(), casting="unsafe" if targets[0].dtype == bool else "same_kind")
+        shape = targets[0].shape
+        if result.ndim > len(shape) or any(
+            n not in (1, m) for n, m in zip(result.shape[::-1], shape[::-1], strict=False)
+        ):
+            raise ShapeError(f"out has shape {shape}, to which the result's {result.shape} does not broadcast")
+        if result.shape != shape and _is_sparse(result) and _is_sparse(targets[0]):
+            result = result.broadcast_to(shape)
+        targets[0][...] = result
+        targets[0]._is_mask = False
+        return targets[0]
+    values = result.asnumpy() != 0 if result._is_mask else result.asnumpy()
+    np.copyto(targets[0], values, casting="unsafe" if targets[0].dtype == bool else "same_kind")
     return targets[0]
 
 
@@ -148,7 +171,7 @@ def _norm(x: Any) -> Any:
 
 
 def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    if _is_number(a_min) and _is_number(a_max) and a_min <= a_max:
+    if _is_number(a_min) and _is_number(a_max) and a_min <= a_max and a.dtype.kind == "f":
         return a.clip(_operand(a_min), _operand(a_max))
     floored = a if a_min is None else np.maximum(a, a_min)
     return floored.copy() if a_max is None else np.minimum(floored, a_max)
@@ -156,8 +179,17 @@ def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
 
 def _dot(a: Any, b: Any) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
-        return _operand(a) * _operand(b)
-    return _operand(a) @ _operand(b) if max(np.ndim(a), np.ndim(b)) == 2 else NotImplemented
+        return np.multiply(a, b)
+    return np.matmul(a, b) if max(np.ndim(a), np.ndim(b)) == 2 else NotImplemented
+
+
+def _concatenate(arrays: Any, axis: Any = 0) -> Any:
+    if axis is None:
+        return NotImplemented
+    front = next(filter(_is_array, arrays))
+    result = _nd().concat(*map(_operand, _ufuncs.masks_as_integers(front, *arrays)), dim=axis)
+    result._is_mask = all(front._numpy_dtype(x).kind == "b" for x in arrays)
+    return result
 
 
 # NumPy's functions that need no dense copy of a sparse array, for the arguments that are named here.
@@ -178,23 +210,26 @@ _SPARSE_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.clip: _clip,
     np.dot: _dot,
     np.transpose: lambda a: a.T,
-    np.reshape: lambda a, shape: a.reshape(np.broadcast_to(False, a.shape).reshape(shape).shape),
+    np.reshape: lambda a, shape: (
+        a.reshape(np.broadcast_to(False, a.shape).reshape(shape).shape) if a.size else NotImplemented
+    ),
     np.copy: lambda a: a.copy(),
     np.zeros_like: lambda a: _nd().zeros(a.shape, dtype=a.dtype, stype=a.stype),
     np.round: lambda a, decimals=0: wrap(
         _layouts.with_values(a._store, _layouts.stored_values(a._store).round(decimals))
     ),
     np.nan_to_num: lambda x: wrap(_layouts.with_values(x._store, np.nan_to_num(_layouts.stored_values(x._store)))),
-    np.concatenate: lambda arrays, axis=0: (
-        NotImplemented if axis is None else _nd().concat(*map(_operand, arrays), dim=axis)
-    ),
+    np.concatenate: _concatenate,
 }
 
 
-def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_function(function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Keep a sparse operand sparse where that is possible. Otherwise making it dense is a fallback."""
+    if any(hasattr(kind, "_entries") for kind in types):
+        return NotImplemented  # a symbol takes the array as a constant
     operands = args[0] if function is np.concatenate and args else args[: 2 if function is np.dot else 1]
-    if (special := _SPARSE_FUNCTIONS.get(function)) and any(map(_is_sparse, operands)):
+    familiar = all(issubclass(kind, np.ndarray | CLASS_OF_STYPE["default"]) for kind in types)
+    if familiar and (special := _SPARSE_FUNCTIONS.get(function)) and any(map(_is_sparse, operands)):
         try:
             inspect.signature(special).bind(*args, **kwargs)
         except TypeError:
@@ -208,10 +243,23 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return function(*_plain(args, function), **{key: _plain(value, function) for key, value in kwargs.items()})
 
 
+def _is_container(value: Any) -> bool:
+    """Whether NumPy may find arrays in it, as in a deque or in a series of objects."""
+    if isinstance(value, Sequence):
+        return not isinstance(value, str | bytes | range)
+    return getattr(value, "dtype", None) == "O" and getattr(value, "ndim", 0) == 1
+
+
 def _plain(value: Any, function: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) or (
+        not _is_array(value) and _is_container(value) and any(map(_is_array, value))
+    ):
         items = [_plain(item, function) for item in value]
-        return items if isinstance(value, list) else tuple(items)
+        return tuple(items) if isinstance(value, tuple) else items
+    if _masks.is_mask(value):
+        booleans = _dense(value, function, _NO_SPARSE_FORM) != 0
+        booleans.flags.writeable = False  # it is a copy, so a write would be lost
+        return booleans
     if _is_sparse(value):
         return _dense(value, function, _NO_SPARSE_FORM)
     return np.asarray(value) if _is_array(value) else value

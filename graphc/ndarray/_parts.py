@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from graphc.ndarray import _frames
 from graphc.ndarray._layouts import check_rank, from_canonical_scipy, rows_store, scipy_view
-from graphc.ndarray._values import as_numpy, checked_shape, copied, nearest_dtype
+from graphc.ndarray._values import as_numpy, checked_shape, converted, copied, nearest_dtype
 from graphc.runtime.errors import FormatError, InvalidValueError
 from graphc.runtime.store import Store
 
@@ -53,6 +54,17 @@ def csr_from_scipy(matrix: Any, dtype: str | None = None) -> Store:
     if matrix.format == "csr":
         return csr_from_parts(*parts, matrix.shape, dtype)
     return from_canonical_scipy(scipy_view(csr_from_parts(*parts, matrix.shape[::-1], dtype)).T.tocsr())
+
+
+def csr_from_frame(frame: Any, dtype: str | None = None) -> Store:
+    """A csr store from a frame of sparse columns, by default in the dtype that they have in common."""
+    columns = {f"column {k} ({c.name!r})": c.array for k, c in enumerate(_frames.columns(frame))}
+    parts = {label: as_numpy(column.sp_values, label) for label, column in columns.items()}
+    dtype = dtype or nearest_dtype(np.result_type(*{part.dtype for part in parts.values()}))
+    values = np.concatenate([converted(part, dtype, f"{label}: data") for label, part in parts.items()])
+    rows = np.concatenate([column.sp_index.to_int_index().indices for column in columns.values()])
+    places = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
+    return csr_from_coordinates(values, rows, places, frame.shape, dtype)
 
 
 def rows_from_parts(data: np.ndarray, indices: Any, shape: Any, dtype: str) -> Store:

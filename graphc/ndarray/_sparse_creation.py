@@ -10,7 +10,7 @@ import scipy.sparse
 
 from graphc._keywords import checked_keywords
 from graphc.context import Context, _check
-from graphc.ndarray import _creation, _layouts, _parts
+from graphc.ndarray import _creation, _frames, _layouts, _parts
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import wrap
 from graphc.ndarray._sparse_arrays import CSRNDArray, RowSparseNDArray
@@ -87,11 +87,12 @@ def _is_shape(value: Any) -> bool:
 
 
 def _is_sparse(value: Any) -> bool:
-    return scipy.sparse.issparse(value) or (isinstance(value, NDArray) and value.stype != "default")
+    foreign = scipy.sparse.issparse(value) or _frames.is_sparse_frame(value)
+    return foreign or (isinstance(value, NDArray) and value.stype != "default")
 
 
 def _data(data: Any, dtype: Any) -> tuple[np.ndarray, str]:
-    values = as_numpy(data, "data")
+    values = as_numpy(data, "data", checked_dtype(dtype))
     return values, checked_dtype(dtype, nearest_dtype(values.dtype) if hasattr(data, "dtype") else "float32")
 
 

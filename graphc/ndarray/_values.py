@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc.ndarray import _frames
 from graphc.runtime.buffers import allocate
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.store import DTYPES
@@ -43,13 +44,26 @@ def checked_shape(shape: Any) -> tuple[int, ...]:
     return sizes
 
 
-def as_numpy(value: Any, name: str) -> np.ndarray:
-    """Real numbers from anything dense. They may be the caller's memory, in any layout."""
+def as_numpy(value: Any, name: str, bound_for: str | None = None) -> np.ndarray:
+    """Real numbers from anything dense. They may be the caller's memory, in any layout.
+
+    `bound_for` is the dtype that they will get. A frame's columns of integers are checked against it here, since
+    beside floats they come out as floats, which may be rounded.
+    """
     if type(value) is not np.ndarray:
-        value = _read(value, name)
+        source, value = value, _read(value, name)
+        if value.dtype.kind == "f" and bound_for == "float32" and _frames.is_pandas(source):
+            _check_integer_columns(source, bound_for, name)
     if value.dtype.kind not in "fiub":
         raise InvalidTypeError(f"{name} has dtype {value.dtype}; expected real numbers of at most 64 bits")
     return value
+
+
+def dtype_of(value: Any) -> np.dtype:
+    """The dtype of a number, a list or any library's array."""
+    if isinstance(dtype := getattr(value, "dtype", None), np.dtype):
+        return dtype
+    return np.dtype(type(value)) if type(value) in (bool, int, float) else as_numpy(value, "the operand").dtype
 
 
 def _read(value: Any, name: str) -> np.ndarray:
@@ -64,11 +78,39 @@ def _read(value: Any, name: str) -> np.ndarray:
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         values = np.from_dlpack(value) if only_dlpack else np.asarray(value)
-        return np.array(values.tolist()) if values.dtype == object else values
+        values = np.array(values.tolist()) if values.dtype == object else values
+        return _with_exact_integers(value, values, name)
     except GraphcError:
         raise
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InvalidValueError(f"{name} cannot be read as an array: {error}") from None
+
+
+def _with_exact_integers(source: Any, values: np.ndarray, name: str) -> np.ndarray:
+    """`values`, or int64 in their place if a float or a missing value in `source` made NumPy round an integer."""
+    mixed = isinstance(source, list | tuple) or _frames.is_pandas(source) or getattr(source, "dtype", None) == "O"
+    if not mixed or values.dtype != np.float64 or not (large := np.abs(values) >= 2**53).any():
+        return values
+    given = np.asarray(source.astype(object) if _frames.is_pandas(source) else source, object)
+    for position in map(tuple, np.argwhere(large).tolist()):
+        number = given[position]
+        if isinstance(number, int | np.integer) and int(number) != int(values[position]):
+            if _changed(values, np.dtype("int64")).any():  # type: ignore[union-attr]
+                raise InvalidValueError(
+                    f"{name}{list(position)} is {number}, which float64 would change to {int(values[position])}, and "
+                    "int64 cannot hold all the other values. Pass ids apart from floats, and fill in missing ones."
+                )
+            return given.astype("int64")
+    return values
+
+
+def _check_integer_columns(frame: Any, dtype: str, name: str) -> None:
+    for column in _frames.columns(frame):
+        held = getattr(column.dtype, "categories", column).dtype
+        if held.kind in "iu":
+            numbers = column.astype(object).fillna(0) if column.hasnans else column
+            label = name if column.name is None else f"{name}[{column.name!r}]"
+            check_cast(np.asarray(numbers, f"{held.kind}8"), dtype, label)
 
 
 def nearest_dtype(dtype: np.dtype) -> str:

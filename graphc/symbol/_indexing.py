@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import operator
-import re
 from typing import Any
 
 import numpy as np
 
 from graphc.ndarray._values import as_numpy
-from graphc.passes import graph
 from graphc.passes.operators.indexing import IDS, REST
 from graphc.runtime.errors import IdError, InvalidTypeError, UnsupportedError
-
-MASK = "__mask__"  # the attribute of a variable that stands for an array of booleans
-_TRUTH_VALUED = re.compile("equal|greater|lesser|logical")
-_REARRANGING = ("_getitem", "reshape", "flatten", "squeeze", "expand_dims", "transpose", "stop_gradient")
+from graphc.symbol._masks import is_mask
 
 
 def _whole(value: Any) -> int:
@@ -28,18 +23,8 @@ def _bound(value: Any) -> int | None:
     return None if value is None else max(-(2**62), min(_whole(value), 2**62))
 
 
-def _is_mask(entry: graph.Entry) -> bool:
-    """Whether NumPy would hold the value as booleans. Here they are numbers, and would pass for the ids 0 and 1."""
-    node = entry.node
-    while isinstance(node, graph.Call) and node.operator.name in _REARRANGING:
-        node = node.inputs[0].node
-    if isinstance(node, graph.Variable):
-        return MASK in node.extra
-    return isinstance(node, graph.Call) and bool(_TRUTH_VALUED.search(node.operator.name))
-
-
 def _ids(item: Any) -> Any:
-    if hasattr(item, "_entries") and any(map(_is_mask, item._entries)):
+    if hasattr(item, "_entries") and any(map(is_mask, item._entries)):
         raise UnsupportedError("a mask cannot index a symbol; choose with sym.where, or multiply by the mask")
     if hasattr(item, "_entries") or hasattr(item, "_store"):
         return item

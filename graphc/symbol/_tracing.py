@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,26 +12,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc.passes import dims, graph
-from graphc.passes.expand import Expander
+from graphc import _ufuncs
+from graphc.ndarray._values import dtype_of
+from graphc.passes import core, dims, expand, graph, mode
 from graphc.passes.ir import Node
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from graphc.symbol import _masks, _numpy
 
-# NumPy's own code for these calls the method or attribute of the same name.
-_BY_METHOD = {"sum", "mean", "max", "min", "amax", "amin", "shape", "ndim", "size"}
-# Each of NumPy's functions, as the operator that means the same and that operator's arguments.
-_AS_OPERATOR: dict[str, Any] = {
-    "clip": lambda a, a_min, a_max: ("clip", [a, a_min, a_max], {}),
-    "concatenate": lambda arrays, axis=0: ("concat", arrays, {"dim": axis}),
-    "expand_dims": lambda a, axis: ("expand_dims", [a, axis], {}),
-    "ones_like": lambda a: ("ones_like", [a], {}),
-    "reshape": lambda a, shape: ("reshape", [a, shape], {}),
-    "squeeze": lambda a, axis=None: ("squeeze", [a], {"axis": axis}),
-    "stack": lambda arrays, axis=0: ("stack", arrays, {"axis": axis}),
-    "transpose": lambda a, axes=None: ("transpose", [a], {"axes": axes}),
-    "where": lambda condition, x, y: ("where", [condition, x, y], {}),
-    "zeros_like": lambda a: ("zeros_like", [a], {}),
-}
+_BY_ATTRIBUTE = (np.shape, np.ndim, np.size)  # NumPy's own code for these reads the attribute of that name
 
 
 @dataclass
@@ -39,6 +28,7 @@ class Tracing:
 
     variables: Mapping[str, Node]
     measured: set[str] = field(default_factory=set)
+    _values: dict[graph.Source, list[Node]] = field(default_factory=dict)
 
     def require_arguments(self, entry: graph.Entry) -> list[str]:
         """The arguments that a value is computed from, which have to be all of its variables."""
@@ -50,14 +40,31 @@ class Tracing:
             )
         return list(used)
 
+    def knows(self, entry: graph.Entry) -> bool:
+        """Whether the value is computed from the arguments alone."""
+        return entry.node in self._values or graph.variables(graph.nodes([entry])).keys() <= self.variables.keys()
+
     def may_be_number(self, entry: graph.Entry) -> bool:
         """Whether the value has one element, and not for being made from a batch of one."""
         heights = (dims.concrete(self.variables[name].shape) for name in self.require_arguments(entry))
         return dims.concrete(self.value(entry).shape) == (1,) and all(shape[0] != 1 for shape in heights)
 
     def value(self, entry: graph.Entry) -> Node:
-        self.require_arguments(entry)
-        return Expander([entry], given=self.variables).expand(training=True).values[entry]
+        """The value in the core graph. Each operator is expanded once, however often it is asked about."""
+        if entry.node not in self._values:
+            self.require_arguments(entry)
+            with mode.expanding(True):
+                for node in graph.nodes([entry]):
+                    if node not in self._values:
+                        self._values[node] = self._expanded(node)
+        return self._values[entry.node][entry.position]
+
+    def _expanded(self, node: graph.Source) -> list[Node]:
+        if isinstance(node, graph.Call):
+            return expand.call(node, [self.value(entry) for entry in node.inputs])
+        if isinstance(node, graph.Variable):
+            return [self.variables[node.name]]
+        return [core.variable(node.name, node.value.shape, node.value.dtype, node.value.layout, weak=True)]
 
 
 _tracing: ContextVar[Tracing | None] = ContextVar("tracing", default=None)
@@ -114,21 +121,39 @@ class ArrayLike:
 
     __int__ = __float__
 
+    def _is_boolean(self, operand: Any) -> bool:
+        if isinstance(operand, ArrayLike):
+            return len(operand._entries) == 1 and _masks.is_mask(operand._entries[0])
+        return isinstance(operand, np.ndarray) and operand.dtype == bool
+
+    def _numpy_dtype(self, operand: Any) -> np.dtype:
+        """Where a symbol's dtype is not known yet, it counts as float64, which calls for no cast."""
+        if not isinstance(operand, ArrayLike):
+            return dtype_of(operand)
+        if self._is_boolean(operand):
+            return np.dtype(bool)
+        known = operand._is_traced and operand._trace("dtype").knows(operand._entries[0])
+        return operand.dtype if known else np.dtype("float64")
+
+    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if not all(map(self._takes, inputs)):
+            return NotImplemented
+        result = _ufuncs.call(self, ufunc, *inputs) if method == "__call__" and not keywords else NotImplemented
+        if result is NotImplemented:
+            called = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+            how = f" with {', '.join(keywords)}=" if keywords else ""
+            raise InvalidTypeError(f"the ufunc {called} does not take symbols{how}; look for it in graphc.sym")
+        return result
+
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         """Left to itself, NumPy takes a symbol for a scalar, and `np.dot` would multiply element by element."""
-        name = function.__name__
-        if function.__module__ == "numpy" and name in _BY_METHOD:
+        name = f"{function.__module__}.{function.__name__}"
+        if function in _BY_ATTRIBUTE:
             return function._implementation(*args, **keywords)
-        if function is np.dot and len(args) == 2 and not keywords and (not self._is_traced or np.ndim(args[1]) <= 2):
-            return self._run("dot", *args)  # type: ignore[attr-defined]
-        if function.__module__ != "numpy" or name not in _AS_OPERATOR:
-            raise UnsupportedError(f"{function.__module__}.{name} does not take symbols; look for it in graphc.sym")
+        if function not in _numpy.FUNCTIONS:
+            raise UnsupportedError(f"{name} does not take symbols; look for it in graphc.sym")
         try:
-            operator, operands, attrs = _AS_OPERATOR[name](*args, **keywords)
-        except TypeError:
-            raise UnsupportedError(f"numpy.{name} does not take symbols with those arguments") from None
-        if name == "stack" and self._is_traced and self._trace("shape").may_be_number(self._entries[0]):
-            raise UnsupportedError(
-                "a traced number has shape (1,), so np.stack would make a column; use np.concatenate"
-            )
-        return self._run(operator, *operands, **attrs)  # type: ignore[attr-defined]
+            inspect.signature(_numpy.FUNCTIONS[function]).bind(self, *args, **keywords)
+        except TypeError as error:
+            raise UnsupportedError(f"{name} does not take symbols with those arguments: {error}") from None
+        return _numpy.FUNCTIONS[function](self, *args, **keywords)

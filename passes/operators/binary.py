@@ -1,6 +1,7 @@
 """Functions of two operands, element by element: two arrays, or an array and a number."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from graphc.passes.operators.axes import along
 from graphc.passes.operators.parameters import Number
 from graphc.passes.operators.record import OPERATORS, Operator, operator, same_shapes
 from graphc.passes.operators.samples import Ids, Values, example, sample
+from graphc.passes.operators.unary import logistic
 from graphc.runtime import expr
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.expr import FLOATS, Expr, call, equal, not_equal, select
@@ -111,7 +113,11 @@ def _modulo(x: Any, y: Any) -> Expr:
 
 def _floor_divide(x: Any, y: Any) -> Expr:
     """As in Python, it is the quotient that goes with the remainder: 1 // 0.1 is 9."""
-    return call("rint", (x - _modulo(x, y)) / y) if _is_float(x, y) else x // y
+    if not _is_float(x, y):
+        return x // y
+    rest = select(not_equal(x, 0) & not_equal(y, 0), call("fmod", x, y), 0)
+    towards_zero = call("rint", (x - rest) / y)
+    return select(not_equal(rest, 0) & ((rest < 0) ^ (y < 0)), towards_zero - 1, towards_zero)
 
 
 def _modulo_gradient(g: Expr, x: Expr, y: Expr, result: Expr) -> tuple[Expr, Expr]:
@@ -178,6 +184,56 @@ binary("logical_xor", "1 where just one of {x} and {y} is nonzero, else 0", _log
 
 
 @operator(
+    "_remainder",
+    reference=np.remainder,
+    example=example([-1, 5], [3, 3]),
+    samples=[sample(Values((5, 4), *_POSITIVE), Values((1, 4), *_POSITIVE))],
+)
+def remainder(lhs: Node, rhs: Node) -> Node:
+    """`np.remainder`: as `broadcast_mod`, but of floats it is NaN where `rhs` is 0."""
+
+    def function(x: Expr, y: Expr) -> Expr:
+        return select(abs(y) > 0, _modulo(x, y), math.nan) if _is_float(x, y) else _modulo(x, y)
+
+    return core.elementwise(function, lhs, rhs, gradient=_modulo_gradient)
+
+
+@operator("_logaddexp", reference=np.logaddexp, example=example([0, 1], [0, 9]), samples=[sample((5, 4), (1, 4))])
+def logaddexp(lhs: Node, rhs: Node) -> Node:
+    """log(exp(lhs) + exp(rhs)), without overflow, and with broadcasting."""
+
+    def gap(x: Expr, y: Expr) -> Expr:
+        return select(equal(x, y), 0, x - y)  # equal infinities too
+
+    return core.elementwise(
+        lambda x, y: expr.maximum(x, y) + call("log1p", call("exp", -abs(gap(x, y)))),
+        lhs,
+        rhs,
+        gradient=lambda g, x, y, result: (g * logistic(gap(x, y)), g * logistic(-gap(x, y))),
+    )
+
+
+def _bitwise(name: str, reference: np.ufunc) -> None:
+    @operator(
+        f"_bitwise_{name}",
+        doc=f"The bitwise {name} of whole numbers, with broadcasting.",
+        reference=lambda x, y: 1.0 * reference(x.astype(int), y.astype(int)),
+        example=example([12, 5], [10, 3]),
+        samples=[sample(Ids((5, 4), 8, -8), Ids((1, 4), 8, -8))],
+    )
+    def expand(lhs: Node, rhs: Node) -> Node:
+        def function(x: Expr, y: Expr) -> Expr:
+            return expr.cast(expr.binary(name, expr.cast(x, "int64"), expr.cast(y, "int64")), x.dtype)
+
+        return core.elementwise(function, lhs, rhs)
+
+
+_bitwise("and", np.bitwise_and)
+_bitwise("or", np.bitwise_or)
+_bitwise("xor", np.bitwise_xor)
+
+
+@operator(
     "add_n",
     "ElementWiseSum",
     infer=same_shapes,
@@ -213,4 +269,16 @@ def where(condition: Node, x: Node, y: Node) -> Node:
     """`x` where `condition` is nonzero, and `y` elsewhere, with broadcasting. A vector of conditions chooses rows."""
     if condition.ndim == 1:
         condition = along(condition, 0, max(x.ndim, y.ndim))
+    return choose(condition, x, y)
+
+
+@operator(
+    "_where",
+    infer=OPERATORS["where"].infer,
+    reference=np.where,
+    example=example([1, 0], [[1, 2], [3, 4]], [0]),
+    samples=[sample(Ids((4,), 2), (4, 4), (4, 1))],
+)
+def numpy_where(condition: Node, x: Node, y: Node) -> Node:
+    """`np.where`: as `where`, but a vector of conditions broadcasts like any other operand."""
     return choose(condition, x, y)

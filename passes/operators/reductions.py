@@ -7,8 +7,9 @@ import numpy as np
 
 from graphc.passes import core, dims
 from graphc.passes.ir import Node
-from graphc.passes.operators.axes import along, axes_of, axis_of
+from graphc.passes.operators.axes import along, axes_of, axis_of, move_axis
 from graphc.passes.operators.parameters import DType, Ints
+from graphc.passes.operators.products import dot
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import example, sample
 from graphc.passes.operators.unary import square
@@ -100,6 +101,17 @@ def norm(
             lambda s: call("sqrt", s), squares, gradient=lambda g, s, y: select(equal(y, 0), 0, g / (2 * y))
         )
     return core.cast(result, out_dtype or dtype)
+
+
+@operator(
+    "_dot",
+    reference=np.dot,
+    example=example([1, 2], [[[1], [0]], [[0], [1]]]),
+    samples=[sample((5, 3), (2, 3, 4))],
+)
+def numpy_dot(lhs: Node, rhs: Node) -> Node:
+    """`np.dot`: the sum of products over the last axis of `lhs` and the last but one of `rhs`."""
+    return dot(lhs, rhs if rhs.ndim <= 2 else move_axis(rhs, rhs.ndim - 2, 0))
 
 
 def position_of(extreme: str, what: str, numpy_function: Callable[..., Any]) -> None:

@@ -30,7 +30,7 @@ def unary(
     @operator(
         name,
         doc=doc,
-        method=True,
+        method=not name.startswith("_"),
         reference=reference,
         example=example([round(low + (high - low) * part, 2) for part in (0.125, 0.625, 0.9)]),
         samples=[sample(Values((5, 4), low, high))],
@@ -82,6 +82,7 @@ _POSITIVE, _UNIT = (0.25, 4.25), (-0.8, 0.8)
 unary("negative", "-x.", lambda x: -x, np.negative)
 unary("abs", "The absolute value.", abs, np.abs, lambda g, x, y: g * _sign(x))
 unary("sign", "-1, 0 or 1, by the sign of x.", _sign, np.sign)
+unary("_sign_or_nan", "`np.sign`: as `sign`, but NaN stays NaN.", lambda x: select(equal(x, x), _sign(x), x), np.sign)
 unary("reciprocal", "1 / x.", lambda x: 1 / x, lambda x: 1 / x, domain=_POSITIVE)
 unary("logical_not", "1 where x is zero, and 0 elsewhere.", lambda x: equal(x, 0), lambda x: 1.0 * (x == 0))
 square = unary("square", "x * x.", lambda x: x * x, np.square, lambda g, x, y: 2 * x * g)
@@ -119,6 +120,8 @@ unary("fix", "x rounded towards zero, as by `trunc`.", _rounding(_c("trunc")), n
 unary("round", "The nearest whole number. Halves go away from zero.", _rounding(_c("round")),
       lambda x: np.sign(x) * np.floor(np.abs(x) + 0.5))
 unary("rint", "The nearest whole number. Halves go down.", _rounding(_nearest_or_lower), lambda x: np.ceil(x - 0.5))
+unary("_round_to_even", "`np.rint`: the nearest whole number, and at a half the even one.",
+      _rounding(_c("rint")), np.rint)
 
 unary("erf", "The error function.", _c("erf"), _each(math.erf, 0))
 unary("gamma", "The gamma function.", _c("tgamma"), _each(math.gamma, math.inf),

@@ -91,3 +91,42 @@ def test_a_result_that_does_not_fit_changes_nothing():
     with pytest.raises(graphc.InvalidValueError, match="0.5"):
         ids *= nd.array([0.5, 0.5])
     assert ids.tolist() == [1, 2]
+
+
+def few_of_many_rows(first):
+    return nd.sparse.row_sparse_array((np.ones((128, 2), "float32"), first + 999 * np.arange(128)), shape=(10**7, 2))
+
+
+def allocated_by(function):
+    before = counters.totals["allocated_bytes"]
+    return function(), counters.totals["allocated_bytes"] - before
+
+
+def test_a_small_sum_of_sparse_rows_stays_compact():
+    g = few_of_many_rows(0)
+    g += few_of_many_rows(1)
+    g -= few_of_many_rows(0)
+    assert g._store.layout == "rows" and g.data[:, 0].tolist() == [0, 1] * 128
+
+
+@pytest.mark.parametrize(
+    ("operation", "total"),
+    [(lambda g: g * 2, 1024), (lambda g: g.norm(), 512**0.5), (lambda g: g + g, 1024), (lambda g: g.sum(axis=0), 512)],
+)
+@pytest.mark.parametrize("full_height", [False, True])
+def test_an_operation_on_a_sum_of_sparse_rows_costs_the_stored_rows(operation, total, full_height):
+    g = few_of_many_rows(0)
+    if full_height:
+        g._store.make_table()
+    g += few_of_many_rows(1)
+    result, allocated = allocated_by(lambda: operation(g))
+    assert allocated < 200_000 and np.sum(result) == pytest.approx(total)
+
+
+def test_a_lookup_does_not_copy_the_stored_rows_of_a_table():
+    table = nd.sparse.row_sparse_array((np.ones((10_000, 8), "float32"), np.arange(10_000)), shape=(10**6, 8))
+    table._store.make_table()
+    picker = nd.sparse.csr_matrix(([1], [5], [0, 1]), shape=(1, 10**6))
+    for lookup in (lambda: table.take([5]), lambda: picker @ table):
+        row, allocated = allocated_by(lookup)
+        assert allocated < 100_000 and row.tolist() == [[1] * 8]

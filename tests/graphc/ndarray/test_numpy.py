@@ -1,3 +1,4 @@
+import collections
 import operator
 
 import numpy as np
@@ -6,6 +7,7 @@ import scipy.sparse
 
 import graphc
 from graphc import nd
+from tests.support import numpy_calls
 from tests.support.layouts import LAYOUTS, MATRIX, SPARSE_LAYOUTS, assert_holds, in_layout, tall_table
 
 
@@ -117,3 +119,80 @@ def test_numpys_functions_do_not_make_a_table_of_terabytes_dense():
 def test_numpy_cannot_write_into_a_copy_of_a_sparse_array_unnoticed(write):
     with graphc.fallback("ignore"), pytest.raises(graphc.UnsupportedError, match="sparse"):
         write(in_layout(MATRIX, "rows"))
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.parametrize("table", ["FUNCTIONS", "UNARY", "BINARY", "OTHER_UFUNCS"])
+def test_a_call_on_arrays_gives_what_it_gives_in_numpy(table, stype):
+    operands = {
+        name: x if x.dtype == bool else nd.array(x, dtype=x.dtype, stype=stype if np.isfinite(x).all() else None)
+        for name, x in numpy_calls.OPERANDS.items()
+    }
+    for call in getattr(numpy_calls, table):
+        # A comparison by Python's operator holds floats, and a sparse array's index cannot add a first axis.
+        if not (">" in call and table == "FUNCTIONS") and not ("x[None" in call and stype != "default"):
+            with graphc.fallback("ignore"):
+                numpy_calls.assert_same(call, np.asarray(numpy_calls.evaluated(call, operands)))
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda a: np.array([0, 2, 2]) == a,
+        lambda a: a == np.array([0, 2, 2]),
+        lambda a: a == 2,
+        lambda a: np.equal(a.astype("float32"), 2),
+        lambda a: np.equal(a.tostype("row_sparse"), 2),
+        lambda a: (a > 1) & ~(a > 2),
+        lambda a: (a == 2).reshape(1, 3).T.copy()[:, 0],
+    ],
+)
+def test_a_comparison_indexes_a_numpy_array_as_a_mask(mask):
+    assert np.array([10, 20, 30])[mask(nd.array([1, 2, 3], dtype="int64"))].tolist() == [20]
+
+
+def test_a_mask_is_still_an_array_of_numbers():
+    mask = np.array([0, 2, 2]) == nd.array([1, 2, 3], dtype="int64")
+    assert mask.sum().asscalar() == 1 and mask.asnumpy().tolist() == [0, 1, 0] and mask.dtype == np.int64
+    mask[0] = 2
+    assert np.array([10, 20, 30])[mask].tolist() == [30, 20, 10]
+
+
+def test_numpys_mask_does_not_round_the_ids_that_it_multiplies():
+    assert (nd.array([2**24 + 1, 5], dtype="int64") * np.array([True, False])).tolist() == [2**24 + 1, 0]
+
+
+@pytest.mark.parametrize("container", [collections.deque, lambda items: pytest.importorskip("pandas").Series(items)])
+def test_arrays_are_found_in_any_container(container):
+    a = nd.array([1, 2])
+    assert np.stack(container([a, a])).tolist() == [[1, 2], [1, 2]]
+    assert np.concatenate(container([a, a])).tolist() == [1, 2, 1, 2]
+
+
+class Foreign:
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return ufunc.__name__
+
+    def __array_function__(self, function, types, args, keywords):
+        return function.__name__
+
+
+@pytest.mark.parametrize("layout", ["dense", "csr"])
+def test_another_librarys_array_gets_its_turn(layout):
+    a = in_layout(MATRIX, layout)
+    assert (np.add(a, Foreign()), np.arctan2(a, Foreign()), np.exp(a, out=Foreign())) == ("add", "arctan2", "exp")
+    with graphc.fallback("ignore"):
+        assert np.dot(a, Foreign()) == "dot"
+    assert isinstance(np.add(a, graphc.sym.var("x")), graphc.sym.Symbol)
+    assert isinstance(np.dot(a, graphc.sym.var("x")), graphc.sym.Symbol)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_result_broadcasts_to_out(layout):
+    out = in_layout(MATRIX, layout)
+    with graphc.fallback("ignore"):
+        assert np.multiply(in_layout(MATRIX[1:2], layout), 2, out=out) is out
+    assert_holds(out, np.broadcast_to(2 * MATRIX[1], MATRIX.shape))
+    with pytest.raises(graphc.ShapeError, match="broadcast"):
+        np.add(nd.ones((1, 5, 4)), 1, out=out)
+    assert np.add(1, 2, out=nd.zeros(2)).tolist() == [3, 3]
