@@ -9,18 +9,26 @@ from numpy.typing import DTypeLike
 from graphc._arithmetic import Arithmetic
 from graphc.ndarray._array import NDArray
 
-__all__ = ['_add', '_arange', '_copy', '_div', '_div_scalar', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_dot', '_npi_where', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_rdiv_scalar', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_rpower_scalar', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_sparse_retain', '_square_sum', '_sub', '_zeros']
+__all__ = ['_add', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_dot', '_npi_where', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_where', '_zeros']
 
 def _add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs + rhs, of one shape."""
 def _arange(start: float = ..., stop: float | None = None, step: float = 1, repeat: int = 1, dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
     """The numbers from `start` up to `stop`, or from 0 up to `start`, `step` apart, each `repeat` times."""
+def _bitwise_and(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The bitwise and of whole numbers, with broadcasting."""
+def _bitwise_or(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The bitwise or of whole numbers, with broadcasting."""
+def _bitwise_xor(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The bitwise xor of whole numbers, with broadcasting."""
 def _copy(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values."""
 def _div(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs / rhs, with broadcasting."""
 def _div_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """data / scalar."""
+def _dot(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`np.dot`: the sum of products over the last axis of `lhs` and the last but one of `rhs`."""
 def _equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """1 where lhs == rhs, else 0, with broadcasting."""
 def _equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
@@ -55,6 +63,8 @@ def _lesser_equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = No
     """1 where data <= scalar, else 0."""
 def _lesser_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """1 where data < scalar, else 0."""
+def _logaddexp(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """log(exp(lhs) + exp(rhs)), without overflow, and with broadcasting."""
 def _logical_and(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """1 where both lhs and rhs are nonzero, else 0, with broadcasting."""
 def _logical_and_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
@@ -113,12 +123,16 @@ def _ragged_embedding_bag(data: Any = None, weight: Any = None, input_dim: int |
     """`embedding_bag` on csr data: each row is a bag, whose columns are its ids and whose values their weights."""
 def _rdiv_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """scalar / data."""
+def _remainder(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`np.remainder`: as `broadcast_mod`, but of floats it is NaN where `rhs` is 0."""
 def _rfloor_divide_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """scalar / data, rounded down."""
 def _rminus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """scalar - data."""
 def _rmod_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """scalar % data, which has the sign of data, and is 0 where that is 0."""
+def _round_to_even(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`np.rint`: the nearest whole number, and at a half the even one."""
 def _rpower_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """scalar to the power of data."""
 def _scatter_elemwise_div(lhs: Any = None, rhs: Any = None, idx: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -127,11 +141,15 @@ def _scatter_minus_scalar(data: Any = None, scalar: float = ..., *, out: Any = N
     """`scalar` taken from each value that `data` stores."""
 def _scatter_plus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """`scalar` added to each value that `data` stores."""
+def _sign_or_nan(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`np.sign`: as `sign`, but NaN stays NaN."""
 def _sparse_retain(data: Any = None, indices: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The rows of `data` that `indices` names, in their places, and zeros elsewhere. It stores exactly those rows."""
 def _square_sum(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
     """The sum of squares along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
 def _sub(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs - rhs, of one shape."""
+def _where(condition: Any = None, x: Any = None, y: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`np.where`: as `where`, but a vector of conditions broadcasts like any other operand."""
 def _zeros(shape: int | Sequence[int] = ..., dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
     """An array of zeros."""

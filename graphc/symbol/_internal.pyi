@@ -9,18 +9,26 @@ from numpy.typing import DTypeLike
 from graphc._arithmetic import Arithmetic
 from graphc.symbol._symbol import Symbol
 
-__all__ = ['_add', '_arange', '_copy', '_div', '_div_scalar', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_dot', '_npi_where', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_rdiv_scalar', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_rpower_scalar', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_sparse_retain', '_square_sum', '_sub', '_zeros']
+__all__ = ['_add', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_dot', '_npi_where', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_where', '_zeros']
 
 def _add(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """lhs + rhs, of one shape."""
 def _arange(start: float = ..., stop: float | None = None, step: float = 1, repeat: int = 1, dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The numbers from `start` up to `stop`, or from 0 up to `start`, `step` apart, each `repeat` times."""
+def _bitwise_and(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The bitwise and of whole numbers, with broadcasting."""
+def _bitwise_or(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The bitwise or of whole numbers, with broadcasting."""
+def _bitwise_xor(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The bitwise xor of whole numbers, with broadcasting."""
 def _copy(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The same values."""
 def _div(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """lhs / rhs, with broadcasting."""
 def _div_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """data / scalar."""
+def _dot(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """`np.dot`: the sum of products over the last axis of `lhs` and the last but one of `rhs`."""
 def _equal(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """1 where lhs == rhs, else 0, with broadcasting."""
 def _equal_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -55,6 +63,8 @@ def _lesser_equal_scalar(data: Any = None, scalar: float = ..., *, name: str | N
     """1 where data <= scalar, else 0."""
 def _lesser_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """1 where data < scalar, else 0."""
+def _logaddexp(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """log(exp(lhs) + exp(rhs)), without overflow, and with broadcasting."""
 def _logical_and(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """1 where both lhs and rhs are nonzero, else 0, with broadcasting."""
 def _logical_and_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -113,12 +123,16 @@ def _ragged_embedding_bag(data: Any = None, weight: Any = None, input_dim: int |
     """`embedding_bag` on csr data: each row is a bag, whose columns are its ids and whose values their weights."""
 def _rdiv_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar / data."""
+def _remainder(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """`np.remainder`: as `broadcast_mod`, but of floats it is NaN where `rhs` is 0."""
 def _rfloor_divide_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar / data, rounded down."""
 def _rminus_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar - data."""
 def _rmod_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar % data, which has the sign of data, and is 0 where that is 0."""
+def _round_to_even(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """`np.rint`: the nearest whole number, and at a half the even one."""
 def _rpower_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar to the power of data."""
 def _scatter_elemwise_div(lhs: Any = None, rhs: Any = None, idx: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -127,11 +141,15 @@ def _scatter_minus_scalar(data: Any = None, scalar: float = ..., *, name: str | 
     """`scalar` taken from each value that `data` stores."""
 def _scatter_plus_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`scalar` added to each value that `data` stores."""
+def _sign_or_nan(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """`np.sign`: as `sign`, but NaN stays NaN."""
 def _sparse_retain(data: Any = None, indices: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The rows of `data` that `indices` names, in their places, and zeros elsewhere. It stores exactly those rows."""
 def _square_sum(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The sum of squares along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
 def _sub(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """lhs - rhs, of one shape."""
+def _where(condition: Any = None, x: Any = None, y: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """`np.where`: as `where`, but a vector of conditions broadcasts like any other operand."""
 def _zeros(shape: int | Sequence[int] = ..., dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """An array of zeros."""
