@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 Front: TypeAlias = "Arithmetic[Any]"  # any symbol or array of the call, which says how to run an operator
 
-COMPARISONS = {
+COMPARISONS: dict[np.ufunc, str] = {
     np.equal: "equal", np.not_equal: "not_equal", np.less: "lesser", np.less_equal: "lesser_equal",
     np.greater: "greater", np.greater_equal: "greater_equal",
 }  # fmt: skip
-_FAMILIES = {
+_FAMILIES: dict[np.ufunc, str] = {
     np.add: "plus", np.subtract: "minus", np.multiply: "mul", np.divide: "div", np.floor_divide: "floor_divide",
     np.remainder: "mod", np.power: "power", np.maximum: "maximum", np.minimum: "minimum", np.hypot: "hypot",
     np.logical_and: "logical_and", np.logical_or: "logical_or", np.logical_xor: "logical_xor",
