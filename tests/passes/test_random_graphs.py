@@ -1,4 +1,4 @@
-"""Random graphs of up to a dozen operators, on random storage, against NumPy."""
+"""Random graphs of up to a dozen operators, on random storage and batches of changing size, against NumPy."""
 
 import contextlib
 import random
@@ -6,8 +6,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import graphc
 from graphc import nd
@@ -16,55 +14,75 @@ from graphc.runtime.codegen import analysis
 from tests.support.random_graphs import RandomGraph
 
 pytestmark = pytest.mark.generated
-seeded = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+ROUNDING = {"float32": 2e-5, "float64": 1e-10}
 
 
-def assert_equal(array, expected, stype):
-    assert array.stype == stype
+def assert_equal(array, expected, stype, data):
+    """To rounding, which grows with the largest value on the way to the result."""
+    assert (array.stype, array.shape) == (stype, expected.shape)
     if stype != "default":
         array.check_format()
-    np.testing.assert_allclose(array.asnumpy(), expected, rtol=1e-7, atol=1e-8 * (1 + abs(expected).max()))
+    error = ROUNDING[array.dtype.name] * (1 + data.largest)
+    scale = 1 + abs(expected).max(initial=0)
+    np.testing.assert_allclose(array.asnumpy(), expected, rtol=0, atol=min(error, 1e-2) * scale, equal_nan=False)
 
 
-def bound(graph, **options):
-    shapes = {name: array.shape for name, array in graph.arrays.items()}
+def batches(graph, seed):
+    """Data for one executor, which is bound to the first."""
+    choices, rng = random.Random(seed), np.random.default_rng(seed)
+    first = choices.choice([1, 4, 7, 19])
+    later = choices.sample([graph.smallest_batch, 1, 2 * first + 1], 3) if graph.in_batch else [first]
+    return [graph.fill(rng, size) for size in (first, *later)]
+
+
+def bound(graph, data, **options):
+    shapes = {name: array.shape for name, array in data.arrays.items()}
     exe = graph.symbol.simple_bind(fallback="ignore", **options, **shapes)
-    exe.copy_params_from(graph.arrays)
+    exe.copy_params_from(data.arrays)
     return exe
 
 
 def check_against_numpy(seed, optimized):
-    choices = random.Random(-seed)
-    graph = RandomGraph(random.Random(seed), seed)
+    choices, rng, graph = random.Random(-seed), np.random.default_rng(seed), RandomGraph(random.Random(seed))
     requests = {
-        name: choices.choice(["write", "write", "add", "null"]) for name in graph.variables if name in graph.arrays
+        name: choices.choice(["write", "write", "write" if name in graph.in_batch else "add", "null"])
+        for name in graph.variables
     }
     head_stypes = [choices.choice([None, "default", "default", "row_sparse"]) for _ in graph.outputs]
+    filled = batches(graph, seed)
     with contextlib.nullcontext() if optimized else unoptimized():
-        exe = bound(graph, grad_req=requests)
+        exe = bound(graph, filled[0], grad_req=requests)
         stypes, added = exe.storage_types(), {}
-        for data in (graph, RandomGraph(random.Random(seed), seed + 1)):
+        for data in filled:
             outputs = exe.forward(is_train=True, **data.arrays)
             for name, output, expected in zip(graph.symbol.list_outputs(), outputs, data.outputs, strict=True):
-                assert_equal(output, expected.array, stypes[name])
+                assert output.dtype == graph.dtype
+                assert_equal(output, expected, stypes[name], data)
             heads = [
-                np.ones(o.shape) if s is None else data.rng.integers(0, 2, o.shape) * 1.5
+                np.ones(o.shape) if s is None else rng.integers(0, 2, o.shape) * 1.5
                 for o, s in zip(outputs, head_stypes, strict=True)
             ]
             exe.backward(
-                [s and nd.array(h, dtype="float64").tostype(s) for h, s in zip(heads, head_stypes, strict=True)]
+                [s and nd.array(h, dtype=graph.dtype).tostype(s) for h, s in zip(heads, head_stypes, strict=True)]
             )
             for name, expected in data.gradients(heads).items():
-                added[name] = expected + added.get(name, 0) * (requests[name] == "add")
+                added[name] = expected + (added.get(name, 0) if requests[name] == "add" else 0)
                 if requests[name] == "null":
                     assert exe.grad_dict[name] is None
                 else:
-                    assert_equal(exe.grad_dict[name], added[name], stypes[f"grad({name})"])
+                    assert_equal(exe.grad_dict[name], added[name], stypes[f"grad({name})"], data)
+
+
+def trainable_graph(seed):
+    choices = random.Random(seed)
+    while True:
+        graph = RandomGraph(choices, operators=8)
+        if trained := [name for name in graph.variables if graph.stypes[name] != "csr" and name not in graph.in_batch]:
+            return graph, dict.fromkeys(trained, "write")
 
 
 def check_fused_against_unfused(seed):
-    choices, graph = random.Random(-seed), RandomGraph(random.Random(seed), seed, operators=8)
-    trained = {name: "write" for name, a in graph.arrays.items() if name in graph.variables and a.stype != "csr"}
+    choices, (graph, trained) = random.Random(-seed), trainable_graph(seed)
     name, options = choices.choice(
         [
             ("sgd", {"momentum": 0.9, "wd": 0.1}),
@@ -74,43 +92,39 @@ def check_fused_against_unfused(seed):
         ]
     )
     options["lazy_update"] = choices.choice([None, True, False])
-    fused = bound(graph, grad_req=trained, optimizer=graphc.optimizer.create(name, **options))
-    separate, update = (
-        bound(graph, grad_req=trained),
-        graphc.optimizer.get_updater(graphc.optimizer.create(name, **options)),
-    )
-    for step in range(3):
-        feed = {
-            k: a
-            for k, a in RandomGraph(random.Random(seed), seed + step, operators=8).arrays.items()
-            if k not in trained
-        }
+    filled = batches(graph, seed)
+    fused = bound(graph, filled[0], grad_req=trained, optimizer=graphc.optimizer.create(name, **options))
+    separate = bound(graph, filled[0], grad_req=trained)
+    update = graphc.optimizer.get_updater(graphc.optimizer.create(name, **options))
+    for data in (*filled, filled[0]):
+        feed = {key: array for key, array in data.arrays.items() if key not in trained}
         expected = separate.forward(is_train=True, **feed)
         separate.backward()
         for output, its in zip(fused.step(**feed), expected, strict=True):
-            assert_equal(output, its.asnumpy(), its.stype)
+            assert_equal(output, its.asnumpy(), its.stype, data)
         with graphc.fallback("ignore"):
             for key in trained:
                 update(key, separate.grad_dict[key], separate.arg_dict[key])
     for key in trained:
-        assert_equal(fused.arg_dict[key], separate.arg_dict[key].asnumpy(), graph.arrays[key].stype)
+        assert_equal(fused.arg_dict[key], separate.arg_dict[key].asnumpy(), graph.stypes[key], data)
 
 
-@pytest.mark.parametrize("optimized", [True, False], ids=["rewrites on", "rewrites off"])
-@seeded
-@given(seed=st.integers(1, 2**31))
-def test_outputs_gradients_and_storage_equal_numpys(optimized, seed):
-    check_against_numpy(seed, optimized)
+@pytest.mark.parametrize("seed", range(1, 31))
+def test_outputs_gradients_and_storage_equal_numpys(seed):
+    check_against_numpy(seed, optimized=True)
 
 
-@seeded
-@given(seed=st.integers(1, 2**31))
+@pytest.mark.parametrize("seed", range(101, 116))
+def test_so_they_do_without_rewrites(seed):
+    check_against_numpy(seed, optimized=False)
+
+
+@pytest.mark.parametrize("seed", range(201, 221))
 def test_a_fused_step_equals_forward_backward_and_update(seed):
     check_fused_against_unfused(seed)
 
 
-@seeded
-@given(seed=st.integers(1, 2**31))
+@pytest.mark.parametrize("seed", range(301, 316))
 def test_kernels_cut_into_many_parts_give_the_same(seed):
     with mock.patch.object(analysis, "nanoseconds", return_value=10**6):
         check_against_numpy(seed, optimized=True)

@@ -1,22 +1,43 @@
-"""Random graphs, each built twice: as symbols, and as NumPy values with their own reverse-mode gradients."""
+"""Random graphs, each built twice: as symbols, and as NumPy functions with their own reverse-mode gradients."""
 
+import contextlib
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+import scipy.special
 
 from graphc import nd, sym
+
+# While a graph is built, an axis of this length is the batch. No other length is a multiple of it.
+BATCH = 7
 
 
 @dataclass(eq=False)
 class Value:
-    symbol: object
-    array: np.ndarray
-    parents: list = field(default_factory=list)  # (value, function from this one's gradient to that one's)
+    """`rule` takes the inputs' arrays. It gives this one's, and a function from its gradient to each of theirs."""
 
-    @property
-    def shape(self):
-        return self.array.shape
+    symbol: object
+    shape: tuple
+    inputs: tuple = ()
+    rule: Callable | None = None
+    exact: bool = False  # its elements are copies of arguments', so that they tie in graphc where they do in NumPy
+
+
+class _Unsuitable(Exception):
+    """The step that was drawn does not apply to this value."""
+
+
+def _require(condition):
+    if not condition:
+        raise _Unsuitable
+
+
+def _made(symbol, rule, *inputs, exact=False):
+    shape = rule(*(np.zeros(x.shape, int) for x in inputs))[0].shape
+    _require(math.prod(shape) <= 20000 and len(shape) <= 4)
+    return Value(symbol, shape, inputs, rule, exact)
 
 
 def _unbroadcast(g, shape):
@@ -24,19 +45,32 @@ def _unbroadcast(g, shape):
     return g.sum(axis=tuple(k for k, n in enumerate(shape) if n == 1), keepdims=True)
 
 
-def _moved(symbol, move, *inputs):
+def _moved(symbol, move, *inputs, ids=()):
     """Any operator that only moves elements: its gradient follows from moving their positions."""
-    starts = np.cumsum([0, *(x.array.size for x in inputs)])
-    sources = move(
-        *(start + np.arange(x.array.size).reshape(x.shape) for start, x in zip(starts, inputs, strict=False))
-    )
 
-    def back(k):
-        return lambda g: np.bincount(sources.ravel(), g.ravel(), starts[-1])[starts[k] : starts[k + 1]].reshape(
-            inputs[k].shape
-        )
+    def rule(*arrays):
+        data, indices = arrays[: len(inputs)], arrays[len(inputs) :]
+        starts = np.cumsum([0, *(x.size for x in data)])
+        sources = move(*(starts[k] + np.arange(x.size).reshape(x.shape) for k, x in enumerate(data)), *indices)
 
-    return Value(symbol, move(*(x.array for x in inputs)), [(x, back(k)) for k, x in enumerate(inputs)])
+        def back(g):
+            parts = np.split(np.bincount(sources.ravel(), g.ravel(), starts[-1]), starts[1:-1])
+            return [part.reshape(x.shape) for part, x in zip(parts, data, strict=True)]
+
+        return move(*arrays), back
+
+    return _made(symbol, rule, *inputs, *ids, exact=all(x.exact for x in inputs))
+
+
+def _product(operator, a, b, flips):
+    def flipped(x, flip=True):
+        return x.swapaxes(-1, -2) if flip else x
+
+    def rule(p, q):
+        left, right = flipped(p, flips[0]), flipped(q, flips[1])
+        return left @ right, lambda g: [flipped(g @ flipped(right), flips[0]), flipped(flipped(left) @ g, flips[1])]
+
+    return _made(operator(a.symbol, b.symbol, transpose_a=flips[0], transpose_b=flips[1]), rule, a, b)
 
 
 _UNARY = [
@@ -44,7 +78,7 @@ _UNARY = [
     (sym.square, np.square, lambda x: 2 * x),
     (sym.sin, np.sin, np.cos),
     (sym.cos, np.cos, lambda x: -np.sin(x)),
-    (sym.sigmoid, lambda x: 1 / (1 + np.exp(-x)), lambda x: 0.25 / np.cosh(x / 2) ** 2),
+    (sym.sigmoid, scipy.special.expit, lambda x: scipy.special.expit(x) * scipy.special.expit(-x)),
     (lambda x: x * -0.75, lambda x: x * -0.75, lambda x: -0.75),
     (lambda x: x + 0.5, lambda x: x + 0.5, lambda x: 1),
     (lambda x: sym.clip(x, -0.4321, 0.6789), lambda x: x.clip(-0.4321, 0.6789), lambda x: (x > -0.4321) & (x < 0.6789)),
@@ -56,124 +90,202 @@ _BINARY = [
     (lambda a, b: a * b, lambda a, b: (b, a)),
     (lambda a, b: a / (b * b + 1), lambda a, b: (1 / (b * b + 1), -2 * a * b / (b * b + 1) ** 2)),
 ]
+# Each makes an id below n from two below 2**40, whose neighbours float32 cannot tell apart.
+_BUCKETS = [
+    lambda a, b, n: (a * 100003 + b) % n,
+    lambda a, b, n: (a - b) % n,
+    lambda a, b, n: (a // 1000 + b // 3) % n,
+    lambda a, b, n: (a % 1000003) * (b % 999983) % n,
+    lambda a, b, n: (a + b) - (a + b) // n * n,
+]
 
 
 class RandomGraph:
-    """`choices` decides the graph, and `seed` the data, so that one graph can be filled twice."""
+    """`choices` decides the graph, and `fill` gives it data. A batched one has inputs whose first axis may change."""
 
-    LENGTHS = (1, 2, 3, 4, 6, 9, 17, 40, 120)
+    LENGTHS = (1, 1, 2, 3, 4, 5, 6, 9, 15, 16, 17, 33, 40, 65, 120)
 
-    def __init__(self, choices, seed, operators=12):
-        self.choose, self.rng = choices, np.random.default_rng(seed)
-        self.arrays, self.variables, self.values = {}, {}, []
-        self.values.append(self.variable(self.lengths(choices.choice([1, 2, 2, 2, 2, 3]))))
+    def __init__(self, choices, operators=12):
+        self.choose, self.dtype = choices, choices.choice(["float32", "float64"])
+        self.batched, self.smallest_batch = choices.random() < 0.5, 0
+        self.arguments, self.draws, self.stypes = {}, {}, {}
+        shape = self.lengths(choices.choice([1, 2, 2, 2, 2, 3, 3, 4]))
+        self.values = [self.variable(self.maybe_batch(shape))]
         steps = [self.unary, self.binary, self.binary, self.dot, self.dot, self.take, self.take, self.reduce,
-                 self.reshape, self.transpose, self.slice, self.concat, self.pick, self.convert,
-                 self.one_hot]  # fmt: skip
-        for _ in range(choices.randint(1, operators)):
+                 self.reshape, self.transpose, self.slice, self.concat, self.pick, self.convert, self.one_hot,
+                 self.batch_dot, self.batch_dot, self.softmax, self.extreme]  # fmt: skip
+        count = choices.randint(1, operators)
+        while len(self.values) <= count:
             x = self.values[-1] if choices.random() < 0.7 else choices.choice(self.values)
-            made = choices.choice(steps)(x)
-            if made is not None and made.array.size <= 20000:
-                self.values.append(made)
-        used = {parent for value in self.values for parent, _ in value.parents}
+            with contextlib.suppress(_Unsuitable):
+                self.values.append(choices.choice(steps)(x))
+        used = {x for value in self.values for x in _ancestors(value)}
         self.outputs = [value for value in self.values if value not in used]
         self.symbol = sym.Group([value.symbol for value in self.outputs])
-        self.arrays = {name: self.arrays[name] for name in self.symbol.list_arguments()}
+        self.arguments = {name: self.arguments[name] for name in self.symbol.list_arguments()}
+        self.variables = [name for name in self.arguments if name in self.stypes]
+        self.in_batch = [name for name, value in self.arguments.items() if value.shape[0] == BATCH]
+
+    def fill(self, rng, batch):
+        def sized(n):
+            return batch if n == BATCH else n
+
+        data = {name: self.draws[name](rng, tuple(map(sized, x.shape)), sized) for name, x in self.arguments.items()}
+        return Filled(self, data)
 
     def lengths(self, count):
-        return tuple(self.choose.choice(self.LENGTHS) for _ in range(count))
+        shape = []
+        for _ in range(count):
+            shape.insert(self.choose.randint(0, len(shape)), self.length(4000 // math.prod(shape)))
+        return tuple(shape)
 
-    def variable(self, shape):
-        stype = self.choose.choice(["default", "row_sparse", *["csr"] * (len(shape) == 2)])
-        array = self.rng.uniform(-1, 1, shape)
-        if stype != "default":
+    def length(self, most):
+        return self.choose.choice([n for n in self.LENGTHS if n <= most])
+
+    def maybe_batch(self, shape):
+        return (BATCH, *shape[1:]) if self.batched and self.choose.random() < 0.7 else shape
+
+    def argument(self, prefix, shape, draw, **settings):
+        _require(BATCH not in shape[1:])
+        name = f"{prefix}{len(self.arguments)}"
+        self.arguments[name], self.draws[name] = Value(sym.Variable(name, **settings), shape, exact=True), draw
+        return self.arguments[name]
+
+    def variable(self, shape, stype=None):
+        tables = ["row_sparse"] * (shape[0] != BATCH)  # the height of a row_sparse argument cannot change
+        stype = stype or self.choose.choice(["default", *tables, *["csr"] * (len(shape) == 2)])
+
+        def draw(rng, shape, _):
+            array = rng.uniform(-1, 1, shape).astype(self.dtype).astype(float)
             kept = shape if stype == "csr" else shape[:1] + (1,) * (len(shape) - 1)
-            array = np.where(self.rng.random(kept) < self.rng.choice([0, 0.3, 0.6, 0.6, 1]), array, 0)
-        name = f"v{len(self.arrays)}"
-        self.arrays[name] = nd.array(array, dtype="float64").tostype(stype)
-        self.variables[name] = Value(sym.Variable(name, stype=stype, dtype="float64"), array)
-        return self.variables[name]
+            share = 1 if stype == "default" else rng.choice([0, 0.3, 0.6, 0.6, 1])
+            return np.where(rng.random(kept) < share, array, 0)
+
+        value = self.argument("v", shape, draw, stype=stype, dtype=self.dtype)
+        self.stypes[value.symbol.name] = stype
+        return value
 
     def ids(self, shape, limit):
-        name, ids = f"ids{len(self.arrays)}", self.rng.integers(0, limit, shape)
-        self.arrays[name] = nd.array(ids, dtype="int64")
-        return sym.Variable(name), ids
+        if limit == BATCH:
+            self.smallest_batch = 1
+        elif self.choose.random() < 0.3:
+            a, b = (self.keys(shape), self.keys(shape))
+            bucket = self.choose.choice(_BUCKETS)
+            return _made(bucket(a.symbol, b.symbol, limit), lambda p, q: (bucket(p, q, limit), lambda g: []), a, b)
+        return self.argument("ids", shape, lambda rng, shape, sized: rng.integers(0, sized(limit), shape))
+
+    def keys(self, shape):
+        return self.argument("keys", shape, lambda rng, shape, _: rng.integers(0, 2**40, shape), dtype="int64")
 
     def shaped(self, shape):
-        known = [value for value in (*self.values, *self.variables.values()) if value.shape == shape]
+        variables = (self.arguments[name] for name in self.stypes)
+        known = [value for value in (*self.values, *variables) if value.shape == shape]
         return self.choose.choice(known) if known and self.choose.random() < 0.6 else self.variable(shape)
 
     def unary(self, x):
         symbolic, function, slope = self.choose.choice(_UNARY)
-        return Value(symbolic(x.symbol), function(x.array), [(x, lambda g: g * slope(x.array))])
+        return _made(symbolic(x.symbol), lambda a: (function(a), lambda g: [g * slope(a)]), x)
 
     def binary(self, a):
         shape = tuple(1 if self.choose.random() < 0.15 else n for n in a.shape)
         b = self.shaped(shape[len(shape) > 1 and self.choose.random() < 0.1 :])
-        a, b = (a, b) if self.choose.random() < 0.5 else (b, a)
-        function, slopes = self.choose.choice(_BINARY)
-        back = [
-            lambda g, k=k, x=x: _unbroadcast(g * slopes(a.array, b.array)[k], x.shape) for k, x in enumerate((a, b))
-        ]
-        return Value(function(a.symbol, b.symbol), function(a.array, b.array), list(zip((a, b), back, strict=True)))
+        return self.combined(*self.choose.sample([a, b], 2), *self.choose.choice(_BINARY))
+
+    def combined(self, a, b, function, slopes):
+        def rule(p, q):
+            return function(p, q), lambda g: [_unbroadcast(g * slopes(p, q)[k], x.shape) for k, x in enumerate((p, q))]
+
+        return _made(function(a.symbol, b.symbol), rule, a, b)
 
     def dot(self, x):
-        if len(x.shape) != 2:
-            return None
+        _require(len(x.shape) == 2)
+        return self.product(sym.dot, x)
+
+    def batch_dot(self, x):
+        _require(len(x.shape) > 2)
+        return self.product(sym.batch_dot, x)
+
+    def product(self, operator, x):
         flips, first = [self.choose.random() < 0.35 for _ in range(2)], self.choose.random() < 0.5
-        inner = x.shape[not flips[0]] if first else x.shape[flips[1]]
-        other = (inner, *self.lengths(1))[:: -1 if (flips[1] if first else not flips[0]) else 1]
-        a, b = (x, self.shaped(other)) if first else (self.shaped(other), x)
-        left, right = (v.array.T if flip else v.array for v, flip in zip((a, b), flips, strict=True))
-        parents = [
-            (a, lambda g: right @ g.T if flips[0] else g @ right.T),
-            (b, lambda g: g.T @ left if flips[1] else left.T @ g),
-        ]
-        return Value(sym.dot(a.symbol, b.symbol, transpose_a=flips[0], transpose_b=flips[1]), left @ right, parents)
+        stack, matrix = x.shape[:-2], x.shape[-2:]
+        inner = matrix[not flips[0]] if first else matrix[flips[1]]
+        outer = self.length(max(20000 // math.prod(stack) // max(matrix), 1))
+        other = self.shaped((*stack, *(inner, outer)[:: -1 if (flips[1] if first else not flips[0]) else 1]))
+        return _product(operator, *((x, other) if first else (other, x)), flips)
 
     def one_hot(self, x):
-        if len(x.shape) != 2:
-            return None
-        symbol, ids = self.ids(self.lengths(2), x.shape[0])
-        counts = np.eye(x.shape[0])[ids].sum(axis=1)
-        product = sym.dot(sym.one_hot(symbol, x.shape[0], dtype="float64").sum(axis=1), x.symbol)
-        return Value(product, counts @ x.array, [(x, lambda g: counts.T @ g)])
+        _require(len(x.shape) == 2 and x.shape[0] != BATCH)
+        depth = x.shape[0]
+        ids = self.ids(self.maybe_batch(self.lengths(2)), depth)
+        symbol = sym.one_hot(ids.symbol, depth, dtype=self.dtype).sum(axis=1)
+        counts = _made(symbol, lambda i: (np.eye(depth)[i].sum(axis=1), lambda g: []), ids)
+        return _product(sym.dot, counts, x, (False, False))
 
     def axis(self, x):
         return self.choose.choice([0, *range(len(x.shape))])
 
     def take(self, x):
         axis = self.axis(x)
-        symbol, ids = self.ids(self.lengths(self.choose.choice([1, 1, 2]) if len(x.shape) < 3 else 1), x.shape[axis])
-        return _moved(sym.take(x.symbol, symbol, axis=axis), lambda a: a.take(ids, axis), x)
+        shape = self.maybe_batch(self.lengths(self.choose.choice([1, 1, 2]) if len(x.shape) < 4 else 1))
+        _require(math.prod(shape) * math.prod(x.shape) <= 20000 * x.shape[axis])
+        ids = self.ids(shape, x.shape[axis])
+        return _moved(sym.take(x.symbol, ids.symbol, axis=axis), lambda a, i: a.take(i, axis), x, ids=[ids])
 
     def pick(self, x):
-        if len(x.shape) < 2:
-            return None
-        symbol, ids = self.ids(x.shape[:-1], x.shape[-1])
-        picked = sym.pick(x.symbol, symbol, axis=-1, keepdims=True)
-        return _moved(picked, lambda a: np.take_along_axis(a, ids[..., None], -1), x)
+        _require(len(x.shape) > 1)
+        ids = self.ids(x.shape[:-1], x.shape[-1])
+        picked = sym.pick(x.symbol, ids.symbol, axis=-1, keepdims=True)
+        return _moved(picked, lambda a, i: np.take_along_axis(a, i[..., None], -1), x, ids=[ids])
 
-    def reduce(self, x):
+    def reduction(self, x, name, weights):
+        """`weights(array, result)` is the slope of the result, with its axes kept, in each element."""
         axes = tuple(sorted({self.choose.randrange(len(x.shape)) for _ in range(self.choose.choice([1, 1, 2]))}))
         keep = len(axes) == len(x.shape) or self.choose.random() < 0.5
-        name = self.choose.choice(["sum", "sum", "mean", "max", "min"])
-        kept = getattr(np, name)(x.array, axis=axes, keepdims=True)
-        symbol = getattr(sym, name)(x.symbol, axis=axes, keepdims=keep)
-        if name in ("max", "min"):  # which of two nearly equal values wins is a matter of rounding
-            symbol, weight = sym.stop_gradient(symbol), 0
-        else:
-            weight = 1 if name == "sum" else kept.size / x.array.size
-        back = [(x, lambda g: np.broadcast_to(g.reshape(kept.shape) * weight, x.shape))]
-        return Value(symbol, kept if keep else kept.squeeze(axes), back)
+        if name != "sum" and any(x.shape[k] == BATCH for k in axes):
+            self.smallest_batch = 1
+
+        def rule(a):
+            kept = getattr(np, name)(a, axis=axes, keepdims=True)
+            slopes = weights(a, kept) * np.ones(a.shape)
+            return kept if keep else kept.squeeze(axes), lambda g: [g.reshape(kept.shape) * slopes]
+
+        return _made(getattr(sym, name)(x.symbol, axis=axes, keepdims=keep), rule, x)
+
+    def reduce(self, x):
+        if self.choose.random() < 0.35:
+            return self.reduction(x, "mean", lambda a, kept: kept.size / max(a.size, 1))
+        return self.reduction(x, "sum", lambda a, kept: 1)
+
+    def extreme(self, x):
+        """Which of two nearly equal values wins is a matter of rounding, so those are parted or given no gradient."""
+        if not x.exact and BATCH not in x.shape[1:] and self.choose.random() < 0.6:
+            x = self.combined(x, self.variable(x.shape, "default"), *_BINARY[0])
+        elif not x.exact:
+            x = _made(sym.stop_gradient(x.symbol), lambda a: (a, lambda g: [0 * g]), x)
+        return self.reduction(x, self.choose.choice(["max", "max", "min"]), lambda a, kept: a == kept)
+
+    def softmax(self, x):
+        axis, logarithm = self.choose.choice([-1, *range(len(x.shape))]), self.choose.random() < 0.3
+        if x.shape[axis] == BATCH:
+            self.smallest_batch = 1
+
+        def rule(a):
+            logs = scipy.special.log_softmax(a, axis) if a.size else a
+            shares = np.exp(logs)
+            if logarithm:
+                return logs, lambda g: [g - shares * g.sum(axis, keepdims=True)]
+            return shares, lambda g: [shares * (g - (g * shares).sum(axis, keepdims=True))]
+
+        return _made((sym.log_softmax if logarithm else sym.softmax)(x.symbol, axis=axis), rule, x)
 
     def reshape(self, x):
-        shape, left = [], x.array.size
-        for _ in range(self.choose.choice([0, 1, 1, 1, 2])):
+        _require(BATCH not in x.shape[1:])
+        shape, left = [], math.prod(x.shape[x.shape[0] == BATCH :])
+        for _ in range(self.choose.choice([0, 1, 1, 1, 2, 3])):
             shape.append(self.choose.choice([n for n in range(1, left + 1) if left % n == 0]))
             left //= shape[-1]
-        assert math.prod(shape) * left == x.array.size
-        return _moved(sym.reshape(x.symbol, shape=(*shape, -1)), lambda a: a.reshape(*shape, left), x)
+        target = (-1, *shape, left) if x.shape[0] == BATCH else (*shape, -1)
+        return _moved(sym.reshape(x.symbol, shape=target), lambda a: a.reshape(target), x)
 
     def transpose(self, x):
         axes = self.choose.sample(range(len(x.shape)), len(x.shape)) if len(x.shape) != 2 else [1, 0]
@@ -184,26 +296,59 @@ class RandomGraph:
         start = self.choose.randrange(x.shape[axis])
         step = self.choose.choice([1, 1, 1, 2, -1, -3])
         stop = self.choose.randint(start + 1, x.shape[axis]) if step > 0 else None
+        _require(x.shape[axis] != BATCH and len(range(x.shape[axis])[start:stop:step]) % BATCH)
         key = (*[slice(None)] * axis, slice(start, stop, step), ...)
         return _moved(x.symbol[key], lambda a: a[key], x)
 
     def concat(self, x):
         axis = self.axis(x)
+        _require(x.shape[axis] != BATCH)
         parts = [x]
         for _ in range(self.choose.choice([1, 1, 2])):
             length = self.choose.choice([x.shape[axis], 1, 5])
             parts.insert(self.choose.randrange(2), self.shaped((*x.shape[:axis], length, *x.shape[axis + 1 :])))
+        _require(sum(part.shape[axis] for part in parts) % BATCH)
         return _moved(sym.concat(*(p.symbol for p in parts), dim=axis), lambda *a: np.concatenate(a, axis), *parts)
 
     def convert(self, x):
         stype = self.choose.choice(["default", "row_sparse", *["csr"] * (len(x.shape) == 2)])
         return _moved(sym.cast_storage(x.symbol, stype=stype), lambda a: a, x)
 
+
+def _ancestors(value):
+    found, stack = set(), list(value.inputs)
+    while stack:
+        if (x := stack.pop()) not in found:
+            found.add(x)
+            stack += x.inputs
+    return found
+
+
+class Filled:
+    """A graph's data as graphc's `arrays`, and what NumPy makes of it in float64."""
+
+    def __init__(self, graph, data):
+        self._graph, self._backs = graph, {}
+        self._found = {graph.arguments[name]: array for name, array in data.items()}
+        self.outputs = [self._evaluated(value) for value in graph.outputs]
+        self.largest = max(abs(x).max(initial=0) for x in self._found.values() if x.dtype.kind == "f")
+        self.arrays = {
+            name: nd.array(x, dtype=graph.dtype).tostype(graph.stypes[name])
+            if name in graph.stypes
+            else nd.array(x, dtype="int64")
+            for name, x in data.items()
+        }
+
+    def _evaluated(self, value):
+        if value not in self._found:
+            self._found[value], self._backs[value] = value.rule(*map(self._evaluated, value.inputs))
+        return self._found[value]
+
     def gradients(self, heads):
-        totals = {value: np.zeros(value.shape) for value in (*self.variables.values(), *self.values)}
-        for output, head in zip(self.outputs, heads, strict=True):
+        totals = {value: np.zeros(array.shape) for value, array in self._found.items()}
+        for output, head in zip(self._graph.outputs, heads, strict=True):
             totals[output] += head
-        for value in reversed(self.values):
-            for parent, back in value.parents:
-                totals[parent] += back(totals[value])
-        return {name: totals[value] for name, value in self.variables.items() if name in self.arrays}
+        for value, back in reversed(self._backs.items()):
+            for x, gradient in zip(value.inputs, back(totals[value]), strict=False):  # ids come last, and get none
+                totals[x] += gradient
+        return {name: totals[self._graph.arguments[name]] for name in self._graph.variables}
