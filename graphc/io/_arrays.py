@@ -13,9 +13,10 @@ from graphc import _seeds
 from graphc._keywords import checked_keywords
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, whole_number
 from graphc.io._rows import copy_of_rows, picked, sliced
-from graphc.ndarray._convert import as_store, existing_store, wrap
-from graphc.ndarray._parts import csr_from_scipy
-from graphc.ndarray._values import as_numpy, converted, copied, row_blocks
+from graphc.ndarray import _frames
+from graphc.ndarray._convert import as_store, existing_store, sparse_in_dtype, wrap
+from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
+from graphc.ndarray._values import as_numpy, copied, row_blocks
 from graphc.runtime.errors import InvalidValueError, ShapeError, suggestion
 from graphc.runtime.store import Store
 
@@ -153,7 +154,7 @@ def _named(value: Any, default: str) -> dict[str, Any]:
 def _stored(value: Any, name: str, dtype: str) -> Store:
     if scipy.sparse.issparse(value):
         return csr_from_scipy(value, dtype)
-    if _is_sparse_frame(value):
+    if _has_sparse_column(value):
         return _frame_as_csr(value, name, dtype)
     if (store := existing_store(value)) is not None:
         if store.layout != "table":
@@ -172,22 +173,20 @@ def _leaves_out_zeros(dtype: Any) -> bool:
     return isinstance(fill, int | float | np.number | np.bool_) and fill == 0
 
 
-def _is_sparse_frame(value: Any) -> bool:
-    return hasattr(value, "iloc") and value.ndim == 2 and any(map(_leaves_out_zeros, value.dtypes))
+def _has_sparse_column(value: Any) -> bool:
+    return _frames.is_pandas(value) and value.ndim == 2 and any(map(_leaves_out_zeros, value.dtypes))
 
 
 def _frame_as_csr(frame: Any, name: str, dtype: str) -> Store:
-    """Column by column, since pandas converts only frames with no dense column, and rounds their integers."""
-    values, rows = [], []
-    for label, column in frame.items():
-        what, sparse = f"{name}[{label!r}]", _leaves_out_zeros(column.dtype)
-        numbers = converted(as_numpy(column.array.sp_values if sparse else column, what), "float64", what)
-        stored = np.flatnonzero(numbers)
-        values.append(numbers[stored])
-        rows.append(column.array.sp_index.to_int_index().indices[stored] if sparse else stored)
-    data, indptr = np.concatenate(values), np.cumsum([0, *map(len, rows)])
-    matrix = scipy.sparse.csc_array((data, np.concatenate(rows), indptr), shape=frame.shape)
-    return csr_from_scipy(matrix, "float64" if _may_be_large_ids(data) else dtype)
+    import pandas
+
+    frame = frame.copy(deep=False)
+    for k, (label, column) in enumerate(list(frame.items())):
+        if not _leaves_out_zeros(column.dtype):
+            values = as_numpy(column, f"{name}[{label!r}]")
+            frame.isetitem(k, pandas.arrays.SparseArray(values, fill_value=values.dtype.type(0)))
+    store = csr_from_frame(frame, "float64")
+    return store if _may_be_large_ids(store.read()[0]) else sparse_in_dtype(store, dtype, name)
 
 
 def _may_be_large_ids(values: np.ndarray) -> bool:

@@ -111,7 +111,7 @@ def _full_like(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
 def _where_with_scalar(position: int) -> Translation:
     def translate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
         [number] = _full_like(inputs[1:], {"fill_value": given.pop("scalar", "0")})
-        return [Step("_npi_where", [*inputs[:position], number, *inputs[position:]], given)]
+        return [Step("_where", [*inputs[:position], number, *inputs[position:]], given)]
 
     return translate
 
@@ -148,7 +148,7 @@ RENAMED = {
     **{f"_npi_{name}{scalar}": f"_{ours}{scalar}" for name, ours in _BINARY.items() for scalar in ("", "_scalar")},
     **{f"_npi_r{name}_scalar": f"_r{_BINARY[name]}_scalar" for name in ("subtract", "true_divide", "mod", "power")},
     **{f"_npi_{name}": name for name in _SAME_IN_NPI.split()},
-    **{f"_npi_{name}": f"_{name}" for name in ("arange", "full", "matmul", "ones", "zeros")},
+    **{f"_npi_{name}": f"_{name}" for name in ("arange", "full", "matmul", "ones", "where", "zeros")},
     **{f"_npx_{name}": name for name in _SAME_IN_NPX.split()},
     "_np_copy": "identity",
     "_np_repeat": "repeat",

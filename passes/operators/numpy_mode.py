@@ -7,12 +7,11 @@ import numpy as np
 from graphc.passes import core, dims
 from graphc.passes.ir import Node
 from graphc.passes.operators.axes import move_axis
-from graphc.passes.operators.binary import choose
 from graphc.passes.operators.parameters import Ints
 from graphc.passes.operators.products import dot
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.reshaping import decoded
-from graphc.passes.operators.samples import Ids, example, sample
+from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.expr import Dim, Shape
 
@@ -60,14 +59,3 @@ def reshape(data: Node, *, newshape: Ints, reverse: bool = False) -> Node:
 def numpy_dot(a: Node, b: Node) -> Node:
     """The sum of products over the last axis of `a` and the last but one of `b`, as in NumPy."""
     return dot(a, move_axis(b, b.ndim - 2, 0) if b.ndim > 2 else b)
-
-
-@operator(
-    "_npi_where",
-    reference=np.where,
-    example=example([1, 0], [[1, 2], [3, 4]], [0]),
-    samples=[sample(Ids((4,), 2), (4, 4), (4, 4))],
-)
-def where(condition: Node, x: Node, y: Node) -> Node:
-    """`x` where `condition` is nonzero, and `y` elsewhere. All three broadcast as in NumPy."""
-    return choose(condition, x, y)

@@ -157,6 +157,7 @@ def test_a_sparse_frame_gives_csr_batches():
         batches = NDArrayIter(data, batch_size=3)
         [array] = next(batches).data
         assert (batches.provide_data[0].stype, array.stype, array.asnumpy().tolist()) == ("csr", "csr", expected)
+    assert next(NDArrayIter(frame)).data[0].dtype == "float32" and mixed["id"].dtype == "int64"
 
 
 @pytest.mark.filterwarnings("ignore:Concatenating sparse arrays")
@@ -170,3 +171,12 @@ def test_an_id_that_a_sparse_frames_floats_would_change_is_refused():
     frame = pd.DataFrame({"id": [2**53 + 1, 0], "x": pd.arrays.SparseArray([0.5, 0], fill_value=0)})
     with pytest.raises(GraphcError, match="9007199254740993"):
         NDArrayIter(frame)
+
+
+def test_a_large_id_beside_floats_or_a_missing_value_is_kept_or_refused():
+    large = 2**53 + 1
+    assert next(NDArrayIter(pd.DataFrame({"id": [large], "x": [2.0]}))).data[0].asnumpy().tolist() == [[large, 2]]
+    with_a_gap = pd.Series([large, None], dtype="Int64")
+    for data in (pd.DataFrame({"id": [large], "x": [0.5]}), with_a_gap, {"id": with_a_gap}):
+        with pytest.raises(GraphcError, match=str(large)):
+            NDArrayIter(data)
