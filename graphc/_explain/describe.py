@@ -12,7 +12,7 @@ from graphc._explain.chains import Chains, Link, spoken
 from graphc._explain.explanation import Explanation
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
-from graphc._report import FallbackReport, source_line
+from graphc._report import FallbackRecord, FallbackReport, TableScanRecord, source_line
 from graphc._setup import Compiled, Setup
 from graphc.passes import dims, graph
 from graphc.passes.expand import Expander
@@ -101,10 +101,14 @@ def _nodes(
     # Names need not be unique, and an update's fallback is cited at the line of a use, not at its weight's.
     places: dict[object, int] = {node.name: k for k, node in enumerate(sources.values())}
     places |= {(node.name, str(node.location)): k for k, node in enumerate(sources.values())}
-    fallbacks, scans = defaultdict(list), defaultdict(list)
-    for marks, found in ((fallbacks, report), (scans, report.table_scans)):
+
+    def by_node(found: Sequence[FallbackRecord | TableScanRecord]) -> dict[int | None, list[int]]:
+        marks = defaultdict(list)
         for k, record in enumerate(found):
             marks[places.get((record.node, record.location), places.get(record.node))].append(k)
+        return marks
+
+    fallbacks, scans = by_node(report), by_node(report.table_scans)
     records = []
     for k, node in enumerate(sources.values()):
         outputs = _outputs(node)
