@@ -53,10 +53,15 @@ def prepare(
             raise InvalidValueError(f"{name!r} is csr, and a trained weight has to be dense or row_sparse")
     # The first dimension may change for what is named here and what has no gradient, as inferred labels have not.
     data = {name for name in arguments.names if name in given or name not in requests} - trained
-    data = {name for name in data if specs[name].layout != "table" and (name in given or not variables[name].init)}
-    specs = {name: spec._replace(flexible=int(name in data)) for name, spec in specs.items()}
+    data = {name for name in data if name in given or (specs[name].layout != "table" and not variables[name].init)}
+    reach_ids, only_ids, _ = arguments.id_inputs
+    following = {n for n in data & reach_ids if n not in requests or (n in only_ids and requests[n] == "write")}
+    specs = {
+        name: spec._replace(flexible=int(name in data), follows_feed=name in following and spec.layout == "dense")
+        for name, spec in specs.items()
+    }
     wanted = {name: arguments.wanted(name, request, specs[name]) for name, request in requests.items()}
-    inputs = (set(given) | arguments.labels | arguments.ids) & data
+    inputs = {name for name in (set(given) | arguments.labels | arguments.ids) & data if specs[name].layout != "table"}
     policy, table_scans = _fallback.policy(fallback), _fallback.scan_policy(table_scans)
     return Setup(arguments, specs, wanted, frozenset(inputs), policy, optimizer, table_scans)
 
@@ -151,8 +156,7 @@ def bind(
         if first in written or second in written:
             raise InvalidValueError(f"{first} and {second} share memory, and one of them is written")
 
-    data = {name for name in arguments.names if layouts[name] != "table"}
-    specs = {name: spec._replace(flexible=int(name in data)) for name, spec in specs.items()}
+    specs = {name: spec._replace(flexible=int(name in arguments.names)) for name, spec in specs.items()}
     wanted = {name: arguments.wanted(name, r, specs[name], grads[name].stype) for name, r in requests.items()}
     setup = Setup(
         arguments, specs, wanted, frozenset(), _fallback.policy(fallback), None, _fallback.scan_policy(table_scans)

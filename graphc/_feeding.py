@@ -17,7 +17,7 @@ from graphc._overlap import overlapping
 from graphc._setup import Setup
 from graphc.ndarray._convert import assign, converted, existing_store
 from graphc.ndarray._values import as_numpy
-from graphc.passes.lowering.lower import EXACT_FLOAT32
+from graphc.passes.exact_ids import EXACT_BELOW
 from graphc.runtime.errors import IdError, InvalidValueError, ShapeError
 from graphc.runtime.store import Store
 
@@ -113,12 +113,19 @@ class Feeder:
             _fallback.report_conversion(name, source, reason, "declare", self.setup.policy)
         elif target.layout == "dense":
             values = as_numpy(value, name)
-            if values.dtype == np.float32 and name in self.setup.arguments.ids and (abs(values) >= EXACT_FLOAT32).any():
-                raise IdError(f"{name} holds float32 ids of 2**24 or more, which may be their neighbours. Use int64.")
+            dtype = _exact_dtype(values, target.dtype) if spec.follows_feed else target.dtype
+            are_ids = name in self.setup.arguments.ids or (
+                name in self.setup.arguments.id_inputs.some and dtype == "int64"
+            )
+            if are_ids and (exact := EXACT_BELOW.get(values.dtype.name)) and (abs(values) >= exact).any():
+                power = exact.bit_length() - 1
+                raise IdError(
+                    f"{name} holds {values.dtype} ids of 2**{power} or more, which may be their neighbours. Use int64."
+                )
             try:
-                values = converted(values, target.dtype, name)
+                values = converted(values, dtype, name)
             except InvalidValueError as error:
-                raise (IdError(error.message) if name in self.setup.arguments.ids else error) from None
+                raise (IdError(error.message) if are_ids else error) from None
             return values if source is None else np.array(values)
         elif (
             source is not None
@@ -129,6 +136,16 @@ class Feeder:
         fresh = Store.zeros(target.layout, given.shape, target.dtype)
         assign(fresh, value, name)
         return fresh
+
+
+def _exact_dtype(values: np.ndarray, dtype: str) -> str:
+    """The dtype for an input from which ids are computed, which has `dtype` so far and is fed `values`."""
+    if values.dtype.kind != "f":
+        return "int64" if values.dtype.kind in "iu" else dtype
+    large = values.dtype == np.float64 and bool((abs(values) >= EXACT_BELOW["float32"]).any())
+    if (large or dtype == "int64") and (np.trunc(values) == values).all():
+        return "int64"
+    return "float64" if large else "float32" if dtype == "int64" else dtype
 
 
 def _apart(source: Any, target: Store, staged: list[tuple[str, Store, Any]]) -> Any:
@@ -152,10 +169,15 @@ def _overwrite(target: Store, source: Any) -> None:
     if source is target:
         target.write()
     elif target.layout == "dense":
-        if source.shape != target.shape:
-            target.make_room("dense", source.shape)
-        target.write()[0][...] = source.buffers[0] if type(source) is Store else source
+        values = source.buffers[0] if type(source) is Store else source
+        if values.dtype != target.buffers[0].dtype:
+            target.adopt(Store.zeros("dense", values.shape, values.dtype))
+        elif values.shape != target.shape:
+            target.make_room("dense", values.shape)
+        target.write()[0][...] = values
     elif target.layout == "csr":
         target.copy_csr(source)
     else:
+        if source.shape != target.shape:
+            target.adopt(Store.zeros(target.layout, source.shape, target.dtype))
         target.set_rows(*source.stored_rows())

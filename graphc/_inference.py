@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc.passes import dims, graph
-from graphc.passes.expand import Expander, Expansion
+from graphc.passes.expand import Expander, Expansion, with_exact_ids
 from graphc.passes.graph import Entry
 from graphc.passes.ir import Node
 from graphc.passes.simplify import simplify
 from graphc.passes.storage import Storages
+from graphc.passes.trace import Spec, flexible_variables
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, suggestion
 from graphc.runtime.store import ARGUMENT_LAYOUT, DTYPES
 
@@ -82,12 +83,33 @@ def infer_shape(entries: Sequence[Entry], shapes: Mapping[str, Any], partial: bo
 
 
 def infer_type(entries: Sequence[Entry], dtypes: Mapping[str, Any]) -> Answers:
-    expansion = Expander(entries, dtypes=parsed(dtypes, _names(entries), parse_dtype, "infer_type")).guess()
+    expander = Expander(entries, dtypes=parsed(dtypes, _names(entries), parse_dtype, "infer_type"))
+    expansion, _ = with_exact_ids(expander, Expander.guess)
     return _answers(entries, expansion, lambda node: node and np.dtype(node.dtype).type)
 
 
-def infer_storage_type(entries: Sequence[Entry], stypes: Mapping[str, Any]) -> Answers:
-    expansion = Expander(entries, layouts=parsed(stypes, _names(entries), parse_layout, "infer_storage_type")).guess()
+def _as_bound(entries: Sequence[Entry], expansion: Expansion, data: Container[str]) -> Expansion:
+    """The expansion in which the batch size may change. A batch of one row is then not taken as broadcast."""
+    specs = {
+        name: Spec(dims.concrete(x.shape), x.dtype, x.attrs["layout"], int(name in data))
+        for name, x in expansion.variables.items()
+    }
+
+    def expanded(variables: Mapping[str, Node]) -> Expansion:
+        return Expander(entries, given=variables).expand(False)
+
+    return expanded(flexible_variables(specs, expanded))
+
+
+def infer_storage_type(
+    entries: Sequence[Entry], stypes: Mapping[str, Any], shapes: Mapping[str, Any] | None = None
+) -> Answers:
+    layouts = parsed(stypes, _names(entries), parse_layout, "infer_storage_type")
+    given = parsed(shapes, _names(entries), parse_shape, "shapes")
+    expander = Expander(entries, shapes=given, layouts=layouts)
+    expansion = expander.guess()
+    if given and expansion.variables.keys() <= Expander(entries, shapes=given).expand(False).variables.keys():
+        expansion = _as_bound(entries, expansion, given)
     with dims.guessing():
         new, storages = simplify([*expansion.values.values(), *expansion.variables.values()]), Storages()
     return _answers(entries, expansion, lambda node: node and storages[new[node]].stype)

@@ -89,7 +89,13 @@ class Programs:
         shapes = {name: self.inputs[name].shape for name, spec in specs.items() if name in needed or not spec.flexible}
         given = Expander(self.setup.arguments.outputs, shapes=shapes, exact=False)
         implied = {name: node.shape for name, node in given.expand(False).variables.items()}
-        return {name: spec._replace(shape=implied.get(name, self.inputs[name].shape)) for name, spec in specs.items()}  # type: ignore[arg-type]
+        return {
+            name: spec._replace(
+                shape=implied.get(name, self.inputs[name].shape),  # type: ignore[arg-type]
+                dtype=self.inputs[name].dtype if spec.follows_feed else spec.dtype,
+            )
+            for name, spec in specs.items()
+        }
 
     def _request(self, variant: Variant) -> Request:
         setup = self.setup

@@ -8,7 +8,8 @@ from operator import ne
 
 import numpy as np
 
-from graphc.passes.lowering.lower import EXACT_FLOAT32, Parts
+from graphc.passes.exact_ids import EXACT_BELOW
+from graphc.passes.lowering.lower import Parts
 from graphc.passes.primitives import Check
 from graphc.passes.trace import Traced
 from graphc.runtime import expr
@@ -131,6 +132,8 @@ class Runner:
             if key not in self._results:
                 self._results[key] = Store.zeros(parts.layout, shape, parts.dtype, capacity)
             store = self._results[key]
+            if store.dtype != parts.dtype:  # it is made from an input that has followed its feed to another dtype
+                store.adopt(Store.zeros(parts.layout, shape, parts.dtype, capacity))
             store.make_room(parts.layout, shape, capacity)
             store.write()
             machine.bind_all(parts.buffers, store.buffers)
@@ -174,15 +177,15 @@ def _failed(machine: Machine, check: Check) -> GraphcError:
     position = tuple(int(k) for k in np.unravel_index(np.argmin(marks), marks.shape))
     value, length = machine.view(check.source)[position].item(), machine.value(check.length)
     if check.advice:
-        problem = f"is {value:g}"
+        problem = f"is {value:.17g}"
     elif isinstance(value, float) and not value.is_integer():
         problem = f"is {value}, which is not a whole number"
     elif (
-        check.source.dtype == "float32"
-        and abs(value) >= EXACT_FLOAT32
-        and (check.mode == "wrap" or length > EXACT_FLOAT32)
+        (exact := EXACT_BELOW.get(check.source.dtype))
+        and abs(value) >= exact
+        and (check.mode == "wrap" or length > exact)
     ):
-        problem = f"is {int(value)}, where float32 cannot tell an id from its neighbour (use int64)"
+        problem = f"is {int(value)}, where {check.source.dtype} cannot tell an id from its neighbour (use int64)"
     else:
         problem = f"is {int(value)}, outside the range [{-length if check.mode == 'python' else 0}, {length})"
     origin, at = check.origin, ", ".join(map(str, position))

@@ -10,7 +10,8 @@ from graphc import _fallback
 from graphc._inference import require_known
 from graphc.optimizer import Optimizer
 from graphc.passes import dims, graph, model
-from graphc.passes.expand import Expander, used_only_as
+from graphc.passes.exact_ids import IdInputs
+from graphc.passes.expand import Expander, used_only_as, with_exact_ids
 from graphc.passes.graph import Entry, Variable
 from graphc.passes.ir import Node
 from graphc.passes.model import Model, Request, Wanted
@@ -33,6 +34,7 @@ class Arguments:
         self.names = [name for name in self.variables if name not in self.auxiliary]
         self.ids = used_only_as(order, outputs, ["ids"], every_use=True)
         self.labels = used_only_as(order, outputs, ["ids", "labels"], every_use=True) - self.ids
+        self.id_inputs = IdInputs(set(), set(), set())  # which `specs` finds
 
     def by_name(self, given: Any, what: str, names: Sequence[str] | None = None) -> dict[str, Any]:
         """A list in the order of the arguments, or a dict, as a dict."""
@@ -49,7 +51,9 @@ class Arguments:
     def specs(
         self, shapes: Mapping[str, tuple[int, ...]], dtypes: Mapping[str, str], layouts: Mapping[str, str]
     ) -> dict[str, Spec]:
-        found = Expander(self.outputs, shapes=shapes, dtypes=dtypes, layouts=layouts).expand(False).variables
+        expander = Expander(self.outputs, shapes=shapes, dtypes=dtypes, layouts=layouts)
+        expansion, self.id_inputs = with_exact_ids(expander, lambda e: e.expand(False))
+        found = expansion.variables
         if missing := [v for name, v in self.variables.items() if name not in found]:
             listed = ", ".join(f"{v.name!r} ({v.location})" for v in missing[:10])
             raise ShapeError(
@@ -68,6 +72,8 @@ class Arguments:
             for request in (own or "null", blanket):
                 if request not in _REQUESTS:
                     raise InvalidValueError(f"grad_req of {name!r} is {request!r}; expected 'write', 'add' or 'null'")
+            if name in self.id_inputs.whole:  # its gradient would be zero
+                continue
             whole_numbers = name in self.ids or specs[name].dtype not in FLOATS
             if whole_numbers and own not in (None, "null"):
                 kind = "ids" if name in self.ids else f"{specs[name].dtype} values, like ids,"
@@ -80,7 +86,7 @@ class Arguments:
         stype = stype or self.variables[name].grad_stype
         if stype == "csr" and len(spec.shape) != 2:
             raise ShapeError(f"the gradient of {name!r} has shape {spec.shape}, and cannot be csr")
-        return Wanted(request == "add", stype, stored_only=stype == spec.layout == "csr")
+        return Wanted(request == "add", stype, stored_only=self.variables[name].grad_stype == stype == spec.layout)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graphc import _seeds, _traps
+from graphc._accumulating import SparseSum
 from graphc._feeding import Feeder
 from graphc._inference import require_known
 from graphc._named_arrays import FusedAway, Gradients, NamedArrays
@@ -65,13 +66,13 @@ class Executor:
         self._inputs[SEED] = Store.zeros("dense", (1,), "int64")
         self._results: dict[Hashable, Store] = {("output", k): out._store for k, out in enumerate(self.outputs)}
         self._results |= {("grad", name): store for name, store in self._grads.items() if not setup.wanted[name].add}
-        # A sparse sum cannot be made in place, so it is made beside the gradient, and then the two trade buffers.
-        self._sums = [name for name, store in self._grads.items() if setup.wanted[name].add and store.layout != "dense"]
         self._feeder = Feeder(setup, self._inputs)
         self._training = None if setup.optimizer is None else Training(setup, arrays)
         if self._training:
             self._lock = self._training.lock
             self._training.allow_lag(main.request.lagging)
+        summed = {name: s for name, s in self._grads.items() if setup.wanted[name].add and s.layout != "dense"}
+        self._sums = {name: SparseSum(store, self._lock) for name, store in summed.items()}
         self._programs = Programs(setup, main, self._inputs, self._results, self._training)
         self._heads: tuple[str | None, ...] = ()
         self._last: tuple[Runner, bool] | None = None  # the forward pass that a backward pass would belong to
@@ -180,8 +181,11 @@ class Executor:
                 runner.forward_is_current = False
             if self._fused_away:
                 self._set_fused_away(False)
+            for name, total in self._sums.items():
+                total.require_fit(name, self._inputs[name].shape)
             runner.run("backward")
-            self._finish_sums()
+            for name, total in self._sums.items():
+                total.add(self._results["grad", name])
             self._watch_outputs()
             self._heads, self._last = heads, (runner, training)
 
@@ -290,6 +294,7 @@ class Executor:
         return layout
 
     def _finish_sums(self) -> None:
+        """A step needs the whole sum, so it makes it beside the gradient, and then the two trade buffers."""
         for name in self._sums:
             grad, total = self._grads[name], self._results["grad", name]
             spare = Store(grad.layout, grad.shape, grad.buffers)

@@ -126,15 +126,23 @@ def broadcast(x: Node, shape: Sequence[Dim]) -> Node:
     return Node("map", wide.inputs, target, x.dtype, wide.attrs, x.weak)
 
 
-def reduce(op: str, x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:
-    """Combine along `axes` by "add", "min" or "max". Every tied extreme gets the gradient."""
-    axes = tuple(sorted(set(axes)))
-    if op != "add" and not all(dims.holds(x.shape[k] > 0) for k in axes):
-        raise ShapeError(f"an empty axis of shape {dims.concrete(x.shape)} has no {op}")
+def combine(op: str, x: Node, axes: Sequence[int]) -> Node:
+    """Combine along `axes`, which stay with length 1, by "add", "min" or "max". Every tied extreme gets the gradient.
+
+    An empty axis gives the operation's identity, such as minus infinity.
+    """
     kept = [1 if k in axes else n for k, n in enumerate(x.shape)]
-    long = tuple(k for k in axes if x.shape[k] != 1)
-    out = _node("reduce", (x,), kept, x.dtype, combine=op, axes=long) if long else x
-    return out if keepdims else reshape(out, [n for k, n in enumerate(kept) if k not in axes])
+    long = tuple(k for k in sorted(set(axes)) if x.shape[k] != 1)
+    return _node("reduce", (x,), kept, x.dtype, combine=op, axes=long) if long else x
+
+
+def reduce(op: str, x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:
+    """As `combine`, but the extreme of an empty axis is an error, unless the result is empty too."""
+    out = combine(op, x, axes)
+    terms, results = expr.as_index(expr.product(x.shape[k] for k in set(axes))), expr.product(out.shape)
+    if op != "add" and not dims.holds((terms > 0) | expr.equal(expr.as_index(results), 0)):
+        raise ShapeError(f"an empty axis of shape {dims.concrete(x.shape)} has no {op}")
+    return out if keepdims else reshape(out, [n for k, n in enumerate(out.shape) if k not in axes])
 
 
 def reshape(x: Node, shape: Sequence[Dim]) -> Node:
@@ -200,9 +208,11 @@ def checked_ids(ids: Node, length: Dim, mode: str = "raise") -> Node:
     return _node("ids", (ids,), ids.shape, "int64", length=length, mode=mode)
 
 
-def refusing(x: Node, value: float, advice: str) -> Node:
-    """`x`, after a check that none of its elements is `value`. The error, raised before any write, gives `advice`."""
-    return _node("refuse", (x,), x.shape, x.dtype, value=value, advice=advice)
+def refusing(x: Node, value: float | Callable[[Expr], Expr], advice: str) -> Node:
+    """`x`, after a check that no element is `value`, or passes that test. The error comes before any write."""
+    element = expr.arg(0, x.dtype)
+    refused = value(element) if callable(value) else expr.equal(element, value)
+    return Node("refuse", (x,), x.shape, x.dtype, {"refused": refused, "advice": advice}, x.weak)
 
 
 def take(x: Node, ids: Node, axis: int = 0, mode: str = "raise") -> Node:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from graphc.passes import core, dims, graph, mode
+from graphc.passes.exact_ids import IdInputs, id_inputs
 from graphc.passes.graph import Call, Constant, Entry, Source, Variable
 from graphc.passes.ir import Node, Origin, blaming, working_for
+from graphc.passes.storage import Storages
 from graphc.runtime import expr
 from graphc.runtime.errors import GraphcError, ShapeError
 from graphc.runtime.expr import Shape
@@ -53,6 +55,17 @@ def call(node: Call, inputs: Sequence[Node]) -> list[Node]:
     return [made] if isinstance(made, Node) else list(made)
 
 
+def with_exact_ids(expander: Expander, expand: Callable[[Expander], Expansion]) -> tuple[Expansion, IdInputs]:
+    """The expansion in which an input of no stated dtype is int64 if it serves only the arithmetic of ids."""
+    expansion = expand(expander)
+    found = id_inputs(expansion.values[entry] for entry in expander.outputs if entry in expansion.values)
+    typed = {name for name, v in expander.declared.items() if v.dtype or name in expander.dtypes}
+    found = IdInputs(*((names & expander.declared.keys()) - typed for names in found))
+    if found.whole:
+        expansion = expand(replace(expander, dtypes={**dict.fromkeys(found.whole, "int64"), **expander.dtypes}))
+    return expansion, found
+
+
 @dataclass
 class Expander:
     """`given` holds nodes for some variables. The others are made from `shapes`, `dtypes` and `layouts`."""
@@ -83,7 +96,7 @@ class Expander:
 
     def guess(self) -> Expansion:
         """All of it, with a matrix for each variable of unknown shape: enough for dtypes and storage types."""
-        side = expr.size("any", 720)
+        side, storages = expr.size("any", 720), Storages()
         with mode.expanding(False):
             waiting = self._expand_known(self.order)
             for node in waiting:
@@ -92,7 +105,7 @@ class Expander:
                         role, entry = next(
                             p for p in zip(node.input_names, node.inputs, strict=True) if self._node(p[1]) is None
                         )
-                        beside = [x.attrs.get("layout") for x in map(self._node, node.inputs) if x is not None]
+                        beside = [storages[x].stype for x in map(self._node, node.inputs) if x is not None]
                         shape = (side,) if role in node.operator.ids and "csr" in beside else (side, side)
                         self._stand_in(entry, shape, self._dtype(node, role, entry.node.name))
         for entry in (*self.outputs, *map(Entry, self.declared.values())):

@@ -28,7 +28,8 @@ class Tall:
     """Axes that have to grow together. `tables` are the variables among them, each with its axis."""
 
     tables: tuple[Axis, ...]
-    looked_up: bool  # some value that the batch has no part in is read along it, by ids or through a csr matrix
+    looked_up: bool  # some value is read along it, by ids or through a csr matrix
+    of_parameters: bool  # and the batch has no part in that value
     one_hot: Node | None
 
 
@@ -81,7 +82,7 @@ def _links(node: Node) -> Iterator[tuple[Axis, Axis]]:
         k = node.attrs["axis"]
         for x in inputs:
             shorter, longer = sorted(expr.hint(y.shape[k]) for y in (x, node))
-            kept = [j for j in own if j != k or 2 * len(inputs) * shorter > longer]
+            kept = [j for j in own if j != k or 2 * len(inputs) * shorter * abs(node.attrs.get("step", 1)) >= longer]
             yield from along(x, kept, node, kept)
     elif node.op == "transpose":
         yield from along(inputs[0], node.attrs["axes"], node, own)
@@ -153,8 +154,8 @@ class Heights:
         tables = tuple(sorted(variables, key=lambda axis: (axis not in lookups, axis[0].attrs["layout"] == "csr")))
         of_parameters = any(all(isinstance(n, int) for j, n in enumerate(x.shape) if j != k) for x, k in read)
         hot = (x for x, k in axes if x.op == "one_hot" and k == x.ndim - 1 and x.origin.phase == "forward")
-        tall = Tall(tables, of_parameters and bool(tables), next(hot, None))
-        if tall.tables or tall.one_hot:
+        tall = Tall(tables, bool(read and tables), of_parameters and bool(tables), next(hot, None))
+        if tall.looked_up or tall.one_hot:
             self._of_axis |= dict.fromkeys(axes, tall)
             self._of_size |= {n: tall for x, k in tables if isinstance(n := x.shape[k], Expr)}
 

@@ -161,7 +161,7 @@ def _delivered(model: Model, name: str, want: Wanted, stepping: bool) -> Node:
             model.roots.effects.append((phase, added(total, grad, kind)))
             return core.add(total, grad)
         grad = _in_stype(model, name, grad, want.stype) if want.stype else grad
-        if want.add:
+        if want.add and stepping:  # else the executor adds it, when the sum is read
             layout = LAYOUT_OF_STYPE[model.storages[grad].stype]
             grad = core.add(core.variable(grad_name(name), variable.shape, variable.dtype, layout), grad)
         if want.add or not stepping:

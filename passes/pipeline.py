@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
+from graphc.passes import exact_ids
 from graphc.passes.fallbacks import Fallback, insert_fallbacks
 from graphc.passes.fuse import fuse
 from graphc.passes.inline import inline_arithmetic, inline_views
@@ -75,6 +76,7 @@ def primitives(roots: Roots) -> Lowered:
     """The first half of the pipeline, after which it is known which rows of each array are read."""
     storages = Storages()
     new = _shown("simplify", roots.through(simplify(roots.nodes())), storages)
+    new = _shown("guard_ids", new.through(exact_ids.guarded(new.nodes())), storages)
     new = _shown("insert_fallbacks", new.through(insert_fallbacks(new.nodes(), storages)), storages)
     lowered = lower(new.results, new.effects, storages)
     graph = _checked("lower", lowered.graph if roots.linker is None else roots.linker.prepare(lowered))

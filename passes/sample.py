@@ -43,8 +43,10 @@ class _Demand(NamedTuple):
 
 def _demand(use: Use) -> _Demand | None:
     load = use.load
-    through_ids = [a for a in load.args if is_indirect(a)]
-    if load.op != "load" or not through_ids:
+    if load.op != "load":
+        return None
+    through_ids = [a for a in load.args if is_indirect(a)] or [a for a in load.args[:1] if _is_short_slice(a, load)]
+    if not through_ids:
         return None
     # The ids will be read for every value of their variables, outside any branch that guards them here.
     for e in expr.walk(*through_ids):
@@ -54,6 +56,12 @@ def _demand(use: Use) -> _Demand | None:
     variables = frozenset().union(*(a.free for a in through_ids))
     fixed = tuple(a.free <= variables for a in load.args)
     return _Demand(load, tuple(sorted(variables, key=lambda v: v.serial)), fixed, use.guarded)
+
+
+def _is_short_slice(row: Expr, load: Expr) -> bool:
+    """Whether a load reads only a few rows of many, as `table[3:7]` does."""
+    height, count = load.value.shape[0], expr.product(v.value.extent for v in row.free)
+    return isinstance(height, int) and isinstance(count, int) and count * _SLACK < height
 
 
 def _reads_all_of(load: Expr) -> bool:

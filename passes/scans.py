@@ -75,7 +75,7 @@ def _read_by_ids(graph: Graph, heights: Heights) -> set[Tall]:
     loads = (e for p in graph.primitives if not isinstance(p, Call) for e in expr.walk(p.value) if e.op == "load")
     given = (e for e in loads if e.value not in graph.producers)
     found = (heights.of(n) for e in given for n, i in zip(e.value.shape, e.args, strict=True) if is_indirect(i))
-    return {tall for tall in found if tall is not None and tall.tables}
+    return {tall for tall in found if tall is not None and tall.looked_up}
 
 
 def _costs_less_than_its_lookups(p: Primitive, graph: Graph, excused: Collection[Primitive]) -> bool:
@@ -104,7 +104,7 @@ def _scanning(graph: Graph, heights: Heights, fallbacks: Sequence[Fallback]) -> 
     read, reported = _read_by_ids(graph, heights), {f.origin for f in fallbacks}
     found, excused = defaultdict(list), set[Primitive]()
     for p in reversed(graph.primitives):
-        its = [(tall, own) for tall, own in loops[p] if tall.looked_up or tall.one_hot or tall in read]
+        its = [(tall, own) for tall, own in loops[p] if tall.of_parameters or tall.one_hot or tall in read]
         if its and all(own for _, own in its) and _costs_less_than_its_lookups(p, graph, excused):
             excused.add(p)
         elif reported.isdisjoint(p.origins):

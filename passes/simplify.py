@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from graphc.passes import algebra, core
 from graphc.passes.ir import Node, Origin, transform
+from graphc.passes.logarithms import log_to_log_softmax, log_to_softplus
 from graphc.runtime import expr
 from graphc.runtime.expr import FLOATS
 
@@ -58,6 +59,32 @@ def one_hot_to_lookup(node: Node) -> Node | None:
     return None if (rows := _looked_up(right.inputs[0], turned)) is None else core.transpose(rows)
 
 
+def one_hot_to_segment_sum(node: Node) -> Node | None:
+    """A product that sums over one-hot rows, or their plain sum, adds up the rows that have each id."""
+    if node.op == "reduce" and node.inputs[0].op == "one_hot" and node.attrs["combine"] == "add":
+        [ids] = node.inputs[0].inputs
+        if node.shape == (*[1] * ids.ndim, node.inputs[0].shape[-1]):
+            counts = core.scatter(core.full(ids.shape, 1, node.dtype), ids, node.shape[-1])
+            return core.reshape(core.cast_storage(counts, "default"), node.shape)
+    if node.op != "matmul" or node.ndim != 2:
+        return None
+    left, right = (x.inputs[0] if x.op == "map" and _widens(x) else x for x in node.inputs)
+    if left.op == "transpose" and (ids := _hot_ids(left.inputs[0])) is not None:
+        return core.scatter(node.inputs[1], ids, node.shape[0])
+    if (ids := _hot_ids(right)) is not None:
+        sums = core.scatter(core.transpose(node.inputs[0]), ids, node.shape[1])
+        return core.transpose(core.cast_storage(sums, "default"))
+    return None
+
+
+def _hot_ids(x: Node) -> Node | None:
+    """The id of each row of the matrix `x`, if it is one-hot."""
+    hot = x.inputs[0] if x.op == "reshape" else x
+    if hot.op != "one_hot" or hot.shape[-1] != x.shape[-1]:
+        return None
+    return core.reshape(hot.inputs[0], x.shape[:1])
+
+
 def _widens(node: Node) -> bool:
     """Whether a map is only the cast with which a product's operand takes the other's dtype."""
     if [x.shape for x in node.inputs] != [node.shape] or node.dtype != expr.widest([node.dtype, node.inputs[0].dtype]):
@@ -99,21 +126,22 @@ def pick_from_product(node: Node) -> Node | None:
     return core.reshape(core.pick(chosen, core.reshape(columns, flat)), node.shape)
 
 
-REWRITES = (cancel_transposes, merge_reshapes, one_hot_to_lookup, pick_from_product)
+REWRITES = (cancel_transposes, merge_reshapes, one_hot_to_lookup, one_hot_to_segment_sum, pick_from_product)
+_OF_THE_MODEL = (log_to_softplus, log_to_log_softmax)  # these bring gradient rules, so they come before differentiation
 
 
-def _rewritten(node: Node, applied: list[Applied]) -> Node:
-    for rule in REWRITES:
+def _rewritten(node: Node, applied: list[Applied], rules: Sequence[Callable[[Node], Node | None]] = REWRITES) -> Node:
+    for rule in rules:
         if (better := rule(node)) is not None:
             applied.append(Applied(rule.__name__, node.origin))
-            return _rewritten(better, applied)
+            return _rewritten(better, applied, rules)
     return node
 
 
 def before_gradient(roots: Iterable[Node], keep: Iterable[Node], applied: list[Applied]) -> dict[Node, Node]:
     """Each node's replacement, from which the cheapest gradient follows. Those in `keep` stay as they are."""
-    kept = set(keep)
-    return transform(roots, lambda node: node if node in kept else _rewritten(node, applied))
+    kept, rules = set(keep), (*REWRITES, *_OF_THE_MODEL)
+    return transform(roots, lambda node: node if node in kept else _rewritten(node, applied, rules))
 
 
 def simplify(roots: Iterable[Node]) -> dict[Node, Node]:

@@ -22,6 +22,7 @@ class Spec(NamedTuple):
     layout: str = "dense"
     flexible: int = 0
     location: Location = UNKNOWN
+    follows_feed: bool = False  # ids are computed from it, and it takes the dtype that keeps them exact
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,9 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
                     f"ranks 0 and {rank} bind different models: {name} is {gathered[0][0].get(name)} on one, and "
                     f"{theirs.get(name)} on the other. Only the batch size may differ."
                 )
-    whole = {name: spec._replace(flexible=int(name in inputs)) for name, spec in setup.specs.items()}
+    whole = {
+        name: spec._replace(flexible=int(name in inputs), follows_feed=False) for name, spec in setup.specs.items()
+    }
     specs = whole | {name: whole[name]._replace(shape=layout.shard_shape(name)) for name in layout.tables}
     for name in inputs:
         whole[name] = whole[name]._replace(shape=(sum(its[name] for _, its in gathered), *whole[name].shape[1:]))

@@ -240,11 +240,16 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
 
         return _inference.infer_type(self._entries, self._by_argument(args, dtypes))
 
-    def infer_storage_type(self, /, *args: str | None, **stypes: str) -> _Answer:
-        """The storage types of the arguments, outputs and auxiliary states that follow from those given."""
+    def infer_storage_type(self, /, *args: str | None, shapes: Any = None, **stypes: str) -> _Answer:
+        """The storage types of the arguments, outputs and auxiliary states that follow from those given.
+
+        An input is taken for a matrix, or for a vector of ids into csr, unless the dict `shapes` has its shape.
+        """
         from graphc import _inference
 
-        return _inference.infer_storage_type(self._entries, self._by_argument(args, stypes))
+        if isinstance(shapes, str):  # the storage type of a variable of that name
+            shapes, stypes = None, {**stypes, "shapes": shapes}
+        return _inference.infer_storage_type(self._entries, self._by_argument(args, stypes), shapes)
 
     def simple_bind(
         self,

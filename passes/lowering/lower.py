@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.passes import dims
+from graphc.passes.exact_ids import EXACT_BELOW
 from graphc.passes.heights import Heights
 from graphc.passes.ir import Node, ordered
 from graphc.passes.lowering.builder import Builder
@@ -19,7 +20,6 @@ from graphc.runtime import expr
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
 
-EXACT_FLOAT32 = 2**24
 _TYPICAL_ROW = 32  # stored values in a csr row, for estimates made before any data is seen
 
 
@@ -142,8 +142,8 @@ class _Lowering:
         given, limit = source.at(index), expr.cast(as_index(length), "int64")
         i = expr.cast(given, "int64")
         whole = expr.equal(expr.cast(i, given.dtype), given) if given.dtype in FLOATS else expr.const(True, "bool")
-        if given.dtype == "float32":  # from here up, a float32 may already be its neighbour
-            whole = whole & ((abs(given) < EXACT_FLOAT32) | (limit <= EXACT_FLOAT32 if mode != "wrap" else False))
+        if exact := EXACT_BELOW.get(given.dtype):
+            whole = whole & ((abs(given) < exact) | (limit <= exact if mode != "wrap" else False))
         if mode == "python":
             i = expr.select(i < 0, i + limit, i)
         elif mode != "raise":
@@ -154,9 +154,8 @@ class _Lowering:
     def _refuse(self, node: Node, x: Value) -> Value:
         source, marks = x.values, self.builder.buffer("marks", x.values.shape, "int32")
         index = axes_for(source.shape)
-        self._check(
-            node, source, marks, index, expr.not_equal(source[index], node.attrs["value"]), expr.const(0, "int32")
-        )
+        refused = expr.substitute(node.attrs["refused"], {expr.arg(0, source.dtype): source[index]})
+        self._check(node, source, marks, index, ~refused, expr.const(0, "int32"))
         passed = self.builder.compute(source.shape, source.dtype, lambda *i: expr.select(marks[i] < 0, 0, source[i]))
         return replace(x, values=passed)
 

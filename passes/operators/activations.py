@@ -133,7 +133,7 @@ def leaky_relu(
 
 
 def _shifted(x: Node, axis: int) -> Node:
-    return core.elementwise(lambda a, top: a - top, x, core.reduce("max", x, [axis], keepdims=True))
+    return core.elementwise(lambda a, top: a - top, x, core.combine("max", x, [axis]))
 
 
 def probabilities(x: Node, axis: int) -> Node:

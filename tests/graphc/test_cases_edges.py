@@ -104,3 +104,37 @@ def test_a_smaller_last_batch_needs_no_compilation():
     exe.step(ids=np.array([5]))
     assert counters.totals["compilations"] == before
     assert_allclose(exe.arg_dict["w"].asnumpy()[:, 0], [0.875] * 4 + [1, 0.5])
+
+
+def test_a_csr_array_in_args_grad_receives_the_whole_gradient():
+    x = nd.array([[1, 0], [0, 0]]).tostype("csr")
+    for grad_stype, expected in ((None, [[2, 2], [2, 2]]), ("csr", [[2, 0], [0, 0]])):
+        grad, net = nd.zeros((2, 2), stype="csr"), sym.Variable("x", grad_stype=grad_stype) * 2
+        exe = net.bind(args={"x": x}, args_grad={"x": grad}, fallback="ignore")
+        exe.forward(is_train=True)
+        exe.backward()
+        assert grad.asnumpy().tolist() == expected
+
+
+def test_the_height_of_a_row_sparse_input_may_change():
+    exe = (sym.Variable("x", stype="row_sparse") * 2).simple_bind(x=(4, 3))
+    for height in (2, 20, 0):
+        x = np.arange(3.0 * height).reshape(height, 3) // 3
+        [y] = exe.forward(is_train=True, x=nd.array(x).tostype("row_sparse"))
+        exe.backward()
+        assert (y.stype, y.asnumpy().tolist(), exe.grad_dict["x"].shape) == ("row_sparse", (2 * x).tolist(), x.shape)
+
+
+@pytest.mark.parametrize("operator", [sym.log_softmax, sym.softmax, sym.max, sym.min, sym.argmax])
+def test_an_empty_batch_of_pairs_gives_an_empty_result(operator):
+    exe = operator(sym.Variable("users") @ sym.Variable("items").T, axis=1).simple_bind(users=(4, 3), items=(4, 3))
+    [result] = exe.forward(is_train=True, users=np.zeros((0, 3)), items=np.zeros((0, 3)))
+    exe.backward()
+    assert result.size == 0
+
+
+def test_storage_is_inferred_as_at_bind_for_lookups_from_a_computed_csr():
+    c, ids = sym.Variable("c", stype="csr"), sym.Variable("ids")
+    net = sym.take(sym.take(sym.take(c * c.sum(axis=1, keepdims=True), ids), ids), ids)
+    assert net.infer_storage_type()[1] == [net.simple_bind(c=(5, 4), ids=(5,)).outputs[0].stype] == ["csr"]
+    assert sym.take(c, ids).infer_storage_type(shapes={"c": (5, 4), "ids": (2, 3)})[1] == ["default"]
