@@ -13,15 +13,17 @@ from graphc.passes.ir import Node, Origin, ordered, transform
 from graphc.passes.storage import Storages
 from graphc.runtime.expr import Shape
 
-_AFTERWARDS = "after the product or sum that makes {value} small"
+_NONZERO = "sym.where({value}, %s, sym.zeros_like({value}))"
 _BY_HAND = "convert {value} yourself, with .tostype('default')"
 
 # Each follows "Try:", and may name the fallback's {value} and its {node}.
 REMEDIES = {
-    "scatter_add": "sym.sparse.scatter_add to change the stored values only, or add " + _AFTERWARDS,
-    "stored_values": "sym.where({value}, <this result>, sym.zeros_like({value})) to change the nonzero values only, or "
-    "do this " + _AFTERWARDS,
-    "statistic": f"do this {_AFTERWARDS}, or {_BY_HAND}",
+    "scatter_add": "sym.sparse.scatter_add to change the stored values only, or add after the product or sum "
+    "that makes {value} small",
+    "stored_values": f"{_NONZERO % '<this result>'} to change the nonzero values only, or {_BY_HAND}",
+    "softmax": f"for a softmax over the nonzero values only, divide {_NONZERO % 'sym.exp({value})'} by its sum along "
+    f"the axis, or {_BY_HAND}",
+    "statistic": f"scale {{value}} without shifting it, as L2Normalization does, or {_BY_HAND}",
     "two_axes": f"keep the result to two dimensions, or {_BY_HAND}",
     "convert": f"if it is meant to be dense, {_BY_HAND}",
     "first_axis": "store the array with the axis that is looked up first, or reshape it to two dimensions",
@@ -97,12 +99,14 @@ def _worded(node: Node, storages: Storages) -> tuple[str, str]:
         return storage.why, storage.remedy
     others = [x for k, x in enumerate(node.inputs) if k not in storage.densifies]
     inside = ordered(others, lambda x: x.inputs if x.origin == node.origin else ())
-    if any(x.op == "reduce" and x.origin == node.origin for x in inside):
-        return "it sets every element, zeros included, against a statistic of its whole row or column", "statistic"
+    if statistics := {x.attrs["combine"] for x in inside if x.op == "reduce" and x.origin == node.origin}:
+        why = "it sets every element, zeros included, against a statistic of its whole row or column"
+        return why, "softmax" if statistics == {"max"} else "statistic"
     if others:
         names = " and ".join(dict.fromkeys(_name(x, node.origin) for x in others))
         return f"it broadcasts {names} over every zero, which then need not be zero", storage.remedy
-    shifts = node.origin.op in ("_plus_scalar", "_minus_scalar")
+    function = node.attrs["function"]
+    shifts = function.op in ("add", "sub") and [a.op for a in function.args] == ["arg", "const"]
     return storage.why, "scatter_add" if shifts else storage.remedy
 
 

@@ -52,16 +52,28 @@ def by_hand():
     return x.tostype("default")
 
 
+def softmax_of_nonzeros():
+    powers = sym.where(x, sym.exp(x), sym.zeros_like(x))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def test_the_remedy_for_a_softmax_is_a_softmax():
+    data = scipy.sparse.csr_array(([1.0, 1 + np.log(3)], ([0, 0], [4, 7])), shape=(8, 100), dtype="float32")
+    [result] = softmax_of_nonzeros().eval(x=data)
+    np.testing.assert_allclose(result.data.asnumpy(), [0.25, 0.75], rtol=1e-6)
+
+
 # For each remedy: a model that is given it, and that model after each thing that the remedy proposes.
 CASES = {
     "scatter_add": lambda: map(report, [product(x + 1), product(sym.sparse.scatter_add(x, 1)), product(x) + 1]),
     "stored_values": lambda: map(
-        report, [product(sym.exp(x)), product(sym.where(x, sym.exp(x), sym.zeros_like(x))), sym.exp(product(x))]
+        report, [product(sym.exp(x)), product(sym.where(x, sym.exp(x), sym.zeros_like(x))), sym.exp(by_hand())]
     ),
     "stored_values with a weight": lambda: map(
         report, [product(x + bias), product(sym.where(x, x + bias, sym.zeros_like(x)))]
     ),
-    "statistic": lambda: map(report, [sym.softmax(x), sym.softmax(product(x)), sym.softmax(by_hand())]),
+    "softmax": lambda: map(report, [sym.softmax(x), softmax_of_nonzeros(), sym.softmax(by_hand())]),
+    "statistic": lambda: map(report, [sym.LayerNorm(x), sym.L2Normalization(x), sym.LayerNorm(by_hand())]),
     "two_axes": lambda: map(report, [x.reshape((8, 10, 10)), x.reshape((80, 10)), by_hand().reshape((8, 10, 10))]),
     "convert": lambda: map(report, [weight()[x], weight()[by_hand()]]),
     "first_axis": lambda: map(
