@@ -10,18 +10,13 @@ import numpy as np
 
 from graphc import _absent, _update_operators  # noqa: F401
 from graphc.passes.operators import OPERATORS, Operator
-from graphc.runtime.errors import InvalidTypeError, UnsupportedError, suggestion
+from graphc.runtime.errors import InvalidTypeError, suggestion
 
 # run(operator, the name it was called by, positional arguments, keywords)
 Run = Callable[[Operator, str, tuple[Any, ...], dict[str, Any]], Any]
 
 _Parameter = inspect.Parameter
 _CONTRIB = "_contrib_"
-OUT_OF_SCOPE = (
-    "BilinearSampler", "Convolution", "Convolution_v1", "Correlation", "Crop", "CTCLoss", "Deconvolution",
-    "GridGenerator", "LRN", "Pooling", "Pooling_v1", "RNN", "ROIPooling", "SequenceLast", "SequenceMask",
-    "SequenceReverse", "SpatialTransformer", "UpSampling", "col2im", "ctc_loss", "im2col",
-)  # fmt: skip
 
 
 def path_of(name: str) -> str:
@@ -126,10 +121,6 @@ def add_methods(cls: type, scope: Mapping[str, Any]) -> None:
 
 def refuse(module: str, name: str, known: Sequence[str]) -> NoReturn:
     """The `__getattr__` of a namespace of operators."""
-    if name in OUT_OF_SCOPE:
-        raise UnsupportedError(
-            f"graphc has no {name}: convolutions, pooling and recurrent layers are out of scope. It compiles sparse "
-            "models and the dense layers on top of them."
-        )
+    _absent.refuse_operator(name)
     advice = f" {_absent.OPERATORS[name]}" if name in _absent.OPERATORS else suggestion(name, known)
     raise AttributeError(f"module {module!r} has no attribute {name!r}.{advice}")

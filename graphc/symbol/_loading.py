@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphc._calls import OUT_OF_SCOPE
+from graphc._absent import OUT_OF_SCOPE
 from graphc._files.access import reading
 from graphc.ndarray import _sparse_creation
 from graphc.ndarray._convert import as_store

@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphc import _arithmetic
 from graphc._files.atomic import replacing
 from graphc._keywords import checked_keywords
 from graphc.passes import graph
 from graphc.passes.graph import Entry
-from graphc.passes.operators import OPERATORS
 from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, suggestion
 from graphc.symbol import _building, _indexing, _saving, _tracing, _variables
 from graphc.symbol._operators import OperatorMethods
@@ -25,8 +23,6 @@ if TYPE_CHECKING:
     from graphc.executor import Executor
 
 _Answer = tuple[Any, Any, Any]
-_NUMPY_NAMES = {"absolute": "abs", "fabs": "abs", "positive": "identity", "matmul": "_matmul"}
-_NUMPY_FAMILIES = _arithmetic.EITHER_SIDE | {"remainder": "mod", "less": "lesser", "less_equal": "lesser_equal"}
 
 
 class Symbol(OperatorMethods, _tracing.ArrayLike):
@@ -134,14 +130,6 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         holder = np.empty(1, object)
         holder[0] = self
         return holder.reshape(())
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        name = _NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__)
-        if method != "__call__" or keywords or name == "rint":  # graphc's rint rounds halves in another way
-            return NotImplemented
-        if name in _NUMPY_FAMILIES:
-            return _building.combine(_NUMPY_FAMILIES[name], *inputs)
-        return self._run(name, *inputs) if name in OPERATORS else NotImplemented
 
     def astype(self, dtype: Any) -> Symbol:
         """The operator `cast`."""
