@@ -30,7 +30,7 @@ def replicate(setup: ShardedSetup, stores: Mapping[str, Store]) -> None:
     """Give every rank the values that rank 0 has for the parameters of which each keeps a copy."""
     for name, store in stores.items():
         if name not in setup.layout.tables and name not in setup.layout.inputs and store.layout == "dense":
-            setup.team.comm.Bcast(store.write()[0])
+            setup.team.broadcast(name, store.write()[0])
 
 
 def explain(prepare: Callable[[], Setup], comm: Any) -> Any:

@@ -100,6 +100,7 @@ class ShardedExecutor(Executor):
         trained = setup if setup.optimizer is not None else replace(setup, wanted={})
         super().__init__(symbol, trained, main, arrays, {})
         self._programs = _Programs(trained, main, self._inputs, self._results, self._training)
+        self._number = setup.team.meetings
         sizes = {main.traced.shapes[name][0]: setup.specs[name].shape[0] for name in setup.layout.inputs}
         for k, output in enumerate(self.outputs):
             parts = main.traced.plan.results["output", k]
@@ -109,22 +110,14 @@ class ShardedExecutor(Executor):
                 marked(arrays[name], setup)
 
     def step(self, /, **feed: Any) -> list[Any]:
-        with self._lock:
-            try:
-                return super().step(**feed)
-            except Exception as error:
-                self._setup.team.fail(error)
-                raise
+        with self._lock, self._setup.team.turn(self._number):
+            return super().step(**feed)
 
     def forward(self, /, is_train: bool = False, **feed: Any) -> list[Any]:
-        with self._lock:
-            try:
-                runner = self._runner(Variant("predict", bool(is_train), (), self._lagging()), "step", feed)
-                self._draw_seed(runner)
-                runner.run("step")
-            except Exception as error:
-                self._setup.team.fail(error)
-                raise
+        with self._lock, self._setup.team.turn(self._number):
+            runner = self._runner(Variant("predict", bool(is_train), (), self._lagging()), "step", feed)
+            self._draw_seed(runner)
+            runner.run("step")
             return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> NoReturn:

@@ -13,6 +13,7 @@ from graphc import metric as metrics
 from graphc import ndarray as nd
 from graphc._keywords import checked_keywords
 from graphc._progress import Progress, figures, say
+from graphc._uninterrupted import Interrupts
 from graphc.io import DataBatch, NDArrayIter, PrefetchingIter
 from graphc.io._protocol import whole_number
 from graphc.io._rows import joined
@@ -20,7 +21,6 @@ from graphc.metric import EvalMetric
 from graphc.model import BatchEndParam
 from graphc.module import _finite, _inputs
 from graphc.module._inputs import Batch, Names
-from graphc.module._interrupts import Interrupts
 from graphc.module._losses import default_metric
 from graphc.module._ranks import collective
 from graphc.module._saving import Saving

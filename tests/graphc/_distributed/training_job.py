@@ -1,5 +1,6 @@
 """What every rank checks of steps and predictions. `test_training.py` runs it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
 
@@ -164,6 +165,36 @@ def ranks_that_make_different_calls_all_raise(comm, _):
 
 
 @check
+def ranks_that_step_different_models_all_raise(comm, _):
+    both, (_, feed, _) = [bound(bag(), adagrad(), comm) for _ in "ab"], ranks.feeds(bag(), comm, 0, [4] * comm.size)
+    with pytest.raises(ValueError, match=r"not making the same call.*comm\.Dup"):
+        both[comm.rank > 0].step(**feed)
+
+
+@check
+def threads_on_one_communicator_take_each_step_whole_or_are_refused(comm, _):
+    def train(exe, net, seeds):
+        taken = []
+        for seed in seeds:
+            try:
+                exe.step(**ranks.feeds(net, comm, seed, [4] * comm.size)[1])
+                taken.append(seed)
+            except graphc.InvalidValueError as error:
+                assert "not making the same call" in str(error)
+        return taken
+
+    nets = [bag(), bag(width=6)]
+    executors = [bound(net, adagrad(), comm) for net in nets]
+    with ThreadPoolExecutor(2) as threads:
+        taken = list(threads.map(train, executors, nets, [[0] * 30] * 2))
+    assert comm.allgather(taken) == [taken] * comm.size
+    for exe, net, seeds in zip(executors, nets, taken, strict=True):
+        alone = bound(net, adagrad(), comm)
+        assert train(alone, net, seeds) == seeds
+        np.testing.assert_equal(ranks.state(exe), ranks.state(alone))
+
+
+@check
 def what_needs_a_whole_table_or_mixes_examples_is_refused_at_bind(comm, _):
     def penalised(penalty, **settings):
         return sym.Group([bag(**settings), sym.MakeLoss(penalty(sym.Variable("table")).sum())])
@@ -241,11 +272,10 @@ class Narrow:
 def what_is_too_long_for_mpi_goes_in_pieces(comm, _):
     team, hidden = teams.Team.of(comm), sym.FullyConnected(features(), num_hidden=10, name="hidden")
     narrow = Narrow(team.comm, 12)
-    narrow.Bcast = team.comm.Bcast
     with mock.patch.object(teams, "LONGEST", 12), mock.patch.object(team, "comm", narrow):
         net = head(hidden - hidden.max(axis=0, keepdims=True))
         assert_same_as_one_process(comm, net, partial(opt.SGD, learning_rate=0.1), ("table",))
-    assert {"Isend", "Alltoallv", "Allreduce"} <= narrow.used
+    assert {"Isend", "Alltoallv", "Allreduce", "Bcast"} <= narrow.used
 
 
 @check
