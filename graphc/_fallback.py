@@ -62,7 +62,9 @@ def policy(given: str | None = None) -> str:
 def enforce(fallbacks: Sequence[Fallback], policy: str) -> None:
     if huge := [f for f in fallbacks if f.nbytes > memory_limit()]:
         report = FallbackReport(huge)
-        raise FallbackError(f"a fallback needs more than this machine's {memory_limit():,} bytes:\n{report}", report)
+        raise FallbackError(
+            f"a fallback needs more than the {memory_limit():,} bytes that this process may use:\n{report}", report
+        )
     report = FallbackReport(fallbacks)
     if fallbacks and policy == "error":
         raise FallbackError(f"the fallback policy is 'error':\n{report}", report)

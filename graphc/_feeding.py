@@ -112,7 +112,7 @@ class Feeder:
             reason = f"{name} is bound as a dense array, and is fed a {source.stype} one"
             _fallback.report_conversion(name, source, reason, "declare", self.setup.policy)
         elif target.layout == "dense":
-            values = as_numpy(value, name)
+            values = as_numpy(value, name, None if spec.follows_feed else target.dtype)
             dtype = _exact_dtype(values, target.dtype) if spec.follows_feed else target.dtype
             are_ids = name in self.setup.arguments.ids or (
                 name in self.setup.arguments.id_inputs.some and dtype == "int64"

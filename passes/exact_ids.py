@@ -43,7 +43,7 @@ def _operations(node: Node) -> set[str]:
 
 
 def _is_remainder(operations: set[str]) -> bool:
-    return "fmod" in operations and "div" not in operations
+    return "fmod" in operations and "rint" not in operations  # a floored quotient is computed from one too
 
 
 def _keeps_last_digit(node: Node) -> bool:

@@ -145,7 +145,7 @@ class Heights:
                 self.operations.setdefault(node.origin, []).append(node)
 
     def _add(self, axes: list[Axis], lookups: set[Axis]) -> None:
-        variables = [(x, k) for x, k in axes if x.op == "variable" and not x.attrs["name"].startswith("<")]
+        variables = [(x, k) for x, k in axes if x.op == "variable"]
         read = [(x, k) for x, k in axes if (x, k) in lookups]
         if any(isinstance(x.shape[k], Expr) for x, k in variables):
             # An input whose height may change is a table only if it is read by ids itself, and is no batch of ids.

@@ -102,7 +102,8 @@ def _scanning(graph: Graph, heights: Heights, fallbacks: Sequence[Fallback]) -> 
     if not any(loops.values()):
         return {}
     read, reported = _read_by_ids(graph, heights), {f.origin for f in fallbacks}
-    found, excused = defaultdict(list), set[Primitive]()
+    found: dict[Tall, list[Primitive]] = defaultdict(list)
+    excused = set[Primitive]()
     for p in reversed(graph.primitives):
         its = [(tall, own) for tall, own in loops[p] if tall.of_parameters or tall.one_hot or tall in read]
         if its and all(own for _, own in its) and _costs_less_than_its_lookups(p, graph, excused):

@@ -62,9 +62,9 @@ def one_hot_to_lookup(node: Node) -> Node | None:
 def one_hot_to_segment_sum(node: Node) -> Node | None:
     """A product that sums over one-hot rows, or their plain sum, adds up the rows that have each id."""
     if node.op == "reduce" and node.inputs[0].op == "one_hot" and node.attrs["combine"] == "add":
-        [ids] = node.inputs[0].inputs
-        if node.shape == (*[1] * ids.ndim, node.inputs[0].shape[-1]):
-            counts = core.scatter(core.full(ids.shape, 1, node.dtype), ids, node.shape[-1])
+        [counted] = node.inputs[0].inputs
+        if node.shape == (*[1] * counted.ndim, node.inputs[0].shape[-1]):
+            counts = core.scatter(core.full(counted.shape, 1, node.dtype), counted, node.shape[-1])
             return core.reshape(core.cast_storage(counts, "default"), node.shape)
     if node.op != "matmul" or node.ndim != 2:
         return None

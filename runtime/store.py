@@ -151,7 +151,7 @@ class Store:
         values, marks = self.read()
         if self.layout == "rows":
             return values, marks
-        used = np.flatnonzero(marks)
+        used = np.flatnonzero(marks != 0)
         rows = (used[:, None] * 8 + np.arange(8))[np.unpackbits(marks[used, None], axis=1, bitorder="little") > 0]
         return (values if len(rows) == len(values) else values[rows]), rows
 

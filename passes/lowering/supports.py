@@ -169,7 +169,7 @@ class Supports:
             lengths = [x.shape[axis] for x in operands]
 
             def present(row: Expr) -> Expr:
-                return piecewise(row, lengths, lambda k, at: operands[k].stored.locate(at).found)
+                return piecewise(row, lengths, lambda k, at: operands[k].has([at] * node.ndim))
 
             return RowMask(self.builder, node.shape[axis], present)
         listings, start = [], as_index(0)
