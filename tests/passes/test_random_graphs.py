@@ -42,6 +42,13 @@ def bound(graph, data, **options):
     return exe
 
 
+def check_inferred_storage(graph, data, stypes):
+    shapes = {name: array.shape for name, array in data.arrays.items()}
+    arguments, outputs, _ = graph.symbol.infer_storage_type(shapes=shapes)
+    assert arguments == [stypes[name] for name in graph.symbol.list_arguments()]
+    assert outputs == [stypes[name] for name in graph.symbol.list_outputs()]
+
+
 def check_against_numpy(seed, optimized):
     choices, rng, graph = random.Random(-seed), np.random.default_rng(seed), RandomGraph(random.Random(seed))
     requests = {
@@ -53,6 +60,7 @@ def check_against_numpy(seed, optimized):
     with contextlib.nullcontext() if optimized else unoptimized():
         exe = bound(graph, filled[0], grad_req=requests)
         stypes, added = exe.storage_types(), {}
+        check_inferred_storage(graph, filled[0], stypes)
         for data in filled:
             outputs = exe.forward(is_train=True, **data.arrays)
             for name, output, expected in zip(graph.symbol.list_outputs(), outputs, data.outputs, strict=True):

@@ -266,8 +266,6 @@ class RandomGraph:
 
     def softmax(self, x):
         axis, logarithm = self.choose.choice([-1, *range(len(x.shape))]), self.choose.random() < 0.3
-        if x.shape[axis] == BATCH:
-            self.smallest_batch = 1
 
         def rule(a):
             logs = scipy.special.log_softmax(a, axis) if a.size else a
