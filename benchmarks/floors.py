@@ -12,7 +12,9 @@ import numpy as np
 
 from benchmarks.timing import cycle, fastest, table
 from benchmarks.workloads import WORKLOADS, Workload
-from graphc.runtime import buffers, native, settings
+from graphc.runtime.jit import native
+from graphc.runtime.memory import buffers
+from graphc.runtime.process import settings
 
 LINE = 64
 _AHEAD = 48

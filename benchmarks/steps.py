@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.timing import cycle, fastest, table
 from benchmarks.workloads import WORKLOADS, Workload
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 
 
 def _ratio(first: Workload, second: Workload) -> float:

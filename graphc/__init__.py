@@ -1,10 +1,10 @@
 """graphc: a graph compiler for sparse models."""
 
 import sys
+import sys as _sys
 from typing import TYPE_CHECKING
 
 from graphc import (
-    _absent,
     base,
     callback,
     context,
@@ -24,11 +24,12 @@ from graphc import initializer as init
 from graphc import module as mod
 from graphc import ndarray as nd
 from graphc import symbol as sym
-from graphc._clipping import clip_global_norm
-from graphc._fallback import FallbackError, FallbackWarning, fallback
-from graphc._function import value_and_grad
+from graphc._calling import absent
+from graphc._running.policies import FallbackError, FallbackWarning, fallback
 from graphc._version import __version__
 from graphc.context import Context, cpu, current_context, gpu
+from graphc.executor._function import value_and_grad
+from graphc.optimizer._clipping import clip_global_norm
 from graphc.runtime.errors import (
     FormatError,
     GraphcError,
@@ -40,6 +41,16 @@ from graphc.runtime.errors import (
     UnsupportedError,
 )
 from graphc.symbol._scope import AttrScope
+
+# The private modules that pickles of version 1 name, and where their contents are now.
+_MOVED = {
+    "graphc._clipping": "graphc.optimizer._clipping",
+    "graphc._fallback": "graphc._running.policies",
+    "graphc._function": "graphc.executor._function",
+    "graphc._report": "graphc._running.report",
+    "graphc.runtime.store": "graphc.runtime.memory.store",
+}
+_sys.modules.update({old: _sys.modules[new] for old, new in _MOVED.items()})
 
 __all__ = [
     "AttrScope",
@@ -81,10 +92,10 @@ __all__ = [
     "value_and_grad",
 ]
 
-sys.meta_path.append(_absent.Finder)
+sys.meta_path.append(absent.Finder)
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
     def __getattr__(name: str) -> object:
-        _absent.refuse_module(name)
+        absent.refuse_module(name)
         raise AttributeError(f"module 'graphc' has no attribute {name!r}")

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from graphc import _binding, optimizer
+from graphc import optimizer
 from graphc._explain import explain_setup, target, text
 from graphc._explain.explanation import Explanation
 from graphc._files.atomic import replacing
-from graphc._report import printable
+from graphc._running.report import printable
 from graphc._version import __version__
+from graphc.executor import _binding
 from graphc.runtime.errors import GraphcError, InvalidValueError
 
 __all__ = ["main"]

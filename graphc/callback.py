@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc._files.access import PathLike
-from graphc._progress import figures, say
 from graphc.io._protocol import whole_number
+from graphc.metric._progress import figures, say
 from graphc.model import BatchEndParam, save_checkpoint
 
 __all__ = ["Speedometer", "do_checkpoint", "log_train_metric", "module_checkpoint"]

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.runtime.errors import InvalidValueError
 
 __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc import _seeds
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
+from graphc._running import seeds
 from graphc.context import _check
 from graphc.ndarray.random import (
     exponential,
@@ -45,4 +45,4 @@ def seed(seed_state: int, ctx: Any = "all") -> None:
     """
     if ctx != "all":
         _check(ctx)
-    _seeds.restart(seed_state)
+    seeds.restart(seed_state)

@@ -8,24 +8,24 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from graphc.passes import exact_ids
-from graphc.passes.fallbacks import Fallback, insert_fallbacks
-from graphc.passes.fuse import fuse
-from graphc.passes.inline import inline_arithmetic, inline_views
-from graphc.passes.ir import Node, Origin, ordered
+from graphc.passes.ir.nodes import Node, Origin, ordered
+from graphc.passes.ir.primitives import Call, Check, Compute, Graph
+from graphc.passes.ir.verify import verify
 from graphc.passes.lowering.lower import Lowered, Parts, lower
-from graphc.passes.memory import plan_memory
-from graphc.passes.primitives import Call, Check, Compute, Graph
-from graphc.passes.products import call_blas
-from graphc.passes.reductions import split_reductions
-from graphc.passes.sample import push_gathers
-from graphc.passes.scans import Scan, find_scans
+from graphc.passes.model import exact_ids
+from graphc.passes.model.rewrites import Applied, simplify
+from graphc.passes.optimize.gathers import push_gathers
+from graphc.passes.optimize.inline import inline_arithmetic, inline_views
+from graphc.passes.optimize.products import call_blas
+from graphc.passes.optimize.reductions import split_reductions
+from graphc.passes.schedule.fuse import fuse
+from graphc.passes.schedule.memory import plan_memory
+from graphc.passes.schedule.scans import Scan, find_scans
 from graphc.passes.shard.link import Linker
-from graphc.passes.simplify import Applied, simplify
-from graphc.passes.storage import Storages
-from graphc.passes.verify import verify
-from graphc.runtime import settings
-from graphc.runtime.loops import Kernel, Program, Task
+from graphc.passes.storage.fallbacks import Fallback, insert_fallbacks
+from graphc.passes.storage.inference import Storages
+from graphc.runtime.ir.loops import Kernel, Program, Task
+from graphc.runtime.process import settings
 
 _optimizing: ContextVar[bool] = ContextVar("optimizing", default=True)
 verifying = False  # the tests turn this on

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node, Origin, working_for
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node, Origin, working_for
 from graphc.passes.pipeline import Plan, Roots, plan
-from graphc.runtime import collector, expr
 from graphc.runtime.errors import UNKNOWN, Location
-from graphc.runtime.expr import Expr, Shape
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr, Shape
+from graphc.runtime.process import collector
 
 
 class Spec(NamedTuple):

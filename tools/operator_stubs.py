@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from graphc import _arithmetic, _calls
+from graphc._calling import arithmetic, calls
 from graphc.passes.operators import Operator
 from graphc.passes.operators.binary import FAMILIES
 from graphc.passes.operators.parameters import REQUIRED
@@ -18,7 +18,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from graphc._arithmetic import Arithmetic
+from graphc._calling.arithmetic import Arithmetic
 from graphc.{package}.{module} import {result}
 """
 _FRONTS = {
@@ -47,15 +47,15 @@ def _arguments(operator: Operator) -> list[str]:
 def _stub(package: str, namespace: str) -> str:
     module, result, keywords = _FRONTS[package]
     functions, methods = {}, []
-    for name, operator in _calls.members(namespace):
+    for name, operator in calls.members(namespace):
         arguments = [*_arguments(operator), *keywords]
         returned = "Any" if operator.numbered_outputs and package == "ndarray" else result
         functions[name] = _definition(name, arguments, returned, operator.doc)
-        if operator.method and name.islower() and not hasattr(_arithmetic.Arithmetic, name):
+        if operator.method and name.islower() and not hasattr(arithmetic.Arithmetic, name):
             methods.append(_definition(name, ["self", *arguments[1:]], returned, operator.doc))
     classes = []
     if not namespace:
-        for name, family in _arithmetic.EITHER_SIDE.items():
+        for name, family in arithmetic.EITHER_SIDE.items():
             arguments = ["lhs: Any", "rhs: Any", "*", *keywords]
             functions[name] = _definition(name, arguments, result, FAMILIES[family].arrays.doc)
         classes = [f"class OperatorMethods(Arithmetic[{result}]):\n" + textwrap.indent("".join(methods), "    ")]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from graphc import _arithmetic, _calls, sym
+from graphc import sym
+from graphc._calling import arithmetic, calls
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.parameters import REQUIRED
 from graphc.passes.operators.samples import Ids, Sample
@@ -91,14 +92,14 @@ def _row(operator: Operator) -> str:
     defaults |= dict.fromkeys(operator.optional)
     names = operator.positional if not operator.variadic else [f"*{operator.inputs[0]}", *operator.parameters]
     arguments = ", ".join(f"{name}={defaults[name]!r}" if name in defaults else name for name in names)
-    call = f"`{'.' * operator.method}{_calls.path_of(operator.name)}({arguments})`"
-    aliases = "".join(f", `{_calls.path_of(alias)}`" for alias in operator.aliases)
+    call = f"`{'.' * operator.method}{calls.path_of(operator.name)}({arguments})`"
+    aliases = "".join(f", `{calls.path_of(alias)}`" for alias in operator.aliases)
     summary = " ".join(operator.doc.split("\n\n")[0].split()).replace("|", "\\|").replace("*", "\\*")
     return f"| {call}{aliases} | {summary} | {_storage(operator)} |"
 
 
 def page() -> str:
-    lines = [_INTRODUCTION.format(either_side=", ".join(f"`{name}`" for name in _arithmetic.EITHER_SIDE))]
+    lines = [_INTRODUCTION.format(either_side=", ".join(f"`{name}`" for name in arithmetic.EITHER_SIDE))]
     sections: dict[str, list[Operator]] = {module: [] for module in _SECTIONS}
     for operator in dict.fromkeys(OPERATORS.values()):
         sections.setdefault(operator.expand.__module__.rpartition(".")[2], []).append(operator)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphc import _binding
 from graphc._distributed.executor import ShardedExecutor
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team
-from graphc._setup import Setup
+from graphc.executor import _binding
+from graphc.executor._setup import Setup
 from graphc.ndarray._convert import wrap
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 def simple_bind(symbol: Any, prepare: Callable[[], Setup], comm: Any) -> ShardedExecutor:

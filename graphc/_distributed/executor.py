@@ -11,15 +11,15 @@ import numpy as np
 from graphc._distributed.checkpoint import marked
 from graphc._distributed.setup import ShardedCompiled, ShardedSetup
 from graphc._distributed.team import tag
-from graphc._programs import Programs, Variant
-from graphc._runner import Runner
-from graphc._setup import Compiled
+from graphc._running.runner import Runner
 from graphc.executor import Executor
+from graphc.executor._programs import Programs, Variant
+from graphc.executor._setup import Compiled
 from graphc.ndarray._convert import as_store, wrap
-from graphc.passes.mode import SEED
+from graphc.passes.ir.mode import SEED
 from graphc.passes.shard.placement import RANK
-from graphc.runtime import expr
 from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError
+from graphc.runtime.ir import expr
 
 
 class _Programs(Programs):

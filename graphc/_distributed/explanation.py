@@ -9,9 +9,9 @@ import numpy as np
 
 from graphc._distributed.setup import ShardedCompiled, ShardedSetup
 from graphc._explain.records import ShardRecord
-from graphc._setup import Compiled
+from graphc.executor._setup import Compiled
 from graphc.passes.shard.exchanges import Rows
-from graphc.runtime import expr
+from graphc.runtime.ir import expr
 
 
 def _nbytes(shape: expr.Shape, dtype: str) -> int:

@@ -16,8 +16,8 @@ from graphc._files import arrays, shards
 from graphc._files.access import PathLike
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
-from graphc._setup import Compiled, Setup
 from graphc.executor import Executor
+from graphc.executor._setup import Compiled, Setup
 from graphc.io import DataBatch
 from graphc.metric import CompositeEvalMetric, EvalMetric
 from graphc.metric._base import dense_values
@@ -25,8 +25,8 @@ from graphc.metric._heads import Outputs
 from graphc.module._ranks import Alone, Arrays
 from graphc.ndarray._convert import as_store, wrap
 from graphc.runtime.errors import InvalidValueError, ShapeError
-from graphc.runtime.expr import Expr
-from graphc.runtime.store import Store
+from graphc.runtime.ir.expr import Expr
+from graphc.runtime.memory.store import Store
 
 
 def _sharded(setup: Setup) -> ShardedSetup:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphc.runtime.native import array
+from graphc.runtime.jit.native import array
 
 
 def route(own: int, ranks: int, count: int, total: int, addresses: int) -> int:

@@ -9,19 +9,20 @@ from numbers import Real
 
 from graphc._distributed.team import Team
 from graphc._distributed.transport import Transport
-from graphc._setup import Compiled, Setup
-from graphc.passes import dims, model
-from graphc.passes.ir import Node
-from graphc.passes.model import Request, grad_name
+from graphc.executor._setup import Compiled, Setup
+from graphc.passes.ir import dims
+from graphc.passes.ir.nodes import Node
+from graphc.passes.model import assembly
+from graphc.passes.model.assembly import Request, grad_name
 from graphc.passes.pipeline import Roots
 from graphc.passes.shard import program
 from graphc.passes.shard.exchanges import Exchange
 from graphc.passes.shard.placement import RANK, Joined
 from graphc.passes.shard.program import Layout
 from graphc.passes.trace import Spec, flexible_variables, trace
-from graphc.runtime import expr
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
-from graphc.runtime.expr import Expr
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class ShardedSetup(Setup):
             made.append(program.assemble(request, variables, rules, self.layout, Transport(self.team)))
             return made[-1].model.roots
 
-        traced = trace(specs or self.whole, partial(model.probe, request), build)
+        traced = trace(specs or self.whole, partial(assembly.probe, request), build)
         assembled = made[-1]
         shapes = traced.shapes | {name: self.specs[name].shape for name in self.layout.tables}
         shapes["<joined>"] = (RANK, *(size for pair in assembled.joined.values() for size in pair))
@@ -69,9 +70,9 @@ class ShardedSetup(Setup):
 def _flexible_variables(setup: Setup) -> dict[str, Node]:
     """The variables, with sizes for the batch. A graph that serves only one batch size is refused."""
     request = Request(setup.arguments.outputs, True, setup.wanted)
-    variables = flexible_variables(setup.specs, partial(model.probe, request))
+    variables = flexible_variables(setup.specs, partial(assembly.probe, request))
     with dims.recording() as guards:
-        model.probe(request, variables)
+        assembly.probe(request, variables)
     fixed = (g for g in guards if g.op == "eq" and not expr.evaluate(g, lambda size: 2 * size.value.hint))
     pinned = set(expr.walk(*fixed))
     for name in sorted(setup.data):
@@ -86,7 +87,7 @@ def _flexible_variables(setup: Setup) -> dict[str, Node]:
 
 def _tables(setup: Setup, variables: Mapping[str, Node]) -> dict[str, tuple[int, ...]]:
     """The parameters that have a row_sparse gradient, or are row_sparse themselves."""
-    single = model.assemble(Request(setup.arguments.outputs, True, setup.wanted), variables, {})
+    single = assembly.assemble(Request(setup.arguments.outputs, True, setup.wanted), variables, {})
     tables = {}
     for name, spec in setup.specs.items():
         grad = single.named[grad_name(name)] if name in setup.wanted else None

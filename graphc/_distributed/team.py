@@ -22,9 +22,11 @@ from typing import Any
 
 import numpy as np
 
-from graphc.runtime import errors, pool, settings
+from graphc.runtime import errors
+from graphc.runtime.driver import pool
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError
-from graphc.runtime.forking import new_lock
+from graphc.runtime.process import settings
+from graphc.runtime.process.forking import new_lock
 
 LONGEST = 2**31 - 1  # the largest count or displacement that every MPI takes; Open MPI has no larger
 _FAILED = -1  # in place of a tag

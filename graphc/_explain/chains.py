@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from graphc._report import printable, source_line
-from graphc.passes.ir import Node, Origin, ordered
-from graphc.passes.model import Model, Wanted, grad_name
-from graphc.runtime.forking import cached_property
+from graphc._running.report import printable, source_line
+from graphc.passes.ir.nodes import Node, Origin, ordered
+from graphc.passes.model.assembly import Model, Wanted, grad_name
+from graphc.runtime.process.forking import cached_property
 
 _LONGEST = 8  # links; the middle of a longer chain is left out
 

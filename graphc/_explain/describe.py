@@ -12,20 +12,22 @@ from graphc._explain.chains import Chains, Link, spoken
 from graphc._explain.explanation import Explanation
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
-from graphc._report import FallbackRecord, FallbackReport, TableScanRecord, source_line
-from graphc._setup import Compiled, Setup
-from graphc.passes import dims, graph
-from graphc.passes.expand import Expander
-from graphc.passes.graph import Call, Entry, Variable
-from graphc.passes.ir import Origin
-from graphc.passes.model import grad_name
+from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, source_line
+from graphc.executor._setup import Compiled, Setup
+from graphc.passes.ir import dims, graph
+from graphc.passes.ir.graph import Call, Entry, Variable
+from graphc.passes.ir.nodes import Origin
+from graphc.passes.model.assembly import grad_name
+from graphc.passes.model.expand import Expander
+from graphc.passes.model.update import state_name
 from graphc.passes.pipeline import Plan
-from graphc.passes.storage import Storages
-from graphc.passes.update import state_name
-from graphc.runtime import expr, jit, settings
+from graphc.passes.storage.inference import Storages
 from graphc.runtime.codegen.kernel import generate
-from graphc.runtime.expr import Dim
-from graphc.runtime.loops import Kernel, Task
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Dim
+from graphc.runtime.ir.loops import Kernel, Task
+from graphc.runtime.jit import engine
+from graphc.runtime.process import settings
 
 if TYPE_CHECKING:
     from graphc.executor import Executor
@@ -41,7 +43,7 @@ def explain_executor(exe: Executor, sharding: Sequence[ShardRecord] = ()) -> Exp
     compiled = exe._programs.main
     found = _explained(exe._setup, compiled, exe.fallback_report(), sharding)
     tasks = compiled.traced.plan.program.tasks()
-    codes = (generate(t, jit.host(), settings.checked()).text if isinstance(t, Kernel) else None for t in tasks)
+    codes = (generate(t, engine.host(), settings.checked()).text if isinstance(t, Kernel) else None for t in tasks)
     return replace(found, kernels=tuple(replace(k, code=code) for k, code in zip(found.kernels, codes, strict=True)))
 
 

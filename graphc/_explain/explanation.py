@@ -11,7 +11,7 @@ from graphc._explain import dot, page, text
 from graphc._explain.chains import Link
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
-from graphc._report import VERSION, FallbackReport, TableScanRecord
+from graphc._running.report import VERSION, FallbackReport, TableScanRecord
 from graphc.runtime.errors import InvalidValueError, suggestion
 
 

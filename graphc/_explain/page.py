@@ -16,7 +16,7 @@ from graphc._explain.chains import Link
 from graphc._explain.picture import Picture
 from graphc._explain.records import NodeRecord, NoteRecord
 from graphc._explain.tables import escaped, shape_of, size_of, summary, tables
-from graphc._report import FallbackRecord, TableScanRecord, readable
+from graphc._running.report import FallbackRecord, TableScanRecord, readable
 
 if TYPE_CHECKING:
     from graphc._explain.explanation import Explanation

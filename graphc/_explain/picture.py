@@ -15,8 +15,8 @@ from graphc._explain.layers import Layout, lay_out
 from graphc._explain.records import NodeRecord, NoteRecord, ValueRecord
 from graphc._explain.tables import escaped, shape_of
 from graphc._explain.text import columns
-from graphc._report import FallbackReport, printable, readable
-from graphc.passes.model import grad_name
+from graphc._running.report import FallbackReport, printable, readable
+from graphc.passes.model.assembly import grad_name
 
 
 class Look(NamedTuple):

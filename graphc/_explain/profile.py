@@ -15,16 +15,16 @@ from graphc._explain import text
 from graphc._explain.describe import kernel_records
 from graphc._explain.tables import Table, counted
 from graphc._explain.undo import Undo
-from graphc._feeding import Feeder
-from graphc._programs import Programs, Variant
-from graphc._report import VERSION, readable
-from graphc._runner import Runner
-from graphc._uninterrupted import uninterrupted
+from graphc._running.report import VERSION, readable
+from graphc._running.runner import Runner
+from graphc._running.signals import uninterrupted
 from graphc.executor import Executor
-from graphc.passes.mode import SEED
+from graphc.executor._feeding import Feeder
+from graphc.executor._programs import Programs, Variant
+from graphc.passes.ir.mode import SEED
+from graphc.runtime.driver.machine import Machine
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.machine import Machine
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 _RUNS = 5
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from graphc.runtime import jit
 from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.jit import engine
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class KernelRecord:
         """The machine code that `code`, which is LLVM IR, becomes on this CPU."""
         if self.code is None:
             raise InvalidValueError("only the loops of an executor's explain() have generated code")
-        return jit.assembly(self.code, jit.host())
+        return engine.assembly(self.code, engine.host())
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from graphc._setup import Compiled, Setup
-from graphc.passes import dims, memory
-from graphc.passes.fallbacks import insert_fallbacks
-from graphc.passes.ir import Node
+from graphc.executor._setup import Compiled, Setup
+from graphc.passes.ir import dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.lowering.lower import lower
-from graphc.passes.storage import Storages
-from graphc.runtime import expr
-from graphc.runtime.expr import Buffer, Dim, Expr
-from graphc.runtime.loops import Kernel, Task
+from graphc.passes.schedule import memory
+from graphc.passes.storage.fallbacks import insert_fallbacks
+from graphc.passes.storage.inference import Storages
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr
+from graphc.runtime.ir.loops import Kernel, Task
 
 KINDS = ("parameters", "optimizer_state", "gradients", "inputs", "outputs", "scratch")
 

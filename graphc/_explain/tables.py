@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphc._explain.records import ValueRecord
-from graphc._report import FallbackRecord, TableScanRecord, printable, readable
+from graphc._running.report import FallbackRecord, TableScanRecord, printable, readable
 
 if TYPE_CHECKING:
     from graphc._explain.explanation import Explanation

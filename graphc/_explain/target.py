@@ -12,8 +12,8 @@ from pathlib import Path
 
 from graphc import symbol
 from graphc._files.access import reading
-from graphc.passes import graph
-from graphc.passes.graph import Call, Entry
+from graphc.passes.ir import graph
+from graphc.passes.ir.graph import Call, Entry
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, Location, suggestion, user_location
 from graphc.symbol import Symbol
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from graphc._explain.records import NoteRecord
 from graphc._explain.tables import Table, summary, tables
-from graphc._report import printable, readable
+from graphc._running.report import printable, readable
 
 if TYPE_CHECKING:
     from graphc._explain.explanation import Explanation

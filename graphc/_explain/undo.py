@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from graphc.runtime import expr
-from graphc.runtime.expr import Buffer, Expr
-from graphc.runtime.loops import Kernel, Program, Routine, Stage, Task, buffers_read
-from graphc.runtime.machine import Machine
+from graphc.runtime.driver.machine import Machine
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.ir.loops import Kernel, Program, Routine, Stage, Task, buffers_read
 
 
 class Undo:

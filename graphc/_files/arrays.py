@@ -12,7 +12,7 @@ from graphc._files.container import Contents
 from graphc._files.source import Source
 from graphc.ndarray._convert import as_store, wrap
 from graphc.runtime.errors import FormatError, InvalidTypeError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 def save(fname: PathLike, data: Any) -> None:

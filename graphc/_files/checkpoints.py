@@ -13,7 +13,7 @@ from graphc._files.atomic import replacing_all
 from graphc._files.container import Contents
 from graphc.ndarray._convert import wrap
 from graphc.runtime.errors import FormatError, InvalidValueError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 Arrays = dict[str, Any]
 

@@ -18,7 +18,7 @@ import numpy as np
 from graphc._files.source import BFLOAT16, MOST_ARRAYS, PARTS_OF_STYPE, Source, Span
 from graphc.ndarray._values import BLOCK, checked_shape, row_blocks
 from graphc.runtime.errors import FormatError, InvalidValueError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 VERSION = 1
 LARGEST_HEADER = 32 << 20

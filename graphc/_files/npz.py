@@ -14,7 +14,7 @@ from graphc.ndarray._convert import as_store
 from graphc.ndarray._parts import csr_from_parts, csr_from_scipy, rows_from_parts
 from graphc.ndarray._values import as_numpy, nearest_dtype
 from graphc.runtime.errors import FormatError, GraphcError, OutOfMemoryError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 def recognises(start: bytes) -> bool:

@@ -24,7 +24,7 @@ from graphc._files.container import Contents, Listed, field
 from graphc._files.source import Source, Span
 from graphc.ndarray._values import checked_shape, nearest_dtype, row_blocks
 from graphc.runtime.errors import FormatError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 VERSION = 1
 KEY = "shards"

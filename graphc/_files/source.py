@@ -12,9 +12,9 @@ import numpy as np
 
 from graphc.ndarray._parts import check_format
 from graphc.ndarray._values import checked_shape, copied, nearest_dtype, row_blocks
-from graphc.runtime.buffers import allocate, use_huge_pages
 from graphc.runtime.errors import FormatError
-from graphc.runtime.store import DTYPES, Store
+from graphc.runtime.memory.buffers import allocate, use_huge_pages
+from graphc.runtime.memory.store import DTYPES, Store
 
 MOST_ARRAYS = 100_000
 PARTS_OF_STYPE = {"default": ("",), "row_sparse": (".data", ".indices"), "csr": (".data", ".indices", ".indptr")}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphc import _seeds
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
+from graphc._running import seeds
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, whole_number
 from graphc.io._rows import copy_of_rows, picked, sliced
 from graphc.ndarray import _frames
@@ -18,7 +18,7 @@ from graphc.ndarray._convert import as_store, existing_store, sparse_in_dtype, w
 from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, copied, row_blocks
 from graphc.runtime.errors import InvalidValueError, ShapeError, suggestion
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 _LAST_BATCH_MODES = ("pad", "keep", "discard", "roll_over")
 
@@ -65,7 +65,7 @@ class NDArrayIter(PartedIter):
         self.num_data = self._common_height()
         descriptions = [self._description(name, value, dtype) for name, value in (inputs | labels).items()]
         self.provide_data, self.provide_label = descriptions[: len(inputs)], descriptions[len(inputs) :]
-        self._seed, self._epoch = _seeds.current_seed(), 0
+        self._seed, self._epoch = seeds.current_seed(), 0
 
     def __len__(self) -> int:
         """The number of batches in this epoch."""
@@ -101,7 +101,7 @@ class NDArrayIter(PartedIter):
     def _permutation(self, epoch: int) -> np.ndarray:
         if not self.shuffle:
             return np.arange(self.num_data)
-        return np.random.default_rng(_seeds.derive(self._seed, "shuffle", epoch)).permutation(self.num_data)
+        return np.random.default_rng(seeds.derive(self._seed, "shuffle", epoch)).permutation(self.num_data)
 
     def _order(self) -> np.ndarray:
         """This epoch's rows, after those that were carried over."""

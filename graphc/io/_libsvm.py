@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from graphc._calling.keyword_checks import checked_keywords
 from graphc._files.access import PathLike, file_name, naming
-from graphc._keywords import checked_keywords
 from graphc.io._parser import Options, Parser
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, whole_number
 from graphc.io._rows import joined, picked, sliced
 from graphc.ndarray._convert import wrap
 from graphc.runtime.errors import InvalidValueError, ShapeError, user_location
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 Block = Sequence[Store]  # features, labels, and then the weights and query ids if they are asked for
 

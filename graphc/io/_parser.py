@@ -14,10 +14,10 @@ from scipy.sparse import csr_array
 
 from graphc.io import _diagnosis, _scanner, _text
 from graphc.io._rows import csr_store
-from graphc.runtime import native
-from graphc.runtime.buffers import address
 from graphc.runtime.errors import FormatError, InvalidValueError
-from graphc.runtime.store import Store
+from graphc.runtime.jit import native
+from graphc.runtime.memory.buffers import address
+from graphc.runtime.memory.store import Store
 
 _NUMBER = re.compile(rb"[-+.0-9eE]*")
 _BEFORE_THE_FIRST_ROW = re.compile(rb"(?:\xef\xbb\xbf|[ \t\r\n]|#[^\r\n]*)*+")

@@ -8,7 +8,7 @@ import os
 from concurrent import futures
 from typing import Any
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.io._protocol import DataBatch, DataIter
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.runtime import native
-from graphc.runtime.buffers import address
-from graphc.runtime.store import Store
+from graphc.runtime.jit import native
+from graphc.runtime.memory.buffers import address
+from graphc.runtime.memory.store import Store
 
 
 def csr_store(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int) -> Store:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.runtime import native
+from graphc.runtime.jit import native
 
 # What `scan` returns.
 FINE, UNTERMINATED, BAD_LABEL, WIDE_LABEL, NOT_BINARY, MAYBE_NO_LABEL, MISSING_WEIGHT = range(7)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.metric._base import EvalMetric, Names
 from graphc.metric._heads import UNKNOWN_HEAD, Head, Pair, by_class
 

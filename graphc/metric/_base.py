@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.metric._heads import UNKNOWN_HEAD, Head, Outputs, Pair, by_class, own_labels
 from graphc.ndarray._convert import existing_store
 from graphc.ndarray._layouts import to_numpy

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.metric._auc import AUC
 from graphc.metric._base import EvalMetric, Names, chosen
 from graphc.metric._heads import Outputs

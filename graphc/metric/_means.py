@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.metric._base import EvalMetric, Names, dense_values, listed
 from graphc.metric._heads import Outputs, Pair
 from graphc.ndarray._convert import existing_store

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from graphc import _binding, _seeds
-from graphc._setup import Setup
-from graphc._training import Training
-from graphc.executor import Executor
+from graphc._running import seeds
+from graphc.executor import Executor, _binding
+from graphc.executor._setup import Setup
+from graphc.executor._training import Training
 from graphc.io import DataDesc
 from graphc.module._finite import holds_nan, is_finite
 from graphc.module._ranks import Alone
@@ -18,7 +18,7 @@ from graphc.module._update import Update
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 def prepared(
@@ -106,7 +106,7 @@ class Bound:
         """Whether a step on this batch would leave the parameters finite. Both passes run, and leave no trace."""
         passes, wanted = self.passes, self.passes._setup.wanted
         written = [*passes.aux_arrays, *(passes.grad_dict[name] for name in wanted if wanted[name].add)]
-        before, random = [array.copy() for array in written], _seeds.get_state()
+        before, random = [array.copy() for array in written], seeds.get_state()
         try:
             outputs = passes.forward(True, **feed)
             passes.backward()
@@ -114,7 +114,7 @@ class Bound:
             return all(map(is_finite, results)) and not any(holds_nan(out._store.read()[0]) for out in outputs)
         finally:
             self._has_gradients = False
-            _seeds.set_state(random)
+            seeds.set_state(random)
             for array, values in zip(written, before, strict=True):
                 values.copyto(array)
 

@@ -13,7 +13,7 @@ from graphc.io._rows import sliced
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.trace import Spec
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 class Names(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from graphc import metric
 from graphc.metric._heads import Head
-from graphc.passes import graph
-from graphc.passes.graph import Call, Entry, Source, Variable
-from graphc.passes.ir import ordered
+from graphc.passes.ir import graph
+from graphc.passes.ir.graph import Call, Entry, Source, Variable
+from graphc.passes.ir.nodes import ordered
 
 _METRIC_OF_LOSS = {
     "SoftmaxOutput": "acc",

@@ -11,13 +11,13 @@ import numpy as np
 
 from graphc import metric as metrics
 from graphc import ndarray as nd
-from graphc._keywords import checked_keywords
-from graphc._progress import Progress, figures, say
-from graphc._uninterrupted import Interrupts
+from graphc._calling.keyword_checks import checked_keywords
+from graphc._running.signals import Interrupts
 from graphc.io import DataBatch, NDArrayIter, PrefetchingIter
 from graphc.io._protocol import whole_number
 from graphc.io._rows import joined
 from graphc.metric import EvalMetric
+from graphc.metric._progress import Progress, figures, say
 from graphc.model import BatchEndParam
 from graphc.module import _finite, _inputs
 from graphc.module._inputs import Batch, Names

@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 from graphc._files import arrays, checkpoints, container
 from graphc._files.access import PathLike
 from graphc._files.container import Contents
-from graphc._setup import Compiled, Setup
 from graphc.executor import Executor
+from graphc.executor._setup import Compiled, Setup
 from graphc.io import DataBatch
 from graphc.metric import EvalMetric
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Self
 
-from graphc import _seeds
 from graphc import symbol as sym
 from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.access import PathLike, reading
 from graphc._files.container import Contents, field
+from graphc._running import seeds
 from graphc.module._ranks import Alone, collective, ranks_of
 from graphc.module._stepping import DEFAULT_OPTIONS, Stepping
 from graphc.runtime.errors import FormatError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 _STATES_VERSION = 1
 _NAME_LISTS = ("data_names", "label_names", "fixed_param_names")
@@ -128,7 +128,7 @@ class Saving(Stepping):
             "updates": training.steps,
             "epochs": self._epochs_done,
             "shuffle_seed": self._shuffle_seed,
-            "random": _seeds.get_state(),
+            "random": seeds.get_state(),
             "parameters": checksum,
         }
         return Contents(training.states, notes=notes)
@@ -150,7 +150,7 @@ class Saving(Stepping):
             for name in sorted(found.keys() | needed.keys()):
                 if found.get(name) != needed.get(name):
                     raise FormatError(f"its {name} is {found.get(name)}, and the optimizer's is {needed.get(name)}")
-            _seeds.set_state(notes["random"])
+            seeds.set_state(notes["random"])
         self._ranks.agree()
         for name, store in saved.stores.items():
             store.make_table()

@@ -9,14 +9,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc import _fallback
 from graphc import context as contexts
 from graphc import initializer as initializers
 from graphc import optimizer as optimizers
+from graphc._calling.keyword_checks import checked_keywords
 from graphc._files.shards import Unread
-from graphc._inference import require_known
-from graphc._keywords import checked_keywords
-from graphc._setup import Arguments, Setup
+from graphc._running import policies
+from graphc.executor._setup import Arguments, Setup
 from graphc.io import DataBatch, DataDesc
 from graphc.metric import EvalMetric
 from graphc.metric._heads import Outputs
@@ -27,9 +26,10 @@ from graphc.module._ranks import collective, ranks_of
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
-from graphc.runtime.forking import new_lock
-from graphc.runtime.store import STYPE_OF_LAYOUT, Store
+from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
+from graphc.runtime.process.forking import new_lock
 from graphc.symbol import Symbol
+from graphc.symbol._inference import require_known
 
 DEFAULT_LABELS = ("softmax_label",)
 DEFAULT_OPTIONS = (("learning_rate", 0.01),)
@@ -55,7 +55,7 @@ class Stepping:
         if not isinstance(symbol, Symbol):
             raise InvalidTypeError(f"a Module is made from a Symbol; got {type(symbol).__name__}")
         self.symbol, self.logger, self._context, self._policy = symbol, logger, context, fallback
-        self._table_scans = _fallback.scan_policy(table_scans)
+        self._table_scans = policies.scan_policy(table_scans)
         self._arguments = arguments = Arguments(symbol._entries)
         self._ranks = ranks_of(comm)
         self.data_names, self.label_names = _names(data_names), _names(label_names)
@@ -152,7 +152,7 @@ class Stepping:
         excluded = {*self.data_names, *inputs, *self.label_names, *(arguments.labels - self._tables)}
         own = [name for name in arguments.variables if name not in excluded]
         dtypes = {name: np.dtype(known[name].dtype).name for name in own if name in known}
-        policy = _fallback.policy(self._policy)
+        policy = policies.policy(self._policy)
         prepare = functools.partial(
             _bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes, self._table_scans
         )

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from graphc import _fallback
-from graphc._clipping import clip_global_norm
-from graphc._programs import _identity
-from graphc._runner import Runner
-from graphc._uninterrupted import uninterrupted
+from graphc._running import policies
+from graphc._running.runner import Runner
+from graphc._running.signals import uninterrupted
 from graphc.executor import Executor
-from graphc.passes import catch_up, update
-from graphc.passes.ir import Node, working_for
-from graphc.passes.model import grad_name
+from graphc.executor._programs import _identity
+from graphc.optimizer._clipping import clip_global_norm
+from graphc.passes.ir.nodes import Node, working_for
+from graphc.passes.model import lag, update
+from graphc.passes.model.assembly import grad_name
 from graphc.passes.pipeline import Roots
-from graphc.passes.storage import Storages
+from graphc.passes.storage.inference import Storages
 from graphc.passes.trace import Spec, trace
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 class Update:
@@ -44,8 +44,8 @@ class Update:
                 grad = nodes[grad_name(name)]
                 if name in self.lagging:
                     with working_for(replace(arrays[0].origin, op=rule.optimizer, phase="update")):
-                        now = catch_up.current(name, arrays)
-                    effects, matrix = catch_up.step(name, rule, arrays, now, grad)
+                        now = lag.current(name, arrays)
+                    effects, matrix = lag.step(name, rule, arrays, now, grad)
                     roots.results["missed", name] = "step", matrix
                 else:
                     remedy = "exported" if name in exported else "lazy_update"
@@ -61,7 +61,7 @@ class Update:
         traced = trace(specs, lambda nodes: None, build)
         reported = gradients._programs.fallbacks
         new = {key: f for f in traced.plan.fallbacks if (key := _identity(f)) not in reported}
-        _fallback.enforce(list(new.values()), setup.policy)
+        policies.enforce(list(new.values()), setup.policy)
         reported |= new
         self.results: dict[Hashable, Store] = {}
         self.runner = Runner(traced)

@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from graphc import _calls
+from graphc._calling import calls
 from graphc._files.arrays import load, save
 from graphc.ndarray import _internal, _operators, contrib, random, sparse  # noqa: F401
 from graphc.ndarray._array import NDArray
@@ -54,4 +54,4 @@ __all__ += _operators.__all__
 if not _typing.TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
     def __getattr__(name: str) -> object:
-        _calls.refuse(__name__, name, __all__)
+        calls.refuse(__name__, name, __all__)

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc import _calls, _ufuncs
-from graphc._keywords import checked_keywords
+from graphc._calling import calls, ufuncs
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check, cpu
 from graphc.ndarray import _in_place, _indexing, _layouts, _masks, _numpy, _pickling
 from graphc.ndarray._convert import CLASS_OF_STYPE, assign, wrap
 from graphc.ndarray._operators import OperatorMethods
 from graphc.ndarray._values import check_cast, checked_dtype, checked_shape, dtype_of
-from graphc.passes import dims
+from graphc.passes.ir import dims
 from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.reshaping import decoded
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 class NDArray(OperatorMethods):
@@ -107,7 +107,7 @@ class NDArray(OperatorMethods):
         if self._store.layout != "dense" or not keywords.keys() <= {"shape", "reverse"}:
             return super().reshape(*shape, **keywords)
         arguments = (self, shape) if len(shape) > 1 else (self, *shape)
-        _, attrs = _calls.split_arguments(OPERATORS["reshape"], "reshape", arguments, keywords)
+        _, attrs = calls.split_arguments(OPERATORS["reshape"], "reshape", arguments, keywords)
         sizes = checked_shape(dims.concrete(tuple(decoded(self.shape, attrs["shape"], attrs["reverse"]))))
         return _masks.like(self, wrap(self._store.view(self._store.read()[0].reshape(sizes))))
 
@@ -174,7 +174,7 @@ class NDArray(OperatorMethods):
     def _operate(self, family: str, lhs: Any, rhs: Any) -> Any:
         """NumPy refuses floats as an index, but would take a comparison of integers for the ids 0 and 1."""
         result = super()._operate(family, lhs, rhs)
-        result._is_mask = family in _ufuncs.COMPARISONS.values() and result.dtype.kind != "f"
+        result._is_mask = family in ufuncs.COMPARISONS.values() and result.dtype.kind != "f"
         return result
 
     def _bitwise(self, ufunc: np.ufunc, *operands: Any) -> Any:

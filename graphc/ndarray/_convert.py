@@ -11,7 +11,7 @@ from graphc.ndarray import _frames, _layouts
 from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, check_cast, converted, copied, nearest_dtype, row_blocks
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 if TYPE_CHECKING:
     from graphc.ndarray._array import NDArray

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check
 from graphc.ndarray import _frames, _layouts
 from graphc.ndarray._array import NDArray
@@ -17,7 +17,7 @@ from graphc.ndarray._convert import as_store, assign, sparse_in_dtype, wrap
 from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, check_cast, checked_dtype, checked_shape, copied, row_blocks
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
-from graphc.runtime.store import DTYPES, LAYOUT_OF_STYPE, Store
+from graphc.runtime.memory.store import DTYPES, LAYOUT_OF_STYPE, Store
 
 
 @checked_keywords

@@ -10,7 +10,7 @@ from graphc.ndarray import _layouts
 from graphc.ndarray._convert import existing_store, fitted, sparse_in_dtype
 from graphc.ndarray._keys import ALL, places
 from graphc.runtime.errors import UnsupportedError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 def read(store: Store, key: tuple[Any, ...]) -> Store:

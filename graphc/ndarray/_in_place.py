@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from graphc import _eager
+from graphc._running import eager
 from graphc.ndarray import _masks
 from graphc.ndarray._convert import assign, existing_store, sparse_in_dtype, wrap
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 _SIGNS: dict[Any, float] = {operator.add: 1.0, operator.sub: -1.0}
 
@@ -28,9 +28,9 @@ def method(function: Callable[[Any, Any], Any], symbol: str) -> Callable[[Any, A
         if operand is not None and operand.layout != "dense":
             fits = operand.shape == target.shape and target.layout != "csr" and target.dtype.startswith("float")
             if function in _SIGNS and fits:
-                operand = _eager.compact(sparse_in_dtype(operand, target.dtype, symbol))
+                operand = eager.compact(sparse_in_dtype(operand, target.dtype, symbol))
                 if not _is_cheap_to_merge(target, operand):
-                    _eager.add_into(target, operand, _SIGNS[function])
+                    eager.add_into(target, operand, _SIGNS[function])
                     return self
         result = function(self, other if operand is None else wrap(operand))
         if result.shape != target.shape:

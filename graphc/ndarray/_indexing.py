@@ -10,7 +10,7 @@ from graphc.ndarray import _csr_indexing, _layouts, _row_indexing
 from graphc.ndarray._convert import assign, fitted
 from graphc.ndarray._keys import ALL, checked_key, is_whole, selected_shape
 from graphc.runtime.errors import UnsupportedError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 _SPARSE: dict[str, Any] = {"row_sparse": _row_indexing, "csr": _csr_indexing}
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from graphc._arithmetic import Arithmetic
+from graphc._calling.arithmetic import Arithmetic
 from graphc.ndarray._array import NDArray
 
 __all__ = ['_add', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_dot', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_where', '_zeros']

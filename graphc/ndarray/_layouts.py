@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse
 
 from graphc.ndarray._values import row_blocks
-from graphc.runtime.buffers import allocate, memory_limit
 from graphc.runtime.errors import InvalidValueError, OutOfMemoryError, ShapeError, suggestion
-from graphc.runtime.store import LAYOUT_OF_STYPE, Store
+from graphc.runtime.memory.buffers import allocate, memory_limit
+from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 
 
 def check_rank(stype: Any, shape: Sequence[int]) -> None:

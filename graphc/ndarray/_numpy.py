@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc import _fallback, _ufuncs
+from graphc._calling import ufuncs
+from graphc._running import policies
 from graphc.ndarray import _frames, _layouts, _masks
 from graphc.ndarray._convert import CLASS_OF_STYPE, as_store, wrap
 from graphc.ndarray._values import as_numpy, nearest_dtype
 from graphc.runtime.errors import Location, ShapeError, UnsupportedError, user_location
-from graphc.runtime.store import DTYPES
+from graphc.runtime.memory.store import DTYPES
 
 # These are what `numpy_array + array` and its kin become, so they run as graphc's operators.
 _OPERATORS = (
     np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul, np.maximum,
-    np.minimum, *_ufuncs.COMPARISONS, *_ufuncs.BITWISE,
+    np.minimum, *ufuncs.COMPARISONS, *ufuncs.BITWISE,
 )  # fmt: skip
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
 _READERS_OF_TYPES = (np.empty_like, np.full_like, np.ones_like, np.result_type, np.iscomplexobj, np.isrealobj)
@@ -58,14 +59,14 @@ def _has_own_ufuncs(value: Any) -> bool:
 
 def _by_operator(front: Any, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
     operands = [x if _is_array(x) or front._takes(x) else as_numpy(x, "the operand") for x in inputs]
-    if ufunc in _ufuncs.BITWISE:
+    if ufunc in ufuncs.BITWISE:
         operands = [_masks.from_floats(x) if _is_array(x) else x for x in operands]
     kinds = {front._numpy_dtype(x).kind for x in operands}
     if ufunc is np.power and "f" not in kinds and not any(map(_is_sparse, operands)):
         return None  # the operator raises integers to an array's powers in floats
-    result = _ufuncs.call(front, ufunc, *operands)
+    result = ufuncs.call(front, ufunc, *operands)
     keeps_masks = kinds == {"b"} and ufunc not in (np.subtract, np.divide, np.floor_divide, np.remainder, np.power)
-    result._is_mask = ufunc in _ufuncs.COMPARISONS or keeps_masks
+    result._is_mask = ufunc in ufuncs.COMPARISONS or keeps_masks
     return result
 
 
@@ -122,9 +123,9 @@ def _dense(value: Any, function: Any, reason: str) -> Any:
     """An operand for NumPy. A sparse one goes through the fallback policy, which warns once for each line."""
     if not _is_sparse(value):
         return value._store.read()[0] if _is_array(value) else value
-    name, here, policy = f"numpy.{function.__name__}", user_location(), _fallback.policy()
+    name, here, policy = f"numpy.{function.__name__}", user_location(), policies.policy()
     if policy != "warn" or (name, here) not in _warned:
-        _fallback.report_conversion(name, value._store, reason)
+        policies.report_conversion(name, value._store, reason)
     if policy == "warn":
         _warned.add((name, here))
     return value.asnumpy()
@@ -187,7 +188,7 @@ def _concatenate(arrays: Any, axis: Any = 0) -> Any:
     if axis is None:
         return NotImplemented
     front = next(filter(_is_array, arrays))
-    result = _nd().concat(*map(_operand, _ufuncs.masks_as_integers(front, *arrays)), dim=axis)
+    result = _nd().concat(*map(_operand, ufuncs.masks_as_integers(front, *arrays)), dim=axis)
     result._is_mask = all(front._numpy_dtype(x).kind == "b" for x in arrays)
     return result
 

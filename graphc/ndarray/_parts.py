@@ -11,7 +11,7 @@ from graphc.ndarray import _frames
 from graphc.ndarray._layouts import check_rank, from_canonical_scipy, rows_store, scipy_view
 from graphc.ndarray._values import as_numpy, checked_shape, converted, copied, nearest_dtype
 from graphc.runtime.errors import FormatError, InvalidValueError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 
 def csr_from_parts(data: np.ndarray, indices: Any, indptr: Any, shape: Any, dtype: str) -> Store:

@@ -10,7 +10,7 @@ from graphc.ndarray import _layouts, _parts
 from graphc.ndarray._convert import wrap
 from graphc.ndarray._values import as_numpy, checked_dtype, checked_shape
 from graphc.runtime.errors import FormatError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 VERSION = 1
 _PARTS_OF_STYPE = {"default": 1, "row_sparse": 2, "csr": 3}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.ndarray import _operators
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.operators.axes import axis_of

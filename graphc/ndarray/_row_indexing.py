@@ -9,9 +9,9 @@ import numpy as np
 from graphc.ndarray import _layouts
 from graphc.ndarray._convert import existing_store, fitted, sparse_in_dtype
 from graphc.ndarray._keys import ALL, Index, is_whole, places, selected_shape
-from graphc.runtime.buffers import allocate
 from graphc.runtime.errors import UnsupportedError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.buffers import allocate
+from graphc.runtime.memory.store import Store
 
 
 def read(store: Store, key: tuple[Index, ...]) -> Store:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphc import _arithmetic, _calls
+from graphc._calling import arithmetic, calls
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
 from graphc.runtime.errors import InvalidTypeError, ShapeError
-from graphc.runtime.expr import FLOATS, widest
-from graphc.runtime.store import Store
+from graphc.runtime.ir.expr import FLOATS, widest
+from graphc.runtime.memory.store import Store
 
 KEYWORDS = ("out", "name")
 _MOST_OPERANDS = 16
@@ -23,7 +23,7 @@ _JOINED_BY = {"concat": "concat", "stack": "concat", "add_n": "add_n"}  # what c
 
 
 def is_operand(value: Any) -> bool:
-    known = isinstance(value, list | tuple | np.ndarray) or hasattr(value, "_store") or _arithmetic.is_number(value)
+    known = isinstance(value, list | tuple | np.ndarray) or hasattr(value, "_store") or arithmetic.is_number(value)
     return known or scipy.sparse.issparse(value) or hasattr(value, "__dlpack__")
 
 
@@ -35,7 +35,7 @@ def _stores(inputs: dict[str, Any], called: str, ids: Sequence[str]) -> list[Sto
             raise InvalidTypeError(f"{called} needs the input {name!r}")
         if hasattr(value, "_entries"):
             raise InvalidTypeError(f"{called}: {name} is a symbol; use the function in graphc.sym")
-        stores[name] = as_store([value] if _arithmetic.is_number(value) else value, f"{called}: {name}")
+        stores[name] = as_store([value] if arithmetic.is_number(value) else value, f"{called}: {name}")
     for name, value in inputs.items():
         untyped = isinstance(value, float | list | tuple) and stores[name].dtype == "float32"
         if untyped and (name in ids or any(store.dtype == "float64" for store in stores.values())):
@@ -56,7 +56,7 @@ def _deliver(results: Sequence[Store], out: Any, called: str) -> None:
 
 def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], attrs: dict[str, Any]) -> Store:
     """Any number of operands with a few small programs, where one large one would take long to compile."""
-    from graphc._eager import invoke
+    from graphc._running.eager import invoke
 
     dtype = widest(store.dtype for store in stores)
     stores = [store if store.dtype == dtype else wrap(store).astype(dtype)._store for store in stores]
@@ -69,13 +69,13 @@ def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], at
 
 
 def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    from graphc._eager import invoke
+    from graphc._running.eager import invoke
 
     out = keywords.pop("out", None)
     keywords.pop("name", None)
     if "dtype" not in operator.parameters and keywords.get("dtype", ...) is None:
         del keywords["dtype"]  # which NumPy's functions pass to a method
-    inputs, attrs = _calls.split_arguments(operator, called, args, keywords)
+    inputs, attrs = calls.split_arguments(operator, called, args, keywords)
     if operator.on_arrays is not None:
         return operator.on_arrays(inputs, attrs, out)
     stores = _stores(inputs, called, operator.ids)
@@ -104,7 +104,7 @@ def _as_data(family: str, array: Store, number: float, number_first: bool) -> bo
 
 
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
-    operator, args = _arithmetic.choose_operator(family, lhs, rhs)
+    operator, args = arithmetic.choose_operator(family, lhs, rhs)
     if operator is not FAMILIES[family].arrays and hasattr(args[0], "_store"):
         array, number_first = args[0]._store, args[0] is rhs
         scalar = operator.parse({"scalar": args[1]})["scalar"]

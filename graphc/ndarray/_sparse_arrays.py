@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.ndarray import _layouts, _parts
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import CLASS_OF_STYPE, wrap

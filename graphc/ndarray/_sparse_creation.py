@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check
 from graphc.ndarray import _creation, _frames, _layouts, _parts
 from graphc.ndarray._array import NDArray

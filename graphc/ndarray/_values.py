@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from graphc.ndarray import _frames
-from graphc.runtime.buffers import allocate
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, ShapeError
-from graphc.runtime.store import DTYPES
+from graphc.runtime.memory.buffers import allocate
+from graphc.runtime.memory.store import DTYPES
 
 BLOCK = 1 << 18  # the elements that one step of a pass over a large array handles, which bounds its temporaries
 _MOST_AXES = 32

@@ -1,6 +1,6 @@
 """The operators that MXNet keeps in `contrib`."""
 
-from graphc import _calls
+from graphc._calling import calls
 from graphc.ndarray import _running
 
-__all__ = _calls.define(globals(), "contrib", _running.run, _running.KEYWORDS)
+__all__ = calls.define(globals(), "contrib", _running.run, _running.KEYWORDS)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from graphc._arithmetic import Arithmetic
+from graphc._calling.arithmetic import Arithmetic
 from graphc.ndarray._array import NDArray
 
 __all__ = ['SparseEmbedding', 'getnnz', 'group_adagrad_update']

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from graphc import _seeds
-from graphc._keywords import checked_keywords
+from graphc._calling.keyword_checks import checked_keywords
+from graphc._running import seeds
 from graphc.context import Context, _check
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import as_store, assign, wrap
@@ -22,7 +22,7 @@ from graphc.ndarray._layouts import check_memory
 from graphc.ndarray._sparse_creation import row_sparse_array
 from graphc.ndarray._values import as_numpy, checked_dtype, checked_shape, converted, copied
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, ShapeError
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 
 __all__ = [
     "exponential",
@@ -185,7 +185,7 @@ def shuffle(data: Any, out: Any = None) -> Any:
 
 
 def _generator() -> np.random.Generator:
-    return np.random.Generator(np.random.SFC64(_seeds.next_seed()))
+    return np.random.Generator(np.random.SFC64(seeds.next_seed()))
 
 
 def _float(dtype: Any) -> Any:

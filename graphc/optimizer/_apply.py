@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphc import _fallback
-from graphc._overlap import overlapping
-from graphc._runner import Runner
+from graphc._running import policies
+from graphc._running.overlap import overlapping
+from graphc._running.runner import Runner
 from graphc.ndarray._convert import as_store
-from graphc.passes import update
-from graphc.passes.ir import Node
+from graphc.passes.ir.nodes import Node
+from graphc.passes.model import update
 from graphc.passes.pipeline import Roots
-from graphc.passes.storage import Storages
+from graphc.passes.storage.inference import Storages
 from graphc.passes.trace import Spec, trace
-from graphc.runtime.buffers import memory_limit, use_huge_pages
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, user_location
-from graphc.runtime.expr import FLOATS
-from graphc.runtime.forking import new_lock
-from graphc.runtime.store import Store
+from graphc.runtime.ir.expr import FLOATS
+from graphc.runtime.memory.buffers import memory_limit, use_huge_pages
+from graphc.runtime.memory.store import Store
+from graphc.runtime.process.forking import new_lock
 
 if TYPE_CHECKING:
     from graphc.optimizer._base import Optimizer
@@ -89,8 +89,8 @@ class Applier:
                 self.attached = ()
                 self._attach(stores)
                 self.attached = key
-            elif self.runner.plan.fallbacks and _fallback.policy() == "error":
-                _fallback.enforce(self.runner.plan.fallbacks, "error")
+            elif self.runner.plan.fallbacks and policies.policy() == "error":
+                policies.enforce(self.runner.plan.fallbacks, "error")
             optimizer._write_settings(self.words, step)
             self.runner.run("step")
         for store in (stores[0], *stores[2:]):
@@ -115,7 +115,7 @@ class Applier:
 
             specs = {n: Spec(s.shape, s.dtype, s.layout, location=here) for n, s in zip(names, stores, strict=True)}
             traced = trace(specs, lambda nodes: None, build)
-            _fallback.enforce(traced.plan.fallbacks, _fallback.policy())
+            policies.enforce(traced.plan.fallbacks, policies.policy())
             self.runners = {k: r for k, r in self.runners.items() if k[0] == signature} | {key: Runner(traced)}
         self.runner: Runner = self.runners[key]
         self.runner.attach(inputs, {})

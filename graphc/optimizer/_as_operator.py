@@ -7,16 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphc import _eager
+from graphc._running import eager
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.optimizer._apply import named_inputs, own_store, state_shapes
 from graphc.optimizer._base import Optimizer, create, number
-from graphc.passes import core, dims, mode, update
-from graphc.passes.ir import Node
-from graphc.passes.storage import Storages
-from graphc.runtime import expr
+from graphc.passes.ir import core, dims, mode
+from graphc.passes.ir.nodes import Node
+from graphc.passes.model import update
+from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import InvalidTypeError, ShapeError
-from graphc.runtime.store import Store
+from graphc.runtime.ir import expr
+from graphc.runtime.memory.store import Store
 
 _LATE_STEP = 2**62  # by which Adam's bias correction is 1
 _EACH_CALL = ("lr", "wd", "rescale_grad")
@@ -70,7 +71,7 @@ def on_arrays(called: str, kind: str, inputs: Mapping[str, Any], attrs: Mapping[
         _require_fit(optimizer, arrays, g)
         return update.update("weight", optimizer._rule("weight"), arrays, g, Storages())
 
-    _eager.evaluate(optimizer, build, list(named.values()), called, list(named))
+    eager.evaluate(optimizer, build, list(named.values()), called, list(named))
     for store in (new, *states.values()):
         store.write()
     if target is not None and target is not new:

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, TypeVar
 from graphc import symbol as sym
 from graphc.ndarray._convert import wrap
 from graphc.optimizer._apply import Applier, new_states
-from graphc.passes import graph
-from graphc.passes.expand import Expander
-from graphc.passes.ir import Node, Origin
-from graphc.passes.update import Rule
+from graphc.passes.ir import graph
+from graphc.passes.ir.nodes import Node, Origin
+from graphc.passes.model.expand import Expander
+from graphc.passes.model.update import Rule
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, suggestion
 
 _FORMAT = 1  # of pickles

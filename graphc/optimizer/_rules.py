@@ -6,7 +6,7 @@ from typing import Any
 
 from graphc import symbol as sym
 from graphc.optimizer._base import Optimizer, decayed, number, register
-from graphc.passes.update import Rule
+from graphc.passes.model.update import Rule
 from graphc.runtime.errors import InvalidValueError
 
 _SMALLEST_FLOAT32 = 2.0**-126

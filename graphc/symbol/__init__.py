@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from graphc import _calls
+from graphc._calling import calls
 from graphc.symbol import _internal, _operators, contrib, sparse  # noqa: F401
 from graphc.symbol._creation import Group, Variable, arange, full, ones, var, zeros
 from graphc.symbol._loading import load, load_json
@@ -28,4 +28,4 @@ __all__ += _operators.__all__
 if not _typing.TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
     def __getattr__(name: str) -> object:
-        _calls.refuse(__name__, name, __all__)
+        calls.refuse(__name__, name, __all__)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphc import _arithmetic, _calls
+from graphc._calling import arithmetic, calls
 from graphc.ndarray import _running
 from graphc.ndarray._convert import as_store, wrap
-from graphc.passes import graph
-from graphc.passes.graph import Entry
+from graphc.passes.ir import graph
+from graphc.passes.ir.graph import Entry
 from graphc.passes.operators import Operator
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location, user_location
 from graphc.symbol import _scope, _variables
@@ -38,7 +38,7 @@ def _constant(value: Any, name: str, location: Location, what: str) -> Entry:
     """A copy, so that the graph does not change with the caller's array."""
     if not is_operand(value) and not hasattr(value, "__array__"):
         raise InvalidTypeError(f"{what} is {value!r:.80}; expected a symbol or an array")
-    value = [value] if _arithmetic.is_number(value) else value
+    value = [value] if arithmetic.is_number(value) else value
     store = as_store(value, what)
     if hasattr(value, "_store"):
         store = wrap(store).copy()._store
@@ -55,7 +55,7 @@ def _only_entry(entries: Sequence[Entry], what: str) -> Entry:
 
 def _is_csr(entry: Entry) -> bool:
     if isinstance(entry.node, graph.Call):
-        from graphc._inference import infer_storage_type
+        from graphc.symbol._inference import infer_storage_type
 
         sources = (node for node in graph.nodes([entry]) if not isinstance(node, graph.Call))
         return any(_is_csr(Entry(node)) for node in sources) and infer_storage_type([entry], {})[1] == ["csr"]
@@ -79,7 +79,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     for key in ("out", "dtype"):  # which NumPy's functions pass to a method
         if key not in operator.parameters and keywords.get(key, ...) is None:
             del keywords[key]
-    inputs, attrs = _calls.split_arguments(operator, called, args, keywords)
+    inputs, attrs = calls.split_arguments(operator, called, args, keywords)
     name = _automatic_name(called.lower()) if name is None else _variables.checked_name(name)
     entries = []
     for role, value in inputs.items():
@@ -96,7 +96,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
 
 
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Symbol:
-    operator, args = _arithmetic.choose_operator(family, lhs, rhs)
+    operator, args = arithmetic.choose_operator(family, lhs, rhs)
     for operand in args:
         if not is_operand(operand):
             raise InvalidTypeError(f"{operator.name} cannot take {operand!r:.80}")

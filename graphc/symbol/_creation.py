@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from graphc.passes.graph import Entry
+from graphc.passes.ir.graph import Entry
 from graphc.passes.operators import OPERATORS
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion, user_location
 from graphc.symbol import _building, _scope, _variables

@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphc._absent import OUT_OF_SCOPE
+from graphc._calling.absent import OUT_OF_SCOPE
 from graphc._files.access import reading
 from graphc.ndarray import _sparse_creation
 from graphc.ndarray._convert import as_store
-from graphc.passes import graph
-from graphc.passes.graph import Entry
+from graphc.passes.ir import graph
+from graphc.passes.ir.graph import Entry
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, Location, UnsupportedError, user_location
-from graphc.runtime.store import DTYPES, Store
+from graphc.runtime.memory.store import DTYPES, Store
 from graphc.symbol import _building, _upgrading, _variables
 from graphc.symbol._saving import CONSTANT, FORMAT, VARIABLE, VERSION
 from graphc.symbol._symbol import Symbol

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from graphc.passes import graph
+from graphc.passes.ir import graph
 
 MASK = "__mask__"  # the attribute of a variable that stands for an array of booleans
 _TRUTH_VALUED = re.compile("equal|greater|lesser|logical")

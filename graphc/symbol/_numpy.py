@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from graphc import _ufuncs
-from graphc._arithmetic import is_number
+from graphc._calling import ufuncs
+from graphc._calling.arithmetic import is_number
 from graphc.runtime.errors import ShapeError, UnsupportedError
 
 
@@ -18,7 +18,7 @@ def _reduction(name: str) -> Callable[..., Any]:
         if name == "sum" and a._numpy_dtype(a) in ("int8", "uint8", "int32"):
             a = a.astype("int64")
         if axis is not None and not np.size(axis):  # the operator would take it for all axes
-            return _ufuncs.as_float(front, a) if name == "mean" else a
+            return ufuncs.as_float(front, a) if name == "mean" else a
         return getattr(a, name)(axis=axis, keepdims=keepdims)
 
     def with_dtype(
@@ -49,7 +49,7 @@ def _clip(front: Any, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any 
 
 
 def _concatenate(front: Any, arrays: Any, axis: int | None = 0) -> Any:
-    parts = _ufuncs.masks_as_integers(front, *arrays)
+    parts = ufuncs.masks_as_integers(front, *arrays)
     if axis is None:
         parts = [front._run("reshape", part, -1) for part in parts]
     return front._run("concat", *parts, dim=axis or 0)
@@ -58,11 +58,11 @@ def _concatenate(front: Any, arrays: Any, axis: int | None = 0) -> Any:
 def _stack(front: Any, arrays: Any, axis: int = 0) -> Any:
     if front._is_traced and front._trace("shape").may_be_number(front._entries[0]):
         raise UnsupportedError("a traced number has shape (1,), so np.stack would make a column; use np.concatenate")
-    return front._run("stack", *_ufuncs.masks_as_integers(front, *arrays), axis=axis)
+    return front._run("stack", *ufuncs.masks_as_integers(front, *arrays), axis=axis)
 
 
 def _dot(front: Any, a: Any, b: Any) -> Any:
-    return np.multiply(a, b) if is_number(a) or is_number(b) else _ufuncs.matrix_product(front, "_dot", a, b)
+    return np.multiply(a, b) if is_number(a) or is_number(b) else ufuncs.matrix_product(front, "_dot", a, b)
 
 
 def _expand_dims(front: Any, a: Any, axis: Any) -> Any:
@@ -93,7 +93,7 @@ def _filled_like(name: str) -> Callable[..., Any]:
 
 
 def _where(front: Any, condition: Any, x: Any, y: Any) -> Any:
-    x, y = _ufuncs.masks_as_integers(front, x, y)
+    x, y = ufuncs.masks_as_integers(front, x, y)
     return front._run("_where", condition, x, y)
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc import _arithmetic, _calls
+from graphc._calling import arithmetic, calls
 from graphc.passes.operators import OPERATORS
 from graphc.symbol import _building
 
-__all__ = [*_calls.define(globals(), "", _building.run, _building.KEYWORDS), *_arithmetic.EITHER_SIDE]
-globals().update(_arithmetic.either_side(_building.combine, __name__))
+__all__ = [*calls.define(globals(), "", _building.run, _building.KEYWORDS), *arithmetic.EITHER_SIDE]
+globals().update(arithmetic.either_side(_building.combine, __name__))
 
 
-class OperatorMethods(_arithmetic.Arithmetic[Any]):
+class OperatorMethods(arithmetic.Arithmetic[Any]):
     __slots__ = ()
 
     def _run(self, name: str, *args: Any, **keywords: Any) -> Any:
@@ -25,4 +25,4 @@ class OperatorMethods(_arithmetic.Arithmetic[Any]):
         return _building.is_operand(operand)
 
 
-_calls.add_methods(OperatorMethods, globals())
+calls.add_methods(OperatorMethods, globals())

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphc.ndarray._convert import wrap
-from graphc.passes import graph
-from graphc.passes.graph import Entry
+from graphc.passes.ir import graph
+from graphc.passes.ir.graph import Entry
 from graphc.passes.operators import OPERATORS
-from graphc.runtime.store import Store
+from graphc.runtime.memory.store import Store
 from graphc.symbol import _variables
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphc._calling.keyword_checks import checked_keywords
 from graphc._files.atomic import replacing
-from graphc._keywords import checked_keywords
-from graphc.passes import graph
-from graphc.passes.graph import Entry
+from graphc.passes.ir import graph
+from graphc.passes.ir.graph import Entry
 from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, suggestion
 from graphc.symbol import _building, _indexing, _saving, _tracing, _variables
 from graphc.symbol._operators import OperatorMethods
@@ -212,19 +212,19 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
 
     def infer_shape(self, /, *args: Any, **shapes: Any) -> _Answer:
         """The shapes of the arguments, outputs and auxiliary states that follow from those given."""
-        from graphc import _inference
+        from graphc.symbol import _inference
 
         return _inference.infer_shape(self._entries, self._by_argument(args, shapes), False)
 
     def infer_shape_partial(self, /, *args: Any, **shapes: Any) -> _Answer:
         """As `infer_shape`, for as much of the graph as the given shapes determine."""
-        from graphc import _inference
+        from graphc.symbol import _inference
 
         return _inference.infer_shape(self._entries, self._by_argument(args, shapes), True)
 
     def infer_type(self, /, *args: Any, **dtypes: Any) -> _Answer:
         """The dtypes of the arguments, outputs and auxiliary states that follow from those given."""
-        from graphc import _inference
+        from graphc.symbol import _inference
 
         return _inference.infer_type(self._entries, self._by_argument(args, dtypes))
 
@@ -233,7 +233,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
 
         An input is taken for a matrix, or for a vector of ids into csr, unless the dict `shapes` has its shape.
         """
-        from graphc import _inference
+        from graphc.symbol import _inference
 
         if isinstance(shapes, str):  # the storage type of a variable of that name
             shapes, stypes = None, {**stypes, "shapes": shapes}
@@ -258,7 +258,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         or "ignore", and `table_scans` "report" or "error". With an `optimizer`, the executor's `step` trains the
         arguments that `shapes` does not name, and with `comm` it does so across processes.
         """
-        from graphc import _binding
+        from graphc.executor import _binding
 
         return _binding.simple_bind(
             self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans
@@ -278,7 +278,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         **shapes: Any,
     ) -> Any:
         """What `simple_bind` would make of the same arguments: kernels, fallbacks and memory."""
-        from graphc import _binding
+        from graphc.executor import _binding
 
         return _binding.explain(
             self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans
@@ -296,7 +296,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         table_scans: str = "report",
     ) -> Executor:
         """Compile the graph for the caller's arrays, which it shares. Those in `args_grad` receive the gradients."""
-        from graphc import _binding
+        from graphc.executor import _binding
 
         return _binding.bind(
             self, ctx, {} if args is None else args, args_grad, grad_req, aux_states, fallback, table_scans

@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc import _ufuncs
+from graphc._calling import ufuncs
 from graphc.ndarray._values import dtype_of
-from graphc.passes import core, dims, expand, graph, mode
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims, graph, mode
+from graphc.passes.ir.nodes import Node
+from graphc.passes.model import expand
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.symbol import _masks, _numpy
 
@@ -138,7 +139,7 @@ class ArrayLike:
     def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if not all(map(self._takes, inputs)):
             return NotImplemented
-        result = _ufuncs.call(self, ufunc, *inputs) if method == "__call__" and not keywords else NotImplemented
+        result = ufuncs.call(self, ufunc, *inputs) if method == "__call__" and not keywords else NotImplemented
         if result is NotImplemented:
             called = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
             how = f" with {', '.join(keywords)}=" if keywords else ""

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphc.passes.graph import Entry
+from graphc.passes.ir.graph import Entry
 from graphc.passes.operators.parameters import Ints, Parameter, kind_of
 from graphc.runtime.errors import FormatError, UnsupportedError
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from graphc import initializer
-from graphc.passes import graph
+from graphc.passes.ir import graph
 from graphc.passes.operators.parameters import DType, Ints, Parameter, SType, kind_of
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location, ShapeError
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphc.passes.ir import Origin
-from graphc.passes.primitives import Call, Compute, Primitive, axes_for
-from graphc.runtime import expr, routines
-from graphc.runtime.expr import Buffer, Dim, Expr, Shape, as_index
-from graphc.runtime.loops import Routine
+from graphc.passes.ir.nodes import Origin
+from graphc.passes.ir.primitives import Call, Compute, Primitive, axes_for
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
+from graphc.runtime.ir.loops import Routine
+from graphc.runtime.routines import patterns
 
 
 class Groups(NamedTuple):
@@ -51,7 +52,7 @@ class Builder:
         count = expr.size("distinct", min(expr.hint(n), expr.hint(limit)), expr.minimum(as_index(n), limit + 1))
         unique, starts = self.buffer("unique", (count,), "int64"), self.buffer("starts", (count + 1,), "int64")
         order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (2 * n,), "int64")
-        counters = self.buffer("counters", (routines.GROUP_COUNTERS,), "int64")
+        counters = self.buffer("counters", (patterns.GROUP_COUNTERS,), "int64")
         self._call(Routine("group", (keys,), (unique, starts, order, spare, counters), (n, limit), count))
         self.permutations.add(order)
         return Groups(unique, starts, order)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from graphc.passes import algebra
-from graphc.passes.ir import Node
+from graphc.passes.ir import algebra
+from graphc.passes.ir.nodes import Node
 from graphc.passes.lowering.patterns import TRUE, Pattern, RowList, RowMask, piecewise
 from graphc.passes.lowering.values import Index, Value, placed
-from graphc.runtime import expr
-from graphc.runtime.expr import FLOATS, Expr, as_index
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Expr, as_index
 
 
 def broadcast_index(index: Index, operand: Value) -> Index:

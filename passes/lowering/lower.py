@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from graphc.passes import dims
-from graphc.passes.exact_ids import EXACT_BELOW
-from graphc.passes.heights import Heights
-from graphc.passes.ir import Node, ordered
+from graphc.passes.ir import dims
+from graphc.passes.ir.nodes import Node, ordered
+from graphc.passes.ir.primitives import Check, Compute, Graph, Scatter, axes_for
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import ELEMENTS
 from graphc.passes.lowering.patterns import Entries, RowList, RowMask
 from graphc.passes.lowering.supports import Supports
 from graphc.passes.lowering.values import Index, Value, merged, tabulate
-from graphc.passes.primitives import Check, Compute, Graph, Scatter, axes_for
-from graphc.passes.storage import Storages
-from graphc.runtime import expr
+from graphc.passes.model.exact_ids import EXACT_BELOW
+from graphc.passes.storage.heights import Heights
+from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
 
 _TYPICAL_ROW = 32  # stored values in a csr row, for estimates made before any data is seen
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphc.passes.lowering.builder import Builder, Groups
-from graphc.runtime import expr
-from graphc.runtime.expr import Buffer, Dim, Expr, Shape, as_index
-from graphc.runtime.forking import cached_property
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
+from graphc.runtime.process.forking import cached_property
 
 TRUE = expr.const(True, "bool")
 Coordinates: TypeAlias = tuple[Expr, ...]

@@ -7,8 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from graphc.passes.heights import Height
-from graphc.passes.ir import Node
+from graphc.passes.ir.nodes import Node
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import broadcast_index
 from graphc.passes.lowering.patterns import (
@@ -23,9 +22,10 @@ from graphc.passes.lowering.patterns import (
     union_of_rows,
 )
 from graphc.passes.lowering.values import Index, Value, merged, placed
-from graphc.passes.storage import SPARSE_AXES, Storage
-from graphc.runtime import expr
-from graphc.runtime.expr import Buffer, Dim, Expr, Shape, as_index
+from graphc.passes.storage.heights import Height
+from graphc.passes.storage.inference import SPARSE_AXES, Storage
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
 
 
 @dataclass

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.patterns import TRUE, Entries, Listing, Pattern, RowMask
-from graphc.passes.storage import FLIPPED, SPARSE_AXES
-from graphc.runtime import expr
-from graphc.runtime.expr import Buffer, Dim, Expr, Shape, as_index
+from graphc.passes.storage.inference import FLIPPED, SPARSE_AXES
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
 
 Index = tuple[Expr, ...]
 

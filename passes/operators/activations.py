@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphc.passes import core
-from graphc.passes import mode as run
-from graphc.passes.ir import Node
+from graphc.passes.ir import core
+from graphc.passes.ir import mode as run
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators import unary
 from graphc.passes.operators.axes import along, axes_of, axis_of, expect_shape
 from graphc.passes.operators.binary import choose
@@ -17,7 +17,7 @@ from graphc.passes.operators.record import OPERATORS, Attrs, Shapes, operator
 from graphc.passes.operators.reductions import total
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.expr import FLOATS, Expr, call, maximum, minimum, select
+from graphc.runtime.ir.expr import FLOATS, Expr, call, maximum, minimum, select
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

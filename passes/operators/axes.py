@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.expr import Shape
+from graphc.runtime.ir.expr import Shape
 
 
 def axis_of(shape: Shape, axis: int, added: int = 0) -> int:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along
 from graphc.passes.operators.parameters import Number
 from graphc.passes.operators.record import OPERATORS, Operator, operator, same_shapes
 from graphc.passes.operators.samples import Ids, Values, example, sample
 from graphc.passes.operators.unary import logistic
-from graphc.runtime import expr
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.expr import FLOATS, Expr, call, equal, not_equal, select
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Expr, call, equal, not_equal, select
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from graphc.passes import core
-from graphc.passes.ir import Node
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.parameters import Count, DType, Ints, Number
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import example, sample
-from graphc.runtime import expr
 from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.runtime.ir import expr
 
 
 def held_by(dtype: str, value: float) -> float:

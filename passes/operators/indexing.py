@@ -4,15 +4,15 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import move_axis
 from graphc.passes.operators.parameters import Kind, literal
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.passes.operators.slicing import sliced
-from graphc.runtime import expr
 from graphc.runtime.errors import IdError
+from graphc.runtime.ir import expr
 
 IDS, REST = "ids", "..."
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axis_of, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
 from graphc.passes.operators.filled import held_by
@@ -14,9 +14,9 @@ from graphc.passes.operators.parameters import Count, DType, Number
 from graphc.passes.operators.record import OPERATORS, Attrs, Shapes, operator
 from graphc.passes.operators.reductions import divided, total
 from graphc.passes.operators.samples import Ids, example, sample
-from graphc.runtime import expr
 from graphc.runtime.errors import InvalidValueError, ShapeError
-from graphc.runtime.expr import equal, maximum, not_equal, select
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import equal, maximum, not_equal, select
 
 Mode = Literal["raise", "clip", "wrap"]
 _CLIPS = {"mode": "clip"}

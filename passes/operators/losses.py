@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.activations import probabilities, softmax_reference
 from graphc.passes.operators.axes import move_axis
 from graphc.passes.operators.binary import choose
@@ -16,7 +16,7 @@ from graphc.passes.operators.reductions import divided, total
 from graphc.passes.operators.samples import Ids, Values, example, sample
 from graphc.passes.operators.unary import sigmoid
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.expr import Expr, Shape, cast, maximum, not_equal, product, select
+from graphc.runtime.ir.expr import Expr, Shape, cast, maximum, not_equal, product, select
 
 Normalization = Literal["null", "batch", "valid"]
 _BINARY_LABELS = (

@@ -5,16 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes import mode as run
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir import mode as run
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along, axis_of, expect_shape
 from graphc.passes.operators.record import Attrs, Shapes, operator
 from graphc.passes.operators.reductions import average, total
 from graphc.passes.operators.samples import Values, example, sample
 from graphc.passes.operators.unary import square
 from graphc.runtime.errors import ShapeError, UnsupportedError
-from graphc.runtime.expr import Expr, call, maximum, product, select
+from graphc.runtime.ir.expr import Expr, call, maximum, product, select
 
 
 def _infer_channels(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:

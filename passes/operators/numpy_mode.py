@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import move_axis
 from graphc.passes.operators.parameters import Ints
 from graphc.passes.operators.products import dot
@@ -13,7 +13,7 @@ from graphc.passes.operators.record import operator
 from graphc.passes.operators.reshaping import decoded
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.expr import Dim, Shape
+from graphc.runtime.ir.expr import Dim, Shape
 
 _DROP, _REST, _MERGE, _SPLIT = -3, -4, -5, -6
 _CODES_OF_RESHAPE = {-2: 0, _REST: -2, _MERGE: -3, _SPLIT: -4}

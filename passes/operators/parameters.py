@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
-from graphc.runtime.store import DTYPES
+from graphc.runtime.memory.store import DTYPES
 
 REQUIRED: Any = inspect.Parameter.empty
 

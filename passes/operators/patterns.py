@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from graphc.passes import core
-from graphc.passes.ir import Node
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axis_of
 from graphc.passes.operators.parameters import Number, SType
 from graphc.passes.operators.record import operator, same_shapes
 from graphc.passes.operators.samples import Ids, Values, example, sample
-from graphc.runtime.expr import not_equal, select
+from graphc.runtime.ir.expr import not_equal, select
 
 _ROWS = [[1, 2], [3, 4], [5, 6]]
 _DIVISOR = Values((6, 4), 0.5, 2)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import expect_shape
 from graphc.passes.operators.parameters import Count, SType
 from graphc.passes.operators.record import Attrs, Shapes, operator
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.expr import Shape, product
+from graphc.runtime.ir.expr import Shape, product
 
 
 def _mismatch(lhs: Node, rhs: Node, transpose_a: bool = False, transpose_b: bool = False) -> ShapeError:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from graphc.passes import core
-from graphc.passes.ir import Node
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.parameters import REQUIRED, Parameter, kind_of
 from graphc.passes.operators.samples import Sample
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
-from graphc.runtime.expr import Shape
+from graphc.runtime.ir.expr import Shape
 
 Attrs: TypeAlias = Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Shape]

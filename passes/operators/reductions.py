@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along, axes_of, axis_of, move_axis
 from graphc.passes.operators.parameters import DType, Ints
 from graphc.passes.operators.products import dot
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import example, sample
 from graphc.passes.operators.unary import square
-from graphc.runtime import expr
 from graphc.runtime.errors import InvalidValueError, ShapeError
-from graphc.runtime.expr import FLOATS, Dim, Expr, call, equal, not_equal, select
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Dim, Expr, call, equal, not_equal, select
 
 
 def total(x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:

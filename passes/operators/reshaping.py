@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axes_of, axis_of
 from graphc.passes.operators.parameters import Count, Ints
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import example, sample
-from graphc.runtime import expr
 from graphc.runtime.errors import ShapeError
-from graphc.runtime.expr import Dim, Shape
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Dim, Shape
 
 _moving = functools.partial(operator, moves=True, method=True)
 

@@ -4,15 +4,15 @@ import functools
 
 import numpy as np
 
-from graphc.passes import core, dims
-from graphc.passes.ir import Node
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axes_of, axis_of
 from graphc.passes.operators.parameters import Bounds, Count, Ints
 from graphc.passes.operators.record import operator, same_shapes
 from graphc.passes.operators.reshaping import expand_dims
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import InvalidValueError, ShapeError
-from graphc.runtime.expr import Dim
+from graphc.runtime.ir.expr import Dim
 
 _moving = functools.partial(operator, moves=True)
 _selecting = functools.partial(_moving, selects=True)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from graphc.passes import core
-from graphc.passes.ir import Node
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.parameters import DType, Number
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import Values, example, sample
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.expr import FLOATS, Expr, call, cast, equal, maximum, minimum, select
+from graphc.runtime.ir.expr import FLOATS, Expr, call, cast, equal, maximum, minimum, select
 
 
 def unary(

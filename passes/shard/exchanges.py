@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from graphc.passes.ir import Origin, ordered
-from graphc.passes.primitives import Call, Compute, Graph, Primitive
+from graphc.passes.ir.nodes import Origin, ordered
+from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive
 from graphc.runtime.errors import UnsupportedError
-from graphc.runtime.expr import Buffer, Expr
-from graphc.runtime.loops import Routine
+from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.ir.loops import Routine
 
 
 @dataclass(frozen=True, eq=False)

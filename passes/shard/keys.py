@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from graphc.passes.primitives import Call, Compute, Graph, Primitive, uses
-from graphc.runtime import expr
+from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, uses
 from graphc.runtime.errors import UnsupportedError
-from graphc.runtime.expr import Buffer, Expr
-from graphc.runtime.loops import is_indirect
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.ir.loops import is_indirect
 
 
 def never_whole(graph: Graph, tables: Collection[Buffer]) -> Graph:

@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from graphc.passes.ir import Node, Origin
+from graphc.passes.ir.nodes import Node, Origin
+from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, replace_loads
 from graphc.passes.lowering.builder import Builder, Groups
 from graphc.passes.lowering.lower import Lowered
 from graphc.passes.lowering.patterns import piecewise
-from graphc.passes.primitives import Call, Compute, Graph, Primitive, replace_loads
 from graphc.passes.shard import keys
 from graphc.passes.shard.exchanges import Exchange, Route, Rows, Sums, Transport, scheduled
 from graphc.passes.shard.placement import Sum
-from graphc.runtime import expr
-from graphc.runtime.expr import Buffer, Expr, as_index
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Expr, as_index
 
 Traffic = tuple[str, str]  # a table's name, after "read" for its rows or "write" for its gradient
 

@@ -11,13 +11,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.passes import core
-from graphc.passes.fallbacks import converted, record
-from graphc.passes.ir import Node, transform, working_for
-from graphc.passes.storage import Storages
-from graphc.runtime import expr
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node, transform, working_for
+from graphc.passes.storage.fallbacks import converted, record
+from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import UnsupportedError
-from graphc.runtime.expr import FLOATS, Dim, Expr
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Dim, Expr
 
 RANK = expr.size("rank", 0)  # known only at run time, so that all ranks compile the same exchanges
 _MOVES = ("reshape", "transpose", "slice", "pad", "take", "scatter", "pick", "place")  # linear in their first input

@@ -6,17 +6,19 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from graphc.passes import catch_up, core, dims, model, pipeline, update
-from graphc.passes.ir import Node, Origin, transform, working_for
-from graphc.passes.model import Model, Request
+from graphc.passes import pipeline
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node, Origin, transform, working_for
+from graphc.passes.model import assembly, lag, update
+from graphc.passes.model.assembly import Model, Request
+from graphc.passes.model.update import Rule
 from graphc.passes.pipeline import Roots
 from graphc.passes.shard.exchanges import Transport
 from graphc.passes.shard.link import Linker, arrived_name, wanted_name, whole_name
 from graphc.passes.shard.placement import Joined, Placement
-from graphc.passes.update import Rule
-from graphc.runtime import expr
 from graphc.runtime.errors import UnsupportedError
-from graphc.runtime.expr import Expr
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def assemble(
 ) -> Assembled:
     """`variables` have the shapes of the joined batch and of whole tables. All the work is in the phase "step"."""
     wanted = {} if request.rules is None else request.wanted
-    single = model.assemble(
+    single = assembly.assemble(
         Request(request.outputs, request.training, wanted, output_stypes=request.output_stypes), variables, {}
     )
     storages, tables = single.storages, {name: variables[name] for name in layout.tables}
@@ -73,11 +75,11 @@ def assemble(
     for name, whole in variables.items():
         if name in tables:
             shards[name] = replace(whole, shape=layout.shard_shape(name))
-    arrays = {name: model.arrays_of(name, rule, shards[name]) for name, rule in rules.items()}
+    arrays = {name: assembly.arrays_of(name, rule, shards[name]) for name, rule in rules.items()}
     now = {}
     for name in request.lagging:
         with working_for(replace(tables[name].origin, op=rules[name].optimizer, phase="update")):
-            now[name] = catch_up.current(name, arrays[name])
+            now[name] = lag.current(name, arrays[name])
     ids = [core.variable(wanted_name(k), (count,), "int64") for k, count in enumerate(counts)]
     # The ids were checked where they came from.
     for (kind, name), number in linker.routes.items():
@@ -94,7 +96,7 @@ def assemble(
     if request.rules is not None:
         if request.clip_norm is not None and grads:
             grads = _clipped(grads, tables, request.rules, request.clip_norm, placement)
-        model.add_updates(made, replace(request, clip_norm=None), request.rules, grads, arrays, now)
+        assembly.add_updates(made, replace(request, clip_norm=None), request.rules, grads, arrays, now)
     roots.results |= {name: ("step", part) for name, part, _ in placement.sums}
     return Assembled(made, placement.joined, linker)
 

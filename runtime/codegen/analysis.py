@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.runtime import expr
 from graphc.runtime.codegen.arithmetic import is_library_call
 from graphc.runtime.codegen.function import BYTES, TYPES
-from graphc.runtime.expr import Buffer, Dim, Expr
-from graphc.runtime.loops import Kernel, Stage, is_indirect
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr
+from graphc.runtime.ir.loops import Kernel, Stage, is_indirect
 
 _LINE = 64
 _MOST_LINES = 16  # of one row; the hardware follows a longer one by itself

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphc.runtime.codegen.function import BYTES, TYPES, Function, Value, float_bits, suffix, type_of
-from graphc.runtime.expr import FLOATS
+from graphc.runtime.ir.expr import FLOATS
 
 _UNSIGNED = ("bool", "uint8", "uint64")
 _INSTRUCTIONS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round")

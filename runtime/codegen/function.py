@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphc.runtime import jit
-from graphc.runtime.expr import Buffer, Expr
+from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.jit import engine
 
 TYPES = {"bool": "i1", "uint8": "i8", "int8": "i8", "int32": "i32", "int64": "i64", "uint64": "i64", "index": "i64",
          "float32": "float", "float64": "double"}  # fmt: skip
@@ -151,7 +151,7 @@ class Function:
             *self._declarations,
             f"define internal i64 @body({common}{''.join(formal)}) noinline {attributes} {{",
             *self._entry, *self._lines, "ret i64 0", "}",
-            f"define i64 @{jit.ENTRY}(ptr %frame, ptr %slots, i64 %part, i64 %parts) {attributes} {{",
+            f"define i64 @{engine.ENTRY}(ptr %frame, ptr %slots, i64 %part, i64 %parts) {attributes} {{",
             *reads, f"%result = call i64 @body({common}{''.join(passed)})", "ret i64 %result", "}",
         ])  # fmt: skip
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphc.runtime import expr
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import Parameter, Value
 from graphc.runtime.codegen.values import Evaluator
-from graphc.runtime.expr import Expr
-from graphc.runtime.jit import Target
-from graphc.runtime.loops import Kernel, Stage, buffers_read
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr
+from graphc.runtime.ir.loops import Kernel, Stage, buffers_read
+from graphc.runtime.jit.engine import Target
 
 _SUM_REGISTERS = 8  # a row of sums this wide stays in registers while its terms go by
 _MAP_REGISTERS = 2

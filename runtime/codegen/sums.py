@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from graphc.runtime import expr
 from graphc.runtime.codegen import analysis, arithmetic
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import Value
-from graphc.runtime.expr import FLOATS, Dim, Expr
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Dim, Expr
 
 if TYPE_CHECKING:
     from graphc.runtime.codegen.values import Evaluator

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from graphc.runtime import expr
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import TYPES, Function, Length, Value, float_bits
-from graphc.runtime.driver import FAULT
-from graphc.runtime.expr import FLOATS, Buffer, Dim, Expr
-from graphc.runtime.loops import row_axis
-from graphc.runtime.native import OUT_OF_BOUNDS
+from graphc.runtime.driver.dispatch import FAULT
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr
+from graphc.runtime.ir.loops import row_axis
+from graphc.runtime.jit.native import OUT_OF_BOUNDS
 
 _LINES_IN_FLIGHT = 48  # how far prefetch runs ahead, in cache lines
 _FEWEST_TURNS = 4

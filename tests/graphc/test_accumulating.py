@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphc import _accumulating, sym
+from graphc import sym
+from graphc.executor import _accumulating
 
 
 def test_a_thousand_backward_passes_do_not_each_rebuild_the_sum(monkeypatch):

@@ -2,10 +2,11 @@ import doctest
 
 import pytest
 
-from graphc import _calls, nd, sym
+from graphc import nd, sym
+from graphc._calling import calls
 from tests.support.operator_samples import RECORDS
 
-TEXTS = {operator.name: _calls.docstring(operator) for operator in RECORDS}
+TEXTS = {operator.name: calls.docstring(operator) for operator in RECORDS}
 TEXTS |= {item.__name__: item.__doc__ for item in (sym.Symbol, sym.Variable, sym.Group, sym.load_json)}
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import graphc
 from graphc import nd, sym
 from graphc.optimizer import SGD, Adam
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.gradients import again, assert_rows, backward
 
 TABLE = sym.Variable("w", shape=(6, 2), init=graphc.init.One())

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import graphc
 from graphc import nd, sym
 from graphc.optimizer import SGD, AdaGrad, Adam, get_updater
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.gradients import again, assert_rows, backward
 
 

@@ -8,7 +8,7 @@ import scipy.sparse
 
 import graphc
 from graphc import nd, sym
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support import click_model as model
 from tests.support.click_model import assert_close, batch
 

@@ -10,7 +10,7 @@ import scipy.sparse
 
 import graphc
 from graphc import nd, sym
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support import click_model as model
 
 OPTIMIZERS = {"none": lambda: None, "adagrad": graphc.optimizer.AdaGrad, "momentum": lambda: model.sgd(momentum=0.9)}

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 from graphc import nd, sym, value_and_grad
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.gradients import assert_rows
 
 TABLE = np.arange(12, dtype="float32").reshape(6, 2)

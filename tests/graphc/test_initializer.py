@@ -6,7 +6,7 @@ import pytest
 
 import graphc
 from graphc import init, nd
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.layouts import LAYOUTS, in_layout, tall_table
 
 

@@ -19,7 +19,7 @@ def test_what_is_out_of_scope_says_what_to_use(name, advice):
 def test_an_operator_that_is_absent_gets_advice_in_place_of_the_nearest_name():
     with pytest.raises(AttributeError, match="MakeLoss"):
         graphc.sym.Custom(op_type="weighted_loss")
-    assert [name for name in graphc._absent.OPERATORS if hasattr(graphc.nd, name)] == []
+    assert [name for name in graphc._calling.absent.OPERATORS if hasattr(graphc.nd, name)] == []
 
 
 def test_mxnets_names_are_aliases():

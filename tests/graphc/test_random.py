@@ -4,27 +4,28 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import graphc
-from graphc import _seeds, random
+from graphc import random
+from graphc._running import seeds
 
 
 def test_a_saved_state_resumes_the_stream():
     random.seed(3)
-    _seeds.next_seed()
-    state = json.dumps(_seeds.get_state())
-    expected = [_seeds.next_seed() for _ in range(3)]
+    seeds.next_seed()
+    state = json.dumps(seeds.get_state())
+    expected = [seeds.next_seed() for _ in range(3)]
     random.seed(4)
-    assert _seeds.next_seed() not in expected
-    _seeds.set_state(json.loads(state))
-    assert [_seeds.next_seed() for _ in range(3)] == expected and _seeds.current_seed() == 3
+    assert seeds.next_seed() not in expected
+    seeds.set_state(json.loads(state))
+    assert [seeds.next_seed() for _ in range(3)] == expected and seeds.current_seed() == 3
     assert all(0 <= seed < 2**63 for seed in expected)
 
 
 def test_threads_share_one_stream_without_repeats():
     random.seed(1)
-    expected = {_seeds.next_seed() for _ in range(8000)}
+    expected = {seeds.next_seed() for _ in range(8000)}
     random.seed(1)
     with ThreadPoolExecutor(4) as pool:
-        parts = list(pool.map(lambda _: [_seeds.next_seed() for _ in range(2000)], range(4)))
+        parts = list(pool.map(lambda _: [seeds.next_seed() for _ in range(2000)], range(4)))
     assert {seed for part in parts for seed in part} == expected and len(expected) == 8000
 
 
@@ -33,7 +34,7 @@ def test_threads_share_one_stream_without_repeats():
 )
 def test_a_foreign_state_is_refused(state):
     with pytest.raises(graphc.FormatError):
-        _seeds.set_state(state)
+        seeds.set_state(state)
 
 
 def test_a_seed_is_an_integer():

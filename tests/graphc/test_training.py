@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import graphc
 from graphc import nd, sym
 from graphc.optimizer import SGD, get_updater
-from graphc.runtime import history
+from graphc.runtime.routines import history
 from tests.support.gradients import again, assert_rows
 from tests.support.optimizers import Loop, sgd
 

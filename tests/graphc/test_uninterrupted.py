@@ -7,7 +7,7 @@ import pytest
 
 import graphc
 from graphc import sym
-from graphc._uninterrupted import Interrupts, uninterrupted
+from graphc._running.signals import Interrupts, uninterrupted
 from tests.support import child
 
 

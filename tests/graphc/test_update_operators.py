@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 from graphc import nd, sym
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support import optimizers as formulas
 from tests.support.gradients import assert_rows
 from tests.support.layouts import tall_table

@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 from graphc import nd, sym
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 
 pytestmark = pytest.mark.generated
 

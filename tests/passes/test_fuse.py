@@ -9,8 +9,9 @@ import pytest
 import graphc
 from benchmarks.workloads import WORKLOADS, Workload
 from graphc import sym
-from graphc.runtime import counters, expr
-from graphc.runtime.loops import Kernel
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.loops import Kernel
+from graphc.runtime.process import counters
 from tests.support.plans import longest_loop, planned, scratch_sizes
 
 

@@ -6,12 +6,12 @@ import pytest
 
 from graphc import sym
 from graphc.passes import pipeline
-from graphc.passes.ir import Origin
-from graphc.passes.primitives import Call, Compute, Graph, Scatter, axes_for
-from graphc.passes.verify import verify
-from graphc.runtime import expr
+from graphc.passes.ir.nodes import Origin
+from graphc.passes.ir.primitives import Call, Compute, Graph, Scatter, axes_for
+from graphc.passes.ir.verify import verify
 from graphc.runtime.errors import UNKNOWN
-from graphc.runtime.loops import Routine
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.loops import Routine
 from tests.support.plans import planned
 
 ORIGINS = (Origin("node", "op", UNKNOWN),)

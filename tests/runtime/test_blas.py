@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphc import sym
-from graphc.runtime import blas
+from graphc.runtime.routines import blas
 
 
 def assert_products_are_right(dtype, m, k, n):

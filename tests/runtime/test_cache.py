@@ -5,7 +5,8 @@ import stat
 
 import pytest
 
-from graphc.runtime import cache, counters
+from graphc.runtime.jit import cache
+from graphc.runtime.process import counters
 from tests.support import child
 
 CODE = bytes(range(256)) * 40

@@ -2,7 +2,7 @@ import pytest
 
 import graphc
 from graphc import nd
-from graphc.runtime import cgroups
+from graphc.runtime.process import cgroups
 
 UNLIMITED = "9223372036854771712\n"  # as version 1 says it
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc.runtime import buffers, expr, native
-from graphc.runtime.expr import Buffer
-from graphc.runtime.loops import Kernel, Program, Routine, Stage
-from graphc.runtime.machine import Machine
+from graphc.runtime.driver.machine import Machine
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer
+from graphc.runtime.ir.loops import Kernel, Program, Routine, Stage
+from graphc.runtime.jit import native
+from graphc.runtime.memory import buffers
 from tests.support import child
 
 N = 64

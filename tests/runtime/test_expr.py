@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphc.passes import algebra
-from graphc.runtime import expr
+from graphc.passes.ir import algebra
+from graphc.runtime.ir import expr
 
 
 def at(e, values):

@@ -8,7 +8,7 @@ import numpy as np
 
 import graphc
 from graphc import sym
-from graphc.runtime.forking import cached_property, new_lock
+from graphc.runtime.process.forking import cached_property, new_lock
 from tests.support import child
 
 

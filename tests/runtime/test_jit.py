@@ -8,9 +8,11 @@ import pytest
 
 import graphc
 from graphc import sym
-from graphc.runtime import counters, jit, machine
 from graphc.runtime.codegen.kernel import generate
-from graphc.runtime.jit import Target
+from graphc.runtime.driver import machine
+from graphc.runtime.jit import engine
+from graphc.runtime.jit.engine import Target
+from graphc.runtime.process import counters
 from tests.support import child
 from tests.support import click_model as model
 
@@ -48,7 +50,7 @@ def kernels():
     ids=lambda value: value.cpu if isinstance(value, Target) else "",
 )
 def test_the_generator_emits_vector_code_for_other_cpus(kernels, target, present, absent):
-    text = "".join(jit.assembly(generate(kernel, target, False).text, target) for kernel in kernels)
+    text = "".join(engine.assembly(generate(kernel, target, False).text, target) for kernel in kernels)
     assert re.search(present, text) and re.search("prefetch|prfm", text)
     assert absent is None or not re.search(absent, text)
 
@@ -56,33 +58,33 @@ def test_the_generator_emits_vector_code_for_other_cpus(kernels, target, present
 def test_code_for_another_cpu_or_version_has_another_key(monkeypatch):
     target = Target(X86, "znver3", "+avx2")
     others = [Target(ARM, "znver3", "+avx2"), Target(X86, "skylake", "+avx2"), Target(X86, "znver3", "-avx2")]
-    keys = [jit.cache_key("other", target), *(jit.cache_key("code", t) for t in (target, *others))]
-    for owner, name in ((jit, "__version__"), (llvmlite, "__version__"), (llvmlite.binding, "llvm_version_info")):
+    keys = [engine.cache_key("other", target), *(engine.cache_key("code", t) for t in (target, *others))]
+    for owner, name in ((engine, "__version__"), (llvmlite, "__version__"), (llvmlite.binding, "llvm_version_info")):
         monkeypatch.setattr(owner, name, "upgraded")
-        keys.append(jit.cache_key("code", target))
+        keys.append(engine.cache_key("code", target))
     assert len(set(keys)) == 8
 
 
 def test_a_cache_made_on_one_cpu_is_not_run_on_another(tmp_path, monkeypatch):
     def run_on(target, answer):
-        monkeypatch.setattr(jit, "host", lambda: target)
-        monkeypatch.setattr(jit, "_addresses", {})
-        address = jit.load(str(tmp_path), lambda: f"define i64 @{jit.ENTRY}() {{ ret i64 {answer} }}")
+        monkeypatch.setattr(engine, "host", lambda: target)
+        monkeypatch.setattr(engine, "_addresses", {})
+        address = engine.load(str(tmp_path), lambda: f"define i64 @{engine.ENTRY}() {{ ret i64 {answer} }}")
         return ctypes.CFUNCTYPE(ctypes.c_int64)(address)()
 
     monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path))
-    own, before = jit.host(), counters.totals["compilations"]
-    older = Target(own.triple, jit.older_cpus(own)[0], "+64bit" if platform.machine() == "x86_64" else "+neon")
+    own, before = engine.host(), counters.totals["compilations"]
+    older = Target(own.triple, engine.older_cpus(own)[0], "+64bit" if platform.machine() == "x86_64" else "+neon")
     assert [run_on(own, 1), run_on(older, 2), run_on(own, 3)] == [1, 2, 1]
     assert counters.totals["compilations"] == before + 2
 
 
 def test_only_a_cpu_that_this_one_includes_can_be_chosen(monkeypatch):
-    assert jit.older_cpus(Target(X86, "core2", "+cx16,+sahf,+ssse3,-sse4.2")) == ["x86-64"]
-    assert jit.older_cpus(Target(X86, "nehalem", "+cx16,+popcnt,+sahf,+sse4.2,+ssse3"))[-1] == "x86-64-v2"
+    assert engine.older_cpus(Target(X86, "core2", "+cx16,+sahf,+ssse3,-sse4.2")) == ["x86-64"]
+    assert engine.older_cpus(Target(X86, "nehalem", "+cx16,+popcnt,+sahf,+sse4.2,+ssse3"))[-1] == "x86-64-v2"
     monkeypatch.setenv("GRAPHC_CPU", "pentium9")
     with pytest.raises(graphc.InvalidValueError, match="GRAPHC_CPU is 'pentium9'"):
-        jit.host.__wrapped__()
+        engine.host.__wrapped__()
 
 
 def test_numbas_variables_and_pythons_optimiser_do_not_stop_a_step(tmp_path):

@@ -16,7 +16,8 @@ import scipy.sparse
 
 import graphc
 from graphc import nd, sym
-from graphc.runtime import buffers, native
+from graphc.runtime.jit import native
+from graphc.runtime.memory import buffers
 from tests.support import child
 from tests.support import click_model as model
 

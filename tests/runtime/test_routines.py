@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphc import nd, sym
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 
 pytestmark = pytest.mark.generated
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import graphc
-from graphc.runtime import cgroups, settings
+from graphc.runtime.process import cgroups, settings
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 
 from graphc.runtime.codegen.function import Function
-from graphc.runtime.loops import Routine
-from graphc.runtime.machine import Machine
+from graphc.runtime.driver.machine import Machine
+from graphc.runtime.ir.loops import Routine
 
 _WORD = 1  # of the frame, beside the fault
 

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from graphc import _calls
+from graphc._calling import calls
 from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.samples import Ids
 
@@ -15,7 +15,7 @@ RECORDS = [operator for operator in dict.fromkeys(OPERATORS.values()) if operato
 
 def call(namespace, operator, inputs, attrs):
     """The operator through its public function in `sym` or `nd`."""
-    function = functools.reduce(getattr, _calls.path_of(operator.name).split("."), namespace)
+    function = functools.reduce(getattr, calls.path_of(operator.name).split("."), namespace)
     if operator.variadic:
         return function(*inputs, **attrs)
     return function(**dict(zip(operator.inputs, inputs, strict=False)), **attrs)

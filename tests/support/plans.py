@@ -1,8 +1,8 @@
 """A symbol's plan, which takes no memory and no compilation, and measures of it."""
 
-from graphc import _binding
-from graphc.runtime import expr
-from graphc.runtime.loops import Kernel
+from graphc.executor import _binding
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.loops import Kernel
 
 
 def planned(symbol, optimizer=None, grad_req="write", **shapes):

@@ -10,7 +10,7 @@ import scipy.sparse
 import graphc
 from graphc.io import NDArrayIter
 from graphc.module import Module
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support import ranks
 from tests.support.mpi_jobs import run_checks
 

@@ -55,9 +55,11 @@ model.predict({"ids": np.zeros((4, 3), int)})
 @needs_mpi
 def test_the_ranks_of_a_machine_share_its_cores():
     script = """
-from graphc.runtime import driver, pool, settings
+from graphc.runtime.driver import dispatch
+from graphc.runtime.driver import pool
+from graphc.runtime.process import settings
 pool.address()
-assert pool._words[driver.THREADS] == max(1, settings.threads() // 2)
+assert pool._words[dispatch.THREADS] == max(1, settings.threads() // 2)
 """
     job = mpiexec(2, "-c", MODULE + script, timeout=120, GRAPHC_NUM_THREADS="", HYDRA_BINDING="none")
     assert job.returncode == 0, job.stdout

@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 from graphc import sym
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support import explained_models
 
 

@@ -9,8 +9,8 @@ import scipy.sparse
 import graphc
 from graphc import optimizer, sym
 from graphc._explain import profile
-from graphc.runtime import counters
-from graphc.runtime.machine import Machine
+from graphc.runtime.driver.machine import Machine
+from graphc.runtime.process import counters
 
 
 def model(rows=50, stype=None, grad_req=None):

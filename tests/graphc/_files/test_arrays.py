@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphc import GraphcError, nd
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.fuzzing import FUZZ, mutations
 
 VALUES = np.array([[0, 0], [1, 2], [0, 0], [3, 0]], np.float32)

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import graphc
 from graphc import GraphcError, nd, sym
-from graphc._training import Training
+from graphc.executor._training import Training
 from graphc.io import DataBatch, NDArrayIter
 from graphc.module import Module
 
@@ -179,7 +179,7 @@ def test_a_terminal_gets_a_bar_and_a_file_plain_lines(monkeypatch, terminal, pro
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr("graphc._progress._BAR_SECONDS", 0)
+    monkeypatch.setattr("graphc.metric._progress._BAR_SECONDS", 0)
     logistic().fit(NDArrayIter(X, Y, 20), num_epoch=1, progress=progress)
     text = stream.getvalue()
     assert ("samples/s Train-accuracy" in text) == progress

@@ -14,7 +14,7 @@ import graphc
 from graphc import GraphcError, nd, sym
 from graphc.io import NDArrayIter
 from graphc.module import Module
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.fuzzing import FUZZ, mutations
 
 rng = np.random.default_rng(0)

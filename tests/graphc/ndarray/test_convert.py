@@ -7,7 +7,7 @@ import scipy.sparse
 import graphc
 from graphc import nd
 from graphc.ndarray._convert import as_store
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.layouts import LAYOUTS, MATRIX, SPARSE_LAYOUTS, assert_holds, in_layout, tall_table
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 from graphc import nd
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.layouts import LAYOUTS, MATRIX, SPARSE_LAYOUTS, assert_holds, in_layout, tall_table
 
 OTHER = np.roll(MATRIX, 2, axis=0)

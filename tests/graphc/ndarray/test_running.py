@@ -4,7 +4,7 @@ import scipy.sparse
 
 import graphc
 from graphc import nd
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.layouts import MATRIX
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import graphc
 from graphc import nd, sym
 from graphc.optimizer import SGD, Adam, Ftrl, Optimizer, create, get_updater
-from graphc.runtime import counters
+from graphc.runtime.process import counters
 from tests.support.gradients import again, assert_rows
 from tests.support.optimizers import START, Loop, adam, batch, bound, sgd
 

@@ -1,0 +1,1 @@
+"""How Python's calls and operators become operator calls."""

@@ -1,0 +1,193 @@
+"""Python's operators and NumPy's spellings, the same for symbols and for arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from graphc._calling import ufuncs
+from graphc._calling.ufuncs import is_number as is_number
+from graphc.passes.operators import Operator
+from graphc.passes.operators.binary import FAMILIES
+
+Result = TypeVar("Result")
+
+# The functions that take an array or a number on either side, each with its family of operators.
+EITHER_SIDE = {
+    "add": "plus", "subtract": "minus", "multiply": "mul", "divide": "div", "true_divide": "div", "modulo": "mod",
+    "floor_divide": "floor_divide", "power": "power", "pow": "power", "maximum": "maximum", "minimum": "minimum",
+    "hypot": "hypot", "equal": "equal", "not_equal": "not_equal", "greater": "greater", "lesser": "lesser",
+    "greater_equal": "greater_equal", "lesser_equal": "lesser_equal", "logical_and": "logical_and",
+    "logical_or": "logical_or", "logical_xor": "logical_xor",
+}  # fmt: skip
+
+
+def choose_operator(family: str, lhs: Any, rhs: Any) -> tuple[Operator, tuple[Any, ...]]:
+    """The member of a family that suits two operands, and its positional arguments."""
+    members = FAMILIES[family]
+    if is_number(rhs):
+        return members.scalar, (lhs, rhs.item() if isinstance(rhs, np.ndarray) else rhs)
+    if is_number(lhs):
+        return members.reflected, (rhs, lhs.item() if isinstance(lhs, np.ndarray) else lhs)
+    return members.arrays, (lhs, rhs)
+
+
+def either_side(combine: Callable[..., Any], module: str) -> dict[str, Callable[..., Any]]:
+    """The functions of `EITHER_SIDE`, from `combine(family, lhs, rhs, **keywords)`."""
+
+    def make(name: str, family: str) -> Callable[..., Any]:
+        def function(lhs: Any, rhs: Any, **keywords: Any) -> Any:
+            return combine(family, lhs, rhs, **keywords)
+
+        function.__name__ = function.__qualname__ = name
+        function.__module__, function.__doc__ = module, f"{FAMILIES[family].arrays.doc} Either may be a number."
+        return function
+
+    return {name: make(name, family) for name, family in EITHER_SIDE.items()}
+
+
+def _one_tuple(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    return values if len(values) < 2 else (values,)
+
+
+class Arithmetic(Generic[Result]):
+    """A subclass says how to run an operator and to combine two operands, which it takes, and their dtypes."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def _is_boolean(self, operand: Any) -> bool:
+            """Whether an operand is a mask."""
+
+        def _numpy_dtype(self, operand: Any) -> np.dtype:
+            """The dtype that NumPy would hold an operand in, which for a mask is bool."""
+
+    def _run(self, name: str, *args: Any, **keywords: Any) -> Result:
+        raise NotImplementedError
+
+    def _combine(self, family: str, lhs: Any, rhs: Any) -> Result:
+        raise NotImplementedError
+
+    def _takes(self, operand: Any) -> bool:
+        raise NotImplementedError
+
+    def _bitwise(self, ufunc: np.ufunc, *operands: Any) -> Result:
+        return ufuncs.call(self, ufunc, *operands) if all(map(self._takes, operands)) else NotImplemented
+
+    def _operate(self, family: str, lhs: Any, rhs: Any) -> Result:
+        """One of Python's binary operators."""
+        if self._is_boolean(lhs) or self._is_boolean(rhs):
+            lhs, rhs = ufuncs.masks_as_integers(self, lhs, rhs)
+        return self._combine(family, lhs, rhs)
+
+    def _left(self, family: str, other: Any) -> Result:
+        return self._operate(family, self, other) if self._takes(other) else NotImplemented
+
+    def _right(self, family: str, other: Any) -> Result:
+        return self._operate(family, other, self) if self._takes(other) else NotImplemented
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Result:
+        """The operator `reshape`. The shape may be given as a tuple or as separate numbers."""
+        return self._run("reshape", self, *_one_tuple(shape), **keywords)
+
+    def transpose(self, *axes: Any, **keywords: Any) -> Result:
+        """The operator `transpose`. The axes may be given as a tuple or as separate numbers."""
+        return self._run("transpose", self, *_one_tuple(axes), **keywords)
+
+    def __add__(self, other: Any) -> Result:
+        return self._left("plus", other)
+
+    def __radd__(self, other: Any) -> Result:
+        return self._right("plus", other)
+
+    def __sub__(self, other: Any) -> Result:
+        return self._left("minus", other)
+
+    def __rsub__(self, other: Any) -> Result:
+        return self._right("minus", other)
+
+    def __mul__(self, other: Any) -> Result:
+        return self._left("mul", other)
+
+    def __rmul__(self, other: Any) -> Result:
+        return self._right("mul", other)
+
+    def __truediv__(self, other: Any) -> Result:
+        return self._left("div", other)
+
+    def __rtruediv__(self, other: Any) -> Result:
+        return self._right("div", other)
+
+    def __floordiv__(self, other: Any) -> Result:
+        return self._left("floor_divide", other)
+
+    def __rfloordiv__(self, other: Any) -> Result:
+        return self._right("floor_divide", other)
+
+    def __mod__(self, other: Any) -> Result:
+        return self._left("mod", other)
+
+    def __rmod__(self, other: Any) -> Result:
+        return self._right("mod", other)
+
+    def __pow__(self, other: Any) -> Result:
+        return self._left("power", other)
+
+    def __rpow__(self, other: Any) -> Result:
+        return self._right("power", other)
+
+    def __eq__(self, other: Any) -> Result:  # type: ignore[override]
+        return self._left("equal", other)
+
+    def __ne__(self, other: Any) -> Result:  # type: ignore[override]
+        return self._left("not_equal", other)
+
+    def __lt__(self, other: Any) -> Result:
+        return self._left("lesser", other)
+
+    def __le__(self, other: Any) -> Result:
+        return self._left("lesser_equal", other)
+
+    def __gt__(self, other: Any) -> Result:
+        return self._left("greater", other)
+
+    def __ge__(self, other: Any) -> Result:
+        return self._left("greater_equal", other)
+
+    def __matmul__(self, other: Any) -> Result:
+        return self._run("_matmul", self, other) if self._takes(other) else NotImplemented
+
+    def __rmatmul__(self, other: Any) -> Result:
+        return self._run("_matmul", other, self) if self._takes(other) else NotImplemented
+
+    def __and__(self, other: Any) -> Result:
+        return self._bitwise(np.bitwise_and, self, other)
+
+    def __or__(self, other: Any) -> Result:
+        return self._bitwise(np.bitwise_or, self, other)
+
+    def __xor__(self, other: Any) -> Result:
+        return self._bitwise(np.bitwise_xor, self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __invert__(self) -> Result:
+        return self._bitwise(np.invert, self)
+
+    def __neg__(self) -> Result:
+        return self._run("negative", self)
+
+    def __pos__(self) -> Result:
+        return self._run("identity", self)
+
+    def __abs__(self) -> Result:
+        return self._run("abs", self)
+
+    @property
+    def T(self) -> Result:
+        """The axes reversed."""
+        return self._run("transpose", self)

@@ -1,0 +1,195 @@
+"""Runs a planned program on stores: it checks their shapes, points the machine at them, and words its faults."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, MutableMapping
+from itertools import compress
+from operator import ne
+
+import numpy as np
+
+from graphc.passes.ir.primitives import Check
+from graphc.passes.lowering.lower import Parts
+from graphc.passes.model.exact_ids import EXACT_BELOW
+from graphc.passes.trace import Traced
+from graphc.runtime.driver.machine import Machine
+from graphc.runtime.errors import GraphcError, IdError, InvalidValueError
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr
+from graphc.runtime.memory.store import Deferred, Store
+from graphc.runtime.routines.patterns import OUT_OF_ROOM
+
+
+class Runner:
+    """Use: `attach` the stores once, then `load` and `run` for each call. One thread at a time."""
+
+    def __init__(self, traced: Traced) -> None:
+        self.traced, self.plan = traced, traced.plan
+        parts = [*self.plan.inputs.values(), *self.plan.results.values()]
+        self._sizes = {n for shape in traced.shapes.values() for n in shape if isinstance(n, Expr) and n.op == "size"}
+        counts = [p.count for p in self.plan.inputs.values() if isinstance(p.count, Expr)]
+        self.machine = Machine(self.plan.program, [*(b for p in parts for b in p.buffers), *self._sizes, *counts])
+        names = {b: name for name, p in self.plan.inputs.items() for b in p.buffers}
+        makes = {p.buffers[0]: key for key, p in self.plan.results.items()}
+        self.reads: dict[str, set[str]] = {}
+        self._makes: dict[str, list[tuple[Hashable, Parts]]] = {}
+        for phase, waves in self.plan.program.phases.items():
+            touched = [b for wave in waves for task in wave for b in (*task.reads, *task.writes)]
+            self.reads[phase] = {names[b] for b in touched if b in names}
+            written = (makes[b] for wave in waves for task in wave for b in task.writes if b in makes)
+            self._makes[phase] = [(key, self.plan.results[key]) for key in dict.fromkeys(written)]
+        self._counted = {
+            phase: [(key, p.count) for key, p in made if p.layout != "dense"] for phase, made in self._makes.items()
+        }
+        self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
+        self.forward_is_current = False
+        self._values: dict[Expr, int] | None = None
+        self._shapes: list[tuple[int, ...] | None] = []
+        self.attach({}, {})
+
+    def attach(
+        self, inputs: Mapping[str, Store], results: MutableMapping[Hashable, Store], own: Collection[Deferred] = ()
+    ) -> None:
+        """The program itself allows for the deferred updates in `own`. Any others are applied before it runs."""
+        self._inputs = [
+            (name, inputs[name], self.plan.inputs.get(name)) for name in self.traced.shapes if name in inputs
+        ]
+        if self._inputs and len(self._shapes) != len(self._inputs):  # else they stand, also through a `detach`
+            self._shapes = [None] * len(self._inputs)
+        self._watched = [store for _, store, _ in self._inputs]
+        self._watched += [store.base for store in self._watched if store.base is not None]
+        self._stamps = [0] * len(self._watched)
+        self._results, self._own = results, own
+        self._result_stamps: dict[str, list[int]] = {}
+        self._planned, self._fits = False, not self._watched
+
+    def detach(self) -> None:
+        """Hold on to no memory until the next `attach`."""
+        self.attach({}, {})
+        self.machine.release(keep=self._sizes)
+
+    def load(self) -> bool:
+        """Catch up with the inputs, and say whether this program serves them."""
+        stamps = [store.stamp for store in self._watched]
+        if stamps != self._stamps:
+            self._fits = self._reload(stamps)
+            self._stamps = stamps if self._fits else [0] * len(stamps)
+        return self._fits
+
+    def _reload(self, stamps: list[int]) -> bool:
+        machine, inputs = self.machine, self._inputs
+        count = len(inputs)
+        everything = count < len(stamps) and stamps[count:] != self._stamps[count:]
+        for k in range(count) if everything else compress(range(count), map(ne, stamps, self._stamps)):
+            name, store, parts = inputs[k]
+            if store.shape != self._shapes[k]:
+                self._shapes = [None] * count
+                if not self._solve():
+                    return False
+                self._shapes = [store.shape for _, store, _ in inputs]
+            if self.forward_is_current and name in self.reads["forward"]:
+                self.forward_is_current = False
+            if parts is None:
+                continue
+            if store.layout != parts.layout or store.dtype != parts.buffers[0].dtype:
+                return False
+            if (deferred := (store.base or store).deferred) is not None and deferred not in self._own:
+                deferred.settle()
+            machine.bind_all(parts.buffers, store.buffers)
+            if type(parts.count) is Expr and machine.set_count(parts.count, store.count):
+                self._planned = False
+        return True
+
+    def _solve(self) -> bool:
+        """Take each size from the input that changed last, among those that the forward pass reads if any."""
+        first = self.reads["forward"] | self.reads["step"]
+        values: dict[Expr, int] = {}
+        for name, store, _ in sorted(self._inputs, key=lambda i: (i[0] in first, i[1].stamp)):
+            values.update(
+                (n, m) for n, m in zip(self.traced.shapes[name], store.shape, strict=False) if n in self._sizes
+            )  # type: ignore[misc]
+        if not all(expr.evaluate(guard, values.__getitem__) for guard in self.traced.guards):
+            return False
+        self.misfits = {
+            name
+            for name, store, _ in self._inputs
+            if tuple(expr.evaluate(n, values.__getitem__) for n in self.traced.shapes[name]) != store.shape
+        }
+        if values != self._values:
+            self._values, self._planned = values, False
+            for size, value in values.items():
+                self.machine.set_size(size, value, value)
+        return True
+
+    def serves(self, phase: str) -> bool:
+        return self.load() and (not self.misfits or self.misfits.isdisjoint(self.reads[phase]))
+
+    def _prepare(self, phase: str) -> None:
+        """Give the phase's results their shapes and their room."""
+        machine = self.machine
+        for key, parts in self._makes[phase]:
+            shape, capacity = tuple(map(machine.value, parts.shape)), machine.capacity(parts.count)
+            if key not in self._results:
+                self._results[key] = Store.zeros(parts.layout, shape, parts.dtype, capacity)
+            store = self._results[key]
+            if store.dtype != parts.dtype:  # it is made from an input that has followed its feed to another dtype
+                store.adopt(Store.zeros(parts.layout, shape, parts.dtype, capacity))
+            store.make_room(parts.layout, shape, capacity)
+            store.write()
+            machine.bind_all(parts.buffers, store.buffers)
+        self._result_stamps[phase] = self._stamps_of(phase)
+
+    def _stamps_of(self, phase: str) -> list[int]:
+        return [self._results[key].stamp for key, _ in self._makes[phase]]
+
+    def run(self, phase: str) -> None:
+        """Run a phase that `serves` accepted. A backward pass first repeats a forward pass that has gone stale."""
+        machine = self.machine
+        while True:
+            if not self._planned:
+                machine.plan()
+                self._planned, self.forward_is_current, self._result_stamps = True, False, {}
+            if phase == "backward" and not (self.forward_is_current and self._is_prepared("forward")):
+                self.run("forward")
+            if not self._is_prepared(phase):
+                self._prepare(phase)
+            fault = machine.run(*machine.spans[phase])
+            if fault != OUT_OF_ROOM:
+                break
+            machine.grow()
+            self._planned = False
+        if phase == "forward":
+            self.forward_is_current = not fault
+        if fault:
+            raise _failed(machine, self.plan.checks[fault - 1])
+        if counted := self._counted[phase]:
+            for key, count in counted:
+                self._results[key].count = machine.value(count)
+                self._results[key].touch()
+            self._result_stamps[phase] = self._stamps_of(phase)
+
+    def _is_prepared(self, phase: str) -> bool:
+        return phase in self._result_stamps and self._result_stamps[phase] == self._stamps_of(phase)
+
+
+def _failed(machine: Machine, check: Check) -> GraphcError:
+    marks = machine.view(check.target)
+    position = tuple(int(k) for k in np.unravel_index(np.argmin(marks), marks.shape))
+    value, length = machine.view(check.source)[position].item(), machine.value(check.length)
+    if check.advice:
+        problem = f"is {value:.17g}"
+    elif isinstance(value, float) and not value.is_integer():
+        problem = f"is {value}, which is not a whole number"
+    elif (
+        (exact := EXACT_BELOW.get(check.source.dtype))
+        and abs(value) >= exact
+        and (check.mode == "wrap" or length > exact)
+    ):
+        problem = f"is {int(value)}, where {check.source.dtype} cannot tell an id from its neighbour (use int64)"
+    else:
+        problem = f"is {int(value)}, outside the range [{-length if check.mode == 'python' else 0}, {length})"
+    origin, at = check.origin, ", ".join(map(str, position))
+    name = "the index" if check.name.startswith("<") else check.name
+    where = f" at {origin.location}" if origin.location.line else ""
+    message = f"{name}[{at}] {problem}, in {origin.name} ({origin.op}{where}). Nothing was updated."
+    return InvalidValueError(f"{message} {check.advice}") if check.advice else IdError(message)

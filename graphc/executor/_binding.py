@@ -1,0 +1,168 @@
+"""`simple_bind` and `bind`: from a symbol and the user's arguments to an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from graphc import context, initializer
+from graphc._running import policies
+from graphc._running.overlap import overlapping
+from graphc.executor import Executor
+from graphc.executor._setup import Arguments, Compiled, Setup
+from graphc.ndarray._convert import as_store, wrap
+from graphc.optimizer import Optimizer, create
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
+from graphc.runtime.memory.store import Store
+from graphc.symbol._inference import parse_dtype, parse_layout, parse_shape, parsed
+
+
+def prepare(
+    symbol: Any,
+    ctx: Any,
+    grad_req: Any,
+    type_dict: Mapping[str, Any] | None,
+    stype_dict: Mapping[str, str] | None,
+    fallback: str | None,
+    optimizer: Optimizer | str | None,
+    shapes: Mapping[str, Any],
+    table_scans: str = "report",
+) -> Setup:
+    context._check(ctx)
+    optimizer = create(optimizer) if isinstance(optimizer, str) else optimizer
+    if optimizer is not None and not isinstance(optimizer, Optimizer):
+        raise InvalidTypeError(f"optimizer is {optimizer!r}; expected one such as graphc.optimizer.SGD()")
+    arguments = Arguments(symbol._entries)
+    variables = arguments.variables
+    given = parsed(shapes, variables, parse_shape, "simple_bind")
+    dtypes = parsed(type_dict, variables, parse_dtype, "type_dict")
+    specs = arguments.specs(given, dtypes, parsed(stype_dict, variables, parse_layout, "stype_dict"))
+    skipped = {name for name, spec in specs.items() if spec.layout == "csr" and variables[name].grad_stype != "csr"}
+    if optimizer is not None and isinstance(grad_req, str):
+        skipped |= {*given, *(name for name, spec in specs.items() if spec.layout == "csr")}
+        for name in given:
+            if variables[name].init is not None and variables[name].grad_req is None and name in arguments.names:
+                raise InvalidValueError(
+                    f"{name!r} has an init=, but naming its shape here makes it data, which is never trained. "
+                    f"Give the shape to its Variable, or say grad_req='null' there to freeze it."
+                )
+    requests = arguments.requests(grad_req, specs, skipped)
+    trained = set(requests) if optimizer is not None else set()
+    for name in trained:
+        if specs[name].layout == "csr":
+            raise InvalidValueError(f"{name!r} is csr, and a trained weight has to be dense or row_sparse")
+    # The first dimension may change for what is named here and what has no gradient, as inferred labels have not.
+    data = {name for name in arguments.names if name in given or name not in requests} - trained
+    data = {name for name in data if name in given or (specs[name].layout != "table" and not variables[name].init)}
+    reach_ids, only_ids, _ = arguments.id_inputs
+    following = {n for n in data & reach_ids if n not in requests or (n in only_ids and requests[n] == "write")}
+    specs = {
+        name: spec._replace(flexible=int(name in data), follows_feed=name in following and spec.layout == "dense")
+        for name, spec in specs.items()
+    }
+    wanted = {name: arguments.wanted(name, request, specs[name]) for name, request in requests.items()}
+    inputs = {name for name in (set(given) | arguments.labels | arguments.ids) & data if specs[name].layout != "table"}
+    policy, table_scans = policies.policy(fallback), policies.scan_policy(table_scans)
+    return Setup(arguments, specs, wanted, frozenset(inputs), policy, optimizer, table_scans)
+
+
+def _planned(setup: Setup) -> Compiled:
+    compiled = setup.main()
+    setup.enforce(compiled.traced.plan)
+    return compiled
+
+
+def allocate(setup: Setup) -> dict[str, Store]:
+    """Every argument and auxiliary state, with its first values."""
+    stores = {}
+    for name, spec in setup.specs.items():
+        store = stores[name] = Store.zeros(spec.layout, spec.shape, spec.dtype)
+        if (init := setup.arguments.variables[name].init) is not None:
+            initializer._create(init)._fill(name, store, *setup.rows_held(name))
+        elif setup.optimizer is not None and (name in setup.wanted or name in setup.arguments.auxiliary):
+            initializer._default()._fill(name, store, *setup.rows_held(name))
+        else:
+            store.blank = name in setup.data
+    return stores
+
+
+def simple_bind(symbol: Any, comm: Any, *options: Any) -> Executor:
+    """`options` are the other arguments of `prepare`."""
+    prepared = partial(prepare, symbol, *options)
+    if comm is not None:
+        from graphc._distributed import binding
+
+        return binding.simple_bind(symbol, prepared, comm)
+    setup = prepared()
+    compiled = _planned(setup)
+    return Executor(symbol, setup, compiled, {name: wrap(store) for name, store in allocate(setup).items()}, {})
+
+
+def explain(symbol: Any, comm: Any, *options: Any) -> Any:
+    from graphc._explain import explain_setup
+
+    prepared = partial(prepare, symbol, *options)
+    if comm is not None:
+        from graphc._distributed import binding
+
+        return binding.explain(prepared, comm)
+    return explain_setup(prepared())
+
+
+def _shared(name: str, value: Any, dtype: str | None) -> Any:
+    """The caller's own array, or a copy of a NumPy or SciPy one."""
+    store = as_store(value, name)
+    if dtype is not None and dtype != store.dtype:
+        raise InvalidTypeError(f"{name} is {store.dtype}, and has to be {dtype}")
+    return value if hasattr(value, "_store") else wrap(store)
+
+
+def bind(
+    symbol: Any,
+    ctx: Any,
+    args: Any,
+    args_grad: Any,
+    grad_req: Any,
+    aux_states: Any,
+    fallback: str | None,
+    table_scans: str,
+) -> Executor:
+    context._check(ctx)
+    arguments = Arguments(symbol._entries)
+    given = arguments.by_name(args, "args") | arguments.by_name(aux_states, "aux_states", arguments.auxiliary)
+    if missing := [v for name, v in arguments.variables.items() if given.get(name) is None]:
+        raise InvalidValueError(
+            "missing input: no array for " + ", ".join(f"{v.name!r} ({v.location})" for v in missing)
+        )
+    arrays = {name: _shared(name, given[name], None) for name in arguments.variables}
+    stores = {name: array._store for name, array in arrays.items()}
+    layouts = {name: "table" if store.layout == "rows" else store.layout for name, store in stores.items()}
+    specs = arguments.specs({n: s.shape for n, s in stores.items()}, {n: s.dtype for n, s in stores.items()}, layouts)
+
+    grads = {name: g for name, g in arguments.by_name(args_grad, "args_grad").items() if g is not None}
+    requests = {name: r for name, r in arguments.requests(grad_req, specs, set()).items() if name in grads}
+    for name in requests:
+        if not hasattr(grads[name], "_store"):
+            raise InvalidTypeError(f"args_grad[{name!r}] receives the gradient in place, so it has to be an NDArray")
+        if _shared(f"args_grad[{name!r}]", grads[name], stores[name].dtype).shape != stores[name].shape:
+            raise ShapeError(
+                f"args_grad[{name!r}] has shape {grads[name].shape}, and its argument {stores[name].shape}"
+            )
+    grads = {name: grads[name] for name in requests}
+    written = {f"args_grad[{name!r}]": g._store for name, g in grads.items()} | {
+        n: stores[n] for n in arguments.auxiliary
+    }
+    for first, second in overlapping(stores | written):
+        if first in written or second in written:
+            raise InvalidValueError(f"{first} and {second} share memory, and one of them is written")
+
+    specs = {name: spec._replace(flexible=int(name in arguments.names)) for name, spec in specs.items()}
+    wanted = {name: arguments.wanted(name, r, specs[name], grads[name].stype) for name, r in requests.items()}
+    setup = Setup(
+        arguments, specs, wanted, frozenset(), policies.policy(fallback), None, policies.scan_policy(table_scans)
+    )
+    compiled = _planned(setup)
+    for store in stores.values():
+        store.make_table()
+    return Executor(symbol, setup, compiled, arrays, grads)

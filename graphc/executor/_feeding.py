@@ -1,0 +1,183 @@
+"""Copies a call's inputs into an executor's arrays: all of them, or on an error none.
+
+The copy is what makes it safe for the caller to change or free an array at once, or to feed an output back. Only a
+csr pattern that nobody can write again is shared instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphc._running import policies
+from graphc._running.overlap import overlapping
+from graphc.executor._setup import Setup
+from graphc.ndarray._convert import assign, converted, existing_store
+from graphc.ndarray._values import as_numpy
+from graphc.passes.model.exact_ids import EXACT_BELOW
+from graphc.runtime.errors import IdError, InvalidValueError, ShapeError
+from graphc.runtime.memory.store import Store
+from graphc.symbol._inference import require_known
+
+
+class Feeder:
+    def __init__(self, setup: Setup, stores: Mapping[str, Store]) -> None:
+        self.setup = setup
+        self.stores = {name: stores[name] for name in setup.arguments.names}
+        self.own = {store.owner for store in self.stores.values()}
+        self.twins = {a: b for pair in overlapping(self.stores) for a, b in (pair, pair[::-1])}
+        # The data that has ever been fed, and the rest. A fed store is `blank` until it is written some other way.
+        self.fed: set[str] = set()
+        self.absent = {name for name in setup.data if stores[name].blank}
+
+    def copy(self, feed: Mapping[str, Any]) -> list[tuple[Store, Store]]:
+        """Returns the stores that are not data and changed shape, each with what it held, in case shapes clash."""
+        staged: list[tuple[str, Store, Any]] = []
+        shared = False
+        for name, value in feed.items():
+            target = self.stores.get(name)
+            if target is None:
+                require_known(feed, self.stores, "the feed")
+                continue
+            source = getattr(value, "_store", None)
+            if source is None:
+                plain = (
+                    type(value) is np.ndarray and target.layout == "dense" and value.dtype == target.buffers[0].dtype
+                )
+                source = value if plain else None
+            elif (
+                source.layout != target.layout
+                or source.dtype != target.dtype
+                or (owner := source.base or source).deferred
+                or owner in self.own
+            ):
+                source = None
+            if source is None or source.shape != target.shape or name in self.twins:
+                source = self._stage(name, value, target, source)
+            if target.exports or target.base:
+                shared = True
+            staged.append((name, target, source))
+        if shared:
+            staged = [(name, target, _apart(source, target, staged)) for name, target, source in staged]
+        replaced, data = [], self.setup.data
+        for name, target, source in staged:
+            if name in data:
+                _overwrite(target, source)
+                target.blank = True
+                if name not in self.fed:
+                    self.fed.add(name)
+                    self.absent.discard(name)
+                continue
+            if source.shape != target.shape:
+                replaced.append((target, _take_contents(target, source.shape)))
+            _overwrite(target, source)
+        return replaced
+
+    def require(self, names: Collection[str]) -> None:
+        """Once any data has been fed, all that is read has to have been given. Until then, it reads as zeros."""
+        self.absent = {name for name in self.absent if self.stores[name].blank}
+        if self.fed and (missing := sorted(self.absent.intersection(names))):
+            where = self.setup.specs[missing[0]].location
+            raise InvalidValueError(f"missing input: {missing[0]!r} ({where}) has never been given") from None
+
+    def refuse_stale(self, feed: Mapping[str, Any]) -> None:
+        """Training on a new batch with an earlier batch's labels would go unnoticed."""
+        require_known(feed, self.stores, "the feed")
+        for name in sorted(self.fed - feed.keys()):
+            if self.stores[name].blank:
+                raise InvalidValueError(
+                    f"missing input: {name!r} ({self.setup.specs[name].location}) was fed to an earlier call, and not "
+                    f"to this step. An input that stays the same is set through arg_dict."
+                )
+
+    def _stage(self, name: str, value: Any, target: Store, ready: Any) -> Any:
+        """The value, checked, in the target's dtype and layout, and in memory that the feed does not write."""
+        if name in self.twins:
+            raise InvalidValueError(f"{name} and {self.twins[name]} are bound to one array, so neither can be fed")
+        source = existing_store(value)
+        if source is target:
+            return source
+        if source is not None:
+            source.read()  # which may raise, and so comes before the first write
+        given = source or as_numpy(value, name)
+        spec = self.setup.specs[name]
+        if len(given.shape) != len(spec.shape) or given.shape[spec.flexible :] != spec.shape[spec.flexible :]:
+            advice = " Only the first dimension may change." if spec.flexible else ""
+            raise ShapeError(f"{name} has shape {given.shape}, and was bound with shape {spec.shape}.{advice}")
+        if ready is not None:
+            return ready
+        if source is not None and source.layout != "dense" and target.layout == "dense":
+            reason = f"{name} is bound as a dense array, and is fed a {source.stype} one"
+            policies.report_conversion(name, source, reason, "declare", self.setup.policy)
+        elif target.layout == "dense":
+            values = as_numpy(value, name, None if spec.follows_feed else target.dtype)
+            dtype = _exact_dtype(values, target.dtype) if spec.follows_feed else target.dtype
+            are_ids = name in self.setup.arguments.ids or (
+                name in self.setup.arguments.id_inputs.some and dtype == "int64"
+            )
+            if are_ids and (exact := EXACT_BELOW.get(values.dtype.name)) and (abs(values) >= exact).any():
+                power = exact.bit_length() - 1
+                raise IdError(
+                    f"{name} holds {values.dtype} ids of 2**{power} or more, which may be their neighbours. Use int64."
+                )
+            try:
+                values = converted(values, dtype, name)
+            except InvalidValueError as error:
+                raise (IdError(error.message) if are_ids else error) from None
+            return values if source is None else np.array(values)
+        elif (
+            source is not None
+            and source.owner not in self.own
+            and (source.layout, source.dtype) == (target.layout, target.dtype)
+        ):
+            return source
+        fresh = Store.zeros(target.layout, given.shape, target.dtype)
+        assign(fresh, value, name)
+        return fresh
+
+
+def _exact_dtype(values: np.ndarray, dtype: str) -> str:
+    """The dtype for an input from which ids are computed, which has `dtype` so far and is fed `values`."""
+    if values.dtype.kind != "f":
+        return "int64" if values.dtype.kind in "iu" else dtype
+    large = values.dtype == np.float64 and bool((abs(values) >= EXACT_BELOW["float32"]).any())
+    if (large or dtype == "int64") and (np.trunc(values) == values).all():
+        return "int64"
+    return "float64" if large else "float32" if dtype == "int64" else dtype
+
+
+def _apart(source: Any, target: Store, staged: list[tuple[str, Store, Any]]) -> Any:
+    """The source, or a copy if it is another library's view of memory that the feed writes."""
+    if source is target or target.layout != "dense":
+        return source
+    values = source.read()[0] if type(source) is Store else source
+    return values.copy() if any(np.may_share_memory(values, t.buffers[0]) for _, t, _ in staged) else source
+
+
+def _take_contents(target: Store, shape: tuple[int, ...]) -> Store:
+    """Give the target fresh memory of that shape, and return what it held."""
+    before = Store(target.layout, target.shape, target.buffers, target.count)
+    before.base = target.base
+    target.adopt(Store.zeros(target.layout, shape, target.dtype))
+    return before
+
+
+def _overwrite(target: Store, source: Any) -> None:
+    """The source has been read, or has nothing deferred."""
+    if source is target:
+        target.write()
+    elif target.layout == "dense":
+        values = source.buffers[0] if type(source) is Store else source
+        if values.dtype != target.buffers[0].dtype:
+            target.adopt(Store.zeros("dense", values.shape, values.dtype))
+        elif values.shape != target.shape:
+            target.make_room("dense", values.shape)
+        target.write()[0][...] = values
+    elif target.layout == "csr":
+        target.copy_csr(source)
+    else:
+        if source.shape != target.shape:
+            target.adopt(Store.zeros(target.layout, source.shape, target.dtype))
+        target.set_rows(*source.stored_rows())

@@ -1,0 +1,118 @@
+"""An executor's programs, one for each way of calling it, each planned and compiled when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphc._running import policies
+from graphc._running.runner import Runner
+from graphc.executor._setup import Compiled, Setup
+from graphc.executor._training import Training
+from graphc.passes.model.assembly import Request, grad_name
+from graphc.passes.model.expand import Expander
+from graphc.passes.storage.fallbacks import Fallback
+from graphc.passes.trace import Spec
+from graphc.runtime.errors import ShapeError
+from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
+
+
+class Variant(NamedTuple):
+    kind: str  # "predict", "differentiate" or "step"
+    training: bool
+    heads: tuple[str | None, ...] = ()
+    lagging: frozenset[str] = frozenset()
+
+
+def _identity(f: Fallback) -> tuple:
+    return f.origin, f.value, f.remedy
+
+
+class Programs:
+    def __init__(
+        self,
+        setup: Setup,
+        main: Compiled,
+        inputs: dict[str, Store],
+        results: dict[Hashable, Store],
+        training: Training | None,
+    ) -> None:
+        self.setup, self.inputs, self.results, self.training = setup, inputs, results, training
+        self._runners: dict[Variant, list[Runner]] = {}
+        self.restart(main)
+
+    def restart(self, main: Compiled) -> None:
+        """`main` is planned already, and its fallbacks have been through the policy."""
+        self.main, self.fallbacks = main, {_identity(f): f for f in main.traced.plan.fallbacks}
+        self.scans = {(s.origin.location, s.table): s for s in main.traced.plan.scans}
+        self._runners.clear()
+
+    def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
+        """A runner that serves the phase at the present shapes. If there can be none, the error says why."""
+        for runner in self._runners.get(variant, ()):
+            if runner.serves(phase) and (not runner.misfits or runner.misfits.isdisjoint(self._given(runner, fed))):
+                return runner
+        for compiled in self._candidates(variant, phase, fed):
+            runner = self._start(variant, compiled)
+            if runner.serves(phase) and runner.misfits.isdisjoint(self._given(runner, fed)):
+                return runner
+        shapes = ", ".join(f"{name} {self.inputs[name].shape}" for name in self.setup.arguments.names)
+        raise ShapeError(f"the shapes of the inputs do not fit together: {shapes}")
+
+    def _given(self, runner: Runner, fed: Collection[str]) -> set[str]:
+        """The inputs whose shapes count though the phase may not read them: those fed, and those that lend one."""
+        arguments = self.setup.arguments
+        return {*fed, *(set(arguments.names) - runner.plan.inputs.keys() - arguments.labels - arguments.ids)}
+
+    def _candidates(self, variant: Variant, phase: str, fed: Collection[str]) -> Iterator[Compiled]:
+        request = self._request(variant)
+        if variant not in self._runners:
+            same = replace(request, rules=None) == replace(self.main.request, rules=None)
+            is_main = same and (request.rules is None) == (self.main.request.rules is None)
+            yield self.main if is_main else self.setup.compile(self._as_promised(request))
+        # The batch size may be written into the graph, or an input may be of the wrong size, which tracing reports.
+        first = self._runners[variant][0]
+        needed = {*self._given(first, fed), *first.reads[phase], *first.reads["forward"]}
+        yield self.setup.compile(self._as_promised(request), self._present_specs(needed))
+
+    def _as_promised(self, request: Request) -> Request:
+        """Prediction, a sparse head or other shapes could give other storage types than those settled at bind."""
+        wanted = {name: w._replace(stype=self.inputs[grad_name(name)].stype) for name, w in request.wanted.items()}
+        results = self.main.traced.plan.results
+        outputs = tuple(STYPE_OF_LAYOUT[results["output", k].layout] for k in range(len(request.outputs)))
+        return replace(request, wanted=wanted, output_stypes=outputs)
+
+    def _present_specs(self, needed: set[str]) -> dict[str, Spec]:
+        """An input that this call does not read, such as a label, gets the shape that the others imply."""
+        specs = self.setup.specs
+        shapes = {name: self.inputs[name].shape for name, spec in specs.items() if name in needed or not spec.flexible}
+        given = Expander(self.setup.arguments.outputs, shapes=shapes, exact=False)
+        implied = {name: node.shape for name, node in given.expand(False).variables.items()}
+        return {
+            name: spec._replace(
+                shape=implied.get(name, self.inputs[name].shape),  # type: ignore[arg-type]
+                dtype=self.inputs[name].dtype if spec.follows_feed else spec.dtype,
+            )
+            for name, spec in specs.items()
+        }
+
+    def _request(self, variant: Variant) -> Request:
+        setup = self.setup
+        if variant.kind == "step":
+            return setup.step_request(variant.lagging, self.main.request.lagging - variant.lagging)
+        wanted = setup.wanted if variant.kind == "differentiate" else {}
+        return Request(setup.arguments.outputs, variant.training, wanted, variant.heads, lagging=variant.lagging)
+
+    def _start(self, variant: Variant, compiled: Compiled) -> Runner:
+        new = {key: f for f in compiled.traced.plan.fallbacks if (key := _identity(f)) not in self.fallbacks}
+        policies.enforce(list(new.values()), self.setup.policy)
+        policies.enforce_scans(compiled.traced.plan.scans, self.setup.table_scans)
+        self.fallbacks |= new
+        self.scans = {(s.origin.location, s.table): s for s in compiled.traced.plan.scans} | self.scans
+        runner = Runner(compiled.traced)
+        training = self.training
+        own = [training.lags[name] for name in variant.lagging] if training else []
+        runner.attach(self.inputs | compiled.model.constants | (training.stores if training else {}), self.results, own)
+        self._runners.setdefault(variant, []).append(runner)
+        return runner

@@ -1,0 +1,60 @@
+"""What an operator may ask of the run that it is expanded for: training or not, random numbers, its own state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node, transform
+from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.ir.expr import Dim
+
+SEED = "<seed>"
+
+
+@dataclass
+class Mode:
+    training: bool
+    streams: int = 0
+    updates: list[Node] = field(default_factory=list)
+    seed: Node = field(default_factory=lambda: core.variable(SEED, (1,), "int64"))
+
+
+_mode: ContextVar[Mode] = ContextVar("mode")
+
+
+@contextmanager
+def expanding(training: bool) -> Iterator[Mode]:
+    token = _mode.set(Mode(training))
+    try:
+        yield _mode.get()
+    finally:
+        _mode.reset(token)
+
+
+def is_training() -> bool:
+    return _mode.get().training
+
+
+def uniform(shape: Sequence[Dim], dtype: str) -> Node:
+    """Random numbers in [0, 1), new on each forward pass, and the same in its backward pass."""
+    mode = _mode.get()
+    mode.streams += 1
+    return core.uniform(mode.seed, mode.streams, shape, dtype)
+
+
+def update_state(state: Node, value: Node, pattern: Node | None = None) -> None:
+    """Overwrite the variable `state` at the end of the forward pass, as `core.assign` does."""
+    if state.op != "variable":
+        raise InvalidValueError("a state that the operator updates has to be a variable, not a computed value")
+    updates = _mode.get().updates
+    if earlier := next((update for update in updates if update.inputs[0] is state), None):
+        if pattern is not None or len(earlier.inputs) > 2:
+            raise InvalidValueError(f"{state.attrs['name']} is a state that {earlier.origin.name} updates too")
+        # Layers that share a moving mean move it one after the other.
+        value = transform([value], lambda node: earlier.inputs[1] if node is state else node)[value]
+        updates.remove(earlier)
+    updates.append(core.assign(state, value, pattern))

@@ -1,0 +1,202 @@
+"""The few primitives that everything is lowered to, and the form of a graph of them.
+
+A `Compute` gives each element of a new buffer as an expression: a map, a reduction, a gather and a segment sum are
+all of this kind. A `Scatter` writes rows of the caller's arrays. A `Call` groups ids, scans, selects or multiplies.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from graphc.passes.ir.nodes import Origin, ordered
+from graphc.passes.storage.fallbacks import Fallback
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape
+from graphc.runtime.ir.loops import Routine, buffers_read
+from graphc.runtime.process.forking import cached_property
+
+
+def axes_for(shape: Shape) -> tuple[Expr, ...]:
+    """A fresh variable for each axis, or the constant 0 for one of length 1."""
+    return tuple(expr.as_index(0) if n == 1 else expr.var(n) for n in shape)
+
+
+@dataclass(frozen=True)
+class Check:
+    """What is needed to word the error when `source` holds a bad value, which leaves -1 in `target`.
+
+    It holds ids below `length`, unless there is `advice` on some other fault.
+    """
+
+    source: Buffer
+    target: Buffer
+    length: Dim
+    mode: str
+    name: str
+    origin: Origin
+    advice: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    target: Buffer
+    index: tuple[Expr, ...]  # from `axes_for`
+    value: Expr
+    origins: tuple[Origin, ...]
+    fallback: Fallback | None = None
+    check: Check | None = None
+    kept: bool = False  # it is stored on purpose
+    elsewhere: bool = False  # it is made from a table of which this process holds only a part
+    virtual: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
+
+    @property
+    def axes(self) -> tuple[Expr, ...]:
+        return tuple(i for i in self.index if i.op == "var")
+
+    @cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(buffers_read(self.value)))
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return (self.target,)
+
+    def at(self, index: Sequence[Expr]) -> Expr:
+        return expr.substitute(self.value, {a: i for a, i in zip(self.index, index, strict=True) if a.op == "var"})
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """`target[index] = value` over `axes`, no element twice, after every read of `target`."""
+
+    target: Buffer
+    axes: tuple[Expr, ...]
+    index: tuple[Expr, ...]
+    value: Expr
+    origins: tuple[Origin, ...]
+    bitmap: Buffer | None = None  # in which to mark the rows written
+
+    @cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(buffers_read(self.value, *self.index)))
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return ()  # it defines no buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    routine: Routine
+    origins: tuple[Origin, ...]
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return self.routine.reads
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.routine.writes
+
+
+Primitive: TypeAlias = Compute | Scatter | Call
+
+
+def sizes_used(primitive: Primitive) -> Iterator[Expr]:
+    """The sizes that have to be known before it runs."""
+    if isinstance(primitive, Call):
+        roots = [n for n in primitive.routine.sizes if isinstance(n, Expr)]
+    else:
+        extents = (a.value.extent for a in primitive.axes)
+        roots = [primitive.value, *primitive.index, *(n for n in extents if isinstance(n, Expr))]
+    return (e for e in expr.walk(*roots) if e.op == "size")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Primitives, each after those it reads. `results` are the buffers that the caller receives, by phase.
+
+    A scatter belongs to the phase that `effects` gives for its target.
+    """
+
+    primitives: tuple[Primitive, ...]
+    results: dict[Buffer, str]
+    effects: dict[Buffer, str]
+    permutations: frozenset[Buffer] = field(default_factory=frozenset)  # lists of positions that skip none
+
+    @cached_property
+    def producers(self) -> dict[Buffer | Expr, Primitive]:
+        found: dict[Buffer | Expr, Primitive] = {b: p for p in self.primitives for b in p.writes}
+        calls = (p for p in self.primitives if isinstance(p, Call))
+        return found | {p.routine.finds: p for p in calls if p.routine.finds is not None}
+
+    @cached_property
+    def readers(self) -> dict[Buffer, list[Primitive]]:
+        found = defaultdict(list)
+        for primitive in self.primitives:
+            for buffer in primitive.reads:
+                found[buffer].append(primitive)
+        return found
+
+    def needs(self, primitive: Primitive) -> list[Primitive]:
+        keys: list[Buffer | Expr] = [*primitive.reads, *sizes_used(primitive)]
+        return list(dict.fromkeys(self.producers[key] for key in keys if key in self.producers))
+
+    def roots(self, phase: str | None = None) -> list[Primitive]:
+        made = [self.producers[b] for b, its in self.results.items() if phase in (None, its)]
+        return made + [p for p in self.primitives if isinstance(p, Scatter) and phase in (None, self.effects[p.target])]
+
+    def with_primitives(self, primitives: Iterable[Primitive]) -> Graph:
+        """The graph of these primitives, in any order, less those that nothing needs."""
+        graph = replace(self, primitives=tuple(primitives))
+        return replace(self, primitives=tuple(ordered(graph.roots(), graph.needs)))
+
+
+def replace_loads(
+    primitive: Compute | Scatter, rule: Callable[[Expr], Expr], known: dict[Expr, Expr] | None = None
+) -> Compute | Scatter:
+    def visit(e: Expr) -> Expr:
+        return rule(e) if e.op == "load" else e
+
+    value = expr.rewrite(primitive.value, visit, known)
+    if isinstance(primitive, Scatter):
+        return replace(primitive, value=value, index=tuple(expr.rewrite(i, visit, known) for i in primitive.index))
+    return replace(primitive, value=value)
+
+
+@dataclass(frozen=True)
+class Use:
+    """A load, with the loops around it, and whether a branch guards it."""
+
+    load: Expr
+    loops: tuple[Expr, ...]
+    guarded: bool
+
+
+def uses(primitive: Compute | Scatter) -> dict[Buffer, list[Use]]:
+    """Every load and search, by buffer. A ragged loop stands in for the loops that its bounds depend on."""
+    found = defaultdict(list)
+    stack = [(e, primitive.axes, False) for e in (*primitive.index, primitive.value)]
+    seen = set()
+    while stack:
+        e, loops, guarded = item = stack.pop()
+        if item in seen:
+            continue
+        seen.add(item)
+        if e.op in ("load", "search"):
+            found[e.value].append(Use(e, loops, guarded))
+        for k, operand in enumerate(e.args):
+            if e.op == "reduce" and k == 3:
+                covered = e.args[1].free | e.args[2].free
+                stack.append((operand, (*(v for v in loops if v not in covered), e.args[0]), guarded))
+            elif operand.args or operand.op == "load":
+                stack.append((operand, loops, guarded or (e.op == "branch" and k > 0)))
+    return found
+
+
+def typical(dim: Dim) -> int:
+    """A dimension for decisions about cost. A size bound small, such as a batch of 1, may well grow."""
+    return expr.evaluate(dim, lambda size: max(size.value.hint, 64))

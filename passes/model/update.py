@@ -1,0 +1,186 @@
+"""Turns an optimizer's rule into nodes: on the gradient's rows where that is right, and else on the whole weight."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from graphc.passes.ir import algebra, core, dims
+from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
+from graphc.passes.storage.fallbacks import Fallback, converted, record
+from graphc.passes.storage.inference import Storages
+from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr
+
+SETTINGS = "<settings>"  # four float64 that change from step to step: lr, wd, rescale_grad and the step's number
+_ELEMENTWISE = ("map", "custom", "empty")
+_KEEP_ZERO = ("reduce", "reshape", "slice")
+_traits: weakref.WeakKeyDictionary[Rule, Traits] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """`expand(inputs, origin)` takes matrices named weight, grad and `states`, and scalars lr, wd and t.
+
+    It gives the new weight and states. `row_states` have one number for each row.
+    """
+
+    optimizer: str
+    expand: Callable[[Mapping[str, Node], Origin], Sequence[Node]]
+    states: tuple[str, ...]
+    row_states: tuple[str, ...]
+    lazy: bool | None
+    lr_mult: float
+    wd_mult: float
+    catches_up: bool  # the steps that a row misses may be applied later, in closed form
+    fixed: tuple[float, ...] | None = None  # numbers that are written into the graph in place of `SETTINGS`
+
+
+def state_name(weight: str, state: str) -> str:
+    return f"{state}({weight})"
+
+
+def _settings(rule: Rule) -> list[Node]:
+    if rule.fixed is not None:
+        return [replace(core.full((1,), value, "float64"), weak=True) for value in rule.fixed]
+    packed = core.variable(SETTINGS, (4,), "float64", weak=True)
+    return [core.slice_axis(packed, 0, k, 1, lookup=False) for k in range(4)]
+
+
+def _as_matrix(x: Node) -> Node:
+    return core.reshape(x, (x.shape[0], expr.product(x.shape[1:])))
+
+
+def applied(rule: Rule, origin: Origin, arrays: Sequence[Node], grad: Node) -> list[Node]:
+    """The new values of `arrays`, the weight and its states, which are all dense."""
+    lr, wd, rescale, t = _settings(rule)
+    inputs = {
+        **{name: _as_matrix(x) for name, x in zip(("weight", *rule.states), arrays, strict=True)},
+        "grad": core.multiply(_as_matrix(grad), rescale),
+        "lr": core.elementwise(lambda x: x * rule.lr_mult, lr),
+        "wd": core.elementwise(lambda x: x * rule.wd_mult, wd),
+        "t": t,
+    }
+    new = []
+    for name, old, value in zip(("weight", *rule.states), arrays, rule.expand(inputs, origin), strict=True):
+        if dims.concrete(value.shape) != dims.concrete(inputs[name].shape):
+            shapes = dims.concrete(value.shape), dims.concrete(inputs[name].shape)
+            raise ShapeError(f"the rule of {rule.optimizer} gives {name} the shape {shapes[0]}, not {shapes[1]}")
+        new.append(core.reshape(value, old.shape))
+    return new
+
+
+@dataclass(frozen=True)
+class Traits:
+    idle: bool  # a row with a zero gradient does not change
+    elementwise: bool
+
+
+def traits(rule: Rule, origin: Origin) -> Traits:
+    if rule not in _traits:
+        _traits[rule] = _find_traits(rule, origin)
+    return _traits[rule]
+
+
+def _find_traits(rule: Rule, origin: Origin) -> Traits:
+    """Follows a zero gradient through the rule, on stand-ins for the arrays."""
+    shapes = [(2, 1 if name in rule.row_states else 3) for name in ("weight", *rule.states, "grad")]
+    *arrays, grad = inputs = [core.variable(f"<{k}>", shape, "float64") for k, shape in enumerate(shapes)]
+    new = applied(rule, origin, arrays, grad)
+    value: dict[Node, Expr] = {}
+    of_rows, elementwise = set(inputs), not rule.row_states
+    for k, node in enumerate(ordered([*inputs, *new])):
+        operands, unknown = [value[x] for x in node.inputs], expr.arg(k, node.dtype)
+        if node.op == "variable" and node not in of_rows and node.attrs["name"] != SETTINGS:
+            raise InvalidValueError(
+                f"the rule of {rule.optimizer} uses a variable, array or random value that is not one of its arguments"
+            )
+        if not of_rows.isdisjoint(node.inputs):
+            of_rows.add(node)
+            elementwise &= node.op in _ELEMENTWISE
+            across = node.attrs.get("axis") == 0 or (node.op == "reduce" and 0 in node.attrs["axes"])
+            if (
+                across
+                or node.shape[:1] != (2,)
+                or node.op not in (*_ELEMENTWISE, "reduce", "reshape", "slice", "concat")
+            ):
+                raise InvalidValueError(f"the rule of {rule.optimizer} mixes rows; it has to treat each row alone")
+        if node.op == "map":
+            function = node.attrs["function"]
+            value[node] = algebra.composed(function, {a: operands[j] for j, a in algebra.arguments(function).items()})
+        elif node is grad or node.op == "empty" or (node.op in _KEEP_ZERO and expr.is_const(operands[0], 0)):
+            value[node] = expr.const(0, node.dtype)
+        else:
+            value[node] = operands[0] if node.op == "custom" else unknown
+    return Traits(all(value[a] is value[b] for a, b in zip(arrays, new, strict=True)), elementwise)
+
+
+def stored_shape(x: Node, kind: str, count: Expr | None = None) -> expr.Shape:
+    """The shape of `core.at_stored`. Lowering replaces its first dimension by the size of the pattern."""
+    return (
+        expr.size("stored", 1024) if count is None else count,
+        *{"rows": x.shape[1:], "cols": x.shape[:1]}.get(kind, (1,)),
+    )
+
+
+def on_stored(
+    rule: Rule, origin: Origin, targets: Sequence[Node], current: Sequence[Node], grad: Node, kind: str
+) -> list[Node]:
+    """Assignments that apply the rule only where `grad` is stored."""
+    count = expr.size("updated", 1024)
+    *arrays, rows = (core.at_stored(x, grad, stored_shape(x, kind, count)) for x in (*current, grad))
+    return [core.assign(x, new, grad) for x, new in zip(targets, applied(rule, origin, arrays, rows), strict=True)]
+
+
+def origin_of(name: str, rule: Rule, grad: Node) -> Origin:
+    """An update points to the forward line that made its gradient."""
+    return Origin(name, rule.optimizer, grad.origin.location, "update")
+
+
+def sweeps(rule: Rule, weight: Node, grad: Node, storages: Storages) -> bool:
+    """Whether the dense optimizer's result changes rows that a sparse gradient does not store."""
+    lazy = storages[weight].kind == "rows" if rule.lazy is None else rule.lazy
+    return storages[grad].kind != "dense" and not lazy and not traits(rule, grad.origin).idle
+
+
+def update(
+    name: str, rule: Rule, arrays: Sequence[Node], grad: Node, storages: Storages, remedy: str = "lazy_update"
+) -> list[Node]:
+    """The assignments to `arrays`, the weight and its states."""
+    origin, weight = origin_of(name, rule, grad), arrays[0]
+    stypes = [storages[weight].stype, storages[grad].stype], storages[weight].stype
+
+    def reported(value: str, reason: str, remedy: str) -> Fallback:
+        return replace(record(origin, weight, value, stypes, reason, remedy), arrays=len(arrays))
+
+    with working_for(origin):
+        kind, own = storages[grad].kind, traits(rule, origin)
+        if sweeps(rule, weight, grad, storages):
+            why = f"{rule.optimizer} changes every row on every step, also those that the batch did not touch"
+            grad = converted(grad, "default", reported(f"grad({name})", why, remedy))
+        elif kind not in ("dense", "rows") and not own.elementwise:
+            why = f"{rule.optimizer} works on whole rows, and the gradient stores columns"
+            grad = converted(grad, "row_sparse", reported(f"grad({name})", why, "row_rule"))
+        if storages[grad].kind != "dense":
+            return on_stored(rule, origin, arrays, arrays, grad, storages[grad].kind)
+        whole = [converted(x, "default", None) if storages[x].kind != "dense" else x for x in arrays]
+        if kind == "dense" and whole[0] is not weight:
+            why = "its gradient is dense, so every row of the row_sparse weight is written"
+            blamed = replace(origin, location=storages.deciding_use(grad).location)
+            whole[0] = converted(weight, "default", replace(reported(name, why, "dense_weight"), origin=blamed))
+        return [core.assign(x, new) for x, new in zip(arrays, applied(rule, origin, whole, grad), strict=True)]
+
+
+def global_norm(grads: Sequence[Node]) -> Node:
+    """In float64, so that large float32 values do not overflow."""
+    squares = (core.elementwise(lambda x: x * x, core.cast(g, "float64")) for g in grads)
+    sums = [core.reshape(core.reduce("add", s, range(s.ndim)), (1,)) for s in squares]
+    return core.elementwise(lambda x: expr.call("sqrt", x), core.reduce("add", core.concat(sums, 0), [0], True))
+
+
+def clipped(grad: Node, norm: Node, limit: float) -> Node:
+    scale = core.elementwise(lambda n: expr.select(n > limit, expr.select(n < math.inf, limit / n, 1), 1), norm)
+    return grad if math.isinf(limit) else core.multiply(grad, core.cast(scale, grad.dtype))

@@ -1,0 +1,1 @@
+"""Rewrites of primitives that only save time."""

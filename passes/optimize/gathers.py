@@ -1,0 +1,154 @@
+"""Pushes gathers down: a value that is read only through ids is computed only at those ids.
+
+It needs no list of row-wise operators. Whatever the value's expression is, evaluating it at the ids turns its own
+reads into reads through ids, and the same rule then applies to what they read.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphc.passes.ir import dims
+from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, Use, axes_for, replace_loads, uses
+from graphc.passes.model.rewrites import Applied
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.ir.loops import buffers_read, is_indirect
+
+_SLACK = 16
+_SMALL = 1 << 18  # elements
+
+
+class _Demand(NamedTuple):
+    """The part of a buffer that a load reads: its `fixed` indices follow from `variables`, and the rest are free."""
+
+    load: Expr
+    variables: tuple[Expr, ...]
+    fixed: tuple[bool, ...]
+    guarded: bool
+
+    @property
+    def shape(self) -> expr.Shape:
+        free = (n for n, fixed in zip(self.load.value.shape, self.fixed, strict=True) if not fixed)
+        return (*(v.value.extent for v in self.variables), *free)
+
+    def key(self) -> tuple:
+        """The same for loads that differ only in the names of their variables."""
+        names = {v: expr.arg(k, "index") for k, v in enumerate(self.variables)}
+        args = zip(self.load.args, self.fixed, strict=True)
+        return self.shape, self.guarded, *(expr.substitute(a, names) if fixed else None for a, fixed in args)
+
+
+def _demand(use: Use) -> _Demand | None:
+    load = use.load
+    if load.op != "load":
+        return None
+    through_ids = [a for a in load.args if is_indirect(a)] or [a for a in load.args[:1] if _is_short_slice(a, load)]
+    if not through_ids:
+        return None
+    # The ids will be read for every value of their variables, outside any branch that guards them here.
+    for e in expr.walk(*through_ids):
+        partial = e.op == "load" and use.guarded and not _reads_all_of(e)
+        if partial or e.op in ("search", "reduce", "branch"):
+            return None
+    variables = frozenset().union(*(a.free for a in through_ids))
+    fixed = tuple(a.free <= variables for a in load.args)
+    return _Demand(load, tuple(sorted(variables, key=lambda v: v.serial)), fixed, use.guarded)
+
+
+def _is_short_slice(row: Expr, load: Expr) -> bool:
+    """Whether a load reads only a few rows of many, as `table[3:7]` does."""
+    height, count = load.value.shape[0], expr.product(v.value.extent for v in row.free)
+    return isinstance(height, int) and isinstance(count, int) and count * _SLACK < height
+
+
+def _reads_all_of(load: Expr) -> bool:
+    return all(
+        n == 1 or (a.op == "var" and a.value.extent == n) for a, n in zip(load.args, load.value.shape, strict=True)
+    )
+
+
+def _sampled(whole: Compute, demand: _Demand) -> Compute:
+    target = Buffer(f"{whole.target.name}@", demand.shape, whole.target.dtype)
+    index = axes_for(target.shape)
+    renamed, free = dict(zip(demand.variables, index, strict=False)), iter(index[len(demand.variables) :])
+    args = zip(demand.load.args, demand.fixed, strict=True)
+    at = [expr.substitute(a, renamed) if fixed else next(free) for a, fixed in args]
+    value = whole.at(at)
+    if demand.guarded:
+        for i, n, fixed in zip(at, whole.target.shape, demand.fixed, strict=True):
+            if fixed and n != 1:
+                value = expr.branch((i >= 0) & (i < n), value, 0)
+    return Compute(target, index, value, whole.origins)
+
+
+def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bool, graph: Graph) -> bool:
+    wanted, whole = sum(expr.product(d.shape) for d in demands), expr.product(p.target.shape)
+    if all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in demands):
+        # A lookup of rows never needs a fallback. A sparse value is not made dense to save a little work.
+        if p.elsewhere or (after_fallback and all(d.fixed[0] for d in demands)):
+            return True
+        if (p.virtual or after_fallback) and expr.hint(wanted) <= max(_SLACK * expr.hint(whole), _SMALL):
+            return True
+    if not optional or expr.hint(wanted) < expr.hint(whole):
+        return optional
+    # A large table is computed whole only while the batch stays near the size that justified it.
+    known = all(e.value.given for e in expr.walk(expr.as_index(wanted + whole)) if e.op == "size")
+    if known and expr.hint(whole) > _SMALL:
+        dims.holds(wanted * _SLACK >= whole)
+    return False
+
+
+def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) -> Graph:
+    """With `optional`, also where it only saves time: where fewer elements are asked for than there are."""
+    after_fallback: set[Buffer] = set()
+    for p in graph.primitives:
+        if isinstance(p, Compute) and (p.fallback or not after_fallback.isdisjoint(p.reads)):
+            after_fallback.add(p.target)
+
+    live: list[Primitive] = []
+    demands: dict[Buffer, list[tuple[int, Use]]] = defaultdict(list)
+    whole = set(graph.results)
+    moved: dict[int, dict[Expr, Expr]] = defaultdict(dict)
+
+    def keep(primitive: Primitive) -> None:
+        if isinstance(primitive, Call):
+            whole.update(primitive.reads)
+        else:
+            for buffer, its in uses(primitive).items():
+                demands[buffer] += [(len(live), use) for use in its]
+        live.append(primitive)
+
+    def current(reader: int, use: Use) -> Use:
+        """A sample repeats its reader's indices, whose own loads may have been sampled by now."""
+        args = [expr.substitute(a, moved.get(reader, {})) for a in use.load.args]
+        return replace(use, load=expr.rebuild(use.load, args))
+
+    for p in reversed(graph.primitives):
+        if not isinstance(p, Compute) or p.target in whole or p.check:
+            keep(p)
+            continue
+        asked = [(reader, use.load, _demand(current(reader, use))) for reader, use in demands[p.target]]
+        parts = {d.key(): d for _, _, d in asked if d is not None}
+        sampled = all(d is not None for _, _, d in asked)
+        if not sampled or not _pays(p, list(parts.values()), p.target in after_fallback, optional, graph):
+            keep(p)
+            continue
+        made = {key: _sampled(p, d) for key, d in parts.items()}
+        for reader, load, d in asked:
+            assert d is not None
+            free = (a for a, fixed in zip(d.load.args, d.fixed, strict=True) if not fixed)
+            moved[reader][load] = made[d.key()].target[(*d.variables, *free)]
+        for part in made.values():
+            keep(part)
+        if p.value.op not in ("load", "const"):
+            applied.append(Applied("push_gather", p.origins[0]))
+
+    def redirected(k: int, primitive: Primitive) -> Primitive:
+        if k not in moved or isinstance(primitive, Call):
+            return primitive
+        return replace_loads(primitive, lambda load: load, moved[k])
+
+    return graph.with_primitives(redirected(k, p) for k, p in enumerate(live))

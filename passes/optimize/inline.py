@@ -1,0 +1,134 @@
+"""Fuses producers into the expressions that read them, wherever storing them would cost more than it saves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, Scatter, Use, replace_loads, typical, uses
+from graphc.passes.optimize import attribution, products
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.ir.loops import is_indirect
+
+_LARGEST = 48  # operations in a value that is still worth moving; it also bounds the depth of recursion
+_CHEAP = 3  # operations in a value that is computed again rather than stored
+
+Readers = list[tuple[Compute | Scatter, Use]]
+
+
+def _operations(value: Expr) -> list[Expr]:
+    """What a value computes, apart from its addresses."""
+    found: dict[Expr, None] = {}
+    stack = [value]
+    while stack:
+        e = stack.pop()
+        if e.args and e.op != "load" and e not in found:
+            found[e] = None
+            stack += e.args
+    return list(found)
+
+
+def _reads_stale_rows(p: Compute, graph: Graph) -> bool:
+    """Whether it reads, through ids, an array that is being updated. Only a stored copy outlasts the update."""
+    return any(any(map(is_indirect, u.load.args)) for b, its in uses(p).items() if b in graph.effects for u in its)
+
+
+def _breaks_vectors(p: Compute, reader: Compute | Scatter, use: Use) -> bool:
+    """Whether the reader walks the stored value in order, as after a reshape, but would jump about in its sources."""
+    if not use.loops or not any(e.op == "floordiv" and use.loops[-1] in e.free for e in expr.walk(*use.load.args)):
+        return False
+    moved = p.at(use.load.args)
+    loads = (e for e in expr.walk(moved) if e.op == "load")
+    uneven = any(expr.stride(expr.offset(e.value.shape, e.args), use.loops[-1]) is None for e in loads)
+    return len(use.loops) > 1 and uneven
+
+
+def _transposes_rows(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> bool:
+    """Whether rows read through ids would be columns of a computed value, which is cheaper to turn once."""
+    if len(reader.axes) < 2 or expr.stride(expr.offset(p.target.shape, use.load.args), reader.axes[-1]) != 1:
+        return False
+    loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.producers)
+    return any(expr.stride(expr.offset(e.value.shape, e.args), reader.axes[-1]) not in (0, 1) for e in loads)
+
+
+def _may_move(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> bool:
+    if use.load.op == "search" or (isinstance(reader, Compute) and reader.check):
+        return False
+    if isinstance(reader, Scatter):  # stores come last, in any order, so each may read only the element it replaces
+        loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.effects)
+        return all(e is reader.target[reader.index] for e in loads)
+    if any(map(is_indirect, use.load.args)):
+        return not _reads_stale_rows(p, graph) and not _transposes_rows(p, reader, use, graph)
+    return not _breaks_vectors(p, reader, use)
+
+
+def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
+    """A value that only renames elements, or reads nothing, goes wherever it can."""
+    if p.value.op != "load" and (p.reads or len(_operations(p.value)) > _CHEAP):
+        return []
+    gathers = any(map(is_indirect, p.value.args))
+    return [(r, u) for r, u in readers if _may_move(p, r, u, graph) and not (gathers and products.match(r))]
+
+
+def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
+    """Any other value goes into all its readers, or stays."""
+    if p.value.op == "load":
+        return _views(p, readers, graph)
+    operations = _operations(p.value)
+    stored = p.kept or p.target in graph.results or any(isinstance(r, Call) for r in graph.readers[p.target])
+    if stored or len(operations) > _LARGEST or p.value.depth > _LARGEST:
+        return []
+    if not all(_may_move(p, r, u, graph) for r, u in readers):
+        return []
+    size = math.prod(map(typical, p.target.shape))
+    once = sum(math.prod(typical(v.value.extent) for v in u.loops) for _, u in readers) <= size
+    jumps = any(is_indirect(a) for _, u in readers for a in u.load.args)
+    kinds = {e.op for e in operations}
+    if "branch" in kinds:  # a branch within a row is laid out as separate loops only where it stands alone
+        tests = [e.args[0] for e in operations if e.op == "branch" and not is_indirect(e.args[0])]
+        within_row = len(p.axes) > 1 and any(p.axes[-1] in test.free for test in tests)
+        return readers if once and not within_row and not jumps else []
+    if "reduce" in kinds:  # a reader of the same row can have it from its own kernel, with no loss of vectors
+        same_rows = all(r.axes[:1] == tuple(a for a in u.load.args if a.free)[:1] for r, u in readers)
+        in_order = len(p.axes) < 2 or all(
+            r.axes[-1:] == tuple(a for a in u.load.args if a.free)[-1:] for r, u in readers
+        )
+        return readers if once and len(readers) == 1 and in_order and not jumps and not same_rows else []
+    if once:
+        return readers
+    cheap = sum(e.op != "cast" for e in operations) <= _CHEAP and not kinds & {"call", "div", "search"}
+    as_large = sum(math.prod(map(typical, b.shape)) >= size for b in p.reads)
+    rereads = jumps and any(math.prod(typical(v.value.extent) for v in u.load.free) > size for _, u in readers)
+    return readers if cheap and (as_large == 0 or (as_large == 1 and not rereads) or size == 1) else []
+
+
+def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) -> Graph:
+    loads = {p: uses(p) for p in graph.primitives if not isinstance(p, Call)}
+    moving: dict[Primitive, dict[Buffer, Compute]] = {p: {} for p in graph.primitives}
+    computing = attribution.computing(graph)
+    done: list[Primitive] = []
+    for original in graph.primitives:
+        p = original
+        if (sources := moving[original]) and not isinstance(p, Call):
+            p = replace_loads(p, lambda e: sources[e.value].at(e.args) if e.value in sources else e)  # noqa: B023
+            gained = (o for q in sources.values() for o in attribution.inherited(q, computing))
+            p = replace(p, origins=tuple(dict.fromkeys((*gained, *p.origins))))
+        done.append(p)
+        if isinstance(p, Compute) and not p.check:
+            readers = [(r, u) for r in graph.readers[p.target] if not isinstance(r, Call) for u in loads[r][p.target]]
+            chosen = choose(p, readers, graph)
+            refused = {r for r, _ in set(readers) - set(chosen)}
+            for reader, _ in chosen:
+                if reader not in refused:
+                    moving[reader][p.target] = p
+    return graph.with_primitives(done)
+
+
+def inline_views(graph: Graph) -> Graph:
+    return _inline(attribution.mark_shared_updates(graph), _views)
+
+
+def inline_arithmetic(graph: Graph) -> Graph:
+    return _inline(graph, _arithmetic)

@@ -1,0 +1,1 @@
+"""Decides how primitives run: in which kernels, in what order, and in which memory."""

@@ -1,0 +1,1 @@
+"""Gives each core node its storage, and inserts the conversions that this needs."""

@@ -1,0 +1,1 @@
+"""Runs a loop program on the pool's threads."""

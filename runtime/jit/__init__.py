@@ -1,0 +1,1 @@
+"""From LLVM IR, or from Python through numba, to cached machine code."""

@@ -1,0 +1,103 @@
+"""Python functions of integers and raw memory, compiled by numba and kept in the kernel cache.
+
+numba's own cache takes no lock and leaves helpers out of its key, so only its compiler is used, and a process
+with a warm cache never imports it. The functions below without a body exist only in compiled code.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from graphc.runtime.errors import GraphcError
+from graphc.runtime.jit import engine
+from graphc.runtime.process import settings
+
+OUT_OF_BOUNDS = -(2**62)  # what a function returns when checked mode stops it
+
+helpers: list[Callable[..., Any]] = []
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def helper(function: F) -> F:
+    """Let compiled functions call this one."""
+    helpers.append(function)
+    return function
+
+
+def array(address: int, length: int, dtype: Any) -> Any:
+    """The memory at `address` as a vector."""
+
+
+def atomic_add(address: int, amount: int) -> Any:
+    """Add to an int64, and return what it held."""
+
+
+def atomic_swap(address: int, value: int) -> Any:
+    """Replace an int64, and return what it held."""
+
+
+def atomic_load(address: int) -> Any:
+    """Read an int64 that other threads write."""
+
+
+def call(function: int, arguments: tuple[Any, ...]) -> Any:
+    """Call the C function at an address with integers or pointers. The result is an int64."""
+
+
+def prefetch(address: int) -> None:
+    """Ask for the cache line at an address, which need not be valid."""
+
+
+def pause() -> None:
+    """Tell the CPU that this is a waiting loop."""
+
+
+def _sources(function: Callable[..., Any]) -> str:
+    """The text of every file that the compiled function can depend on."""
+    modules = [inspect.getmodule(function)]
+    for module in modules:
+        used = (inspect.getmodule(value) for value in vars(module).values())
+        own = (m for m in used if m and (m.__name__ == __name__ or any(h.__module__ == m.__name__ for h in helpers)))
+        modules.extend(m for m in dict.fromkeys(own) if m not in modules)
+    numba = importlib.util.find_spec("numba")
+    assert numba is not None and numba.origin is not None
+    others = [Path(__file__).with_name("numba_bridge.py"), Path(numba.origin).with_name("_version.py")]
+    return "".join(path.read_text("utf-8") for path in [*(Path(inspect.getfile(m)) for m in modules if m), *others])
+
+
+@functools.cache
+def address(function: Callable[..., Any], n_args: int) -> int:
+    """The machine code of a function that takes `n_args` int64s and returns one."""
+    checked = settings.checked()
+
+    def source() -> str:
+        from graphc.runtime.jit import numba_bridge
+
+        return numba_bridge.llvm_source(function, n_args, checked)
+
+    constants = {k: v for k, v in function.__globals__.items() if isinstance(v, int)}
+    tuning = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    return engine.load(repr((function.__qualname__, n_args, checked, constants, tuning, _sources(function))), source)
+
+
+@functools.cache
+def function(python: Callable[..., Any], n_args: int) -> Callable[..., int]:
+    """The compiled function, callable from Python. It runs without the GIL."""
+    compiled = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * n_args)(address(python, n_args))
+    if not settings.checked():
+        return compiled
+
+    def checked(*arguments: int) -> int:
+        result = compiled(*arguments)
+        if result == OUT_OF_BOUNDS:
+            raise GraphcError(f"{python.__name__} went out of bounds, which is a fault in graphc")
+        return result
+
+    return checked

@@ -1,0 +1,1 @@
+"""Allocation, and the memory behind each array."""

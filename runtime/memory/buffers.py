@@ -1,0 +1,82 @@
+"""Memory for generated code: aligned, zeroed on first touch, and counted."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import itertools
+import math
+import mmap
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.runtime.errors import OutOfMemoryError
+from graphc.runtime.process import cgroups, counters
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+_LARGE = 256 << 20
+# A weight and its states are read at the same offsets. Each starts elsewhere in a page, or they would compete for the
+# same sets of the caches, and a load from one would wait for a store to another.
+_skews = itertools.cycle(range(0, 16 * 1280, 1280))
+_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+
+
+def memory_limit() -> int:
+    """The bytes that this process could hold: the machine's memory, or less if a cgroup says so."""
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(machine, cgroups.memory_limit() or machine)
+
+
+def address(array: np.ndarray) -> int:
+    """`array.ctypes.data` at a fifth of the cost: in NumPy's ABI, that pointer follows the object's header."""
+    return _word_at(id(array) + _HEADER).value
+
+
+def reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Zeros that take up memory only where they are written. They may be larger than the machine's memory."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    counters.totals["allocated_bytes"] += nbytes
+    if nbytes < _HUGE_PAGE // 8:
+        raw, alignment, skew = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT, 0
+    else:
+        skew = next(_skews)
+        if nbytes >= _LARGE:  # a weight and its deferred updates refer to each other, and outlive their executor
+            gc.collect()
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
+        try:
+            raw, alignment = np.frombuffer(mmap.mmap(-1, nbytes + skew + _HUGE_PAGE, flags), np.uint8), _HUGE_PAGE
+        except (OSError, OverflowError) as error:
+            raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes for an array of shape {tuple(shape)}") from error
+    start = -address(raw) % alignment + skew
+    return raw[start : start + nbytes].view(dtype).reshape(shape)
+
+
+def allocate(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Zeros that are expected to be written all over, and so are refused if they could never fit."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if nbytes > 64 * _HUGE_PAGE and nbytes > memory_limit():
+        raise OutOfMemoryError(
+            f"a dense {np.dtype(dtype)} array of shape {tuple(shape)} needs {nbytes:,} bytes, "
+            f"and this process may use {memory_limit():,}"
+        )
+    array = reserve(shape, dtype)
+    use_huge_pages(array)
+    return array
+
+
+def use_huge_pages(array: np.ndarray) -> None:
+    """Random reads of a large table miss the TLB less on huge pages. One write then commits a whole page."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and array.nbytes >= _HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            owner.madvise(mmap.MADV_HUGEPAGE)
+
+
+_NO_RESERVE = 0x4000 if os.uname().sysname == "Linux" else 0  # Python names this flag only from 3.13

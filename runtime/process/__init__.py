@@ -1,0 +1,1 @@
+"""What belongs to the whole process: its settings, limits, locks and counters."""

@@ -1,0 +1,1 @@
+"""The tasks that are written once, in Python for numba, rather than generated."""
