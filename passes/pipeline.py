@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Node, Origin, ordered
-from graphc.passes.ir.primitives import Call, Check, Compute, Graph
+from graphc.passes.ir.primitives import Check, Compute, Graph, RoutineCall
 from graphc.passes.ir.verify import verify
 from graphc.passes.lowering.lower import Lowered, Parts, lower
 from graphc.passes.model import exact_ids
@@ -22,7 +23,7 @@ from graphc.passes.schedule.fuse import fuse
 from graphc.passes.schedule.memory import plan_memory
 from graphc.passes.schedule.scans import Scan, find_scans
 from graphc.passes.shard.link import Linker
-from graphc.passes.storage.fallbacks import Fallback, insert_fallbacks
+from graphc.passes.storage.fallbacks import insert_fallbacks
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir.loops import Kernel, Program, Task
 from graphc.runtime.process import settings
@@ -114,7 +115,7 @@ def _shown(name: str, roots: Roots, storages: Storages) -> Roots:
         print(f"--- after {name}", file=sys.stderr)
         for node, k in numbers.items():
             inputs = [numbers[x] for x in node.inputs]
-            print(f"{k} = {node} {storages[node].kind} {inputs} {node.attrs.get('function', '')}", file=sys.stderr)
+            print(f"{k} = {node} {storages[node].layout} {inputs} {node.attrs.get('function', '')}", file=sys.stderr)
     return roots
 
 
@@ -124,7 +125,7 @@ def _checked(name: str, graph: Graph) -> Graph:
     if settings.debugging():
         print(f"--- after {name}", file=sys.stderr)
         for p in graph.primitives:
-            if isinstance(p, Call):
+            if isinstance(p, RoutineCall):
                 print([b.name for b in p.writes], "=", p.routine.function, [b.name for b in p.reads], file=sys.stderr)
             else:
                 print(f"{p.target[p.index]} {list(p.target.shape)} = {p.value}", file=sys.stderr)

@@ -29,7 +29,7 @@ def simple_bind(symbol: Any, prepare: Callable[[], Setup], comm: Any) -> Sharded
 def replicate(setup: ShardedSetup, stores: Mapping[str, Store]) -> None:
     """Give every rank the values that rank 0 has for the parameters of which each keeps a copy."""
     for name, store in stores.items():
-        if name not in setup.layout.tables and name not in setup.layout.inputs and store.layout == "dense":
+        if name not in setup.sharding.tables and name not in setup.sharding.inputs and store.layout == "dense":
             setup.team.broadcast(name, store.write()[0])
 
 

@@ -58,7 +58,7 @@ def marked(array: Any, setup: ShardedSetup) -> Any:
 def table_of(key: str, setup: ShardedSetup) -> str | None:
     """The sharded table that a saved array, "arg:NAME" or "STATE(NAME)", is or belongs to."""
     name = key.removeprefix("arg:") if key.startswith("arg:") else key.partition("(")[2].removesuffix(")")
-    return name if name in setup.layout.tables and not key.startswith("aux:") else None
+    return name if name in setup.sharding.tables and not key.startswith("aux:") else None
 
 
 def write(setup: ShardedSetup, path: PathLike, parts: Mapping[str, Contents], texts: Mapping[Any, str]) -> None:
@@ -73,7 +73,7 @@ def write(setup: ShardedSetup, path: PathLike, parts: Mapping[str, Contents], te
     for part, contents in parts.items():
         for key, store in contents.stores.items():
             if (table := table_of(key, setup)) is not None:
-                heights[f"{part}/{key}"] = setup.layout.tables[table][0]
+                heights[f"{part}/{key}"] = setup.sharding.tables[table][0]
             if table is not None or team.rank == 0:
                 stores[f"{part}/{key}"] = store
     try:

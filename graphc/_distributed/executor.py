@@ -40,11 +40,11 @@ class _Programs(Programs):
 
     def _require_fit(self, runner: Runner, fed: Collection[str]) -> None:
         if not (runner.serves("step") and runner.misfits.isdisjoint(fed)):
-            shapes = ", ".join(f"{name} {self.inputs[name].shape}" for name in self.setup.layout.inputs)
+            shapes = ", ".join(f"{name} {self.inputs[name].shape}" for name in self.setup.sharding.inputs)
             raise ShapeError(f"the shapes of the inputs do not fit together: {shapes}")
 
     def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
-        setup, team, names = self.setup, self.setup.team, self.setup.layout.inputs
+        setup, team, names = self.setup, self.setup.team, self.setup.sharding.inputs
         if variant not in self._runners:
             self._start(variant, next(self._candidates(variant, phase, fed)))
         first = self._runners[variant][0]
@@ -101,11 +101,11 @@ class ShardedExecutor(Executor):
         super().__init__(symbol, trained, main, arrays, {})
         self._programs = _Programs(trained, main, self._inputs, self._results, self._training)
         self._number = setup.team.meetings
-        sizes = {main.traced.shapes[name][0]: setup.specs[name].shape[0] for name in setup.layout.inputs}
+        sizes = {main.traced.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
         for k, output in enumerate(self.outputs):
             parts = main.traced.plan.results["output", k]
             output._store.make_room(parts.layout, tuple(expr.evaluate(n, sizes.__getitem__) for n in parts.shape))
-        for name, shape in setup.layout.tables.items():
+        for name, shape in setup.sharding.tables.items():
             if setup.team.size > 1 and shape[0] > 1:
                 marked(arrays[name], setup)
 
@@ -142,7 +142,7 @@ class ShardedExecutor(Executor):
         allow_extra_params: bool = False,
     ) -> None:
         """Of a whole table, each rank takes its own rows."""
-        layout, own = self._setup.layout, dict(arg_params)
+        layout, own = self._setup.sharding, dict(arg_params)
         for name in own.keys() & layout.tables.keys():
             if (source := as_store(own[name], name)).shape == layout.tables[name]:
                 own[name] = wrap(source)[layout.rank :: layout.ranks]
@@ -150,7 +150,7 @@ class ShardedExecutor(Executor):
 
     def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
         for name in feed:
-            if name not in self._setup.layout.inputs and name in self.arg_dict:
+            if name not in self._setup.sharding.inputs and name in self.arg_dict:
                 raise InvalidValueError(
                     f"{name!r} is no part of the batch, and with comm= only the batch is fed. Set it through "
                     f"arg_dict, alike on every rank."

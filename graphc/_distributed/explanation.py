@@ -21,7 +21,7 @@ def _nbytes(shape: expr.Shape, dtype: str) -> int:
 def shard_records(setup: ShardedSetup, main: Compiled) -> list[ShardRecord]:
     """The bytes that one rank sends in a call, if it has its share of the bound batch and no id repeats in it."""
     assert isinstance(main, ShardedCompiled)
-    layout, sent, counted = setup.layout, Counter[str](), set()
+    layout, sent, counted = setup.sharding, Counter[str](), set()
     for exchange in (e for e in main.exchanges if isinstance(e, Rows)):
         for name, buffer in zip(exchange.tables, exchange.reads, strict=True):
             ids = min(-(-expr.hint(exchange.route.order.shape[0]) // layout.ranks), layout.tables[name][0])

@@ -69,9 +69,9 @@ class Ranks(Alone):
 
     def _own(self, key: str, value: Any, setup: ShardedSetup) -> Any:
         table = key if key in setup.specs else checkpoint.table_of(key, setup)
-        if table is None or table not in setup.layout.tables:
+        if table is None or table not in setup.sharding.tables:
             return wrap(value.rows()) if isinstance(value, Unread) else value
-        rank, size, height = self.team.rank, self.team.size, setup.layout.tables[table][0]
+        rank, size, height = self.team.rank, self.team.size, setup.sharding.tables[table][0]
         if isinstance(value, Unread):
             if value.shape[0] != height or value.stype == "csr":
                 raise ShapeError(f"{key} was saved with shape {value.shape}, and the model needs {height} rows")

@@ -18,7 +18,7 @@ from graphc.passes.pipeline import Roots
 from graphc.passes.shard import program
 from graphc.passes.shard.exchanges import Exchange
 from graphc.passes.shard.placement import RANK, Joined
-from graphc.passes.shard.program import Layout
+from graphc.passes.shard.program import Sharding
 from graphc.passes.trace import Spec, flexible_variables, trace
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.ir import expr
@@ -39,24 +39,28 @@ class ShardedSetup(Setup):
     """`specs` describe this rank's arrays, and `whole` those of one process with the joined batch."""
 
     team: Team = field(compare=False)
-    layout: Layout
+    sharding: Sharding
     whole: dict[str, Spec]
 
     def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
-        layout = self.layout
-        return (layout.rank, layout.ranks, layout.tables[name]) if name in layout.tables else super().rows_held(name)
+        sharding = self.sharding
+        return (
+            (sharding.rank, sharding.ranks, sharding.tables[name])
+            if name in sharding.tables
+            else super().rows_held(name)
+        )
 
     def compile(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ShardedCompiled:
         made = []
 
         def build(variables: dict[str, Node]) -> Roots:
             rules = request.rules or (self.rules() if request.lagging else {})
-            made.append(program.assemble(request, variables, rules, self.layout, Transport(self.team)))
+            made.append(program.assemble(request, variables, rules, self.sharding, Transport(self.team)))
             return made[-1].model.roots
 
         traced = trace(specs or self.whole, partial(assembly.probe, request), build)
         assembled = made[-1]
-        shapes = traced.shapes | {name: self.specs[name].shape for name in self.layout.tables}
+        shapes = traced.shapes | {name: self.specs[name].shape for name in self.sharding.tables}
         shapes["<joined>"] = (RANK, *(size for pair in assembled.joined.values() for size in pair))
         local = replace(traced, shapes=shapes, guards=tuple(guard for guard in traced.guards if guard.op == "eq"))
         return ShardedCompiled(
@@ -91,7 +95,7 @@ def _tables(setup: Setup, variables: Mapping[str, Node]) -> dict[str, tuple[int,
     tables = {}
     for name, spec in setup.specs.items():
         grad = single.named[grad_name(name)] if name in setup.wanted else None
-        by_rows = grad is not None and single.storages[grad].kind == "rows"
+        by_rows = grad is not None and single.storages[grad].layout == "rows"
         if name in setup.data or not (by_rows or spec.layout == "table"):
             continue
         if grad is not None and not by_rows:
@@ -113,10 +117,10 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
     variables = _flexible_variables(setup)
     batch = {variables[name].shape[0] for name in setup.data}
     inputs = tuple(name for name, node in variables.items() if node.shape[0] in batch)
-    layout = Layout(team.rank, team.size, _tables(setup, variables), inputs)
+    sharding = Sharding(team.rank, team.size, _tables(setup, variables), inputs)
 
     facts: dict[str, object] = {
-        name: (spec.shape[name in inputs :], spec.dtype, spec.layout, name in layout.tables, name in setup.wanted)
+        name: (spec.shape[name in inputs :], spec.dtype, spec.layout, name in sharding.tables, name in setup.wanted)
         for name, spec in setup.specs.items()
     }
     options = vars(setup.optimizer).items() if setup.optimizer else ()
@@ -133,8 +137,8 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
     whole = {
         name: spec._replace(flexible=int(name in inputs), follows_feed=False) for name, spec in setup.specs.items()
     }
-    specs = whole | {name: whole[name]._replace(shape=layout.shard_shape(name)) for name in layout.tables}
+    specs = whole | {name: whole[name]._replace(shape=sharding.shard_shape(name)) for name in sharding.tables}
     for name in inputs:
         whole[name] = whole[name]._replace(shape=(sum(its[name] for _, its in gathered), *whole[name].shape[1:]))
     own = setup.arguments, specs, setup.wanted, setup.data, setup.policy, setup.optimizer, setup.table_scans
-    return ShardedSetup(*own, team=team, layout=layout, whole=whole)
+    return ShardedSetup(*own, team=team, sharding=sharding, whole=whole)

@@ -54,7 +54,7 @@ def _passed_on(node: Node) -> Node | None:
         return node.inputs[0]
     if node.op != "map" or not node.inputs:
         return None
-    lead = 0 if len(node.inputs) == 1 else node.attrs["lead"]
+    lead = 0 if len(node.inputs) == 1 else node.attrs["pattern_of"]
     return node.inputs[lead] if lead is not None and node.inputs[lead].shape == node.shape else None
 
 
@@ -82,7 +82,7 @@ class Chains:
         found: dict[Node, tuple[int, int]] = {}
         for node in ordered(self.named.values()):
             storage = self.storages[node]
-            own = 0 if storage.densifies else 1 if storage.kind != "dense" else 2
+            own = 0 if storage.densifies else 1 if storage.layout != "dense" else 2
             rank, far = min((found[node.inputs[k]] for k in storage.causes), default=(2, -1))
             found[node] = (own, 0) if own < rank else (rank, far + 1)
         return found
@@ -125,7 +125,7 @@ class Chains:
             if node in seen:
                 continue
             seen.add(node)
-            source = _passed_on(node) if self.storages[node].kind == "dense" else None
+            source = _passed_on(node) if self.storages[node].layout == "dense" else None
             if _is_sum(node):
                 todo += [Use(x, path) for x in node.inputs]
             elif source is not None:
@@ -141,7 +141,7 @@ class Chains:
         if pinned and gradient.op == "convert":
             gradient = gradient.inputs[0]
         uses = self.uses(gradient)
-        dense = [use for use in uses if self.storages[use.term].kind == "dense"]
+        dense = [use for use in uses if self.storages[use.term].layout == "dense"]
         mixed = len(dense) < len(uses)
         links = []
         for term, path in dense:

@@ -28,7 +28,7 @@ def _total(buffers: Iterable[Buffer]) -> int:
 
 def is_whole(node: Node, storages: Storages) -> bool:
     """Whether a value has room for every element, so that its size does not depend on the data."""
-    return storages[node].kind == "dense" or node.attrs.get("layout") == "table"
+    return storages[node].layout == "dense" or node.attrs.get("layout") == "table"
 
 
 def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]:

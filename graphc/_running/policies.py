@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from graphc._running.report import FallbackReport
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Origin
 from graphc.passes.schedule.scans import Scan
-from graphc.passes.storage.fallbacks import Fallback
 from graphc.runtime.errors import InvalidValueError, user_location
 from graphc.runtime.memory.buffers import memory_limit
 from graphc.runtime.memory.store import Store

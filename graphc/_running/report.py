@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from graphc._files.atomic import replacing
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.schedule.scans import Scan
-from graphc.passes.storage.fallbacks import Fallback
 from graphc.runtime.errors import Location
 
 VERSION = 1

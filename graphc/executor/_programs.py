@@ -10,9 +10,9 @@ from graphc._running import policies
 from graphc._running.runner import Runner
 from graphc.executor._setup import Compiled, Setup
 from graphc.executor._training import Training
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.model.assembly import Request, grad_name
 from graphc.passes.model.expand import Expander
-from graphc.passes.storage.fallbacks import Fallback
 from graphc.passes.trace import Spec
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store

@@ -28,7 +28,7 @@ def variable(name: str, shape: Shape, dtype: str, layout: str = "dense", weak: b
 def full(shape: Sequence[Dim], value: Dim | float, dtype: str) -> Node:
     """A dense array of one number, which may be a dimension."""
     element = expr.cast(value, dtype) if isinstance(value, Expr) else expr.const(value, dtype)
-    return _node("map", (), shape, dtype, function=element, lead=None, gradient=None)
+    return _node("map", (), shape, dtype, function=element, pattern_of=None, gradient=None)
 
 
 def empty(shape: Sequence[Dim], dtype: str, stype: str) -> Node:
@@ -71,24 +71,31 @@ def _lined_up(shape: Shape, target: Shape) -> Shape:
 
 
 def apply(
-    function: Expr, operands: Sequence[Node], shape: Shape, lead: int | None = None, gradient: Any = None
+    function: Expr, operands: Sequence[Node], shape: Shape, pattern_of: int | None = None, gradient: Any = None
 ) -> Node:
     """`function`, an expression in `expr.arg`s, of operands that broadcast to `shape`."""
     inputs = tuple(reshape(x, _lined_up(x.shape, shape)) for x in operands)
     weak = function.dtype in FLOATS and all(x.weak or x.dtype not in FLOATS for x in operands)
-    return Node("map", inputs, shape, function.dtype, {"function": function, "lead": lead, "gradient": gradient}, weak)
+    return Node(
+        "map",
+        inputs,
+        shape,
+        function.dtype,
+        {"function": function, "pattern_of": pattern_of, "gradient": gradient},
+        weak,
+    )
 
 
 def elementwise(
     function: Callable[..., Any],
     *operands: Node,
     gradient: Callable[..., Any] | None = None,
-    lead: int | None = None,
+    pattern_of: int | None = None,
 ) -> Node:
     """`function` of each element, with NumPy's broadcasting.
 
     It is called once, on expressions of the operands' common dtype, which a boolean result takes too. What it does
-    to zero decides the storage; `lead` instead gives the result the pattern of that operand, if it is sparse.
+    to zero decides the storage; `pattern_of` instead gives the result the pattern of that operand, if it is sparse.
     `gradient(g, *operands, result)` returns one expression, or one (or None) for each operand. Without it the
     function is differentiated symbolically.
     """
@@ -98,7 +105,7 @@ def elementwise(
         result = expr.const(result, dtype)
     if result.dtype in ("bool", "index"):
         result = expr.cast(result, dtype)
-    return apply(result, operands, broadcast_shape(*(x.shape for x in operands)), lead, gradient)
+    return apply(result, operands, broadcast_shape(*(x.shape for x in operands)), pattern_of, gradient)
 
 
 def add(a: Node, b: Node) -> Node:
@@ -113,7 +120,7 @@ def cast(x: Node, dtype: str) -> Node:
     if x.dtype == dtype and not x.weak:
         return x
     function = expr.cast(expr.arg(0, x.dtype), dtype)
-    return _node("map", (x,), x.shape, dtype, function=function, lead=None, gradient=None)
+    return _node("map", (x,), x.shape, dtype, function=function, pattern_of=None, gradient=None)
 
 
 def broadcast(x: Node, shape: Sequence[Dim]) -> Node:
@@ -224,9 +231,9 @@ def take(x: Node, ids: Node, axis: int = 0, mode: str = "raise") -> Node:
     return _node("take", (x, checked_ids(ids, x.shape[0], mode)), ids.shape + x.shape[1:], x.dtype)
 
 
-def scatter(rows: Node, ids: Node, length: Dim, mode: str = "raise") -> Node:
+def segment_sum(rows: Node, ids: Node, length: Dim, mode: str = "raise") -> Node:
     """The transpose of `take`: `length` rows, each the sum of the `rows` that have its id. It is row-sparse."""
-    return _node("scatter", (rows, checked_ids(ids, length, mode)), (length, *rows.shape[ids.ndim :]), rows.dtype)
+    return _node("segment_sum", (rows, checked_ids(ids, length, mode)), (length, *rows.shape[ids.ndim :]), rows.dtype)
 
 
 def pick(x: Node, ids: Node, mode: str = "raise") -> Node:
@@ -246,13 +253,13 @@ def one_hot(ids: Node, length: Dim, dtype: str, mode: str = "raise") -> Node:
     return _node("one_hot", (checked_ids(ids, length, mode),), (*ids.shape, length), dtype)
 
 
-def matmul(a: Node, b: Node, lead: int | None = None) -> Node:
-    """The product of two matrices, or of two stacks of matrices. `lead` marks the operand that is a gradient."""
+def matmul(a: Node, b: Node, pattern_of: int | None = None) -> Node:
+    """The product of two matrices, or of two stacks of matrices. `pattern_of` marks the operand that is a gradient."""
     fits = a.ndim == b.ndim >= 2 and dims.same_shape(a.shape[:-2], b.shape[:-2])
     if not fits or not dims.same(a.shape[-1], b.shape[-2]):
         raise ShapeError(f"cannot multiply matrices of shapes {dims.concrete(a.shape)} and {dims.concrete(b.shape)}")
     dtype = common_dtype([a, b])
-    return _node("matmul", (cast(a, dtype), cast(b, dtype)), (*a.shape[:-1], b.shape[-1]), dtype, lead=lead)
+    return _node("matmul", (cast(a, dtype), cast(b, dtype)), (*a.shape[:-1], b.shape[-1]), dtype, pattern_of=pattern_of)
 
 
 def stored(x: Node) -> Node:

@@ -1,7 +1,7 @@
 """The few primitives that everything is lowered to, and the form of a graph of them.
 
 A `Compute` gives each element of a new buffer as an expression: a map, a reduction, a gather and a segment sum are
-all of this kind. A `Scatter` writes rows of the caller's arrays. A `Call` groups ids, scans, selects or multiplies.
+all of this kind. A `Write` changes rows of the caller's arrays. A `RoutineCall` groups ids, scans or selects.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Origin, ordered
-from graphc.passes.storage.fallbacks import Fallback
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape
 from graphc.runtime.ir.loops import Routine, buffers_read
@@ -48,9 +48,9 @@ class Compute:
     origins: tuple[Origin, ...]
     fallback: Fallback | None = None
     check: Check | None = None
-    kept: bool = False  # it is stored on purpose
-    elsewhere: bool = False  # it is made from a table of which this process holds only a part
-    virtual: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
+    stays_stored: bool = False  # it is stored on purpose
+    sharded: bool = False  # it is made from a table of which this process holds only a part
+    on_demand: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
 
     @property
     def axes(self) -> tuple[Expr, ...]:
@@ -69,7 +69,7 @@ class Compute:
 
 
 @dataclass(frozen=True, eq=False)
-class Scatter:
+class Write:
     """`target[index] = value` over `axes`, no element twice, after every read of `target`."""
 
     target: Buffer
@@ -89,7 +89,7 @@ class Scatter:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class RoutineCall:
     routine: Routine
     origins: tuple[Origin, ...]
 
@@ -102,12 +102,12 @@ class Call:
         return self.routine.writes
 
 
-Primitive: TypeAlias = Compute | Scatter | Call
+Primitive: TypeAlias = Compute | Write | RoutineCall
 
 
 def sizes_used(primitive: Primitive) -> Iterator[Expr]:
     """The sizes that have to be known before it runs."""
-    if isinstance(primitive, Call):
+    if isinstance(primitive, RoutineCall):
         roots = [n for n in primitive.routine.sizes if isinstance(n, Expr)]
     else:
         extents = (a.value.extent for a in primitive.axes)
@@ -130,7 +130,7 @@ class Graph:
     @cached_property
     def producers(self) -> dict[Buffer | Expr, Primitive]:
         found: dict[Buffer | Expr, Primitive] = {b: p for p in self.primitives for b in p.writes}
-        calls = (p for p in self.primitives if isinstance(p, Call))
+        calls = (p for p in self.primitives if isinstance(p, RoutineCall))
         return found | {p.routine.finds: p for p in calls if p.routine.finds is not None}
 
     @cached_property
@@ -147,7 +147,7 @@ class Graph:
 
     def roots(self, phase: str | None = None) -> list[Primitive]:
         made = [self.producers[b] for b, its in self.results.items() if phase in (None, its)]
-        return made + [p for p in self.primitives if isinstance(p, Scatter) and phase in (None, self.effects[p.target])]
+        return made + [p for p in self.primitives if isinstance(p, Write) and phase in (None, self.effects[p.target])]
 
     def with_primitives(self, primitives: Iterable[Primitive]) -> Graph:
         """The graph of these primitives, in any order, less those that nothing needs."""
@@ -156,13 +156,13 @@ class Graph:
 
 
 def replace_loads(
-    primitive: Compute | Scatter, rule: Callable[[Expr], Expr], known: dict[Expr, Expr] | None = None
-) -> Compute | Scatter:
+    primitive: Compute | Write, rule: Callable[[Expr], Expr], known: dict[Expr, Expr] | None = None
+) -> Compute | Write:
     def visit(e: Expr) -> Expr:
         return rule(e) if e.op == "load" else e
 
     value = expr.rewrite(primitive.value, visit, known)
-    if isinstance(primitive, Scatter):
+    if isinstance(primitive, Write):
         return replace(primitive, value=value, index=tuple(expr.rewrite(i, visit, known) for i in primitive.index))
     return replace(primitive, value=value)
 
@@ -176,7 +176,7 @@ class Use:
     guarded: bool
 
 
-def uses(primitive: Compute | Scatter) -> dict[Buffer, list[Use]]:
+def uses(primitive: Compute | Write) -> dict[Buffer, list[Use]]:
     """Every load and search, by buffer. A ragged loop stands in for the loops that its bounds depend on."""
     found = defaultdict(list)
     stack = [(e, primitive.axes, False) for e in (*primitive.index, primitive.value)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphc.passes.ir.primitives import Call, Graph, Primitive
+from graphc.passes.ir.primitives import Graph, Primitive, RoutineCall
 from graphc.runtime.ir import expr
 
 
@@ -14,7 +14,7 @@ def verify(graph: Graph) -> None:
         assert done.issuperset(graph.needs(p)), f"{p} comes before what it reads"
         assert p.origins, f"{p} has lost its source line"
         done.add(p)
-        if not isinstance(p, Call):
+        if not isinstance(p, RoutineCall):
             assert p.value.dtype == p.target.dtype, f"{p} stores another dtype"
             assert len(p.index) == len(p.target.shape), f"{p} has another rank"
             assert all(e.free <= set(p.axes) for e in (p.value, *p.index)), f"{p} has an unbound variable"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from graphc.passes.ir.nodes import Origin
-from graphc.passes.ir.primitives import Call, Compute, Primitive, axes_for
+from graphc.passes.ir.primitives import Compute, Primitive, RoutineCall, axes_for
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
 from graphc.runtime.ir.loops import Routine
@@ -44,7 +44,7 @@ class Builder:
         return target
 
     def _call(self, routine: Routine) -> None:
-        self.primitives.append(Call(routine, (self.origin,)))
+        self.primitives.append(RoutineCall(routine, (self.origin,)))
 
     def group(self, keys: Buffer, limit: Dim) -> Groups:
         n = expr.product(keys.shape)

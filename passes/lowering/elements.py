@@ -29,7 +29,7 @@ def _map(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern |
     )
     # An unstored zero gives zero even against a NaN. With one operand alone, the arithmetic sees to that.
     for k, x in enumerate(operands):
-        leads = k == node.attrs["lead"] and x.pattern is pattern
+        leads = k == node.attrs["pattern_of"] and x.pattern is pattern
         zeroing = x.pattern is not None and algebra.vanishes(function, [k])
         exact = len(operands) == 1 and expr.is_const(
             expr.substitute(function, {a: expr.const(0, a.dtype) for a in known.values()}), 0
@@ -98,7 +98,7 @@ def _take(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern 
     return x.at((as_index(ids.at(index[: len(ids.shape)])), *index[len(ids.shape) :]))
 
 
-def _scatter(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+def _segment_sum(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
     rows, ids = operands
     assert isinstance(pattern, RowList) and pattern.groups is not None
     u = pattern.locate(index[0]).position
@@ -157,7 +157,7 @@ ELEMENTS: dict[str, Callable[[Node, Sequence[Value], Index, Pattern | None], Exp
     "pad": _pad,
     "concat": _concat,
     "take": _take,
-    "scatter": _scatter,
+    "segment_sum": _segment_sum,
     "matmul": _matmul,
     "uniform": _uniform,
     "transpose": lambda n, xs, i, _: xs[0].at([i[n.attrs["axes"].index(k)] for k in range(len(i))]),

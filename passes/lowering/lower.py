@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from graphc.passes.ir import dims
 from graphc.passes.ir.nodes import Node, ordered
-from graphc.passes.ir.primitives import Check, Compute, Graph, Scatter, axes_for
+from graphc.passes.ir.primitives import Check, Compute, Graph, Write, axes_for
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import ELEMENTS
 from graphc.passes.lowering.patterns import Entries, RowList, RowMask
@@ -81,23 +81,25 @@ class _Lowering:
             node = replace(node, shape=tuple(map(self._dim, node.shape)))
         if node.op in ("variable", "ids", "refuse", "at_stored", "assign"):
             return getattr(self, f"_{node.op}")(node, *operands)
-        if node.op == "transpose" and storage.kind != "dense" and node.ndim == 2:
+        if node.op == "transpose" and storage.layout != "dense" and node.ndim == 2:
             return operands[0].flipped()
-        if storage.kind in ("csr", "csc"):
+        if storage.layout in ("csr", "csc"):
             _require_numbered(node)
-        pattern = None if storage.kind == "dense" else self.supports.of(node, storage, operands)
+        pattern = None if storage.layout == "dense" else self.supports.of(node, storage, operands)
 
         def element(index: Index) -> Expr:
             return ELEMENTS[node.op](node, operands, index, pattern)
 
         if pattern is None:
-            virtual = any(x.pattern is not None for x in operands) and node.op in ("convert", "map")
-            values = self.builder.compute(node.shape, node.dtype, lambda *i: element(i), virtual=virtual)
+            on_demand = any(x.pattern is not None for x in operands) and node.op in ("convert", "map")
+            values = self.builder.compute(node.shape, node.dtype, lambda *i: element(i), on_demand=on_demand)
             value = Value("dense", node.shape, values)
         elif (copied := self.supports.copies.pop(pattern, None)) is not None:
-            value = Value(storage.kind, node.shape, self.builder.compute((pattern.count,), node.dtype, copied), pattern)
+            value = Value(
+                storage.layout, node.shape, self.builder.compute((pattern.count,), node.dtype, copied), pattern
+            )
         else:
-            value = tabulate(self.builder, storage.kind, node.shape, node.dtype, pattern, element)
+            value = tabulate(self.builder, storage.layout, node.shape, node.dtype, pattern, element)
         if node.attrs.get("fallback"):
             made = self.builder.primitives.pop()
             assert isinstance(made, Compute)
@@ -191,16 +193,16 @@ class _Lowering:
         index = own if like is None else self._stored_index(like, own)
         axes = tuple(i for i in own if i.op == "var")
         bitmap = next(iter(self.inputs[node.inputs[0].attrs["name"]].buffers[1:]), None)
-        self.builder.primitives.append(Scatter(target.values, axes, index, new[own], (node.origin,), bitmap))
+        self.builder.primitives.append(Write(target.values, axes, index, new[own], (node.origin,), bitmap))
         return target
 
     def export(self, node: Node, phase: str) -> Parts:
         """A node's value in buffers that belong to the caller alone."""
         self.builder.origin, value = node.origin, self.values[node]
-        if value.kind in ("cols", "csc") or isinstance(value.pattern, RowMask):
-            kind = "rows" if value.kind == "rows" else "csr"
-            pattern = self.supports.as_kind(value, kind).listed()
-            value = tabulate(self.builder, kind, value.shape, node.dtype, pattern, value.at)
+        if value.layout in ("cols", "csc") or isinstance(value.pattern, RowMask):
+            layout = "rows" if value.layout == "rows" else "csr"
+            pattern = self.supports.as_layout(value, layout).listed()
+            value = tabulate(self.builder, layout, value.shape, node.dtype, pattern, value.at)
             self.fresh.add(value.values)
         sources = [value.values]
         if isinstance(value.pattern, Entries):
@@ -214,7 +216,7 @@ class _Lowering:
             self.fresh.discard(source)
             self.results[source] = phase
             buffers.append(source)
-        return Parts(value.kind, value.shape, tuple(buffers), 0 if value.pattern is None else value.pattern.count)
+        return Parts(value.layout, value.shape, tuple(buffers), 0 if value.pattern is None else value.pattern.count)
 
 
 def _require_numbered(node: Node) -> None:

@@ -42,49 +42,49 @@ class Supports:
             self._known[key] = make()
         return self._known[key]
 
-    def _build(self, kind: str, shape: Shape, listings: Sequence[Listing], canonical: bool = False) -> Pattern:
-        return from_listings(self.builder, tuple(shape[k] for k in SPARSE_AXES[kind]), listings, canonical)
+    def _build(self, layout: str, shape: Shape, listings: Sequence[Listing], canonical: bool = False) -> Pattern:
+        return from_listings(self.builder, tuple(shape[k] for k in SPARSE_AXES[layout]), listings, canonical)
 
     def of(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         rule = getattr(self, f"_{node.op}", None)
         return operands[storage.causes[0]].stored if rule is None else rule(node, storage, operands)
 
-    def as_kind(self, x: Value, kind: str) -> Pattern:
-        """The smallest pattern of another kind that covers `x`."""
-        if x.kind == kind:
+    def as_layout(self, x: Value, layout: str) -> Pattern:
+        """The smallest pattern of another layout that covers `x`."""
+        if x.layout == layout:
             return x.stored
-        if kind == "rows" and isinstance(x.pattern, Entries):
-            return x.pattern.used_rows if x.kind == "csr" else x.pattern.used_columns
-        if kind == "rows":
-            return self._build(kind, x.shape, [Listing(x.shape[0], lambda i: (i,))], canonical=True)
-        if x.kind == "cols":  # already in order, row by row
+        if layout == "rows" and isinstance(x.pattern, Entries):
+            return x.pattern.used_rows if x.layout == "csr" else x.pattern.used_columns
+        if layout == "rows":
+            return self._build(layout, x.shape, [Listing(x.shape[0], lambda i: (i,))], canonical=True)
+        if x.layout == "cols":  # already in order, row by row
             columns = x.stored.listed()
             count = columns.count
             listing = Listing(x.shape[0] * count, lambda j: (j // count, *columns.coordinates(j % count)))
-            return self._build(kind, x.shape, [listing], canonical=True)
-        key = ("as", x.pattern, x.kind, kind, x.shape)
-        return self._once(key, lambda: self._build(kind, x.shape, [x.listing((0, 1))], canonical=x.kind == "rows"))
+            return self._build(layout, x.shape, [listing], canonical=True)
+        key = ("as", x.pattern, x.layout, layout, x.shape)
+        return self._once(key, lambda: self._build(layout, x.shape, [x.listing((0, 1))], canonical=x.layout == "rows"))
 
-    def _union(self, kind: str, shape: Shape, members: Sequence[Value]) -> Pattern:
-        distinct = list({(x.pattern, x.kind): x for x in members}.values())
-        if len(distinct) == 1 and distinct[0].kind == kind:
+    def _union(self, layout: str, shape: Shape, members: Sequence[Value]) -> Pattern:
+        distinct = list({(x.pattern, x.layout): x for x in members}.values())
+        if len(distinct) == 1 and distinct[0].layout == layout:
             return distinct[0].stored
 
         def make() -> Pattern:
-            if kind in ("rows", "cols"):
+            if layout in ("rows", "cols"):
                 patterns = [x.pattern for x in distinct if isinstance(x.pattern, RowList | RowMask)]
-                return union_of_rows(self.builder, shape[SPARSE_AXES[kind][0]], patterns)
-            wide = [Value(x.kind, shape, x.values, x.pattern) for x in distinct]
-            return self._build(kind, shape, [x.listing(SPARSE_AXES[kind]) for x in wide])
+                return union_of_rows(self.builder, shape[SPARSE_AXES[layout][0]], patterns)
+            wide = [Value(x.layout, shape, x.values, x.pattern) for x in distinct]
+            return self._build(layout, shape, [x.listing(SPARSE_AXES[layout]) for x in wide])
 
-        return self._once(("union", kind, shape[:2], *((x.pattern, x.kind) for x in distinct)), make)
+        return self._once(("union", layout, shape[:2], *((x.pattern, x.layout) for x in distinct)), make)
 
     def _map(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         members = [operands[k] for k in storage.causes]
         if storage.joins == "union":
-            return self._union(storage.kind, node.shape, members)
-        axes = SPARSE_AXES[storage.kind]
-        members = list({(x.pattern, x.kind): x for x in members if set(x.axes) <= set(axes)}.values())
+            return self._union(storage.layout, node.shape, members)
+        axes = SPARSE_AXES[storage.layout]
+        members = list({(x.pattern, x.layout): x for x in members if set(x.axes) <= set(axes)}.values())
         if len(members) == 1:
             return members[0].stored
 
@@ -92,15 +92,15 @@ class Supports:
             index = merged(axes, coordinates, [as_index(0)] * (node.ndim - len(axes)))
             return functools.reduce(lambda a, x: a & x.has(broadcast_index(index, x)), members, TRUE)
 
-        listed = [x.stored for x in members if x.kind == storage.kind and not isinstance(x.pattern, RowMask)]
+        listed = [x.stored for x in members if x.layout == storage.layout and not isinstance(x.pattern, RowMask)]
         if not listed:
             return RowMask(self.builder, node.shape[axes[0]], lambda row: in_all([row]))
         listing = Listing(listed[0].count, listed[0].coordinates, lambda j: in_all(listed[0].coordinates(j)))
-        return self._build(storage.kind, node.shape, [listing], canonical=True)
+        return self._build(storage.layout, node.shape, [listing], canonical=True)
 
     def _reshape(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
-        [x], axes = operands, SPARSE_AXES[storage.kind]
-        if x.kind == storage.kind == "rows":
+        [x], axes = operands, SPARSE_AXES[storage.layout]
+        if x.layout == storage.layout == "rows":
             if x.shape[0] == node.shape[0]:
                 return x.stored
             old, new = expr.product(x.shape[1:]), expr.product(node.shape[1:])
@@ -124,10 +124,10 @@ class Supports:
             index = expr.unravel(node.shape, expr.offset(x.shape, coordinates(j)))
             return tuple(index[k] for k in axes)
 
-        return self._build(storage.kind, node.shape, [Listing(count, moved)], canonical=x.kind in ("rows", "csr"))
+        return self._build(storage.layout, node.shape, [Listing(count, moved)], canonical=x.layout in ("rows", "csr"))
 
-    def _moved(self, x: Value, kind: str, axis: int, move: Callable[[Expr], Dim]) -> Listing:
-        axes = SPARSE_AXES[kind]
+    def _moved(self, x: Value, layout: str, axis: int, move: Callable[[Expr], Dim]) -> Listing:
+        axes = SPARSE_AXES[layout]
         count, coordinates, _ = x.listing(axes)
         k = axes.index(axis)
         return Listing(count, lambda j: placed(coordinates(j), k, move(as_index(coordinates(j)[k]))))
@@ -146,24 +146,24 @@ class Supports:
             d = distance(x.listing([axis]).coordinates(j)[0])
             return (d >= 0) & expr.equal(d % abs(step), 0) & (as_index(d // abs(step)) < node.shape[axis])
 
-        listing = self._moved(x, x.kind, axis, lambda i: distance(i) // abs(step))
-        return self._build(x.kind, node.shape, [listing._replace(valid=inside)], canonical=step > 0)
+        listing = self._moved(x, x.layout, axis, lambda i: distance(i) // abs(step))
+        return self._build(x.layout, node.shape, [listing._replace(valid=inside)], canonical=step > 0)
 
     def _pad(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         [x], axis, start, step = operands, node.attrs["axis"], node.attrs["start"], node.attrs["step"]
         if x.pattern is None:
             listing = Listing(x.shape[0], lambda j: (start + j * step,))
         elif axis in x.axes:
-            listing = self._moved(x, x.kind, axis, lambda i: start + i * step)
+            listing = self._moved(x, x.layout, axis, lambda i: start + i * step)
         else:
             return x.pattern
-        return self._build(storage.kind, node.shape, [listing], canonical=step > 0)
+        return self._build(storage.layout, node.shape, [listing], canonical=step > 0)
 
     def _concat(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
-        axis, axes = node.attrs["axis"], SPARSE_AXES[storage.kind]
+        axis, axes = node.attrs["axis"], SPARSE_AXES[storage.layout]
         if axis not in axes:
-            return self._union(storage.kind, node.shape, operands)
-        if axis != axes[0] and all(x.kind == storage.kind for x in operands):
+            return self._union(storage.layout, node.shape, operands)
+        if axis != axes[0] and all(x.layout == storage.layout for x in operands):
             return self._side_by_side(operands, axis, node.shape)
         if len(axes) == 1 and any(isinstance(x.pattern, RowMask) for x in operands):
             lengths = [x.shape[axis] for x in operands]
@@ -174,10 +174,10 @@ class Supports:
             return RowMask(self.builder, node.shape[axis], present)
         listings, start = [], as_index(0)
         for x in operands:
-            listings.append(self._moved(x, storage.kind, axis, start.__add__))
+            listings.append(self._moved(x, storage.layout, axis, start.__add__))
             start = start + x.shape[axis]
-        in_order = axis == axes[0] and all(x.kind == storage.kind for x in operands)
-        return self._build(storage.kind, node.shape, listings, canonical=in_order)
+        in_order = axis == axes[0] and all(x.layout == storage.layout for x in operands)
+        return self._build(storage.layout, node.shape, listings, canonical=in_order)
 
     def _side_by_side(self, parts: Sequence[Value], axis: int, shape: Shape) -> Pattern:
         """Each row is the parts' rows end to end, and so is in order already."""
@@ -206,7 +206,7 @@ class Supports:
 
     def _runs(self, x: Value, count: Dim, row: Callable[[Expr], Expr]) -> tuple[Buffer, Buffer, Buffer]:
         """The rows `row(j)` of a matrix, end to end: where each starts, and each entry's j and column."""
-        entries = self.as_kind(x, "csr")
+        entries = self.as_layout(x, "csr")
         assert isinstance(entries, Entries)
         indptr = entries.indptr
         starts, total = self.builder.scan(count, lambda j: indptr[row(j) + 1] - indptr[row(j)])
@@ -220,12 +220,12 @@ class Supports:
 
     def _take(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         x, ids = operands
-        if x.kind == "cols":
+        if x.layout == "cols":
             return x.stored
         indptr, rows, columns = self._runs(x, node.shape[0], lambda j: as_index(ids.at((j,))))
         return Entries(self.builder, node.shape[1], indptr, columns, rows)
 
-    def _scatter(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
+    def _segment_sum(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         def make() -> Pattern:
             groups = self.builder.group(operands[1].values, node.shape[0])
             return RowList(groups.unique, groups)
@@ -242,29 +242,29 @@ class Supports:
 
     def _matmul(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         a, b = operands
-        if storage.kind == "rows":
-            return self.as_kind(operands[storage.causes[0]], "rows")
-        if storage.kind == "cols":
-            return self.as_kind(b.flipped(), "rows")
+        if storage.layout == "rows":
+            return self.as_layout(operands[storage.causes[0]], "rows")
+        if storage.layout == "cols":
+            return self.as_layout(b.flipped(), "rows")
         count, coordinates, _ = a.listing((0, 1))
         _, owners, columns = self._runs(b, count, lambda j: as_index(coordinates(j)[1]))
         listing = Listing(columns.shape[0], lambda e: (coordinates(as_index(owners[e]))[0], as_index(columns[e])))
         return self._build("csr", node.shape, [listing])
 
     def _empty(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
-        nothing = Listing(0, lambda j: [0] * len(SPARSE_AXES[storage.kind]))
-        return self._build(storage.kind, node.shape, [nothing], canonical=True)
+        nothing = Listing(0, lambda j: [0] * len(SPARSE_AXES[storage.layout]))
+        return self._build(storage.layout, node.shape, [nothing], canonical=True)
 
     def _convert(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
-        [x], kind = operands, storage.kind
+        [x], layout = operands, storage.layout
         whole = node.attrs.get("whole", False)
-        if x.pattern is not None and (whole or x.kind == kind or kind == "rows" or x.kind == "csc"):
-            return self.as_kind(x, kind)
-        extents = tuple(node.shape[k] for k in SPARSE_AXES[kind])
+        if x.pattern is not None and (whole or x.layout == layout or layout == "rows" or x.layout == "csc"):
+            return self.as_layout(x, layout)
+        extents = tuple(node.shape[k] for k in SPARSE_AXES[layout])
         if x.pattern is None:
             listing = Listing(expr.product(extents), lambda j: expr.unravel(extents, j))
         else:
-            pattern = self.as_kind(x, kind)
+            pattern = self.as_layout(x, layout)
             listing = Listing(pattern.count, pattern.coordinates)
 
         def nonzero(j: Expr) -> Expr:
@@ -273,10 +273,10 @@ class Supports:
             return x.combine("max", inner, index, lambda at, v: expr.cast(expr.not_equal(v, 0), "int32")) > 0
 
         if (
-            kind == "rows" and not whole and isinstance(node.shape[0], Height)
+            layout == "rows" and not whole and isinstance(node.shape[0], Height)
         ):  # a table, of which only some rows may be wanted
             return RowMask(self.builder, node.shape[0], nonzero)
-        return self._build(kind, node.shape, [listing if whole else listing._replace(valid=nonzero)], canonical=True)
+        return self._build(layout, node.shape, [listing if whole else listing._replace(valid=nonzero)], canonical=True)
 
 
 def _any_of_rows(mask: RowMask, first: Expr, count: Dim, width: Dim) -> Expr:

@@ -1,4 +1,4 @@
-"""A lowered value of any kind: how to read one element, and how to run over those that it stores."""
+"""A lowered value of any layout: how to read one element, and how to run over those that it stores."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ def placed(index: Sequence[Dim], axis: int, i: Dim) -> Index:
 class Value:
     """`values` has the value's shape if it is dense. Else the pattern's slots take the place of the sparse axes."""
 
-    kind: str
+    layout: str
     shape: Shape
     values: Buffer
     pattern: Pattern | None = None
 
     @property
     def axes(self) -> tuple[int, ...]:
-        return SPARSE_AXES[self.kind]
+        return SPARSE_AXES[self.layout]
 
     @property
     def stored(self) -> Pattern:
@@ -38,7 +38,7 @@ class Value:
 
     def flipped(self) -> Value:
         """The transpose of a sparse matrix, which has the same buffers."""
-        return replace(self, kind=FLIPPED[self.kind], shape=self.shape[::-1])
+        return replace(self, layout=FLIPPED[self.layout], shape=self.shape[::-1])
 
     def _inner(self, index: Sequence[Expr]) -> Index:
         return tuple(i for k, i in enumerate(index) if k not in self.axes)
@@ -105,14 +105,14 @@ def merged(axes: Sequence[int], coordinates: Sequence[Expr], inner: Sequence[Exp
 
 
 def tabulate(
-    builder: Builder, kind: str, shape: Shape, dtype: str, pattern: Pattern, element: Callable[[Index], Expr]
+    builder: Builder, layout: str, shape: Shape, dtype: str, pattern: Pattern, element: Callable[[Index], Expr]
 ) -> Value:
     """The sparse value that stores `element(index)` at each index of the pattern."""
-    axes = SPARSE_AXES[kind]
+    axes = SPARSE_AXES[layout]
     inner = [n for k, n in enumerate(shape) if k not in axes]
 
     def stored(slot: Expr, *rest: Expr) -> Expr:
         return element(merged(axes, pattern.coordinates(slot), rest))
 
-    values = builder.compute((pattern.count, *inner), dtype, stored, virtual=isinstance(pattern, RowMask))
-    return Value(kind, shape, values, pattern)
+    values = builder.compute((pattern.count, *inner), dtype, stored, on_demand=isinstance(pattern, RowMask))
+    return Value(layout, shape, values, pattern)

@@ -137,9 +137,9 @@ def _in_stype(model: Model, name: str, grad: Node, stype: str) -> Node:
     storage = model.storages[grad]
     if storage.stype == stype:
         return grad
-    if stype == "default" or (stype, storage.kind) == ("csr", "rows"):
+    if stype == "default" or (stype, storage.layout) == ("csr", "rows"):
         return converted(grad, stype, None)
-    cause, given = model.storages.deciding_use(grad), "dense" if storage.kind == "dense" else storage.stype
+    cause, given = model.storages.deciding_use(grad), "dense" if storage.layout == "dense" else storage.stype
     reason = f"{name} asks for a {stype} gradient, and {cause.op} gives it a {given} one"
     stypes = [storage.stype], stype
     return converted(
@@ -155,11 +155,11 @@ def _delivered(model: Model, name: str, want: Wanted, stepping: bool) -> Node:
         if grad is None:
             grad = core.empty(variable.shape, variable.dtype, want.stype or model.storages[variable].stype)
         if want.stored_only:
-            grad = core.elementwise(lambda mask, g: expr.select(mask, g, 0), core.stored(variable), grad, lead=0)
-        kind = model.storages[grad].kind
+            grad = core.elementwise(lambda mask, g: expr.select(mask, g, 0), core.stored(variable), grad, pattern_of=0)
+        layout = model.storages[grad].layout
         if want.add and (want.stype or model.storages[grad].stype) == "default":
             total = core.variable(grad_name(name), variable.shape, variable.dtype)
-            model.roots.effects.append((phase, added(total, grad, kind)))
+            model.roots.effects.append((phase, added(total, grad, layout)))
             return core.add(total, grad)
         grad = _in_stype(model, name, grad, want.stype) if want.stype else grad
         if want.add and stepping:  # else the executor adds it, when the sum is read
@@ -170,11 +170,11 @@ def _delivered(model: Model, name: str, want: Wanted, stepping: bool) -> Node:
         return grad
 
 
-def added(target: Node, addend: Node, kind: str) -> Node:
+def added(target: Node, addend: Node, layout: str) -> Node:
     """The assignment `target += addend`, at the cost of what the addend stores."""
-    if kind == "dense":
+    if layout == "dense":
         return core.assign(target, core.add(target, addend))
-    shape = update.stored_shape(target, kind)
+    shape = update.stored_shape(target, layout)
     return core.assign(target, core.add(*(core.at_stored(x, addend, shape) for x in (target, addend))), addend)
 
 
@@ -196,7 +196,7 @@ def add_updates(
                 grads[name] = update.clipped(grad, norm, request.clip_norm)
     for name, grad in grads.items():
         rule, storages = rules[name], model.storages
-        if rule.catches_up and storages[grad].kind == "rows" and update.sweeps(rule, arrays[name][0], grad, storages):
+        if rule.catches_up and storages[grad].layout == "rows" and update.sweeps(rule, arrays[name][0], grad, storages):
             model.could_lag.add(name)
         if name in request.lagging:
             effects, matrix = lag.step(name, rule, arrays[name], now[name], grad)

@@ -24,13 +24,13 @@ def _linear(function: Expr, g: Node, others: Sequence[Node], like: Node) -> Node
     shape = core.broadcast_shape(like.shape, *(operands[k].shape for k in used))
     if renamed.op == "arg" and operands[used[renamed.value]].shape == shape:
         return operands[used[renamed.value]]
-    return core.apply(renamed, [operands[k] for k in used], shape, lead=len(used) - 1)
+    return core.apply(renamed, [operands[k] for k in used], shape, pattern_of=len(used) - 1)
 
 
 def _map(node: Node, g: Node, needed: Sequence[bool]) -> Gradients:
-    function, lead, custom = node.attrs["function"], node.attrs["lead"], node.attrs["gradient"]
-    if lead is not None:  # the result is zero outside that operand's pattern, whatever the function
-        g = core.elementwise(lambda mask, g: expr.select(mask, g, 0), core.stored(node.inputs[lead]), g)
+    function, pattern_of, custom = node.attrs["function"], node.attrs["pattern_of"], node.attrs["gradient"]
+    if pattern_of is not None:  # the result is zero outside that operand's pattern, whatever the function
+        g = core.elementwise(lambda mask, g: expr.select(mask, g, 0), core.stored(node.inputs[pattern_of]), g)
     n = len(node.inputs)
     result, seed = expr.arg(n, node.dtype), expr.cast(expr.arg(n + 1, g.dtype), node.dtype)
     if custom is None:
@@ -96,8 +96,8 @@ _RULES: dict[str, Callable[[Node, Node, Sequence[bool]], Gradients]] = {
     "pad": _pad,
     "reshape": lambda n, g, _: [core.reshape(g, n.inputs[0].shape)],
     "transpose": lambda n, g, _: [core.transpose(g, [n.attrs["axes"].index(k) for k in range(n.ndim)])],
-    "take": lambda n, g, _: [core.scatter(g, n.inputs[1], n.inputs[0].shape[0]), None],
-    "scatter": lambda n, g, _: [core.take(g, n.inputs[1]), None],
+    "take": lambda n, g, _: [core.segment_sum(g, n.inputs[1], n.inputs[0].shape[0]), None],
+    "segment_sum": lambda n, g, _: [core.take(g, n.inputs[1]), None],
     "pick": lambda n, g, _: [core.place(g, n.inputs[1], n.inputs[0].shape[-1]), None],
     "place": lambda n, g, _: [core.pick(g, n.inputs[1]), None],
     "matmul": _matmul,

@@ -27,7 +27,7 @@ def _chains(node: Node) -> Iterator[tuple[Expr, Node]]:
     """`node` as one function of each value in the chain of unary maps below it."""
     function = x = expr.arg(0, node.dtype)
     for _ in range(_LONGEST_CHAIN):
-        if not _is_unary(node) or node.attrs["lead"] is not None:
+        if not _is_unary(node) or node.attrs["pattern_of"] is not None:
             return
         function, node = expr.substitute(function, {x: node.attrs["function"]}), node.inputs[0]
         yield function, node
@@ -44,7 +44,7 @@ def _log_of_sums(x: Expr) -> dict[Expr, tuple[int, int]]:
 
 
 def _through_moves(node: Node) -> Iterator[tuple[Node, list[Node]]]:
-    """The logarithm `node`, taken before each of the moves that lead to it, with the moves that then follow."""
+    """The logarithm `node`, taken before each of the moves that pattern_of to it, with the moves that then follow."""
     moves: list[Node] = []
     yield node, moves
     x = node.inputs[0]

@@ -64,15 +64,15 @@ def one_hot_to_segment_sum(node: Node) -> Node | None:
     if node.op == "reduce" and node.inputs[0].op == "one_hot" and node.attrs["combine"] == "add":
         [counted] = node.inputs[0].inputs
         if node.shape == (*[1] * counted.ndim, node.inputs[0].shape[-1]):
-            counts = core.scatter(core.full(counted.shape, 1, node.dtype), counted, node.shape[-1])
+            counts = core.segment_sum(core.full(counted.shape, 1, node.dtype), counted, node.shape[-1])
             return core.reshape(core.cast_storage(counts, "default"), node.shape)
     if node.op != "matmul" or node.ndim != 2:
         return None
     left, right = (x.inputs[0] if x.op == "map" and _widens(x) else x for x in node.inputs)
     if left.op == "transpose" and (ids := _hot_ids(left.inputs[0])) is not None:
-        return core.scatter(node.inputs[1], ids, node.shape[0])
+        return core.segment_sum(node.inputs[1], ids, node.shape[0])
     if (ids := _hot_ids(right)) is not None:
-        sums = core.scatter(core.transpose(node.inputs[0]), ids, node.shape[1])
+        sums = core.segment_sum(core.transpose(node.inputs[0]), ids, node.shape[1])
         return core.transpose(core.cast_storage(sums, "default"))
     return None
 
@@ -122,7 +122,7 @@ def pick_from_product(node: Node) -> Node | None:
     if product.op != "matmul" or product.ndim != 2:
         return None
     flat, (left, right) = [expr.product(rows.shape)], product.inputs
-    chosen = core.matmul(core.take(left, core.reshape(rows, flat)), right, product.attrs["lead"])
+    chosen = core.matmul(core.take(left, core.reshape(rows, flat)), right, product.attrs["pattern_of"])
     return core.reshape(core.pick(chosen, core.reshape(columns, flat)), node.shape)
 
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.passes.ir import algebra, core, dims
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
-from graphc.passes.storage.fallbacks import Fallback, converted, record
+from graphc.passes.storage.fallbacks import converted, record
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
@@ -118,20 +119,20 @@ def _find_traits(rule: Rule, origin: Origin) -> Traits:
     return Traits(all(value[a] is value[b] for a, b in zip(arrays, new, strict=True)), elementwise)
 
 
-def stored_shape(x: Node, kind: str, count: Expr | None = None) -> expr.Shape:
+def stored_shape(x: Node, layout: str, count: Expr | None = None) -> expr.Shape:
     """The shape of `core.at_stored`. Lowering replaces its first dimension by the size of the pattern."""
     return (
         expr.size("stored", 1024) if count is None else count,
-        *{"rows": x.shape[1:], "cols": x.shape[:1]}.get(kind, (1,)),
+        *{"rows": x.shape[1:], "cols": x.shape[:1]}.get(layout, (1,)),
     )
 
 
 def on_stored(
-    rule: Rule, origin: Origin, targets: Sequence[Node], current: Sequence[Node], grad: Node, kind: str
+    rule: Rule, origin: Origin, targets: Sequence[Node], current: Sequence[Node], grad: Node, layout: str
 ) -> list[Node]:
     """Assignments that apply the rule only where `grad` is stored."""
     count = expr.size("updated", 1024)
-    *arrays, rows = (core.at_stored(x, grad, stored_shape(x, kind, count)) for x in (*current, grad))
+    *arrays, rows = (core.at_stored(x, grad, stored_shape(x, layout, count)) for x in (*current, grad))
     return [core.assign(x, new, grad) for x, new in zip(targets, applied(rule, origin, arrays, rows), strict=True)]
 
 
@@ -142,8 +143,8 @@ def origin_of(name: str, rule: Rule, grad: Node) -> Origin:
 
 def sweeps(rule: Rule, weight: Node, grad: Node, storages: Storages) -> bool:
     """Whether the dense optimizer's result changes rows that a sparse gradient does not store."""
-    lazy = storages[weight].kind == "rows" if rule.lazy is None else rule.lazy
-    return storages[grad].kind != "dense" and not lazy and not traits(rule, grad.origin).idle
+    lazy = storages[weight].layout == "rows" if rule.lazy is None else rule.lazy
+    return storages[grad].layout != "dense" and not lazy and not traits(rule, grad.origin).idle
 
 
 def update(
@@ -157,17 +158,17 @@ def update(
         return replace(record(origin, weight, value, stypes, reason, remedy), arrays=len(arrays))
 
     with working_for(origin):
-        kind, own = storages[grad].kind, traits(rule, origin)
+        layout, own = storages[grad].layout, traits(rule, origin)
         if sweeps(rule, weight, grad, storages):
             why = f"{rule.optimizer} changes every row on every step, also those that the batch did not touch"
             grad = converted(grad, "default", reported(f"grad({name})", why, remedy))
-        elif kind not in ("dense", "rows") and not own.elementwise:
+        elif layout not in ("dense", "rows") and not own.elementwise:
             why = f"{rule.optimizer} works on whole rows, and the gradient stores columns"
             grad = converted(grad, "row_sparse", reported(f"grad({name})", why, "row_rule"))
-        if storages[grad].kind != "dense":
-            return on_stored(rule, origin, arrays, arrays, grad, storages[grad].kind)
-        whole = [converted(x, "default", None) if storages[x].kind != "dense" else x for x in arrays]
-        if kind == "dense" and whole[0] is not weight:
+        if storages[grad].layout != "dense":
+            return on_stored(rule, origin, arrays, arrays, grad, storages[grad].layout)
+        whole = [converted(x, "default", None) if storages[x].layout != "dense" else x for x in arrays]
+        if layout == "dense" and whole[0] is not weight:
             why = "its gradient is dense, so every row of the row_sparse weight is written"
             blamed = replace(origin, location=storages.deciding_use(grad).location)
             whole[0] = converted(weight, "default", replace(reported(name, why, "dense_weight"), origin=blamed))

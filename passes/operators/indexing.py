@@ -78,7 +78,7 @@ def getitem(data: Node, ids: Node | None = None, second_ids: Node | None = None,
     if looked_up and not rows_first:
         x = _looked_up(x, looked_up, arrays)
 
-    # The axes of the ids now lead; the others follow, with length 1 where an integer was.
+    # The axes of the ids now pattern_of; the others follow, with length 1 where an integer was.
     ids_ndim = x.ndim - (data.ndim - len(looked_up))
     lengths = iter(x.shape[ids_ndim:])
     others = [(item, 1 if item is None else next(lengths)) for item in items if item != IDS]

@@ -32,7 +32,7 @@ def cast_storage(data: Node, *, stype: SType) -> Node:
 def _row_mask(x: Node, ids: Node) -> Node:
     """A row-sparse column that stores 1 in the rows of `x` that `ids` names."""
     ones = core.full(ids.shape + (1,) * (x.ndim - 1), 1, x.dtype)
-    return core.stored(core.scatter(ones, ids, x.shape[0]))
+    return core.stored(core.segment_sum(ones, ids, x.shape[0]))
 
 
 def _named_rows(x: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -49,7 +49,9 @@ def _named_rows(x: np.ndarray, ids: np.ndarray) -> np.ndarray:
 )
 def retain(data: Node, indices: Node) -> Node:
     """The rows of `data` that `indices` names, in their places, and zeros elsewhere. It stores exactly those rows."""
-    return core.elementwise(lambda kept, x: select(not_equal(kept, 0), x, 0), _row_mask(data, indices), data, lead=0)
+    return core.elementwise(
+        lambda kept, x: select(not_equal(kept, 0), x, 0), _row_mask(data, indices), data, pattern_of=0
+    )
 
 
 @operator(
@@ -66,7 +68,7 @@ def retain(data: Node, indices: Node) -> Node:
 def scatter_add(lhs: Node, idx: Node | None = None, *, scalar: Number) -> Node:
     """`lhs` with `scalar` added to the rows in `idx`, or without `idx` to the values that it stores."""
     if idx is None:
-        return core.elementwise(lambda x: x + scalar, lhs, lead=0)
+        return core.elementwise(lambda x: x + scalar, lhs, pattern_of=0)
     return core.elementwise(lambda x, named: select(not_equal(named, 0), x + scalar, x), lhs, _row_mask(lhs, idx))
 
 
@@ -87,9 +89,9 @@ def _div_reference(lhs: np.ndarray, rhs: np.ndarray, idx: np.ndarray | None = No
 def scatter_div(lhs: Node, rhs: Node, idx: Node | None = None) -> Node:
     """`lhs` with the values that it stores divided by `rhs`: all of them, or those in the rows in `idx`."""
     if idx is None:
-        return core.elementwise(lambda x, y: x / y, lhs, rhs, lead=0)
+        return core.elementwise(lambda x, y: x / y, lhs, rhs, pattern_of=0)
     mask = _row_mask(lhs, idx)
-    return core.elementwise(lambda x, y, named: x / select(not_equal(named, 0), y, 1), lhs, rhs, mask, lead=0)
+    return core.elementwise(lambda x, y, named: x / select(not_equal(named, 0), y, 1), lhs, rhs, mask, pattern_of=0)
 
 
 def _on_stored(name: str, doc: str, function: Callable[[Any, float], Any]) -> None:
@@ -103,7 +105,7 @@ def _on_stored(name: str, doc: str, function: Callable[[Any, float], Any]) -> No
         samples=[sample((6, 4), scalar=1.5)],
     )
     def expand(data: Node, *, scalar: Number) -> Node:
-        return core.elementwise(lambda x: function(x, scalar), data, lead=0)
+        return core.elementwise(lambda x: function(x, scalar), data, pattern_of=0)
 
 
 _on_stored("_scatter_plus_scalar", "`scalar` added to each value that `data` stores.", lambda x, c: x + c)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.passes.ir import dims
-from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, Use, axes_for, replace_loads, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, axes_for, replace_loads, uses
 from graphc.passes.model.rewrites import Applied
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
@@ -70,7 +70,7 @@ def _reads_all_of(load: Expr) -> bool:
     )
 
 
-def _sampled(whole: Compute, demand: _Demand) -> Compute:
+def _gathered(whole: Compute, demand: _Demand) -> Compute:
     target = Buffer(f"{whole.target.name}@", demand.shape, whole.target.dtype)
     index = axes_for(target.shape)
     renamed, free = dict(zip(demand.variables, index, strict=False)), iter(index[len(demand.variables) :])
@@ -88,9 +88,9 @@ def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bo
     wanted, whole = sum(expr.product(d.shape) for d in demands), expr.product(p.target.shape)
     if all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in demands):
         # A lookup of rows never needs a fallback. A sparse value is not made dense to save a little work.
-        if p.elsewhere or (after_fallback and all(d.fixed[0] for d in demands)):
+        if p.sharded or (after_fallback and all(d.fixed[0] for d in demands)):
             return True
-        if (p.virtual or after_fallback) and expr.hint(wanted) <= max(_SLACK * expr.hint(whole), _SMALL):
+        if (p.on_demand or after_fallback) and expr.hint(wanted) <= max(_SLACK * expr.hint(whole), _SMALL):
             return True
     if not optional or expr.hint(wanted) < expr.hint(whole):
         return optional
@@ -114,7 +114,7 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
     moved: dict[int, dict[Expr, Expr]] = defaultdict(dict)
 
     def keep(primitive: Primitive) -> None:
-        if isinstance(primitive, Call):
+        if isinstance(primitive, RoutineCall):
             whole.update(primitive.reads)
         else:
             for buffer, its in uses(primitive).items():
@@ -122,7 +122,7 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
         live.append(primitive)
 
     def current(reader: int, use: Use) -> Use:
-        """A sample repeats its reader's indices, whose own loads may have been sampled by now."""
+        """A gathered copy repeats its reader's indices, whose own loads may have been redirected by now."""
         args = [expr.substitute(a, moved.get(reader, {})) for a in use.load.args]
         return replace(use, load=expr.rebuild(use.load, args))
 
@@ -132,11 +132,11 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
             continue
         asked = [(reader, use.load, _demand(current(reader, use))) for reader, use in demands[p.target]]
         parts = {d.key(): d for _, _, d in asked if d is not None}
-        sampled = all(d is not None for _, _, d in asked)
-        if not sampled or not _pays(p, list(parts.values()), p.target in after_fallback, optional, graph):
+        only_gathered = all(d is not None for _, _, d in asked)
+        if not only_gathered or not _pays(p, list(parts.values()), p.target in after_fallback, optional, graph):
             keep(p)
             continue
-        made = {key: _sampled(p, d) for key, d in parts.items()}
+        made = {key: _gathered(p, d) for key, d in parts.items()}
         for reader, load, d in asked:
             assert d is not None
             free = (a for a, fixed in zip(d.load.args, d.fixed, strict=True) if not fixed)
@@ -147,7 +147,7 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
             applied.append(Applied("push_gather", p.origins[0]))
 
     def redirected(k: int, primitive: Primitive) -> Primitive:
-        if k not in moved or isinstance(primitive, Call):
+        if k not in moved or isinstance(primitive, RoutineCall):
             return primitive
         return replace_loads(primitive, lambda load: load, moved[k])
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, Scatter, Use, replace_loads, typical, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, Write, replace_loads, typical, uses
 from graphc.passes.optimize import attribution, products
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
@@ -15,7 +15,7 @@ from graphc.runtime.ir.loops import is_indirect
 _LARGEST = 48  # operations in a value that is still worth moving; it also bounds the depth of recursion
 _CHEAP = 3  # operations in a value that is computed again rather than stored
 
-Readers = list[tuple[Compute | Scatter, Use]]
+Readers = list[tuple[Compute | Write, Use]]
 
 
 def _operations(value: Expr) -> list[Expr]:
@@ -35,7 +35,7 @@ def _reads_stale_rows(p: Compute, graph: Graph) -> bool:
     return any(any(map(is_indirect, u.load.args)) for b, its in uses(p).items() if b in graph.effects for u in its)
 
 
-def _breaks_vectors(p: Compute, reader: Compute | Scatter, use: Use) -> bool:
+def _breaks_vectors(p: Compute, reader: Compute | Write, use: Use) -> bool:
     """Whether the reader walks the stored value in order, as after a reshape, but would jump about in its sources."""
     if not use.loops or not any(e.op == "floordiv" and use.loops[-1] in e.free for e in expr.walk(*use.load.args)):
         return False
@@ -45,7 +45,7 @@ def _breaks_vectors(p: Compute, reader: Compute | Scatter, use: Use) -> bool:
     return len(use.loops) > 1 and uneven
 
 
-def _transposes_rows(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> bool:
+def _transposes_rows(p: Compute, reader: Compute | Write, use: Use, graph: Graph) -> bool:
     """Whether rows read through ids would be columns of a computed value, which is cheaper to turn once."""
     if len(reader.axes) < 2 or expr.stride(expr.offset(p.target.shape, use.load.args), reader.axes[-1]) != 1:
         return False
@@ -53,10 +53,10 @@ def _transposes_rows(p: Compute, reader: Compute | Scatter, use: Use, graph: Gra
     return any(expr.stride(expr.offset(e.value.shape, e.args), reader.axes[-1]) not in (0, 1) for e in loads)
 
 
-def _may_move(p: Compute, reader: Compute | Scatter, use: Use, graph: Graph) -> bool:
+def _may_move(p: Compute, reader: Compute | Write, use: Use, graph: Graph) -> bool:
     if use.load.op == "search" or (isinstance(reader, Compute) and reader.check):
         return False
-    if isinstance(reader, Scatter):  # stores come last, in any order, so each may read only the element it replaces
+    if isinstance(reader, Write):  # stores come last, in any order, so each may read only the element it replaces
         loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.effects)
         return all(e is reader.target[reader.index] for e in loads)
     if any(map(is_indirect, use.load.args)):
@@ -77,7 +77,9 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     if p.value.op == "load":
         return _views(p, readers, graph)
     operations = _operations(p.value)
-    stored = p.kept or p.target in graph.results or any(isinstance(r, Call) for r in graph.readers[p.target])
+    stored = (
+        p.stays_stored or p.target in graph.results or any(isinstance(r, RoutineCall) for r in graph.readers[p.target])
+    )
     if stored or len(operations) > _LARGEST or p.value.depth > _LARGEST:
         return []
     if not all(_may_move(p, r, u, graph) for r, u in readers):
@@ -105,19 +107,21 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
 
 
 def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) -> Graph:
-    loads = {p: uses(p) for p in graph.primitives if not isinstance(p, Call)}
+    loads = {p: uses(p) for p in graph.primitives if not isinstance(p, RoutineCall)}
     moving: dict[Primitive, dict[Buffer, Compute]] = {p: {} for p in graph.primitives}
     computing = attribution.computing(graph)
     done: list[Primitive] = []
     for original in graph.primitives:
         p = original
-        if (sources := moving[original]) and not isinstance(p, Call):
+        if (sources := moving[original]) and not isinstance(p, RoutineCall):
             p = replace_loads(p, lambda e: sources[e.value].at(e.args) if e.value in sources else e)  # noqa: B023
             gained = (o for q in sources.values() for o in attribution.inherited(q, computing))
             p = replace(p, origins=tuple(dict.fromkeys((*gained, *p.origins))))
         done.append(p)
         if isinstance(p, Compute) and not p.check:
-            readers = [(r, u) for r in graph.readers[p.target] if not isinstance(r, Call) for u in loads[r][p.target]]
+            readers = [
+                (r, u) for r in graph.readers[p.target] if not isinstance(r, RoutineCall) for u in loads[r][p.target]
+            ]
             chosen = choose(p, readers, graph)
             refused = {r for r, _ in set(readers) - set(chosen)}
             for reader, _ in chosen:

@@ -1,4 +1,4 @@
-"""Hands large dense matrix products to BLAS. They are found by their form, so sampled products are found too."""
+"""Hands large dense matrix products to BLAS. They are found by their form, so those of gathered rows are too."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, typical
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, typical
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr
 from graphc.runtime.ir.loops import Routine
@@ -78,7 +78,7 @@ def _lowered(p: Compute, product: Product) -> Iterator[Primitive]:
             )
             layout = 0, _extent(columns), 1
         sizes += layout
-    yield Call(Routine("gemm", tuple(operands), (p.target,), tuple(sizes)), p.origins)
+    yield RoutineCall(Routine("gemm", tuple(operands), (p.target,), tuple(sizes)), p.origins)
 
 
 def call_blas(graph: Graph) -> Graph:

@@ -33,7 +33,7 @@ def _split(p: Compute) -> Iterator[Compute]:
     partial = Buffer(f"{p.target.name}.blocks", (expr.as_dim((stop + _BLOCK - 1) // _BLOCK), *p.target.shape), dtype)
     block, *index = axes_for(partial.shape)
     own = expr.reduce(op, k, block * _BLOCK, expr.minimum(stop, (block + 1) * _BLOCK), body)
-    yield Compute(partial, (block, *index), replace(p, value=own).at(index), p.origins, kept=True)
+    yield Compute(partial, (block, *index), replace(p, value=own).at(index), p.origins, stays_stored=True)
     b = expr.var(partial.shape[0], "block")
     term = expr.cast(partial[(b, *p.index)], "float64" if dtype == "float32" else dtype)
     yield replace(p, value=expr.cast(expr.reduce(op, b, 0, partial.shape[0], term), dtype))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from graphc.passes.ir.nodes import Origin, ordered
-from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, Scatter, Use, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, Write, uses
 from graphc.runtime.codegen.analysis import pieces
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
@@ -31,7 +31,7 @@ class Schedule(NamedTuple):
     origins: dict[Task, tuple[Origin, ...]]
 
 
-def _rows(p: Compute | Scatter | Stage) -> Dim:
+def _rows(p: Compute | Write | Stage) -> Dim:
     return p.axes[0].value.extent if p.axes else 1
 
 
@@ -46,12 +46,12 @@ def _is_long(p: Primitive) -> bool:
 
 def _stops_program(p: Primitive) -> bool:
     """A check of ids, or a size that may turn out too large, both of which must come before any write."""
-    if isinstance(p, Call):
+    if isinstance(p, RoutineCall):
         return callable(p.routine.function) or (p.routine.finds is not None and p.routine.finds.value.bound is None)
     return isinstance(p, Compute) and p.check is not None
 
 
-def _same_row(writer: Compute | Scatter, reader: Compute | Scatter, reads: Sequence[Use], packed: int = 1) -> bool:
+def _same_row(writer: Compute | Write, reader: Compute | Write, reads: Sequence[Use], packed: int = 1) -> bool:
     """Whether each row of the reader touches only what the same row of the writer writes.
 
     A bitmap has `packed` rows to an element, of which each row sets and reads only its own bit.
@@ -71,7 +71,7 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
     """An edge's `gap` is 0 if its ends may share a kernel, else 1."""
     edges = nx.DiGraph()
     edges.add_nodes_from(members)
-    loads = {p: uses(p) for p in members if not isinstance(p, Call)}
+    loads = {p: uses(p) for p in members if not isinstance(p, RoutineCall)}
     long = set(filter(_is_long, members))
 
     def link(first: Primitive, second: Primitive, shared: bool) -> None:
@@ -81,14 +81,14 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
             edges.add_edge(first, second, gap=gap)
 
     def shares(writer: Primitive, reader: Primitive, buffer: Buffer, packed: int = 1) -> bool:
-        if isinstance(writer, Call) or isinstance(reader, Call) or reader not in loads:
+        if isinstance(writer, RoutineCall) or isinstance(reader, RoutineCall) or reader not in loads:
             return False
         return not _stops_program(writer) and _same_row(writer, reader, loads[reader][buffer], packed)
 
     for p in members:
         for source in graph.needs(p):
             link(source, p, shares(source, p, source.writes[0]) if source.writes else False)
-        if isinstance(p, Scatter):
+        if isinstance(p, Write):
             for buffer, packed in ((p.target, 1), *([(p.bitmap, 8)] if p.bitmap else [])):
                 for reader in graph.readers[buffer]:
                     link(reader, p, shares(p, reader, buffer, packed))
@@ -96,7 +96,7 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
     if guards:
         early = set(ordered(guards, edges.predecessors))
         edges.add_edges_from(((guard, "checked") for guard in guards), gap=1)
-        visible = (p for p in members if isinstance(p, Scatter) or any(b in graph.results for b in p.writes))
+        visible = (p for p in members if isinstance(p, Write) or any(b in graph.results for b in p.writes))
         edges.add_edges_from((("checked", p) for p in visible if p not in early), gap=0)
     return edges
 
@@ -116,7 +116,7 @@ def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
     # Stores that share their work, as a weight's and its states' do, all wait for the last of them.
     shared = nx.Graph((a, b) for a, b, gap in edges.edges(data="gap") if not gap and a != "checked")
     for component in nx.connected_components(shared):
-        stores = [p for p in component if isinstance(p, Scatter)]
+        stores = [p for p in component if isinstance(p, Write)]
         level.update(dict.fromkeys(stores, max((level[p] for p in stores), default=0)))
     for p in reversed(order):
         if isinstance(p, Compute) and edges.succ[p]:
@@ -126,20 +126,20 @@ def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
     return level
 
 
-def _in_row(p: Compute | Scatter | Stage, row: Expr) -> Stage:
+def _in_row(p: Compute | Write | Stage, row: Expr) -> Stage:
     """The work for one of a kernel's rows, which takes the place of the first axis."""
     own = {p.axes[0]: row} if p.axes else {}
     index = tuple(expr.substitute(i, own) for i in p.index)
     return Stage(p.target, p.axes[1:], index, expr.substitute(p.value, own))
 
 
-def _kernel(members: Sequence[Compute | Scatter], graph: Graph, kept: set[Buffer]) -> Kernel:
+def _kernel(members: Sequence[Compute | Write], graph: Graph, kept: set[Buffer]) -> Kernel:
     row, inside = expr.var(_rows(members[0]), "row"), set(members)
     stages, temporaries = [], set()
     for p in members:
         stage = _in_row(p, row)
         stages.append(stage)
-        if isinstance(p, Scatter) and p.bitmap:
+        if isinstance(p, Write) and p.bitmap:
             marked = tuple(a for a in stage.axes if a in stage.index[0].free)
             stages.append(Stage(p.bitmap, marked, stage.index[:1], expr.const(1, "uint8"), sets_bit=True))
         elif isinstance(p, Compute) and p.target not in kept and inside.issuperset(graph.readers[p.target]):
@@ -149,7 +149,7 @@ def _kernel(members: Sequence[Compute | Scatter], graph: Graph, kept: set[Buffer
     return Kernel(row, tuple(stages), frozenset(temporaries))
 
 
-def _divided(p: Compute | Scatter) -> Iterator[Kernel]:
+def _divided(p: Compute | Write) -> Iterator[Kernel]:
     """A long concatenation's kernels. They write apart, and mostly have the same code."""
     by_rows: dict[Dim, list[Stage]] = defaultdict(list)
     for piece in pieces(Stage(p.target, p.axes, p.index, p.value)):
@@ -161,21 +161,21 @@ def _divided(p: Compute | Scatter) -> Iterator[Kernel]:
             yield Kernel(row, tuple(stages[k : k + _MOST_STAGES]), frozenset())
 
 
-def _batches(members: list[Compute | Scatter], edges: nx.DiGraph) -> Iterator[tuple[int, list[Compute | Scatter]]]:
+def _batches(members: list[Compute | Write], edges: nx.DiGraph) -> Iterator[tuple[int, list[Compute | Write]]]:
     """The kernels for one level's primitives over the same rows, each with how many waves it has to wait."""
     position = {p: k for k, p in enumerate(members)}
-    batch: list[Compute | Scatter] = []
+    batch: list[Compute | Write] = []
     for component in sorted(
         nx.weakly_connected_components(edges.subgraph(members)), key=lambda c: min(map(position.__getitem__, c))
     ):
-        joined = sorted(component, key=lambda p: (isinstance(p, Scatter), position[p]))
+        joined = sorted(component, key=lambda p: (isinstance(p, Write), position[p]))
         if len(joined) > _MOST_STAGES:
             yield from enumerate(joined[k : k + _MOST_STAGES] for k in range(0, len(joined), _MOST_STAGES))
             continue
         if len(batch) + len(joined) > _MOST_STAGES:
             yield 0, batch
             batch = []
-        batch = sorted(batch + joined, key=lambda p: isinstance(p, Scatter))
+        batch = sorted(batch + joined, key=lambda p: isinstance(p, Write))
     if batch:
         yield 0, batch
 
@@ -190,9 +190,11 @@ def fuse(graph: Graph, fusing: bool = True) -> Schedule:
         edges = _dependences(graph, members, fusing)
         level = _levels(edges)
         waves: dict[tuple[int, int], list[Task]] = defaultdict(list)
-        alike: dict[tuple, list[Compute | Scatter]] = defaultdict(list)
+        alike: dict[tuple, list[Compute | Write]] = defaultdict(list)
         for p in members:
-            if isinstance(p, Call):  # first in its wave, since it may not be divisible. Python runs between waves.
+            if isinstance(
+                p, RoutineCall
+            ):  # first in its wave, since it may not be divisible. Python runs between waves.
                 waves[level[p], -callable(p.routine.function)].append(p.routine)
                 schedule.origins[p.routine] = p.origins
             else:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc.passes.ir import dims
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Node, Origin
-from graphc.passes.ir.primitives import Call, Graph, Primitive, uses
-from graphc.passes.storage.fallbacks import Fallback
+from graphc.passes.ir.primitives import Graph, Primitive, RoutineCall, uses
 from graphc.passes.storage.heights import Heights, Tall
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim
@@ -61,7 +61,7 @@ class Scan:
 
 def _bounds(p: Primitive) -> Iterator[tuple[Dim, bool]]:
     """The bound of each loop, and whether the loop runs over the result, as against a reduction."""
-    if isinstance(p, Call):
+    if isinstance(p, RoutineCall):
         written = [n for b in p.writes for n in b.shape]
         yield from ((n, True) for n in written)
         yield from ((n, False) for b in p.reads for n in b.shape if n not in written)
@@ -72,7 +72,9 @@ def _bounds(p: Primitive) -> Iterator[tuple[Dim, bool]]:
 
 def _read_by_ids(graph: Graph, heights: Heights) -> set[Tall]:
     """What the program reads through ids, though it may take a rewrite to see it, as in `(h @ table.T)[:, ids]`."""
-    loads = (e for p in graph.primitives if not isinstance(p, Call) for e in expr.walk(p.value) if e.op == "load")
+    loads = (
+        e for p in graph.primitives if not isinstance(p, RoutineCall) for e in expr.walk(p.value) if e.op == "load"
+    )
     given = (e for e in loads if e.value not in graph.producers)
     found = (heights.of(n) for e in given for n, i in zip(e.value.shape, e.args, strict=True) if is_indirect(i))
     return {tall for tall in found if tall is not None and tall.looked_up}
@@ -84,7 +86,7 @@ def _costs_less_than_its_lookups(p: Primitive, graph: Graph, excused: Collection
         return False
     [target], wanted = p.writes, 0
     for reader in (r for r in graph.readers[target] if r not in excused):
-        if isinstance(reader, Call):
+        if isinstance(reader, RoutineCall):
             return False
         for use in uses(reader)[target]:
             if not any(map(is_indirect, use.load.args)):
@@ -97,7 +99,7 @@ def _scanning(graph: Graph, heights: Heights, fallbacks: Sequence[Fallback]) -> 
     loops: dict[Primitive, list[tuple[Tall, bool]]] = {}
     for p in graph.primitives:
         loops[p] = [(tall, own) for n, own in _bounds(p) if (tall := heights.of(n))]
-        if loops[p] and isinstance(p, Call) and p.routine.finds is not None:
+        if loops[p] and isinstance(p, RoutineCall) and p.routine.finds is not None:
             heights.found(p.routine.finds, loops[p][0][0])
     if not any(loops.values()):
         return {}
@@ -131,7 +133,7 @@ def _cause(nodes: Sequence[Node], tall: Tall, heights: Heights) -> str:
 
 
 def _touched(p: Primitive, tall: Tall, heights: Heights) -> Iterator[Buffer]:
-    buffers = (*p.reads, *p.writes) if isinstance(p, Call) else (*p.reads, p.target)
+    buffers = (*p.reads, *p.writes) if isinstance(p, RoutineCall) else (*p.reads, p.target)
     return (b for b in buffers if any(heights.of(n) is tall for n in b.shape))
 
 

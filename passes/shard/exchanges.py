@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import networkx as nx
 
 from graphc.passes.ir.nodes import Origin, ordered
-from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import Routine
@@ -71,16 +71,16 @@ Exchange: TypeAlias = Route | Rows | Sums
 Transport: TypeAlias = Callable[[Exchange], Callable[[Any, Routine, int], int]]
 
 
-def _call(exchange: Exchange, transport: Transport, origin: Origin, after: Sequence[Buffer] = ()) -> Call:
+def _call(exchange: Exchange, transport: Transport, origin: Origin, after: Sequence[Buffer] = ()) -> RoutineCall:
     """Its last write is a token, which holds nothing, for later exchanges to wait on."""
     found = exchange.wanted.shape[0] if isinstance(exchange, Route) else None
     assert found is None or isinstance(found, Expr)
     token = Buffer(f"{exchange.label}.done", (0,), "uint8")
     routine = Routine(transport(exchange), (*exchange.reads, *after), (*exchange.writes, token), (), found)
-    return Call(routine, (origin,))
+    return RoutineCall(routine, (origin,))
 
 
-def _depths(graph: Graph, calls: Sequence[Call]) -> dict[Primitive, int]:
+def _depths(graph: Graph, calls: Sequence[RoutineCall]) -> dict[Primitive, int]:
     """How many exchanges have to follow each, one after another."""
     needs = nx.DiGraph((source, p) for p in graph.primitives for source in graph.needs(p))
     if not nx.is_directed_acyclic_graph(needs):
@@ -105,7 +105,7 @@ def scheduled(
     """
     drafts = {_call(e, transport, origin): e for e, origin in exchanges.items()}
     graph = graph.with_primitives([*graph.primitives, *drafts])
-    live = [p for p in graph.primitives if isinstance(p, Call) and p in drafts]
+    live = [p for p in graph.primitives if isinstance(p, RoutineCall) and p in drafts]
     depths = _depths(graph, live)
     planned: dict[tuple[int, str], tuple[Exchange, Origin]] = {}
     for call in sorted(live, key=list(drafts).index):
@@ -118,7 +118,7 @@ def scheduled(
     order = [planned[key] for key in sorted(planned)]
     covered = set(ordered(list[Primitive](live), graph.needs))
     checks = [p.target for p in graph.primitives if isinstance(p, Compute) and p.check and p not in covered]
-    calls: list[Call] = []
+    calls: list[RoutineCall] = []
     for exchange, origin in order:
         calls.append(_call(exchange, transport, origin, [c.writes[-1] for c in calls[-1:]]))
     if checks or not calls:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, uses
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
@@ -20,7 +20,7 @@ def never_whole(graph: Graph, tables: Collection[Buffer]) -> Graph:
             loads = (use.load for buffer, its in uses(p).items() if buffer in wide for use in its)
             if any(not any(map(is_indirect, load.args)) for load in loads):
                 wide.add(p.target)
-                p = replace(p, elsewhere=True)
+                p = replace(p, sharded=True)
         done.append(p)
     return replace(graph, primitives=tuple(done))
 
@@ -38,7 +38,7 @@ def keys_read(graph: Graph, tables: Mapping[Buffer, str]) -> dict[str, list[Buff
     """For each table, the buffers of ids that index it. `tables` names the table of each of their buffers."""
     found: dict[str, dict[Buffer, None]] = {}
     for p in graph.primitives:
-        for buffer, its in () if isinstance(p, Call) else uses(p).items():
+        for buffer, its in () if isinstance(p, RoutineCall) else uses(p).items():
             for use in its if buffer in tables else ():
                 if (key := key_of(use.load)) is None:
                     raise needs_whole(tables[buffer], p)
@@ -58,7 +58,7 @@ def needs_whole(name: str, reader: Primitive) -> UnsupportedError:
 def sources(graph: Graph, keys: Buffer) -> list[Buffer]:
     """The lists that together hold the same ids as `keys`, before any were made distinct, copied or joined."""
     producer = graph.producers.get(keys)
-    if isinstance(producer, Call) and producer.routine.function == "group" and keys is producer.writes[0]:
+    if isinstance(producer, RoutineCall) and producer.routine.function == "group" and keys is producer.writes[0]:
         return sources(graph, producer.reads[0])
     if isinstance(producer, Compute) and not producer.check and _joins(producer):
         return list(dict.fromkeys(b for part in producer.reads for b in sources(graph, part)))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from graphc.passes.ir.nodes import Node, Origin
-from graphc.passes.ir.primitives import Call, Compute, Graph, Primitive, replace_loads
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads
 from graphc.passes.lowering.builder import Builder, Groups
 from graphc.passes.lowering.lower import Lowered
 from graphc.passes.lowering.patterns import piecewise
@@ -111,7 +111,7 @@ class Linker:
             return rows[(sent.slot(key), *load.args[1:])]
 
         def redirected(p: Primitive) -> Primitive:
-            return p if isinstance(p, Call) or fetched.keys().isdisjoint(p.reads) else replace_loads(p, redirect)
+            return p if isinstance(p, RoutineCall) or fetched.keys().isdisjoint(p.reads) else replace_loads(p, redirect)
 
         kept = {b: phase for b, phase in graph.results.items() if any(b in p.buffers for p in results.values())}
         graph = replace(
@@ -136,7 +136,7 @@ class _Ids:
             return piecewise(j, lengths, lambda k, at: lists[k][expr.unravel(lists[k].shape, at)])
 
         joined = lists[0] if len(lists) == 1 else builder.compute((sum(lengths),), "int64", element, "ids")
-        sorts = [p for p in graph.readers[joined] if isinstance(p, Call) and p.routine.function == "group"]
+        sorts = [p for p in graph.readers[joined] if isinstance(p, RoutineCall) and p.routine.function == "group"]
         groups = Groups(*sorts[0].writes[:3]) if sorts else builder.group(joined, height)
         places, senders = (Buffer(f"{label}.{role}", groups.unique.shape, "int64") for role in ("places", "senders"))
         slots = Buffer(f"{label}.slots", groups.order.shape, "int64")

@@ -20,7 +20,7 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr
 
 RANK = expr.size("rank", 0)  # known only at run time, so that all ranks compile the same exchanges
-_MOVES = ("reshape", "transpose", "slice", "pad", "take", "scatter", "pick", "place")  # linear in their first input
+_MOVES = ("reshape", "transpose", "slice", "pad", "take", "segment_sum", "pick", "place")  # linear in their first input
 
 
 class Joined(NamedTuple):
@@ -89,7 +89,7 @@ class Placement:
             return x
         x = self.whole(x)
         with working_for(x.origin):
-            own = core.elementwise(lambda v: expr.select(expr.equal(RANK, 0), v, 0), x, lead=0)
+            own = core.elementwise(lambda v: expr.select(expr.equal(RANK, 0), v, 0), x, pattern_of=0)
         return self.summand(own)
 
     def summand(self, x: Node) -> Node:
@@ -99,7 +99,7 @@ class Placement:
 
     def _total(self, x: Node, combine: str) -> Node:
         storage = self.storages[x]
-        if storage.kind == "dense":
+        if storage.layout == "dense":
             self.sums.append(Sum(f"<sum {len(self.sums)}>", x, combine))
             return core.variable(self.sums[-1].name, x.shape, x.dtype, weak=x.weak)
         # Lazy updates read the pattern, so that is summed too.
@@ -107,10 +107,10 @@ class Placement:
         reported = record(x.origin, x, f"a {storage.stype} gradient", ([storage.stype], "default"), why, "replicated")
         values = self._total(converted(x, "default", reported), combine)
         counts = self._total(converted(core.stored(x), "default", None), "add")
-        flipped = storage.kind in ("cols", "csc")
-        stype = "row_sparse" if storage.kind in ("rows", "cols") else "csr"
+        flipped = storage.layout in ("cols", "csc")
+        stype = "row_sparse" if storage.layout in ("rows", "cols") else "csr"
         pattern = core.cast_storage(core.transpose(counts) if flipped else counts, stype)
-        return core.elementwise(lambda _, v: v, core.transpose(pattern) if flipped else pattern, values, lead=0)
+        return core.elementwise(lambda _, v: v, core.transpose(pattern) if flipped else pattern, values, pattern_of=0)
 
     def _varies(self, n: object) -> bool:
         return isinstance(n, Expr) and not self.joined.keys().isdisjoint(expr.walk(n))
@@ -164,7 +164,7 @@ class Placement:
     def _across_batch(self, node: Node) -> Node:
         """A reduction over the batch, a product that sums over it, or a scatter of its rows."""
         combine = node.attrs.get("combine", "add")
-        if node.op not in ("reduce", "matmul", "scatter"):
+        if node.op not in ("reduce", "matmul", "segment_sum"):
             raise _refused(node, "it mixes the examples of the batch")
         node = node.with_inputs([x if x in self._piles and combine != "add" else self.whole(x) for x in node.inputs])
         self._partial[node] = combine
@@ -174,12 +174,12 @@ class Placement:
         """`node` as a summand, if it is linear in the summands among its inputs."""
         summands = [k for k, x in enumerate(node.inputs) if self._partial.get(x) == "add"]
         if node.op == "map":
-            function, lead = node.attrs["function"], node.attrs["lead"]
-            adds = function.op == "add" and all(a.op == "arg" for a in function.args) and lead is None
+            function, pattern_of = node.attrs["function"], node.attrs["pattern_of"]
+            adds = function.op == "add" and all(a.op == "arg" for a in function.args) and pattern_of is None
             if adds and summands and all(x.shape == node.shape for x in node.inputs):
                 return node.with_inputs([self.part(x) for x in node.inputs])
             # A dense value that is broadcast is smaller to sum before than after.
-            late = (x.shape == node.shape or self.storages[x].kind != "dense" for x in node.inputs)
+            late = (x.shape == node.shape or self.storages[x].layout != "dense" for x in node.inputs)
             summands = [k for k, is_late in enumerate(late) if is_late and k in summands]
             linear = _degree(function, summands) == 1
         elif node.op == "concat":

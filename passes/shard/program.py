@@ -22,7 +22,7 @@ from graphc.runtime.ir.expr import Expr
 
 
 @dataclass(frozen=True)
-class Layout:
+class Sharding:
     """Row r of each of `tables` belongs to rank `r % ranks`. `inputs` are split along their first axis."""
 
     rank: int
@@ -43,21 +43,21 @@ class Assembled:
 
 
 def assemble(
-    request: Request, variables: Mapping[str, Node], rules: Mapping[str, Rule], layout: Layout, transport: Transport
+    request: Request, variables: Mapping[str, Node], rules: Mapping[str, Rule], sharding: Sharding, transport: Transport
 ) -> Assembled:
     """`variables` have the shapes of the joined batch and of whole tables. All the work is in the phase "step"."""
     wanted = {} if request.rules is None else request.wanted
     single = assembly.assemble(
         Request(request.outputs, request.training, wanted, output_stypes=request.output_stypes), variables, {}
     )
-    storages, tables = single.storages, {name: variables[name] for name in layout.tables}
+    storages, tables = single.storages, {name: variables[name] for name in sharding.tables}
 
     def renamed(node: Node) -> Node:
         sharded = node.op == "variable" and node.attrs["name"] in tables
         return replace(node, attrs={**node.attrs, "name": whole_name(node.attrs["name"])}) if sharded else node
 
     joined = single.roots.through(transform(single.roots.nodes(), renamed))
-    placement = Placement({n for name in layout.inputs if isinstance(n := variables[name].shape[0], Expr)}, storages)
+    placement = Placement({n for name in sharding.inputs if isinstance(n := variables[name].shape[0], Expr)}, storages)
     placed = joined.through(placement.rewrite(joined.nodes()))
     roots = Roots(effects=[("step", node) for _, node in placed.effects], applied=placed.applied)
     grads = {name: placed.results.pop(("grad", name))[1] for name in wanted}
@@ -69,12 +69,12 @@ def assemble(
     linker = Linker(tables, placement.sums, transport, closing)
     roots.linker = linker
     roots.results |= {name: ("step", part) for name, part, _ in placement.sums}
-    counts = _number_routes(roots, linker, layout)
+    counts = _number_routes(roots, linker, sharding)
 
     shards = dict(variables)
     for name, whole in variables.items():
         if name in tables:
-            shards[name] = replace(whole, shape=layout.shard_shape(name))
+            shards[name] = replace(whole, shape=sharding.shard_shape(name))
     arrays = {name: assembly.arrays_of(name, rule, shards[name]) for name, rule in rules.items()}
     now = {}
     for name in request.lagging:
@@ -90,7 +90,7 @@ def assemble(
         else:
             with working_for(grads[name].origin):
                 arrived = core.variable(arrived_name(name), shape, shard.dtype)
-                grads[name] = Node("scatter", (arrived, ids[number]), shard.shape, shard.dtype)
+                grads[name] = Node("segment_sum", (arrived, ids[number]), shard.shape, shard.dtype)
 
     made = replace(single, roots=roots)
     if request.rules is not None:
@@ -101,11 +101,11 @@ def assemble(
     return Assembled(made, placement.joined, linker)
 
 
-def _number_routes(roots: Roots, linker: Linker, layout: Layout) -> list[Expr]:
+def _number_routes(roots: Roots, linker: Linker, sharding: Sharding) -> list[Expr]:
     """Lower the examples' half alone, to see which traffic shares its ids. Returns how many each route brings in."""
     lowered = pipeline.primitives(replace(roots, applied=[]))
     for fallback in pipeline.fallbacks_of(lowered.graph):
-        for name, shape in layout.tables.items():
+        for name, shape in sharding.tables.items():
             if sorted(fallback.shape) == sorted(shape) and all(isinstance(n, int) for n in fallback.dims):
                 raise UnsupportedError(_whole_fallback(name, fallback.origin, fallback.reason))
     numbers: dict[frozenset, int] = {}
@@ -114,7 +114,7 @@ def _number_routes(roots: Roots, linker: Linker, layout: Layout) -> list[Expr]:
         linker.routes[traffic] = numbers.setdefault(frozenset(lists), len(numbers))
         if len(numbers) > len(counts):
             asked = sum(math.prod(dims.concrete(b.shape)) for b in lists)
-            counts.append(expr.size("wanted", max(1, min(asked, layout.tables[traffic[1]][0]) // layout.ranks)))
+            counts.append(expr.size("wanted", max(1, min(asked, sharding.tables[traffic[1]][0]) // sharding.ranks)))
     return counts
 
 

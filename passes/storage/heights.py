@@ -93,7 +93,7 @@ def _links(node: Node) -> Iterator[tuple[Axis, Axis]]:
         yield from along(a, own[:-1], node, own[:-1])
         yield from along(b, [*own[:-2], last], node, [*own[:-2], last])
         yield from along(a, [last], b, [last - 1])
-    elif node.op in ("take", "scatter"):
+    elif node.op in ("take", "segment_sum"):
         (table, rows), ids = (inputs[0], node) if node.op == "take" else (node, inputs[0]), inputs[1]
         yield (table, 0), (ids, _RANGE)
         yield from along(ids, range(ids.ndim), rows, range(ids.ndim))
@@ -110,9 +110,9 @@ def _looked_up(node: Node, storages: Storages) -> Iterator[Axis]:
         yield node.inputs[0], 0
     elif node.op == "matmul" and node.ndim == 2:
         a, b = node.inputs
-        if storages[a].kind == "csr":
+        if storages[a].layout == "csr":
             yield b, 0
-        if storages[b].kind == "csc":
+        if storages[b].layout == "csc":
             yield a, 1
 
 

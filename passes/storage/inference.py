@@ -1,6 +1,6 @@
 """Storage inference: one rule for each core operation, from what it does to zeros.
 
-Inside the compiler there are five kinds. `cols` and `csc` are the transposes of `rows` and `csr`; users see both
+Inside the compiler there are five layouts. `cols` and `csc` are the transposes of `rows` and `csr`; users see both
 as csr. Keeping them apart is what lets a transpose that is undone, or a product with one, cost nothing.
 """
 
@@ -11,18 +11,18 @@ from dataclasses import dataclass, replace
 
 from graphc.passes.ir import algebra
 from graphc.passes.ir.nodes import Node, Origin, ordered
+from graphc.runtime.memory.store import LAYOUT_OF_STYPE
 
 STYPE = {"dense": "default", "rows": "row_sparse", "csr": "csr", "cols": "csr", "csc": "csr"}
-KIND = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
 FLIPPED = {"dense": "dense", "rows": "cols", "cols": "rows", "csr": "csc", "csc": "csr"}
 SPARSE_AXES = {"dense": (), "rows": (0,), "cols": (1,), "csr": (0, 1), "csc": (1, 0)}  # in the order of sorting
 
 
 @dataclass(frozen=True)
 class Storage:
-    """A node's kind, and `why`, as a phrase that follows "because". `causes` are the operands that decided it."""
+    """A node's layout, and `why`, as a phrase that follows "because". `causes` are the operands that decided it."""
 
-    kind: str
+    layout: str
     why: str
     causes: tuple[int, ...] = ()
     joins: str = "same"  # how the patterns of the causes make this one: same, union or intersection
@@ -33,11 +33,11 @@ class Storage:
 
     @property
     def stype(self) -> str:
-        return STYPE[self.kind]
+        return STYPE[self.layout]
 
 
 def _sparse(operands: Sequence[Storage]) -> tuple[int, ...]:
-    return tuple(k for k, s in enumerate(operands) if s.kind != "dense")
+    return tuple(k for k, s in enumerate(operands) if s.layout != "dense")
 
 
 def _all_dense(operands: Sequence[Storage]) -> Storage:
@@ -49,24 +49,24 @@ def _fallback(operands: Sequence[Storage], why: str, remedy: str) -> Storage:
 
 
 def _like(operands: Sequence[Storage], k: int, why: str) -> Storage:
-    return Storage(operands[k].kind, why, (k,), every_row=operands[k].every_row)
+    return Storage(operands[k].layout, why, (k,), every_row=operands[k].every_row)
 
 
 def _union(operands: Sequence[Storage], members: Sequence[int], why: str) -> Storage:
-    kinds = {operands[k].kind for k in members}
-    return Storage(kinds.pop() if len(kinds) == 1 else "csr", why, tuple(members), "union")
+    layouts = {operands[k].layout for k in members}
+    return Storage(layouts.pop() if len(layouts) == 1 else "csr", why, tuple(members), "union")
 
 
 def _map(node: Node, operands: Sequence[Storage]) -> Storage:
-    function, lead, sparse = node.attrs["function"], node.attrs["lead"], _sparse(operands)
+    function, pattern_of, sparse = node.attrs["function"], node.attrs["pattern_of"], _sparse(operands)
     # An operand that is broadcast along an axis on which it is sparse has no pattern to give.
     spread = [{a for a, n in enumerate(x.shape) if n == 1 != node.shape[a]} for x in node.inputs]
-    able = [k for k in sparse if spread[k].isdisjoint(SPARSE_AXES[operands[k].kind])]
-    if lead in able:
-        return _like(operands, lead, "it is computed only where its input is stored")
+    able = [k for k in sparse if spread[k].isdisjoint(SPARSE_AXES[operands[k].layout])]
+    if pattern_of in able:
+        return _like(operands, pattern_of, "it is computed only where its input is stored")
     zeroing = [k for k in able if algebra.vanishes(function, [k])]
     if zeroing:
-        first = min(zeroing, key=lambda k: len(SPARSE_AXES[operands[k].kind]) == 1)
+        first = min(zeroing, key=lambda k: len(SPARSE_AXES[operands[k].layout]) == 1)
         members = (first, *(k for k in zeroing if k != first))
         return replace(_like(operands, first, "it is zero wherever its input is"), causes=members, joins="intersection")
     needed = [k for k in able if not algebra.vanishes(function, [j for j in able if j != k])]
@@ -87,28 +87,30 @@ def _map(node: Node, operands: Sequence[Storage]) -> Storage:
 
 
 def _reduce(node: Node, operands: Sequence[Storage]) -> Storage:
-    kind = operands[0].kind
-    if kind in ("rows", "cols") and SPARSE_AXES[kind][0] not in node.attrs["axes"]:
+    layout = operands[0].layout
+    if layout in ("rows", "cols") and SPARSE_AXES[layout][0] not in node.attrs["axes"]:
         return _like(operands, 0, "an absent row reduces to zero")
     return Storage("dense", "it combines the stored values along the sparse axis", (0,))
 
 
 def _reshape(node: Node, operands: Sequence[Storage]) -> Storage:
-    kind, old = operands[0].kind, node.inputs[0].shape
-    if all(n == 1 for n in node.shape) and (kind != "rows" or not node.ndim):
+    layout, old = operands[0].layout, node.inputs[0].shape
+    if all(n == 1 for n in node.shape) and (layout != "rows" or not node.ndim):
         return Storage("dense", "it is a single number", (0,))
-    if kind == "rows" and (node.shape[0] != 1 or old[0] == 1):
+    if layout == "rows" and (node.shape[0] != 1 or old[0] == 1):
         return Storage("rows", "a reshape only moves rows", (0,))
     if node.ndim == 1:
         return Storage("rows", "each stored value becomes a row", (0,))
     if node.ndim == 2:
-        return Storage("cols" if kind == "rows" else "csr", "a reshape only moves the stored values", (0,))
+        return Storage("cols" if layout == "rows" else "csr", "a reshape only moves the stored values", (0,))
     return _fallback(operands, f"no sparse type holds the stored values in {node.ndim} dimensions", "convert")
 
 
 def _transpose(node: Node, operands: Sequence[Storage]) -> Storage:
     if node.ndim == 2:
-        return replace(operands[0], kind=FLIPPED[operands[0].kind], why="it is a transpose", causes=(0,), densifies=())
+        return replace(
+            operands[0], layout=FLIPPED[operands[0].layout], why="it is a transpose", causes=(0,), densifies=()
+        )
     if node.attrs["axes"][0] == 0:
         return _like(operands, 0, "the rows stay in place")
     return _fallback(operands, "it moves the sparse axis of an array of more than two dimensions", "first_axis")
@@ -121,15 +123,15 @@ def _concat(node: Node, operands: Sequence[Storage]) -> Storage:
 
 
 def _take(node: Node, operands: Sequence[Storage]) -> Storage:
-    if operands[0].kind == "rows":
+    if operands[0].layout == "rows":
         return Storage("dense", "a lookup gives a row for each id")
     if node.ndim == 2:
-        return Storage("cols" if operands[0].kind == "cols" else "csr", "it looks up sparse rows", (0,))
+        return Storage("cols" if operands[0].layout == "cols" else "csr", "it looks up sparse rows", (0,))
     return _fallback(operands[:1], "csr holds two dimensions, and these ids have more than one", "flat_ids")
 
 
 def _matmul(node: Node, operands: Sequence[Storage]) -> Storage:
-    a, b, lead = operands[0].kind, operands[1].kind, node.attrs["lead"]
+    a, b, pattern_of = operands[0].layout, operands[1].layout, node.attrs["pattern_of"]
     if node.ndim > 2:
         if a == "rows" or b == "rows":
             return _like(operands, 0 if a == "rows" else 1, "an absent matrix gives a product of zeros")
@@ -140,11 +142,11 @@ def _matmul(node: Node, operands: Sequence[Storage]) -> Storage:
         return _like(operands, 0, "an absent row of the left factor gives an absent row")
     if a == "csc":
         return Storage("rows", "only the columns that the csr factor uses become rows", (0,), born_sparse=True)
-    if a == "csr" and lead == 0 and not operands[0].every_row:
+    if a == "csr" and pattern_of == 0 and not operands[0].every_row:
         return Storage("rows", "only the rows that the csr gradient stores are not zero", (0,), born_sparse=True)
-    if a == "dense" and (b == "csr" or (b == "csc" and lead is None)):
+    if a == "dense" and (b == "csr" or (b == "csc" and pattern_of is None)):
         return Storage("cols", "only the columns that the csr factor uses are not zero", (1,), born_sparse=True)
-    if a == "dense" and lead == 1 and (b == "cols" or (b == "csc" and not operands[1].every_row)):
+    if a == "dense" and pattern_of == 1 and (b == "cols" or (b == "csc" and not operands[1].every_row)):
         return Storage("cols", "only the columns that the gradient stores are not zero", (1,), born_sparse=True)
     return Storage("dense", "the product sums over the stored values into every row", (0, 1))
 
@@ -153,23 +155,23 @@ def _made_sparse(node: Node, operands: Sequence[Storage]) -> Storage | None:
     """The operations whose result is sparse whatever their operands are."""
     match node.op:
         case "variable":
-            kind = {"table": "rows"}.get(node.attrs["layout"], node.attrs["layout"])
-            return Storage(kind, "the variable has that storage type")
+            layout = {"table": "rows"}.get(node.attrs["layout"], node.attrs["layout"])
+            return Storage(layout, "the variable has that storage type")
         case "convert":
-            return Storage(KIND[node.attrs["stype"]], "it is converted")
+            return Storage(LAYOUT_OF_STYPE[node.attrs["stype"]], "it is converted")
         case "empty" if node.attrs["stype"]:
-            return Storage(KIND[node.attrs["stype"]], "it stores nothing")
-        case "scatter":
+            return Storage(LAYOUT_OF_STYPE[node.attrs["stype"]], "it stores nothing")
+        case "segment_sum":
             return Storage("rows", "only the rows that were looked up have a gradient", born_sparse=True)
         case "place" if node.ndim == 2:
             return Storage("csr", "only the picked elements have a gradient", born_sparse=True, every_row=True)
-        case "pad" if node.attrs["lookup"] and operands[0].kind == "dense":
+        case "pad" if node.attrs["lookup"] and operands[0].layout == "dense":
             return Storage("rows", "only the rows of the slice have a gradient", born_sparse=True)
     return None
 
 
 def _kept(why: str) -> Callable[[Node, Sequence[Storage]], Storage]:
-    return lambda node, operands: Storage(operands[0].kind, why, (0,))
+    return lambda node, operands: Storage(operands[0].layout, why, (0,))
 
 
 def _read_in_place(node: Node, operands: Sequence[Storage]) -> Storage:
@@ -212,7 +214,7 @@ class Storages(dict[Node, Storage]):
         """Whether the operator at `consumer` got `x`, or what it made `x` from, straight from dense values."""
         sources = ordered([x], lambda n: [n.inputs[k] for k in self[n].causes] if n.origin == consumer else ())
         given = [n for n in sources if n.origin != consumer or not self[n].causes]
-        return self[x].born_sparse or all(self[n].born_sparse for n in given if self[n].kind != "dense")
+        return self[x].born_sparse or all(self[n].born_sparse for n in given if self[n].layout != "dense")
 
     def deciding_use(self, grad: Node) -> Origin:
         """Of the uses of a variable that its gradient sums over, the one that gave it its storage."""

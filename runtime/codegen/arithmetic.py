@@ -7,24 +7,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphc.runtime.codegen.function import BYTES, TYPES, Function, Value, float_bits, suffix, type_of
+from graphc.runtime.codegen.function import BYTES, TYPES, Function, Register, float_bits, suffix, type_of
 from graphc.runtime.ir.expr import FLOATS
 
 _UNSIGNED = ("bool", "uint8", "uint64")
 _INSTRUCTIONS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round")
 
 
-def literal(value: float, dtype: str, width: int = 1) -> Value:
+def literal(value: float, dtype: str, width: int = 1) -> Register:
     if dtype in FLOATS:
         text = f"0x{float_bits(value) % 2**64:016X}"
     else:
         text = str(int(value) - 2**64 if value >= 2**63 else int(value))
     if width > 1:
         text = "<" + ", ".join([f"{TYPES[dtype]} {text}"] * width) + ">"
-    return Value(text, dtype, width)
+    return Register(text, dtype, width)
 
 
-def splat(f: Function, x: Value, width: int) -> Value:
+def splat(f: Function, x: Register, width: int) -> Register:
     if x.width == width:
         return x
     kind = type_of(x.dtype, width)
@@ -32,11 +32,11 @@ def splat(f: Function, x: Value, width: int) -> Value:
     return f.assign(f"shufflevector {first}, {kind} poison, <{width} x i32> zeroinitializer", x.dtype, width)
 
 
-def select(f: Function, condition: Value, a: Value, b: Value) -> Value:
+def select(f: Function, condition: Register, a: Register, b: Register) -> Register:
     return f.assign(f"select {condition}, {a}, {b}", a.dtype, a.width)
 
 
-def compare(f: Function, op: str, a: Value, b: Value) -> Value:
+def compare(f: Function, op: str, a: Register, b: Register) -> Register:
     if a.dtype in FLOATS:
         test = "fcmp une" if op == "ne" else f"fcmp o{op}"
     else:
@@ -44,7 +44,7 @@ def compare(f: Function, op: str, a: Value, b: Value) -> Value:
     return f.assign(f"{test} {a}, {b.name}", "bool", a.width)
 
 
-def binary(f: Function, op: str, a: Value, b: Value) -> Value:
+def binary(f: Function, op: str, a: Register, b: Register) -> Register:
     floating = a.dtype in FLOATS
     if op in ("lt", "le", "eq", "ne"):
         return compare(f, op, a, b)
@@ -58,7 +58,7 @@ def binary(f: Function, op: str, a: Value, b: Value) -> Value:
     return f.assign(f"{'f' * floating}{op} {a}, {b.name}", a.dtype, a.width)
 
 
-def _floored(f: Function, op: str, a: Value, b: Value) -> Value:
+def _floored(f: Function, op: str, a: Register, b: Register) -> Register:
     """Python's // and %. An integer divided by zero gives zero, as in NumPy, and never traps."""
     zero, one = literal(0, a.dtype, a.width), literal(1, a.dtype, a.width)
     if a.dtype == "index":
@@ -82,7 +82,7 @@ def _floored(f: Function, op: str, a: Value, b: Value) -> Value:
     return select(f, compare(f, "eq", b, zero), binary(f, "div", a, b), quotient) if a.dtype in FLOATS else quotient
 
 
-def cast(f: Function, x: Value, dtype: str) -> Value:
+def cast(f: Function, x: Register, dtype: str) -> Register:
     source, target = TYPES[x.dtype], TYPES[dtype]
     if source == target:
         return x._replace(dtype=dtype)
@@ -101,7 +101,7 @@ def cast(f: Function, x: Value, dtype: str) -> Value:
     return f.assign(f"{op} {x} to {type_of(dtype, x.width)}", dtype, x.width)
 
 
-def math(f: Function, name: str, *args: Value) -> Value:
+def math(f: Function, name: str, *args: Register) -> Register:
     """An instruction where there is one, else the C library's function, lane by lane."""
     dtype, width = args[0].dtype, args[0].width
     if name in _INSTRUCTIONS:
@@ -110,18 +110,18 @@ def math(f: Function, name: str, *args: Value) -> Value:
         return _INLINE[name](f, *args)
     if width == 1:
         return f.call(name + "f" * (dtype == "float32"), dtype, 1, *args)
-    result = Value("poison", dtype, width)
+    result = Register("poison", dtype, width)
     for lane in range(width):
         one = math(f, name, *(f.assign(f"extractelement {a}, i32 {lane}", dtype) for a in args))
         result = f.assign(f"insertelement {result}, {one}, i32 {lane}", dtype, width)
     return result
 
 
-def _number(x: Value, value: float) -> Value:
+def _number(x: Register, value: float) -> Register:
     return literal(float(np.float32(value)), "float32", x.width)
 
 
-def _reduced(f: Function, x: Value) -> tuple[Value, Value]:
+def _reduced(f: Function, x: Register) -> tuple[Register, Register]:
     """n and e**r - 1, where x = n ln 2 + r. ln 2 comes in two parts, of which n times the first is exact."""
     n = math(f, "rint", binary(f, "mul", x, _number(x, 1 / np.log(2))))
     r = binary(f, "sub", x, binary(f, "mul", n, _number(x, 0.693359375)))
@@ -132,7 +132,7 @@ def _reduced(f: Function, x: Value) -> tuple[Value, Value]:
     return n, binary(f, "add", r, binary(f, "mul", binary(f, "mul", r, r), series))
 
 
-def _power_of_two(f: Function, n: Value) -> Value:
+def _power_of_two(f: Function, n: Register) -> Register:
     """For a whole n from -126 to 127. Adding 2**23 leaves a small whole number in the lowest bits."""
     bits = f.assign(
         f"bitcast {binary(f, 'add', n, _number(n, 2**23 + 127))} to {type_of('int32', n.width)}", "int32", n.width
@@ -140,7 +140,7 @@ def _power_of_two(f: Function, n: Value) -> Value:
     return f.assign(f"bitcast {binary(f, 'shl', bits, literal(23, 'int32', n.width))} to {n.type}", "float32", n.width)
 
 
-def _exp(f: Function, x: Value) -> Value:
+def _exp(f: Function, x: Register) -> Register:
     """The scale is applied in two halves, so that the result may overflow or be subnormal."""
     n, rest = _reduced(f, binary(f, "max", binary(f, "min", x, _number(x, 90)), _number(x, -105)))
     half = math(f, "floor", binary(f, "mul", n, _number(x, 0.5)))
@@ -148,7 +148,7 @@ def _exp(f: Function, x: Value) -> Value:
     return binary(f, "mul", scaled, _power_of_two(f, binary(f, "sub", n, half)))
 
 
-def _tanh(f: Function, x: Value) -> Value:
+def _tanh(f: Function, x: Register) -> Register:
     """t / (t + 2), with t = e**(2|x|) - 1 formed without cancellation."""
     n, rest = _reduced(f, binary(f, "mul", binary(f, "min", math(f, "fabs", x), _number(x, 10)), _number(x, 2)))
     scale = _power_of_two(f, n)
@@ -163,7 +163,7 @@ def is_library_call(name: str, dtype: str) -> bool:
     return name not in _INSTRUCTIONS and not (dtype == "float32" and name in _INLINE)
 
 
-def across(f: Function, op: str, x: Value) -> Value:
+def across(f: Function, op: str, x: Register) -> Register:
     """Combine the lanes of a vector."""
     if x.width == 1:
         return x

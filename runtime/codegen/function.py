@@ -16,7 +16,7 @@ TYPES = {"bool": "i1", "uint8": "i8", "int8": "i8", "int32": "i32", "int64": "i6
 BYTES = {"i1": 1, "i8": 1, "i32": 4, "i64": 8, "float": 4, "double": 8}
 
 
-class Value(NamedTuple):
+class Register(NamedTuple):
     name: str
     dtype: str
     width: int = 1
@@ -62,10 +62,10 @@ class Function:
     def line(self, text: str) -> None:
         self._lines.append(text)
 
-    def assign(self, text: str, dtype: str, width: int = 1) -> Value:
+    def assign(self, text: str, dtype: str, width: int = 1) -> Register:
         name = "%" + self.fresh()
         self._lines.append(f"{name} = {text}")
-        return Value(name, dtype, width)
+        return Register(name, dtype, width)
 
     def parameter(self, parameter: Parameter) -> str:
         """An address or an i64 from the slots. A number gets its own slot each time, whatever its value."""
@@ -80,7 +80,7 @@ class Function:
         self._entry.append(f"{name} = {text}")
         return name
 
-    def call(self, name: str, dtype: str, width: int, *arguments: Value, flags: str = "") -> Value:
+    def call(self, name: str, dtype: str, width: int, *arguments: Register, flags: str = "") -> Register:
         result = type_of(dtype, width)
         kinds = ", ".join(a.type for a in arguments)
         # LLVM would fold a library function that it knows by rules of its own, and gets fmod of a NaN wrong.
@@ -88,23 +88,23 @@ class Function:
         self.declare(f"{result} @{name}({kinds}) nounwind willreturn memory(none){own}")
         return self.assign(f"call {flags} {result} @{name}({', '.join(map(str, arguments))})", dtype, width)
 
-    def intrinsic(self, name: str, *arguments: Value) -> Value:
+    def intrinsic(self, name: str, *arguments: Register) -> Register:
         first = arguments[0]
         return self.call(f"llvm.{name}.{suffix(first.dtype, first.width)}", first.dtype, first.width, *arguments)
 
     def declare(self, signature: str) -> None:
         self._declarations[f"declare {signature}"] = None
 
-    def cell(self, initial: Value) -> Value:
+    def cell(self, initial: Register) -> Register:
         """A mutable variable, which LLVM keeps in registers."""
         cell = initial._replace(name=self.on_entry(f"alloca {initial.type}"))
         self.set(cell, initial)
         return cell
 
-    def get(self, cell: Value) -> Value:
+    def get(self, cell: Register) -> Register:
         return self.assign(f"load {cell.type}, ptr {cell.name}", cell.dtype, cell.width)
 
-    def set(self, cell: Value, value: Value) -> None:
+    def set(self, cell: Register, value: Register) -> None:
         self.line(f"store {value}, ptr {cell.name}")
 
     def label(self, stem: str) -> str:
@@ -113,18 +113,18 @@ class Function:
         self._lines += [f"br label %{name}", f"{name}:"]
         return name
 
-    def unlikely(self, condition: Value) -> Value:
-        return self.intrinsic("expect", condition, Value("0", "bool"))
+    def unlikely(self, condition: Register) -> Register:
+        return self.intrinsic("expect", condition, Register("0", "bool"))
 
     @contextmanager
-    def when(self, condition: Value, then_go_to: str | None = None) -> Iterator[None]:
+    def when(self, condition: Register, then_go_to: str | None = None) -> Iterator[None]:
         inside, after = self.fresh("then"), self.fresh("after")
         self._lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
         yield
         self._lines += [f"br label %{then_go_to or after}", f"{after}:"]
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Register, stop: Register, step: int = 1) -> Iterator[Register]:
         counter = self.cell(start)
         head = self.label("loop")
         i = self.get(counter)

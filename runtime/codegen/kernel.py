@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import Parameter, Value
+from graphc.runtime.codegen.function import Parameter, Register
 from graphc.runtime.codegen.values import Evaluator
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
@@ -25,7 +25,7 @@ class Source(NamedTuple):
 
 def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
     code = Evaluator(target.vector_bytes, checked, kernel.temporaries)
-    f, part, parts = code.f, Value("%part", "index"), Value("%parts", "index")
+    f, part, parts = code.f, Register("%part", "index"), Register("%parts", "index")
     stages = analysis.with_own_axes([piece for stage in kernel.stages for piece in analysis.pieces(stage)])
     with f.when(arithmetic.compare(f, "eq", parts, literal(0, "index"))), code.scope():
         f.leave(code.index(analysis.nanoseconds(kernel, stages)).name)
@@ -34,7 +34,7 @@ def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
     flat = rows != 1 and all(not s.axes and analysis.stage_vectorises(s, kernel.row) for s in kernel.stages)
     block = min(code.lanes(s.value.dtype) for s in stages) * _MAP_REGISTERS if flat and stages else 1
 
-    def boundary(k: Value) -> Value:
+    def boundary(k: Register) -> Register:
         """Parts are whole blocks, so that a row is in a vector, or not, however the kernel is split."""
         share = arithmetic.binary(
             f, "udiv", arithmetic.binary(f, "mul", code.index((rows + block - 1) // block), k), parts

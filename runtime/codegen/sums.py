@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from graphc.runtime.codegen import analysis, arithmetic
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import Value
+from graphc.runtime.codegen.function import Register
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr
 
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 _RUN = 1024  # float32 terms that are added up before the sum moves into a float64
 
 
-def _accumulator(code: Evaluator, e: Expr, width: int) -> Value:
+def _accumulator(code: Evaluator, e: Expr, width: int) -> Register:
     return code.f.cell(literal(expr.identity(e.value, e.dtype).value, e.dtype, width))
 
 
-def _accumulate(code: Evaluator, op: str, total: Value, body: Expr) -> None:
+def _accumulate(code: Evaluator, op: str, total: Register, body: Expr) -> None:
     f = code.f
     if op == body.op == "add" and all(a.op == "mul" for a in body.args):
         for product in body.args:
@@ -39,7 +39,7 @@ def _is_long_float32_sum(e: Expr) -> bool:
     return e.value == "add" and e.dtype == "float32" and not (isinstance(extent, int) and extent <= _RUN)
 
 
-def _runs(code: Evaluator, e: Expr, totals: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+def _runs(code: Evaluator, e: Expr, totals: Sequence[Register]) -> Iterator[tuple[Register, Register]]:
     """The range of a reduction, in runs, after each of which the float32 `totals` are carried into float64.
 
     A running float32 sum stops growing at 2**24 terms, and loses digits long before. A short range is one run,
@@ -49,7 +49,7 @@ def _runs(code: Evaluator, e: Expr, totals: Sequence[Value]) -> Iterator[tuple[V
     if not totals:
         yield start, stop
         return
-    carries = [f.cell(Value("undef", "float64", total.width)) for total in totals]
+    carries = [f.cell(Register("undef", "float64", total.width)) for total in totals]
     position = f.cell(start)
     head = f.label("run")
     first = f.get(position)
@@ -78,7 +78,7 @@ def runs_along_lanes(code: Evaluator, e: Expr) -> bool:
     return code.width(e) == 1 and long and analysis.vectorises(body, variable)
 
 
-def reduce(code: Evaluator, e: Expr) -> Value:
+def reduce(code: Evaluator, e: Expr) -> Register:
     if not runs_along_lanes(code, e):
         return together(code, [e])[0]
     f, (variable, start, stop, body) = code.f, e.args
@@ -91,7 +91,7 @@ def reduce(code: Evaluator, e: Expr) -> Value:
         widths = used = [lanes, 1] if start.free or stop.free else [4 * lanes, lanes, 1]
     totals = {n: _accumulator(code, e, n) for n in used if n}
     for first, last in _runs(code, e, list(totals.values()) if in_runs else []):
-        span: Dim | Value = arithmetic.binary(f, "sub", last, first) if in_runs else length
+        span: Dim | Register = arithmetic.binary(f, "sub", last, first) if in_runs else length
         for _ in code.blocks(variable, first, span, widths):
             _accumulate(code, e.value, totals[code.bound[variable][1]], body)
     result, *others = (arithmetic.across(f, e.value, f.get(total)) for total in totals.values())
@@ -100,7 +100,7 @@ def reduce(code: Evaluator, e: Expr) -> Value:
     return result
 
 
-def together(code: Evaluator, reductions: list[Expr]) -> list[Value]:
+def together(code: Evaluator, reductions: list[Expr]) -> list[Register]:
     """Reductions over the same range, in one loop."""
     variable = expr.var(reductions[0].args[0].value.extent)
     bodies = [expr.substitute(r.args[3], {r.args[0]: variable}) for r in reductions]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import TYPES, Function, Length, Value, float_bits
+from graphc.runtime.codegen.function import TYPES, Function, Length, Register, float_bits
 from graphc.runtime.driver.dispatch import FAULT
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr
@@ -25,10 +25,10 @@ class Evaluator:
     def __init__(self, vector_bytes: int, checked: bool, temporaries: frozenset[Buffer]) -> None:
         self.f = Function()
         self.vector_bytes, self.checked, self.temporaries = vector_bytes, checked, temporaries
-        self.bound: dict[Expr, tuple[Value, int]] = {}
-        self.known: dict[Expr, Value] = {}
+        self.bound: dict[Expr, tuple[Register, int]] = {}
+        self.known: dict[Expr, Register] = {}
         self._stack: dict[Buffer, str] = {}
-        self._numbers: dict[Expr, Value] = {}
+        self._numbers: dict[Expr, Register] = {}
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // max(4, analysis.item_bytes(dtype))
@@ -46,30 +46,30 @@ class Evaluator:
     def width(self, e: Expr) -> int:
         return max((self.bound[v][1] for v in e.free), default=1)
 
-    def index(self, dim: Dim) -> Value:
+    def index(self, dim: Dim) -> Register:
         return self.value(expr.as_index(dim))
 
-    def value(self, e: Expr, width: int | None = None) -> Value:
+    def value(self, e: Expr, width: int | None = None) -> Register:
         if e not in self.known:
             self.known[e] = self._compute(e, self.width(e))
         return arithmetic.splat(self.f, self.known[e], width or self.known[e].width)
 
-    def _compute(self, e: Expr, width: int) -> Value:
+    def _compute(self, e: Expr, width: int) -> Register:
         f = self.f
         match e.op:
             case "const":
                 return self._constant(e)
             case "size":
-                return Value(f.parameter(e), "index")
+                return Register(f.parameter(e), "index")
             case "var":
-                lanes = Value("<" + ", ".join(f"i64 {k}" for k in range(width)) + ">", "index", width)
+                lanes = Register("<" + ", ".join(f"i64 {k}" for k in range(width)) + ">", "index", width)
                 start = self.bound[e][0]
                 return start if width == 1 else arithmetic.binary(f, "add", arithmetic.splat(f, start, width), lanes)
             case "poly":
                 return self._polynomial(e, width)
             case "load":
                 pointer, count = self.address(e.value, e.args)
-                kind = Value("", e.dtype, count).type
+                kind = Register("", e.dtype, count).type
                 loaded = f.assign(f"load {kind}, ptr {pointer}, align {analysis.item_bytes(e.dtype)}", e.dtype, count)
                 return arithmetic.splat(f, loaded, width)
             case "branch":
@@ -87,7 +87,7 @@ class Evaluator:
             return arithmetic.math(f, e.value, *args)
         return arithmetic.select(f, *args) if e.op == "select" else arithmetic.binary(f, e.op, *args)
 
-    def _constant(self, e: Expr) -> Value:
+    def _constant(self, e: Expr) -> Register:
         """The graph's own numbers are parameters, so that kernels that differ only in them are one kernel."""
         if e.dtype in ("index", "bool", "uint64") or e.value == 0 or not math.isfinite(e.value):
             return literal(e.value, e.dtype)
@@ -98,10 +98,10 @@ class Evaluator:
             if TYPES[e.dtype] not in ("double", "i64"):
                 narrow = "fptrunc double" if e.dtype in FLOATS else "trunc i64"
                 name = self.f.on_entry(f"{narrow} {name} to {TYPES[e.dtype]}")
-            self._numbers[e] = Value(name, e.dtype)
+            self._numbers[e] = Register(name, e.dtype)
         return self._numbers[e]
 
-    def _polynomial(self, e: Expr, width: int) -> Value:
+    def _polynomial(self, e: Expr, width: int) -> Register:
         total = None
         for atoms, coefficient in expr.terms(e).items():
             term = literal(coefficient, "index", width)
@@ -124,24 +124,24 @@ class Evaluator:
         for v in wide:
             at = arithmetic.binary(self.f, "add", at, self.bound[v][0])
         if constant:  # a parameter, so that the kernels of a model's many tables are one kernel
-            at = arithmetic.binary(self.f, "add", at, Value(self.f.parameter(constant), "index"))
+            at = arithmetic.binary(self.f, "add", at, Register(self.f.parameter(constant), "index"))
         count = self.width(position)
         if temporary and buffer not in self._stack:
             self._stack[buffer] = self.f.on_entry(f"alloca [{expr.product(shape)} x {TYPES[buffer.dtype]}], align 64")
         return self.element(buffer, at, count, expr.product(shape) if temporary else None), count
 
-    def element(self, buffer: Buffer, at: Value, count: int = 1, stack_length: Dim | None = None) -> str:
+    def element(self, buffer: Buffer, at: Register, count: int = 1, stack_length: Dim | None = None) -> str:
         f = self.f
         if self.checked:
             length = f.parameter(Length(buffer)) if stack_length is None else str(stack_length)
-            room = arithmetic.binary(f, "sub", Value(length, "index"), literal(count, "index"))
+            room = arithmetic.binary(f, "sub", Register(length, "index"), literal(count, "index"))
             outside = [arithmetic.compare(f, "lt", *pair) for pair in ((at, literal(0, "index")), (room, at))]
             with f.when(arithmetic.binary(f, "or", *outside)):
                 f.leave(str(OUT_OF_BOUNDS))
         base = f.parameter(buffer) if stack_length is None else self._stack[buffer]
         return f.assign(f"getelementptr {TYPES[buffer.dtype]}, ptr {base}, {at}", "index").name
 
-    def _branch(self, e: Expr, width: int) -> Value:
+    def _branch(self, e: Expr, width: int) -> Register:
         condition = self.value(e.args[0])
         result = self.f.cell(literal(0, e.dtype, width))
         opposite = arithmetic.binary(self.f, "xor", condition, literal(1, "bool"))
@@ -150,7 +150,7 @@ class Evaluator:
                 self.f.set(result, self.value(value, width))
         return self.f.get(result)
 
-    def _search(self, e: Expr) -> Value:
+    def _search(self, e: Expr) -> Register:
         f = self.f
         start, stop, key = (self.value(a) for a in e.args)
         low, high = f.cell(start), f.cell(stop)
@@ -163,14 +163,14 @@ class Evaluator:
             f.set(high, arithmetic.select(f, less, last, middle))
         return first
 
-    def cursors(self, roots: list[Expr], variable: Expr, start: Value) -> dict[Expr, Value]:
+    def cursors(self, roots: list[Expr], variable: Expr, start: Register) -> dict[Expr, Register]:
         """Before a scalar loop: a cell for each search whose answer only moves forward, with its first answer."""
         searches = analysis.rising_searches(roots, variable, set(self.bound))
         with self.scope():
             self.bound[variable] = start, 1
             return {e: self.f.cell(self.value(e)) for e in searches}
 
-    def advance(self, cursors: dict[Expr, Value]) -> None:
+    def advance(self, cursors: dict[Expr, Register]) -> None:
         """Within that loop. The key rises by 1 and the list's keys are distinct, so one step is enough."""
         f = self.f
         for e, cell in cursors.items():
@@ -181,7 +181,7 @@ class Evaluator:
                 f.set(cell, arithmetic.binary(f, "add", at, passed))
             self.known[e] = f.get(cell)
 
-    def _require(self, e: Expr) -> Value:
+    def _require(self, e: Expr) -> Register:
         f, condition = self.f, self.value(e.args[0])
         bits = f"i{condition.width}"
         packed = f.assign(f"bitcast {condition} to {bits}", "bool")
@@ -190,7 +190,7 @@ class Evaluator:
             f.line(f"store atomic i64 {f.parameter(e.value)}, ptr {word.name} monotonic, align 8")
         return condition
 
-    def blocks(self, variable: Expr, start: Value, length: Dim | Value, widths: Sequence[int]) -> Iterator[None]:
+    def blocks(self, variable: Expr, start: Register, length: Dim | Register, widths: Sequence[int]) -> Iterator[None]:
         """Bind `variable` to each block of a range, once for each width that the range needs, widest first."""
         f = self.f
         assert variable not in self.bound, "what is known of the variable would be stale"
@@ -205,13 +205,13 @@ class Evaluator:
                 elif count:
                     yield from self._loop(variable, begin, literal(count * width, "index"), width)
             return
-        left = length if isinstance(length, Value) else self.index(length)
+        left = length if isinstance(length, Register) else self.index(length)
         for width in dict.fromkeys([*widths, 1]):
             span = arithmetic.binary(f, "and", left, literal(-width, "index"))
             yield from self._loop(variable, start, span, width)
             start, left = arithmetic.binary(f, "add", start, span), arithmetic.binary(f, "sub", left, span)
 
-    def _loop(self, variable: Expr, start: Value, length: Value, width: int) -> Iterator[None]:
+    def _loop(self, variable: Expr, start: Register, length: Register, width: int) -> Iterator[None]:
         with self.f.loop(start, arithmetic.binary(self.f, "add", start, length), width) as i, self.scope():
             self.bound[variable] = i, width
             yield

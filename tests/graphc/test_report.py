@@ -8,7 +8,7 @@ import scipy.sparse
 import graphc
 from graphc import optimizer, sym
 from graphc._running.report import readable, source_line
-from graphc.passes.storage.fallbacks import REMEDIES
+from graphc.passes.ir.fallback import REMEDIES
 from graphc.runtime.errors import Location
 from tests.support import explained_models
 

@@ -7,7 +7,7 @@ import pytest
 from graphc import sym
 from graphc.passes import pipeline
 from graphc.passes.ir.nodes import Origin
-from graphc.passes.ir.primitives import Call, Compute, Graph, Scatter, axes_for
+from graphc.passes.ir.primitives import Compute, Graph, RoutineCall, Write, axes_for
 from graphc.passes.ir.verify import verify
 from graphc.runtime.errors import UNKNOWN
 from graphc.runtime.ir import expr
@@ -20,9 +20,9 @@ IDS, DISTINCT = expr.Buffer("ids", (4,), "int64"), expr.Buffer("distinct", (4,),
 X, DOUBLED, TABLE = (expr.Buffer(name, (4,), "float32") for name in ("x", "doubled", "table"))
 [EACH], [FOUND] = axes_for((4,)), axes_for((COUNT,))
 
-GROUP = Call(Routine("group", (IDS,), (DISTINCT,), finds=COUNT), ORIGINS)
+GROUP = RoutineCall(Routine("group", (IDS,), (DISTINCT,), finds=COUNT), ORIGINS)
 DOUBLE = Compute(DOUBLED, (EACH,), X[EACH] * 2, ORIGINS)
-WRITE = Scatter(TABLE, (FOUND,), (FOUND,), DOUBLED[FOUND], ORIGINS)
+WRITE = Write(TABLE, (FOUND,), (FOUND,), DOUBLED[FOUND], ORIGINS)
 
 FAULTS = {
     "two computes of one buffer": ([GROUP, DOUBLE, replace(DOUBLE), WRITE], "two producers"),
