@@ -1,10 +1,9 @@
 """graphc: a graph compiler for sparse models."""
 
-import sys
-import sys as _sys
 from typing import TYPE_CHECKING
 
 from graphc import (
+    _wiring,  # noqa: F401
     base,
     callback,
     context,
@@ -41,16 +40,6 @@ from graphc.runtime.errors import (
     UnsupportedError,
 )
 from graphc.symbol._scope import AttrScope
-
-# The private modules that pickles of version 1 name, and where their contents are now.
-_MOVED = {
-    "graphc._clipping": "graphc.optimizer._clipping",
-    "graphc._fallback": "graphc._running.policies",
-    "graphc._function": "graphc.executor._function",
-    "graphc._report": "graphc._running.report",
-    "graphc.runtime.store": "graphc.runtime.memory.store",
-}
-_sys.modules.update({old: _sys.modules[new] for old, new in _MOVED.items()})
 
 __all__ = [
     "AttrScope",
@@ -91,8 +80,6 @@ __all__ = [
     "symbol",
     "value_and_grad",
 ]
-
-sys.meta_path.append(absent.Finder)
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -40,6 +40,12 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
     __array_priority__ = 2000.0
     __hash__ = object.__hash__
 
+    # What symbols need of the layers above them, which `graphc/_wiring.py` sets.
+    _simple_bind: ClassVar[Callable[..., Executor]]
+    _bind: ClassVar[Callable[..., Executor]]
+    _explain: ClassVar[Callable[..., Any]]
+    _draw: ClassVar[Callable[..., str]]
+
     def __init__(self, entries: Sequence[Entry], grouped: bool = False) -> None:
         self._entries = tuple(entries)
         self._grouped = grouped or len(self._entries) != 1
@@ -50,9 +56,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         return f"<Symbol group [{', '.join(entry.node.name for entry in self._entries)}]>"
 
     def _repr_svg_(self) -> str:
-        from graphc._explain import draw_symbol
-
-        return draw_symbol(self._entries)
+        return self._draw(self._entries)
 
     def __bool__(self) -> bool:
         raise InvalidTypeError("a symbol has no value, so it is neither true nor false; use sym.where to choose")
@@ -258,11 +262,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         or "ignore", and `table_scans` "report" or "error". With an `optimizer`, the executor's `step` trains the
         arguments that `shapes` does not name, and with `comm` it does so across processes.
         """
-        from graphc.executor import _binding
-
-        return _binding.simple_bind(
-            self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans
-        )
+        return self._simple_bind(comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans)
 
     def explain(
         self,
@@ -278,11 +278,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         **shapes: Any,
     ) -> Any:
         """What `simple_bind` would make of the same arguments: kernels, fallbacks and memory."""
-        from graphc.executor import _binding
-
-        return _binding.explain(
-            self, comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans
-        )
+        return self._explain(comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans)
 
     @checked_keywords
     def bind(
@@ -296,11 +292,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         table_scans: str = "report",
     ) -> Executor:
         """Compile the graph for the caller's arrays, which it shares. Those in `args_grad` receive the gradients."""
-        from graphc.executor import _binding
-
-        return _binding.bind(
-            self, ctx, {} if args is None else args, args_grad, grad_req, aux_states, fallback, table_scans
-        )
+        return self._bind(ctx, {} if args is None else args, args_grad, grad_req, aux_states, fallback, table_scans)
 
     def eval(self, /, ctx: Any = None, **arrays: Any) -> list[Any]:
         """The outputs for the given arguments and auxiliary states."""

@@ -1,0 +1,38 @@
+"""The one place where a lower layer is handed something of a higher one, so that imports can point one way.
+
+Each name that is set here is declared, with its type, where it is used. `graphc/__init__.py` imports this module, so
+all of them are set before any user's code runs.
+"""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from graphc._calling import absent
+from graphc.executor import _binding
+from graphc.passes.ir.graph import Entry
+from graphc.symbol import Symbol
+
+
+def _draw(entries: Sequence[Entry]) -> str:
+    from graphc._explain import draw_symbol  # slow to import, and most programs explain nothing
+
+    return draw_symbol(entries)
+
+
+Symbol._simple_bind = _binding.simple_bind
+Symbol._bind = _binding.bind
+Symbol._explain = _binding.explain
+Symbol._draw = staticmethod(_draw)
+
+# The private modules that pickles of version 1 name, and where their contents are now.
+_MOVED = {
+    "graphc._clipping": "graphc.optimizer._clipping",
+    "graphc._fallback": "graphc._running.policies",
+    "graphc._function": "graphc.executor._function",
+    "graphc._report": "graphc._running.report",
+    "graphc.runtime.store": "graphc.runtime.memory.store",
+}
+sys.modules.update({old: importlib.import_module(new) for old, new in _MOVED.items()})
+
+sys.meta_path.append(absent.Finder)
