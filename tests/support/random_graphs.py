@@ -152,8 +152,7 @@ class RandomGraph:
         return self.arguments[name]
 
     def variable(self, shape, stype=None):
-        tables = ["row_sparse"] * (shape[0] != BATCH)  # the height of a row_sparse argument cannot change
-        stype = stype or self.choose.choice(["default", *tables, *["csr"] * (len(shape) == 2)])
+        stype = stype or self.choose.choice(["default", "row_sparse", *["csr"] * (len(shape) == 2)])
 
         def draw(rng, shape, _):
             array = rng.uniform(-1, 1, shape).astype(self.dtype).astype(float)
