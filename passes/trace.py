@@ -25,6 +25,10 @@ class Spec(NamedTuple):
     location: Location = UNKNOWN
     follows_feed: bool = False  # ids are computed from it, and it takes the dtype that keeps them exact
 
+    def varies(self, axis: int) -> bool:
+        """A table of one row stays one that is broadcast, and another height gets another program."""
+        return axis < self.flexible and (self.layout, self.shape[axis], self.flexible) != ("table", 1, 1)
+
 
 @dataclass(frozen=True)
 class Traced:
@@ -44,9 +48,7 @@ def _variables(specs: Mapping[str, Spec], shapes: Mapping[str, Shape]) -> dict[s
 def flexible_variables(specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object]) -> dict[str, Node]:
     """The inputs, with one size for all the flexible dimensions that `probe` needs to be equal."""
     shapes: dict[str, Shape] = {
-        name: tuple(
-            expr.size(f"{name}.{k}", n, given=True) if k < spec.flexible else n for k, n in enumerate(spec.shape)
-        )
+        name: tuple(expr.size(f"{name}.{k}", n, given=True) if spec.varies(k) else n for k, n in enumerate(spec.shape))
         for name, spec in specs.items()
     }
     with dims.recording() as guards:

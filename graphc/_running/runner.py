@@ -122,7 +122,9 @@ class Runner:
         return True
 
     def serves(self, phase: str) -> bool:
-        return self.load() and (not self.misfits or self.misfits.isdisjoint(self.reads[phase]))
+        if not self.load() or not self.misfits:
+            return self._fits
+        return self.misfits.isdisjoint(self.reads[phase] | (self.reads["forward"] if phase == "backward" else set()))
 
     def _prepare(self, phase: str) -> None:
         """Give the phase's results their shapes and their room."""

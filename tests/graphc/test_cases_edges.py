@@ -138,3 +138,10 @@ def test_storage_is_inferred_as_at_bind_for_lookups_from_a_computed_csr():
     net = sym.take(sym.take(sym.take(c * c.sum(axis=1, keepdims=True), ids), ids), ids)
     assert net.infer_storage_type()[1] == [net.simple_bind(c=(5, 4), ids=(5,)).outputs[0].stype] == ["csr"]
     assert sym.take(c, ids).infer_storage_type(shapes={"c": (5, 4), "ids": (2, 3)})[1] == ["default"]
+
+
+def test_an_input_of_one_row_is_broadcast_when_a_batch_bound_at_one_grows():
+    exe = (sym.Variable("b") - sym.Variable("x")).simple_bind(b=(1,), x=(1,))
+    exe.forward(is_train=True, b=np.ones(1, "f"), x=np.ones(3, "f"))
+    exe.backward()
+    assert exe.grad_dict["b"].asnumpy().tolist() == [3]
