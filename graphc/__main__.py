@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from graphc import optimizer
+from graphc._disk.atomic import replacing
 from graphc._explain import explain_setup, target, text
 from graphc._explain.explanation import Explanation
-from graphc._files.atomic import replacing
 from graphc._running.report import printable
 from graphc._version import __version__
 from graphc.executor import _binding

@@ -8,10 +8,14 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from graphc._calling import absent
+from graphc import ndarray
+from graphc._calling import absent, update_operators
+from graphc._files import arrays
 from graphc.executor import _binding
+from graphc.ndarray._convert import CLASS_OF_STYPE
+from graphc.optimizer import _as_operator
 from graphc.passes.ir.graph import Entry
-from graphc.symbol import Symbol
+from graphc.symbol import Symbol, _building
 
 
 def _draw(entries: Sequence[Entry]) -> str:
@@ -19,6 +23,16 @@ def _draw(entries: Sequence[Entry]) -> str:
 
     return draw_symbol(entries)
 
+
+# The classes take their operator methods from the modules that make their instances.
+CLASS_OF_STYPE.update(
+    default=ndarray.NDArray, row_sparse=ndarray.sparse.RowSparseNDArray, csr=ndarray.sparse.CSRNDArray
+)
+_building.Symbol = Symbol
+
+# The file formats are written in arrays, and the optimizers in symbols.
+ndarray.load, ndarray.save = arrays.load, arrays.save
+update_operators.in_graph, update_operators.on_arrays = _as_operator.in_graph, _as_operator.on_arrays
 
 Symbol._simple_bind = _binding.simple_bind
 Symbol._bind = _binding.bind
@@ -29,6 +43,7 @@ Symbol._draw = staticmethod(_draw)
 _MOVED = {
     "graphc._clipping": "graphc.optimizer._clipping",
     "graphc._fallback": "graphc._running.policies",
+    "graphc._files.access": "graphc._disk.access",
     "graphc._function": "graphc.executor._function",
     "graphc._report": "graphc._running.report",
     "graphc.runtime.store": "graphc.runtime.memory.store",

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from graphc._files.access import PathLike
+from graphc._disk.access import PathLike
 from graphc.io._protocol import whole_number
 from graphc.metric._progress import figures, say
 from graphc.model import BatchEndParam, save_checkpoint

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from graphc import symbol as sym
+from graphc._disk.access import PathLike
 from graphc._files import checkpoints
-from graphc._files.access import PathLike
 from graphc._files.container import Contents
 from graphc.runtime.errors import ShapeError
 

@@ -9,16 +9,13 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphc.runtime.errors import InvalidTypeError
 
-if TYPE_CHECKING:
-    from graphc._calling.arithmetic import Arithmetic
-
-Front: TypeAlias = "Arithmetic[Any]"  # any symbol or array of the call, which says how to run an operator
+Front: TypeAlias = Any  # a symbol or array of the call: an `arithmetic.Arithmetic`, which says how to run an operator
 
 COMPARISONS: dict[np.ufunc, str] = {
     np.equal: "equal", np.not_equal: "not_equal", np.less: "lesser", np.less_equal: "lesser_equal",

@@ -12,6 +12,10 @@ from typing import Any
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.record import Attrs, Shapes, operator
 
+# `graphc/_wiring.py` sets these two, which are in `optimizer/_as_operator.py`.
+in_graph: Any = None
+on_arrays: Any = None
+
 _MANNER = """
 
 It returns the new weight, and updates any states in place. On arrays, `out=weight` updates the weight in place too,
@@ -23,13 +27,9 @@ def _update(name: str, optimizer: str, *states: str) -> Callable[[Callable[..., 
     """Record an operator with the signature and the docstring of the decorated function."""
 
     def expand(*inputs: Node, **attrs: Any) -> Node:
-        from graphc.optimizer._as_operator import in_graph
-
         return in_graph(optimizer, states, inputs, attrs)
 
-    def on_arrays(inputs: Mapping[str, Any], attrs: Attrs, out: Any) -> Any:
-        from graphc.optimizer._as_operator import on_arrays
-
+    def run(inputs: Mapping[str, Any], attrs: Attrs, out: Any) -> Any:
         return on_arrays(name.removeprefix("_contrib_"), optimizer, inputs, attrs, out)
 
     def infer(known: Shapes, names: Any, attrs: Attrs) -> Shapes:
@@ -40,7 +40,7 @@ def _update(name: str, optimizer: str, *states: str) -> Callable[[Callable[..., 
     def record(declaration: Callable[..., None]) -> None:
         expand.__signature__ = inspect.signature(declaration, eval_str=True)  # type: ignore[attr-defined]
         expand.__doc__ = inspect.cleandoc(declaration.__doc__ or "") + _MANNER
-        operator(name, infer=infer, auxiliary=states, on_arrays=on_arrays)(expand)
+        operator(name, infer=infer, auxiliary=states, on_arrays=run)(expand)
 
     return record
 

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from graphc._disk.access import PathLike, file_name
 from graphc._distributed.setup import ShardedSetup
 from graphc._files import checkpoints, shards
-from graphc._files.access import PathLike, file_name
 from graphc._files.container import Contents
 from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.runtime.errors import GraphcError, InvalidValueError

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from graphc._disk.access import PathLike
 from graphc._distributed import binding, checkpoint
 from graphc._distributed.executor import ShardedExecutor
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team, tag
 from graphc._files import arrays, shards
-from graphc._files.access import PathLike
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
 from graphc.executor import Executor

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphc import symbol
-from graphc._files.access import reading
+from graphc._disk.access import reading
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Call, Entry
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, Location, suggestion, user_location

@@ -1,1 +1,1 @@
-"""The files that hold arrays: graphc's own format, MXNet's, and safe ways to open and replace them."""
+"""The formats of files that hold arrays: graphc's own, MXNet's and NumPy's. `arrays.py` chooses among them."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from graphc._disk.access import PathLike, blaming, file_name, reading
+from graphc._disk.atomic import replacing
 from graphc._files import container, mxnet, npz, shards
-from graphc._files.access import PathLike, blaming, file_name, reading
-from graphc._files.atomic import replacing
 from graphc._files.container import Contents
 from graphc._files.source import Source
 from graphc.ndarray._convert import as_store, wrap

@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from graphc._disk.access import PathLike
+from graphc._disk.atomic import replacing_all
 from graphc._files import arrays, container
-from graphc._files.access import PathLike
-from graphc._files.atomic import replacing_all
 from graphc._files.container import Contents
 from graphc.ndarray._convert import wrap
 from graphc.runtime.errors import FormatError, InvalidValueError

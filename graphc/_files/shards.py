@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphc._disk.access import PathLike, blaming, file_name, reading
 from graphc._files import container, mxnet
-from graphc._files.access import PathLike, blaming, file_name, reading
 from graphc._files.container import Contents, Listed, field
 from graphc._files.source import Source, Span
 from graphc.ndarray._values import checked_shape, nearest_dtype, row_blocks

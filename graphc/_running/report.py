@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc._files.atomic import replacing
+from graphc._disk.atomic import replacing
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.schedule.scans import Scan
 from graphc.runtime.errors import Location

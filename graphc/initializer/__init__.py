@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphc._calling.keyword_checks import checked_keywords
+from graphc._files.arrays import load
 from graphc._running import seeds
 from graphc.initializer._shard import Shard
 from graphc.ndarray._array import NDArray
@@ -297,9 +298,7 @@ class Load(_ByName):
 
     @checked_keywords
     def __init__(self, param: Any, default_init: Any = None, verbose: bool = False) -> None:
-        from graphc import ndarray
-
-        arrays = ndarray.load(param) if isinstance(param, str | os.PathLike) else param
+        arrays = load(param) if isinstance(param, str | os.PathLike) else param
         if not isinstance(arrays, Mapping):
             raise InvalidTypeError("Load: param has to be a dict of arrays by name, or the path of a file of one")
         self.param = {re.sub("^(arg|aux):", "", name): value for name, value in arrays.items()}

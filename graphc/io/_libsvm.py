@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphc._calling.keyword_checks import checked_keywords
-from graphc._files.access import PathLike, file_name, naming
+from graphc._disk.access import PathLike, file_name, naming
 from graphc.io._parser import Options, Parser
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, whole_number
 from graphc.io._rows import joined, picked, sliced

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from graphc._files.access import reading
+from graphc._disk.access import reading
 from graphc.io._streams import OwnPosition, Streams
 from graphc.runtime.errors import FormatError
 

@@ -7,8 +7,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
+from graphc._disk.access import PathLike
 from graphc._files import arrays, checkpoints, container
-from graphc._files.access import PathLike
 from graphc._files.container import Contents
 from graphc.executor import Executor
 from graphc.executor._setup import Compiled, Setup

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from graphc import symbol as sym
+from graphc._disk.access import PathLike, reading
 from graphc._files import arrays, checkpoints, container, shards
-from graphc._files.access import PathLike, reading
 from graphc._files.container import Contents, field
 from graphc._running import seeds
 from graphc.module._ranks import Alone, collective, ranks_of

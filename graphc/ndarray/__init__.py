@@ -3,7 +3,6 @@
 import typing as _typing
 
 from graphc._calling import calls
-from graphc._files.arrays import load, save
 from graphc.ndarray import _internal, _operators, contrib, random, sparse  # noqa: F401
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._creation import (
@@ -24,6 +23,10 @@ from graphc.ndarray._rearranging import concatenate, moveaxis
 from graphc.ndarray.random import normal as random_normal
 from graphc.ndarray.random import shuffle
 from graphc.ndarray.random import uniform as random_uniform
+
+# `graphc/_wiring.py` sets these two, which are in `graphc/_files/arrays.py`.
+load: _typing.Callable[..., _typing.Any]
+save: _typing.Callable[..., None]
 
 __all__ = [
     "NDArray",

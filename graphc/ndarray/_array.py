@@ -12,7 +12,7 @@ from graphc._calling import calls, ufuncs
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check, cpu
 from graphc.ndarray import _in_place, _indexing, _layouts, _masks, _numpy, _pickling
-from graphc.ndarray._convert import CLASS_OF_STYPE, assign, wrap
+from graphc.ndarray._convert import assign, wrap
 from graphc.ndarray._operators import OperatorMethods
 from graphc.ndarray._values import check_cast, checked_dtype, checked_shape, dtype_of
 from graphc.passes.ir import dims
@@ -262,6 +262,3 @@ class NDArray(OperatorMethods):
         return self.__dlpack__()
 
     to_dlpack_for_read = to_dlpack_for_write
-
-
-CLASS_OF_STYPE["default"] = NDArray

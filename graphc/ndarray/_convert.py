@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -13,13 +13,7 @@ from graphc.ndarray._values import as_numpy, check_cast, converted, copied, near
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.memory.store import Store
 
-if TYPE_CHECKING:
-    from graphc.ndarray._array import NDArray
-
-__all__ = ["as_store", "assign", "converted", "wrap"]
-
-# The classes enter themselves, since their operator methods have to import this module first.
-CLASS_OF_STYPE: dict[str, type[NDArray]] = {}
+CLASS_OF_STYPE: dict[str, type[Any]] = {}  # `graphc/_wiring.py` fills it
 
 
 def wrap(store: Store) -> Any:

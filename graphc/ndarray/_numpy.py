@@ -15,7 +15,7 @@ from graphc.ndarray import _frames, _layouts, _masks
 from graphc.ndarray._convert import CLASS_OF_STYPE, as_store, wrap
 from graphc.ndarray._values import as_numpy, nearest_dtype
 from graphc.runtime.errors import Location, ShapeError, UnsupportedError, user_location
-from graphc.runtime.memory.store import DTYPES
+from graphc.runtime.memory.store import DTYPES, LAYOUT_OF_STYPE, Store
 
 # These are what `numpy_array + array` and its kin become, so they run as graphc's operators.
 _OPERATORS = (
@@ -27,12 +27,6 @@ _READERS_OF_TYPES = (np.empty_like, np.full_like, np.ones_like, np.result_type, 
 _CHANGES_ZEROS = "this call of NumPy's does not keep the zeros of one sparse operand zero"
 _NO_SPARSE_FORM = "this call of NumPy's has no form that works on the stored values"
 _warned: set[tuple[str, Location]] = set()
-
-
-def _nd() -> Any:
-    from graphc import ndarray
-
-    return ndarray
 
 
 def _is_array(value: Any) -> bool:
@@ -188,7 +182,7 @@ def _concatenate(arrays: Any, axis: Any = 0) -> Any:
     if axis is None:
         return NotImplemented
     front = next(filter(_is_array, arrays))
-    result = _nd().concat(*map(_operand, ufuncs.masks_as_integers(front, *arrays)), dim=axis)
+    result = front._run("concat", *map(_operand, ufuncs.masks_as_integers(front, *arrays)), dim=axis)
     result._is_mask = all(front._numpy_dtype(x).kind == "b" for x in arrays)
     return result
 
@@ -215,7 +209,7 @@ _SPARSE_FUNCTIONS: dict[Any, Callable[..., Any]] = {
         a.reshape(np.broadcast_to(False, a.shape).reshape(shape).shape) if a.size else NotImplemented
     ),
     np.copy: lambda a: a.copy(),
-    np.zeros_like: lambda a: _nd().zeros(a.shape, dtype=a.dtype, stype=a.stype),
+    np.zeros_like: lambda a: wrap(Store.zeros(LAYOUT_OF_STYPE[a.stype], a.shape, a.dtype.name)),
     np.round: lambda a, decimals=0: wrap(
         _layouts.with_values(a._store, _layouts.stored_values(a._store).round(decimals))
     ),

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from graphc._calling import arithmetic, calls
+from graphc._running.eager import invoke
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
@@ -56,8 +57,6 @@ def _deliver(results: Sequence[Store], out: Any, called: str) -> None:
 
 def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], attrs: dict[str, Any]) -> Store:
     """Any number of operands with a few small programs, where one large one would take long to compile."""
-    from graphc._running.eager import invoke
-
     dtype = widest(store.dtype for store in stores)
     stores = [store if store.dtype == dtype else wrap(store).astype(dtype)._store for store in stores]
     while len(stores) > 1:
@@ -69,8 +68,6 @@ def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], at
 
 
 def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    from graphc._running.eager import invoke
-
     out = keywords.pop("out", None)
     keywords.pop("name", None)
     if "dtype" not in operator.parameters and keywords.get("dtype", ...) is None:

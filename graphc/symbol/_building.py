@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from graphc._calling import arithmetic, calls
+from graphc._calling import arithmetic, calls, ufuncs
 from graphc.ndarray import _running
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.ir import graph
@@ -17,10 +17,9 @@ from graphc.passes.ir.graph import Entry
 from graphc.passes.operators import Operator
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location, user_location
 from graphc.symbol import _scope, _variables
+from graphc.symbol._inference import infer_storage_type
 
-if TYPE_CHECKING:
-    from graphc.symbol._symbol import Symbol
-
+Symbol: Any = None  # the class, which `graphc/_wiring.py` sets
 KEYWORDS = ("name", "attr")
 
 _counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -55,8 +54,6 @@ def _only_entry(entries: Sequence[Entry], what: str) -> Entry:
 
 def _is_csr(entry: Entry) -> bool:
     if isinstance(entry.node, graph.Call):
-        from graphc.symbol._inference import infer_storage_type
-
         sources = (node for node in graph.nodes([entry]) if not isinstance(node, graph.Call))
         return any(_is_csr(Entry(node)) for node in sources) and infer_storage_type([entry], {})[1] == ["csr"]
     return (entry.node.stype if isinstance(entry.node, graph.Variable) else entry.node.value.stype) == "csr"
@@ -70,9 +67,7 @@ def outputs(call: graph.Call) -> list[Entry]:
     return [Entry(call, k) for k in range(call.operator.outputs(call.attrs))]
 
 
-def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Symbol:
-    from graphc.symbol._symbol import Symbol
-
+def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     name, location = keywords.pop("name", None), user_location()
     attr = _scope.with_scoped(keywords.pop("attr", None))
     attr |= {f"__{key}__": str(keywords.pop(key)) for key in ("lr_mult", "wd_mult") if key in keywords}
@@ -95,11 +90,11 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     return Symbol(outputs(call), grouped=operator.numbered_outputs)
 
 
-def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Symbol:
+def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
     operator, args = arithmetic.choose_operator(family, lhs, rhs)
     for operand in args:
         if not is_operand(operand):
             raise InvalidTypeError(f"{operator.name} cannot take {operand!r:.80}")
-    comparison = family.startswith(("equal", "not_equal", "greater", "lesser"))
+    comparison = family in ufuncs.COMPARISONS.values()
     called = operator.name if comparison else operator.name.replace("_scalar", "scalar")  # as MXNet names them
     return run(operator, called, args, keywords)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphc._calling.absent import OUT_OF_SCOPE
-from graphc._files.access import reading
+from graphc._disk.access import reading
 from graphc.ndarray import _sparse_creation
 from graphc.ndarray._convert import as_store
 from graphc.passes.ir import graph

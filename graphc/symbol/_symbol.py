@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from graphc._calling.keyword_checks import checked_keywords
-from graphc._files.atomic import replacing
+from graphc._disk.atomic import replacing
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Entry
 from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, suggestion
-from graphc.symbol import _building, _indexing, _saving, _tracing, _variables
+from graphc.symbol import _building, _indexing, _inference, _saving, _tracing, _variables
 from graphc.symbol._operators import OperatorMethods
 
 if TYPE_CHECKING:
@@ -216,20 +216,14 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
 
     def infer_shape(self, /, *args: Any, **shapes: Any) -> _Answer:
         """The shapes of the arguments, outputs and auxiliary states that follow from those given."""
-        from graphc.symbol import _inference
-
         return _inference.infer_shape(self._entries, self._by_argument(args, shapes), False)
 
     def infer_shape_partial(self, /, *args: Any, **shapes: Any) -> _Answer:
         """As `infer_shape`, for as much of the graph as the given shapes determine."""
-        from graphc.symbol import _inference
-
         return _inference.infer_shape(self._entries, self._by_argument(args, shapes), True)
 
     def infer_type(self, /, *args: Any, **dtypes: Any) -> _Answer:
         """The dtypes of the arguments, outputs and auxiliary states that follow from those given."""
-        from graphc.symbol import _inference
-
         return _inference.infer_type(self._entries, self._by_argument(args, dtypes))
 
     def infer_storage_type(self, /, *args: str | None, shapes: Any = None, **stypes: str) -> _Answer:
@@ -237,8 +231,6 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
 
         An input is taken for a matrix, or for a vector of ids into csr, unless the dict `shapes` has its shape.
         """
-        from graphc.symbol import _inference
-
         if isinstance(shapes, str):  # the storage type of a variable of that name
             shapes, stypes = None, {**stypes, "shapes": shapes}
         return _inference.infer_storage_type(self._entries, self._by_argument(args, stypes), shapes)

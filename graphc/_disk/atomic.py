@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from graphc._files.access import PathLike, file_name, naming
+from graphc._disk.access import PathLike, file_name, naming
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from graphc import GraphcError
-from graphc._files.atomic import replacing, replacing_all
+from graphc._disk.atomic import replacing, replacing_all
 
 
 def test_the_file_changes_only_at_the_end_and_keeps_its_mode_and_links(tmp_path):
@@ -37,7 +37,7 @@ def test_a_kill_while_writing_leaves_the_old_file(tmp_path):
     path = tmp_path / "a"
     path.write_bytes(b"old")
     script = (
-        "import os, sys; from graphc._files.atomic import replacing\n"
+        "import os, sys; from graphc._disk.atomic import replacing\n"
         "with replacing(sys.argv[1]) as file: file.write(b'new'); file.flush(); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGKILL

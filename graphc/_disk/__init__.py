@@ -1,0 +1,1 @@
+"""Opening and replacing the user's files safely, whatever they hold."""
