@@ -46,7 +46,7 @@ def measure(work: Workload, comm: Any) -> dict[str, float]:
     distinct = np.mean([len(np.unique(ids)) for ids in work.ids(BATCHES * ranks)[rank::ranks]])
     optimizer = graphc.optimizer.create(work.optimizer, learning_rate=0.01)
     exe = work.symbol().simple_bind(optimizer=optimizer, fallback="error", comm=comm, **work.shapes())
-    team, passes = exe._setup.team if comm else None, []
+    team, passes = exe._engine.setup.team if comm else None, []
     for _ in range(1 + PASSES):
         start = np.array([time.perf_counter(), team.seconds if team else 0, team.sent if team else 0])
         for feed in feeds:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphc._distributed.executor import ShardedExecutor
+from graphc._distributed.explanation import shard_records
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team
+from graphc._explain import explain_setup
 from graphc.executor import _binding
 from graphc.executor._setup import Setup
 from graphc.ndarray._convert import wrap
@@ -34,9 +36,6 @@ def replicate(setup: ShardedSetup, stores: Mapping[str, Store]) -> None:
 
 
 def explain(prepare: Callable[[], Setup], comm: Any) -> Any:
-    from graphc._distributed.explanation import shard_records
-    from graphc._explain import explain_setup
-
     team = Team.of(comm)
     with team.together("explain"):
         setup = sharded(prepare(), team)

@@ -9,10 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graphc._distributed.checkpoint import marked
+from graphc._distributed.explanation import shard_records
 from graphc._distributed.setup import ShardedCompiled, ShardedSetup
 from graphc._distributed.team import tag
+from graphc._explain import explain_executor
 from graphc._running.runner import Runner
 from graphc.executor import Executor
+from graphc.executor._engine import Engine
 from graphc.executor._programs import Programs, Variant
 from graphc.executor._setup import Compiled
 from graphc.ndarray._convert import as_store, wrap
@@ -91,15 +94,14 @@ class _Programs(Programs):
         return True
 
 
-class ShardedExecutor(Executor):
-    """In `arg_dict`, a sharded table is this rank's rows `rank::size`. `outputs` are those of its own examples."""
+class _Engine(Engine):
+    setup: ShardedSetup
+    _programs = _Programs
 
-    _setup: ShardedSetup
-
-    def __init__(self, symbol: Any, setup: ShardedSetup, main: Compiled, arrays: Mapping[str, Any]) -> None:
-        trained = setup if setup.optimizer is not None else replace(setup, wanted={})
-        super().__init__(symbol, trained, main, arrays, {})
-        self._programs = _Programs(trained, main, self._inputs, self._results, self._training)
+    def __init__(
+        self, setup: ShardedSetup, main: Compiled, arrays: Mapping[str, Any], grads: Mapping[str, Any]
+    ) -> None:
+        super().__init__(setup if setup.optimizer is not None else replace(setup, wanted={}), main, arrays, grads)
         self._number = setup.team.meetings
         sizes = {main.traced.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
         for k, output in enumerate(self.outputs):
@@ -109,31 +111,53 @@ class ShardedExecutor(Executor):
             if setup.team.size > 1 and shape[0] > 1:
                 marked(arrays[name], setup)
 
-    def step(self, /, **feed: Any) -> list[Any]:
-        with self._lock, self._setup.team.turn(self._number):
-            return super().step(**feed)
+    def step(self, feed: Mapping[str, Any]) -> list[Any]:
+        with self.lock, self.setup.team.turn(self._number):
+            return super().step(feed)
 
-    def forward(self, /, is_train: bool = False, **feed: Any) -> list[Any]:
-        with self._lock, self._setup.team.turn(self._number):
-            runner = self._runner(Variant("predict", bool(is_train), (), self._lagging()), "step", feed)
-            self._draw_seed(runner)
+    def forward(self, is_train: bool, feed: Mapping[str, Any]) -> list[Any]:
+        with self.lock, self.setup.team.turn(self._number):
+            runner = self._runner(Variant("predict", is_train, (), self.lagging()), "step", feed)
+            if SEED in runner.plan.inputs:
+                self._draw_seed()
             runner.run("step")
             return self.outputs
 
-    def backward(self, out_grads: Any = None, is_train: bool = True) -> NoReturn:
+    def backward(self, out_grads: Any) -> NoReturn:
         raise UnsupportedError(
             "backward() does not work with comm=: gradients go straight to their owners. Use step(), or in a Module "
             "call update() right after forward_backward(), and read the outputs after that."
         )
 
+    def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
+        for name in feed:
+            if name not in self.setup.sharding.inputs and name in self.arg_dict:
+                raise InvalidValueError(
+                    f"{name!r} is no part of the batch, and with comm= only the batch is fed. Set it through "
+                    f"arg_dict, alike on every rank."
+                )
+        return super()._runner(variant, phase, feed)
+
+    def _draw_seed(self) -> None:
+        super()._draw_seed()
+        seed = self.inputs[SEED].buffers[0]
+        seed[0] = self.setup.team.meet(tag("seed"), seed[0])[0]
+
+
+class ShardedExecutor(Executor):
+    """In `arg_dict`, a sharded table is this rank's rows `rank::size`. `outputs` are those of its own examples."""
+
+    _engine: _Engine
+    _engine_type = _Engine
+
+    def __init__(self, symbol: Any, setup: ShardedSetup, main: Compiled, arrays: Mapping[str, Any]) -> None:
+        super().__init__(symbol, setup, main, arrays, {})
+
     def profile(self, /, **feed: Any) -> NoReturn:
         raise UnsupportedError("profile() does not work with comm=. Profile one process, with smaller tables.")
 
     def explain(self) -> Any:
-        from graphc._distributed.explanation import shard_records
-        from graphc._explain import explain_executor
-
-        return explain_executor(self, shard_records(self._setup, self._programs.main))
+        return explain_executor(self._engine, shard_records(self._engine.setup, self._engine.programs.main))
 
     def copy_params_from(
         self,
@@ -142,23 +166,8 @@ class ShardedExecutor(Executor):
         allow_extra_params: bool = False,
     ) -> None:
         """Of a whole table, each rank takes its own rows."""
-        layout, own = self._setup.sharding, dict(arg_params)
+        layout, own = self._engine.setup.sharding, dict(arg_params)
         for name in own.keys() & layout.tables.keys():
             if (source := as_store(own[name], name)).shape == layout.tables[name]:
                 own[name] = wrap(source)[layout.rank :: layout.ranks]
         super().copy_params_from(own, aux_params, allow_extra_params)
-
-    def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
-        for name in feed:
-            if name not in self._setup.sharding.inputs and name in self.arg_dict:
-                raise InvalidValueError(
-                    f"{name!r} is no part of the batch, and with comm= only the batch is fed. Set it through "
-                    f"arg_dict, alike on every rank."
-                )
-        return super()._runner(variant, phase, feed)
-
-    def _draw_seed(self, runner: Runner) -> None:
-        super()._draw_seed(runner)
-        if SEED in runner.plan.inputs:
-            seed = self._inputs[SEED].buffers[0]
-            seed[0] = self._setup.team.meet(tag("seed"), seed[0])[0]

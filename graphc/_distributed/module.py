@@ -17,6 +17,7 @@ from graphc._files import arrays, shards
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
 from graphc.executor import Executor
+from graphc.executor._executor import engine_of
 from graphc.executor._setup import Compiled, Setup
 from graphc.io import DataBatch
 from graphc.metric import CompositeEvalMetric, EvalMetric
@@ -86,7 +87,7 @@ class Ranks(Alone):
     def labelled(self, arg_params: dict[str, Any], executor: Executor | None) -> dict[str, Any]:
         if executor is None:
             raise InvalidValueError("with comm=, loaded parameters are read when the module is bound: call bind first")
-        return checkpoint.Shares(arg_params, _sharded(executor._setup))
+        return checkpoint.Shares(arg_params, _sharded(engine_of(executor).setup))
 
     def batches(self, batches: Iterable[DataBatch], empty: Callable[[], DataBatch]) -> Iterator[DataBatch]:
         for batch in batches:
@@ -107,7 +108,7 @@ class Ranks(Alone):
         gathered = [parts for count, parts in self.team.gather("measure", (rows, own)) if count]
         if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
             return
-        results = by._programs.main.traced.plan.results
+        results = engine_of(by).programs.main.traced.plan.results
         shapes = (results["output", k].shape for k in range(len(outputs)))
         axes = [next((k for k, n in enumerate(shape) if isinstance(n, Expr)), None) for shape in shapes]
         label_parts, output_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
@@ -128,4 +129,6 @@ class Ranks(Alone):
     ) -> None:
         assert by is not None
         path, _ = next(iter(parts.values()))
-        checkpoint.write(_sharded(by._setup), path, {part: contents for part, (_, contents) in parts.items()}, texts)
+        checkpoint.write(
+            _sharded(engine_of(by).setup), path, {part: contents for part, (_, contents) in parts.items()}, texts
+        )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from graphc._explain import sizes
 from graphc._explain.chains import Chains, Link, spoken
@@ -13,6 +12,7 @@ from graphc._explain.explanation import Explanation
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
 from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, source_line
+from graphc.executor._engine import Engine
 from graphc.executor._setup import Compiled, Setup
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Call, Entry, Variable
@@ -29,9 +29,6 @@ from graphc.runtime.ir.loops import Kernel, Task
 from graphc.runtime.jit import engine
 from graphc.runtime.process import settings
 
-if TYPE_CHECKING:
-    from graphc.executor import Executor
-
 
 def explain_setup(setup: Setup, sharding: Sequence[ShardRecord] = ()) -> Explanation:
     compiled = setup.main()
@@ -39,9 +36,9 @@ def explain_setup(setup: Setup, sharding: Sequence[ShardRecord] = ()) -> Explana
     return _explained(setup, compiled, FallbackReport(plan.fallbacks, plan.scans), sharding)
 
 
-def explain_executor(exe: Executor, sharding: Sequence[ShardRecord] = ()) -> Explanation:
-    compiled = exe._programs.main
-    found = _explained(exe._setup, compiled, exe.fallback_report(), sharding)
+def explain_executor(exe: Engine, sharding: Sequence[ShardRecord] = ()) -> Explanation:
+    compiled = exe.programs.main
+    found = _explained(exe.setup, compiled, exe.programs.report(), sharding)
     tasks = compiled.traced.plan.program.tasks()
     codes = (generate(t, engine.host(), settings.checked()).text if isinstance(t, Kernel) else None for t in tasks)
     return replace(found, kernels=tuple(replace(k, code=code) for k, code in zip(found.kernels, codes, strict=True)))

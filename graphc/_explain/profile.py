@@ -18,7 +18,7 @@ from graphc._explain.undo import Undo
 from graphc._running.report import VERSION, readable
 from graphc._running.runner import Runner
 from graphc._running.signals import uninterrupted
-from graphc.executor import Executor
+from graphc.executor._engine import Engine
 from graphc.executor._feeding import Feeder
 from graphc.executor._programs import Programs, Variant
 from graphc.passes.ir.mode import SEED
@@ -105,29 +105,29 @@ def _microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} us"
 
 
-def _variant(exe: Executor) -> tuple[Variant, list[str]]:
+def _variant(exe: Engine) -> tuple[Variant, list[str]]:
     """What the executor is bound for, and its phases."""
-    setup, training = exe._setup, exe._training
+    setup, training = exe.setup, exe.training
     if training is None and setup.wanted:
         return Variant("differentiate", True), ["forward", "states", "backward"]
     if training is None:
         return Variant("predict", False), ["forward"]
-    exe._follow_optimizer(training)
+    exe.follow_optimizer(training)
     training.before_step()
-    return Variant("step", True, (), exe._lagging()), ["step"]
+    return Variant("step", True, (), exe.lagging()), ["step"]
 
 
-def _planned(exe: Executor, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]:
+def _planned(exe: Engine, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]:
     """A runner on the executor's weights, with arrays of its own for what is fed, the seed and the results."""
-    setup, inputs = exe._setup, dict(exe._inputs)
+    setup, inputs = exe.setup, dict(exe.inputs)
     for name in {*feed, SEED} & inputs.keys():
         inputs[name] = Store.zeros(inputs[name].layout, inputs[name].shape, inputs[name].dtype)
     Feeder(setup, inputs).copy(feed)
-    exe._restore_layouts()
+    exe.restore_layouts()
     variant, phases = _variant(exe)
-    programs = Programs(replace(setup, policy="ignore"), exe._programs.main, inputs, {}, exe._training)
+    programs = Programs(replace(setup, policy="ignore"), exe.programs.main, inputs, {}, exe.training)
     runner = programs.runner(variant, phases[-1], feed)
-    for name in sorted(exe._feeder.absent - {*feed, *setup.wanted}):
+    for name in sorted(exe.feeder.absent - {*feed, *setup.wanted}):
         if feed and inputs[name].blank and any(name in runner.reads[phase] for phase in phases):
             raise InvalidValueError(f"missing input: {name!r} ({setup.specs[name].location}) has never been given")
     return runner, phases
@@ -145,7 +145,7 @@ def _median_times(machine: Machine, undo: Undo, groups: Sequence[tuple[int, ...]
     return {group: statistics.median(seconds) for group, seconds in times.items()}
 
 
-def profile_executor(exe: Executor, feed: Mapping[str, Any]) -> Profile:
+def profile_executor(exe: Engine, feed: Mapping[str, Any]) -> Profile:
     planned, phases = _planned(exe, feed)
     plan = planned.plan
     undo = Undo(plan.program, {buffer for parts in plan.inputs.values() for buffer in parts.buffers})

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from graphc._running import policies
+from graphc._running.report import FallbackReport
 from graphc._running.runner import Runner
 from graphc.executor._setup import Compiled, Setup
 from graphc.executor._training import Training
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.model.assembly import Request, grad_name
 from graphc.passes.model.expand import Expander
+from graphc.passes.schedule.scans import Scan
 from graphc.passes.trace import Spec
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
@@ -47,6 +49,9 @@ class Programs:
         self.main, self.fallbacks = main, {_identity(f): f for f in main.traced.plan.fallbacks}
         self.scans = {(s.origin.location, s.table): s for s in main.traced.plan.scans}
         self._runners.clear()
+
+    def report(self) -> FallbackReport:
+        return FallbackReport(self.fallbacks.values(), self.scans.values())
 
     def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
         """A runner that serves the phase at the present shapes. If there can be none, the error says why."""
@@ -104,12 +109,16 @@ class Programs:
         wanted = setup.wanted if variant.kind == "differentiate" else {}
         return Request(setup.arguments.outputs, variant.training, wanted, variant.heads, lagging=variant.lagging)
 
-    def _start(self, variant: Variant, compiled: Compiled) -> Runner:
-        new = {key: f for f in compiled.traced.plan.fallbacks if (key := _identity(f)) not in self.fallbacks}
+    def admit(self, fallbacks: Sequence[Fallback], scans: Sequence[Scan] = ()) -> None:
+        """Apply the binding's policies to what another program adds to the report."""
+        new = {key: f for f in fallbacks if (key := _identity(f)) not in self.fallbacks}
         policies.enforce(list(new.values()), self.setup.policy)
-        policies.enforce_scans(compiled.traced.plan.scans, self.setup.table_scans)
+        policies.enforce_scans(scans, self.setup.table_scans)
         self.fallbacks |= new
-        self.scans = {(s.origin.location, s.table): s for s in compiled.traced.plan.scans} | self.scans
+        self.scans = {(s.origin.location, s.table): s for s in scans} | self.scans
+
+    def _start(self, variant: Variant, compiled: Compiled) -> Runner:
+        self.admit(compiled.traced.plan.fallbacks, compiled.traced.plan.scans)
         runner = Runner(compiled.traced)
         training = self.training
         own = [training.lags[name] for name in variant.lagging] if training else []

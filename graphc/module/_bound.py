@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc._running import seeds
 from graphc.executor import Executor, _binding
+from graphc.executor._executor import engine_of
 from graphc.executor._setup import Setup
 from graphc.executor._training import Training
 from graphc.io import DataDesc
@@ -61,7 +62,7 @@ class Bound:
 
     def __init__(self, passes: Executor, stepper: Executor | None) -> None:
         self.passes, self.stepper = passes, stepper
-        self._fuses = passes is stepper and not any(wanted.add for wanted in passes._setup.wanted.values())
+        self._fuses = passes is stepper and not any(wanted.add for wanted in engine_of(passes).setup.wanted.values())
         self._outputs = passes.outputs
         self._waiting: dict[str, Any] | None = None
         self._fed: dict[str, None] = {}  # the names of the last forward pass's inputs
@@ -70,9 +71,9 @@ class Bound:
 
     @property
     def training(self) -> Training:
-        if self.stepper is None or self.stepper._training is None:
+        if self.stepper is None or engine_of(self.stepper).training is None:
             raise InvalidValueError("the module has no optimizer yet: call init_optimizer first")
-        return self.stepper._training
+        return engine_of(self.stepper).training
 
     def catch_up(self) -> None:
         if (feed := self._waiting) is not None:
@@ -91,20 +92,20 @@ class Bound:
     def backward(self, out_grads: Any) -> None:
         self.catch_up()
         if self._fed:  # prediction does without labels and weights, and an earlier batch's must not stand in
-            self.passes._feeder.refuse_stale(self._fed)
+            engine_of(self.passes).feeder.refuse_stale(self._fed)
         self.passes.backward(out_grads)
         self._has_gradients = True
 
     def forward_backward(self, feed: Mapping[str, Any]) -> None:
         self.catch_up()
-        self.passes._feeder.copy(feed)
+        engine_of(self.passes).feeder.copy(feed)
         self._waiting = {name: self.passes.arg_dict[name] for name in feed}
         if not self._fuses:
             self.catch_up()
 
     def stays_finite(self, feed: Mapping[str, Any]) -> bool:
         """Whether a step on this batch would leave the parameters finite. Both passes run, and leave no trace."""
-        passes, wanted = self.passes, self.passes._setup.wanted
+        passes, wanted = self.passes, engine_of(self.passes).setup.wanted
         written = [*passes.aux_arrays, *(passes.grad_dict[name] for name in wanted if wanted[name].add)]
         before, random = [array.copy() for array in written], seeds.get_state()
         try:

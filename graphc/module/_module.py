@@ -13,6 +13,7 @@ from graphc import metric as metrics
 from graphc import ndarray as nd
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._running.signals import Interrupts
+from graphc.executor._executor import engine_of
 from graphc.io import DataBatch, NDArrayIter, PrefetchingIter
 from graphc.io._protocol import whole_number
 from graphc.io._rows import joined
@@ -113,7 +114,7 @@ class Module(Saving):
     def _show_costs(self) -> None:
         """A step that costs more than its batch is worth knowing of before the first epoch, not after it."""
         assert self._bound.stepper is not None
-        report, policy = self._bound.stepper.fallback_report(), self._bound.stepper._setup.policy
+        report, policy = self._bound.stepper.fallback_report(), engine_of(self._bound.stepper).setup.policy
         if report.table_scans or (report and policy != "ignore"):
             say(self.logger, str(report))
 
@@ -142,7 +143,7 @@ class Module(Saving):
             raise InvalidValueError(f"train_data gave no batch in epoch {epoch}")
 
     def _batches(self, batches: Iterable[DataBatch], names: Names) -> Iterable[DataBatch]:
-        return self._ranks.batches(batches, lambda: _inputs.empty(names, self._bound.passes._setup.specs))
+        return self._ranks.batches(batches, lambda: _inputs.empty(names, engine_of(self._bound.passes).setup.specs))
 
     def _refuse_ruinous_features(self, batch: Batch, feed: Mapping[str, Any], interrupts: Interrupts) -> None:
         """A graph may itself replace missing values, or take -inf as a mask. Only its gradients tell."""

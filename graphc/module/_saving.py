@@ -10,6 +10,7 @@ from graphc._disk.access import PathLike, reading
 from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.container import Contents, field
 from graphc._running import seeds
+from graphc.executor._executor import engine_of
 from graphc.module._ranks import Alone, collective, ranks_of
 from graphc.module._stepping import DEFAULT_OPTIONS, Stepping
 from graphc.runtime.errors import FormatError
@@ -139,7 +140,7 @@ class Saving(Stepping):
         with arrays.blaming(fname):
             if notes["optimizer"] != (own := type(training.optimizer).__name__):
                 raise FormatError(f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}")
-            own_rows = self._ranks.own(saved.stores, self._bound.passes._setup)
+            own_rows = self._ranks.own(saved.stores, engine_of(self._bound.passes).setup)
             saved = saved._replace(
                 stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()}
             )

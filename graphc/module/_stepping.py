@@ -15,6 +15,7 @@ from graphc import optimizer as optimizers
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._files.shards import Unread
 from graphc._running import policies
+from graphc.executor._executor import engine_of
 from graphc.executor._setup import Arguments, Setup
 from graphc.io import DataBatch, DataDesc
 from graphc.metric import EvalMetric
@@ -224,7 +225,7 @@ class Stepping:
                     "arg_params is ignored, since the parameters have values. Pass force_init=True.", stacklevel=4
                 )
             return
-        setup = self._bound.passes._setup
+        setup = engine_of(self._bound.passes).setup
         given = dict(self._ranks.own({**(arg_params or {}), **(aux_params or {})}, setup))
         require_known(() if allow_extra else given, self._arguments.variables, "arg_params")
         blanket = None if initializer is None else initializers._blanket(initializer)
@@ -320,7 +321,7 @@ class Stepping:
         """MXNet fetches a batch's rows here. graphc reads them where they are, so there is nothing to fetch."""
 
     def _feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
-        specs = self._bound.passes._setup.specs
+        specs = engine_of(self._bound.passes).setup.specs
         labels = {name: label for name, label in batch.labels.items() if name in specs}
         if is_train and (name := _finite.first_not_finite(labels)) is not None:
             raise _finite.refusal(name, labels[name], batch.numbers)
@@ -332,7 +333,7 @@ class Stepping:
 
     def _stand_ins(self, batch: Batch, allowed: bool) -> dict[str, Any]:
         """Zeros for the missing labels that an output is computed from, where an earlier batch's would be read."""
-        specs, unread = self._bound.passes._setup.specs, self._arguments.labels | self._loss_inputs
+        specs, unread = engine_of(self._bound.passes).setup.specs, self._arguments.labels | self._loss_inputs
         missing = [name for name in self.label_names if name in specs and name not in {*batch.labels, *unread}]
         if missing:
             problem = f"missing input: the batch has no label {missing[0]!r}, which an output is computed from"

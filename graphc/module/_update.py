@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from graphc._running import policies
 from graphc._running.runner import Runner
 from graphc._running.signals import uninterrupted
 from graphc.executor import Executor
-from graphc.executor._programs import _identity
+from graphc.executor._executor import engine_of
 from graphc.optimizer._clipping import clip_global_norm
 from graphc.passes.ir.nodes import Node, working_for
 from graphc.passes.model import lag, update
@@ -27,15 +26,15 @@ class Update:
     """
 
     def __init__(self, gradients: Executor, stepper: Executor) -> None:
-        assert stepper._training is not None
-        self.gradients, self.training, setup = gradients, stepper._training, stepper._setup
-        stepper._follow_optimizer(self.training)
+        assert engine_of(stepper).training is not None
+        self.gradients, self.training, setup = gradients, engine_of(stepper).training, engine_of(stepper).setup
+        engine_of(stepper).follow_optimizer(self.training)
         self.signature, rules = self.training.optimizer._signature(), setup.rules()
-        self.lagging, main = gradients._lagging(), stepper._programs.main
+        self.lagging, main = engine_of(gradients).lagging(), engine_of(stepper).programs.main
         self.grads = {name: gradients.grad_dict[name] for name in rules}
         stores = {name: stepper.arg_dict[name]._store for name in rules} | self.training.states
         stores |= {grad_name(name): grad._store for name, grad in self.grads.items()}
-        exported = main.request.lagging - stepper._lagging()
+        exported = main.request.lagging - engine_of(stepper).lagging()
 
         def build(nodes: dict[str, Node]) -> Roots:
             roots = Roots()
@@ -59,17 +58,17 @@ class Update:
             specs[name] = specs[name]._replace(location=setup.specs[name].location)
             specs[grad] = specs[grad]._replace(location=line)
         traced = trace(specs, lambda nodes: None, build)
-        reported = gradients._programs.fallbacks
-        new = {key: f for f in traced.plan.fallbacks if (key := _identity(f)) not in reported}
-        policies.enforce(list(new.values()), setup.policy)
-        reported |= new
+        engine_of(gradients).programs.admit(traced.plan.fallbacks)
         self.results: dict[Hashable, Store] = {}
         self.runner = Runner(traced)
         lags = [self.training.lags[name] for name in self.lagging]
         self.runner.attach(stores | self.training.stores, self.results, lags)
 
     def is_current(self) -> bool:
-        same = self.signature == self.training.optimizer._signature() and self.lagging == self.gradients._lagging()
+        same = (
+            self.signature == self.training.optimizer._signature()
+            and self.lagging == engine_of(self.gradients).lagging()
+        )
         return same and self.runner.serves("step")
 
     def run(self) -> None:

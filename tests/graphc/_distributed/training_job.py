@@ -157,7 +157,7 @@ def ranks_that_make_different_calls_all_raise(comm, _):
         bound(bag(width=4 + comm.rank), adagrad(), comm)
     with pytest.raises(ValueError, match="the optimizer's eps"):
         bound(bag(), adagrad(eps=1 + comm.rank), comm)
-    exe._setup.optimizer.rescale_grad = 1 / (1 + comm.rank)
+    exe._engine.setup.optimizer.rescale_grad = 1 / (1 + comm.rank)
     with pytest.raises(ValueError, match="rescale_grad differs"):
         exe.step(**feed)
     with pytest.raises(ValueError, match="grad_req"):
@@ -241,7 +241,7 @@ def a_step_sends_each_distinct_id_once_whatever_the_table(comm, _):
     def sent(rows, distinct):
         exe = bound(bag(rows=rows), adagrad(), comm)
         foreign = np.arange(distinct) * comm.size + (comm.rank + 1) % comm.size
-        team = exe._setup.team
+        team = exe._engine.setup.team
         before = team.sent
         exe.step(ids=np.resize(foreign, (8, 3)), label=np.ones((8, 1), np.float32))
         return team.sent - before
@@ -280,8 +280,10 @@ def what_is_too_long_for_mpi_goes_in_pieces(comm, _):
 
 @check
 def tables_with_the_same_ids_share_exchanges_and_dense_gradients_one_sum(comm, _):
-    fm = bound(factorization_machine(), adagrad(), comm)._programs.main
-    deep = bound(head(sym.FullyConnected(features(), num_hidden=3)), adagrad(clip_global_norm=1), comm)._programs.main
+    fm = bound(factorization_machine(), adagrad(), comm)._engine.programs.main
+    deep = bound(
+        head(sym.FullyConnected(features(), num_hidden=3)), adagrad(clip_global_norm=1), comm
+    )._engine.programs.main
     for compiled in (fm, deep):
         assert [e.label.split()[0] for e in compiled.exchanges] == ["ids", "rows", "gradients", "sums"]
 

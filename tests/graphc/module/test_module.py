@@ -241,7 +241,7 @@ def test_ctrl_c_during_a_step_lets_the_step_finish(monkeypatch):
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert model.executor._training.steps == 3
+    assert model.executor._engine.training.steps == 3
     model.fit(batches, num_epoch=1)
     np.testing.assert_allclose(weights(model), by_numpy(2), rtol=1e-4)
 
