@@ -14,13 +14,13 @@ from graphc._running.eager import invoke
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
+from graphc.passes.operators.record import Attrs
 from graphc.runtime.errors import InvalidTypeError, ShapeError
 from graphc.runtime.ir.expr import FLOATS, widest
 from graphc.runtime.memory.store import Store
 
 KEYWORDS = ("out", "name")
 _MOST_OPERANDS = 16
-_JOINED_BY = {"concat": "concat", "stack": "concat", "add_n": "add_n"}  # what combines the results for groups of them
 
 
 def is_operand(value: Any) -> bool:
@@ -55,15 +55,15 @@ def _deliver(results: Sequence[Store], out: Any, called: str) -> None:
         assign(target._store, wrap(result), f"{called}: out")
 
 
-def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], attrs: dict[str, Any]) -> Store:
-    """Any number of operands with a few small programs, where one large one would take long to compile."""
+def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], attrs: Attrs) -> Store:
+    """Run a variadic operator on small groups of its inputs, since one program for all would take long to compile."""
     dtype = widest(store.dtype for store in stores)
     stores = [store if store.dtype == dtype else wrap(store).astype(dtype)._store for store in stores]
-    while len(stores) > 1:
+    while len(stores) > 1 and operator.joined_by:
         groups = (stores[k : k + _MOST_OPERANDS] for k in range(0, len(stores), _MOST_OPERANDS))
         stores = [invoke(operator, group, names[: len(group)], attrs)[0] for group in groups]
-        attrs = {"dim": attrs["axis"]} if operator.name == "stack" else attrs
-        operator = OPERATORS[_JOINED_BY[operator.name]]
+        joining, attrs = operator.joined_by(attrs)
+        operator = OPERATORS[joining]
     return stores[0]
 
 
@@ -78,7 +78,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     stores = _stores(inputs, called, operator.ids)
     if operator.on_csr is not None and stores[0].layout == "csr" and len(stores) == len(operator.on_csr.inputs):
         operator = operator.on_csr
-    if len(stores) > _MOST_OPERANDS and operator.name in _JOINED_BY:
+    if len(stores) > _MOST_OPERANDS and operator.joined_by:
         results = [_in_groups(operator, stores, tuple(inputs), attrs)]
     else:
         results = invoke(operator, stores, tuple(inputs), attrs)
@@ -88,16 +88,16 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     return wrap(results[0]) if len(results) == 1 else [wrap(result) for result in results]
 
 
-def _as_data(family: str, array: Store, number: float, number_first: bool) -> bool:
-    """Whether a number may be passed as an array, so that another number does not compile again.
+def _as_data(operator: Operator, array: Store, number: float) -> bool:
+    """Whether a number may be passed as an array, so that one compiled program serves every number.
 
-    That is so wherever its value has no say in the result's storage or in the code.
+    It may wherever its value decides neither the result's storage nor the code.
     """
-    if array.dtype not in FLOATS or family == "power":
+    if array.dtype not in FLOATS or operator.scalar_role == "power":
         return False
     if array.layout == "dense":
-        return family not in ("mul", "div") or number != 0
-    return (family == "mul" or (family == "div" and not number_first)) and 1e-30 < math.fabs(number) < 1e30
+        return operator.scalar_role is None or number != 0
+    return operator.scalar_role == "factor" and 1e-30 < math.fabs(number) < 1e30
 
 
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
@@ -105,7 +105,7 @@ def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
     if operator is not FAMILIES[family].arrays and hasattr(args[0], "_store"):
         array, number_first = args[0]._store, args[0] is rhs
         scalar = operator.parse({"scalar": args[1]})["scalar"]
-        if _as_data(family, array, scalar, number_first):
+        if _as_data(operator, array, scalar):
             with np.errstate(over="ignore"):
                 number = np.array([scalar], array.dtype)
             operator, args = FAMILIES[family].arrays, (number, rhs) if number_first else (lhs, number)

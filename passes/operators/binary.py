@@ -12,7 +12,7 @@ from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along
 from graphc.passes.operators.parameters import Number
-from graphc.passes.operators.record import OPERATORS, Operator, operator, same_shapes
+from graphc.passes.operators.record import EVERY, OPERATORS, Operator, operator, same_shapes
 from graphc.passes.operators.samples import Ids, Values, example, sample
 from graphc.passes.operators.unary import logistic
 from graphc.runtime.errors import ShapeError
@@ -42,14 +42,19 @@ def binary(
     broadcast: tuple[str, ...] = (),
     elemwise: tuple[str, ...] = (),
     mirror: str | None = None,
+    scalar_roles: tuple[str | None, str | None] = (None, None),
+    gives_mask: bool = False,
+    keeps_mask: slice | None = None,
 ) -> None:
     """Record `_NAME`, `_NAME_scalar`, `broadcast_NAME` (or those in `broadcast`) and the `elemwise` names.
 
     `mirror` names the function that gives the same with the operands swapped; without one, there is `_rNAME_scalar`.
-    `gradient(g, x, y, result)` replaces the symbolic derivatives.
+    `gradient(g, x, y, result)` replaces the symbolic derivatives. `scalar_roles` are for a number on the right
+    and on the left.
     """
     matrix, row, column = (Values(shape, *domain) for shape in ((5, 4), (1, 4), (5, 1)))
     shared: dict[str, Any] = {"reference": lambda x, y: 1.0 * reference(x, y), "example": example([1, 2, 3], [2, 2, 2])}
+    shared["gives_mask"] = gives_mask
     text = formula.format(x="lhs", y="rhs")
 
     def expand(lhs: Node, rhs: Node) -> Node:
@@ -68,6 +73,8 @@ def binary(
             scalar_name,
             doc=formula.format(**dict(zip("xy", ("data", "scalar")[::step], strict=True))) + ".",
             ignored=("is_int",),
+            gives_mask=gives_mask,
+            scalar_role=scalar_roles[::step][0],
             reference=lambda x, scalar: 1.0 * reference(*(x, scalar)[::step]),
             example=example([1, 2, 4], scalar=2),
             samples=[sample(matrix, scalar=1.5)],
@@ -79,7 +86,7 @@ def binary(
         return OPERATORS[scalar_name]
 
     doc, same = f"{text}, with broadcasting.", [sample(matrix, matrix)]
-    operator(f"_{name}", doc=doc, infer=same_shapes, samples=same, **shared)(expand)
+    operator(f"_{name}", doc=doc, infer=same_shapes, keeps_mask=keeps_mask, samples=same, **shared)(expand)
     spread = [*same, sample(matrix, row), sample(column, matrix)]
     operator(*(broadcast or [f"broadcast_{name}"]), doc=doc, samples=spread, **shared)(expand)
     if elemwise:
@@ -150,35 +157,39 @@ def _logical(combine: Callable[[Expr, Expr], Expr]) -> Callable[[Any, Any], Expr
 
 
 _POSITIVE = (0.5, 3)
+_truth = functools.partial(binary, gives_mask=True)
 
 # fmt: off
 binary("plus", "{x} + {y}", lambda x, y: x + y, np.add, mirror="plus",
        broadcast=("broadcast_add", "broadcast_plus"), elemwise=("elemwise_add", "_add", "_grad_add"))
 binary("minus", "{x} - {y}", lambda x, y: x - y, np.subtract,
        broadcast=("broadcast_sub", "broadcast_minus"), elemwise=("elemwise_sub", "_sub"))
-binary("mul", "{x} * {y}", lambda x, y: x * y, np.multiply, elemwise=("elemwise_mul",), mirror="mul")
-binary("div", "{x} / {y}", lambda x, y: x / y, np.divide, domain=_POSITIVE, elemwise=("elemwise_div",))
+binary("mul", "{x} * {y}", lambda x, y: x * y, np.multiply, elemwise=("elemwise_mul",), mirror="mul",
+       scalar_roles=("factor", "factor"), keeps_mask=EVERY)
+binary("div", "{x} / {y}", lambda x, y: x / y, np.divide, domain=_POSITIVE, elemwise=("elemwise_div",),
+       scalar_roles=("factor", "numerator"))
 binary("mod", "{x} % {y}, which has the sign of {y}, and is 0 where that is 0", _modulo,
        lambda x, y: np.where(y == 0, 0, np.mod(x, y)), _modulo_gradient, _POSITIVE)
 binary("floor_divide", "{x} / {y}, rounded down", _floor_divide, np.floor_divide, domain=_POSITIVE)
-binary("power", "{x} to the power of {y}", _power, np.power, _power_gradient, _POSITIVE)
+binary("power", "{x} to the power of {y}", _power, np.power, _power_gradient, _POSITIVE,
+       scalar_roles=("power", "power"))
 binary("maximum", "The larger of {x} and {y}; at a tie {x} gets the gradient", expr.maximum, np.maximum,
-       _to_left_if(lambda x, y: x >= y), mirror="maximum")
+       _to_left_if(lambda x, y: x >= y), mirror="maximum", keeps_mask=EVERY)
 binary("minimum", "The smaller of {x} and {y}; at a tie {x} gets the gradient", expr.minimum, np.minimum,
-       _to_left_if(lambda x, y: x <= y), mirror="minimum")
+       _to_left_if(lambda x, y: x <= y), mirror="minimum", keeps_mask=EVERY)
 binary("hypot", "sqrt({x}² + {y}²)", lambda x, y: call("hypot", x, y), np.hypot, _hypot_gradient, mirror="hypot")
 
-binary("equal", "1 where {x} == {y}, else 0", equal, np.equal, mirror="equal")
-binary("not_equal", "1 where {x} != {y}, else 0", not_equal, np.not_equal, mirror="not_equal")
-binary("greater", "1 where {x} > {y}, else 0", lambda x, y: x > y, np.greater, mirror="lesser")
-binary("lesser", "1 where {x} < {y}, else 0", lambda x, y: x < y, np.less, mirror="greater")
-binary("greater_equal", "1 where {x} >= {y}, else 0", lambda x, y: x >= y, np.greater_equal, mirror="lesser_equal")
-binary("lesser_equal", "1 where {x} <= {y}, else 0", lambda x, y: x <= y, np.less_equal, mirror="greater_equal")
-binary("logical_and", "1 where both {x} and {y} are nonzero, else 0", _logical(lambda x, y: x & y), np.logical_and,
+_truth("equal", "1 where {x} == {y}, else 0", equal, np.equal, mirror="equal")
+_truth("not_equal", "1 where {x} != {y}, else 0", not_equal, np.not_equal, mirror="not_equal")
+_truth("greater", "1 where {x} > {y}, else 0", lambda x, y: x > y, np.greater, mirror="lesser")
+_truth("lesser", "1 where {x} < {y}, else 0", lambda x, y: x < y, np.less, mirror="greater")
+_truth("greater_equal", "1 where {x} >= {y}, else 0", lambda x, y: x >= y, np.greater_equal, mirror="lesser_equal")
+_truth("lesser_equal", "1 where {x} <= {y}, else 0", lambda x, y: x <= y, np.less_equal, mirror="greater_equal")
+_truth("logical_and", "1 where both {x} and {y} are nonzero, else 0", _logical(lambda x, y: x & y), np.logical_and,
        mirror="logical_and")
-binary("logical_or", "1 where {x} or {y} is nonzero, else 0", _logical(lambda x, y: x | y), np.logical_or,
+_truth("logical_or", "1 where {x} or {y} is nonzero, else 0", _logical(lambda x, y: x | y), np.logical_or,
        mirror="logical_or")
-binary("logical_xor", "1 where just one of {x} and {y} is nonzero, else 0", _logical(lambda x, y: x ^ y),
+_truth("logical_xor", "1 where just one of {x} and {y} is nonzero, else 0", _logical(lambda x, y: x ^ y),
        np.logical_xor, mirror="logical_xor")
 # fmt: on
 
@@ -236,6 +247,7 @@ _bitwise("xor", np.bitwise_xor)
 @operator(
     "add_n",
     "ElementWiseSum",
+    joined_by=lambda attrs: ("add_n", attrs),
     infer=same_shapes,
     ignored=("num_args",),
     reference=lambda *args: sum(args),
@@ -260,6 +272,7 @@ def choose(condition: Node, x: Node, y: Node | None = None) -> Node:
 
 @operator(
     "where",
+    keeps_mask=slice(1, None),
     infer=lambda known, names, attrs: {n: known[k] for k in "xy" if k in known for n in names if n not in known},
     reference=lambda c, x, y: np.where(c.reshape(c.shape + (1,) * (x.ndim - c.ndim)) != 0, x, y),
     example=example([1, 0, 1], [1, 2, 3], [7, 8, 9]),
@@ -274,6 +287,7 @@ def where(condition: Node, x: Node, y: Node) -> Node:
 
 @operator(
     "_where",
+    keeps_mask=slice(1, None),
     infer=OPERATORS["where"].infer,
     reference=np.where,
     example=example([1, 0], [[1, 2], [3, 4]], [0]),

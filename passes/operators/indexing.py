@@ -8,7 +8,7 @@ from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import move_axis
 from graphc.passes.operators.parameters import Kind, literal
-from graphc.passes.operators.record import operator
+from graphc.passes.operators.record import FIRST, operator
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.passes.operators.slicing import sliced
 from graphc.runtime.errors import IdError
@@ -42,6 +42,7 @@ def _reference(data: np.ndarray, *ids: np.ndarray, key: tuple[Any, ...]) -> np.n
 
 @operator(
     "_getitem",
+    keeps_mask=FIRST,
     ids=("ids", "second_ids"),
     moves=True,
     selects=True,

@@ -11,7 +11,7 @@ from graphc.passes.operators.axes import axis_of, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
 from graphc.passes.operators.filled import held_by
 from graphc.passes.operators.parameters import Count, DType, Number
-from graphc.passes.operators.record import OPERATORS, Attrs, Shapes, operator
+from graphc.passes.operators.record import FIRST, OPERATORS, Attrs, Shapes, operator
 from graphc.passes.operators.reductions import divided, total
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.runtime.errors import InvalidValueError, ShapeError
@@ -29,6 +29,7 @@ def _take(a: np.ndarray, indices: np.ndarray, axis: int = 0, mode: Any = "raise"
 
 @operator(
     "take",
+    keeps_mask=FIRST,
     ids=("indices",),
     moves=True,
     selects=True,

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
@@ -17,6 +17,7 @@ from graphc.runtime.ir.expr import Shape
 
 Attrs: TypeAlias = Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Shape]
+FIRST, EVERY = slice(1), slice(None)  # for `keeps_mask`
 _MOST_OUTPUTS = 2**20  # each is an object, so a mistaken count would exhaust the memory
 
 
@@ -35,6 +36,9 @@ class Operator:
     selects: bool = False  # an output may lack some of the elements that it moves, and so says nothing of those
     numbered_outputs: bool = False  # outputs are named NAME_output0, NAME_output1, ...
     outputs: Callable[[Attrs], int] = lambda attrs: 1
+    # A mask is a result of zeros and ones that NumPy would hold as booleans.
+    gives_mask: bool = False  # its result always is one
+    keeps_mask: slice | None = None  # its result is one if these of its inputs are
 
     aliases: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
@@ -49,6 +53,10 @@ class Operator:
     on_csr: Operator | None = None  # what the call means if its first input is csr, where that is something else
     # on_arrays(inputs by name, attrs, out) runs a call on arrays itself, for an operator that changes them in place.
     on_arrays: Callable[..., Any] | None = None
+    # joined_by(attrs) names the operator, with its attrs, that joins the results for groups of a variadic one's inputs.
+    joined_by: Callable[[Attrs], tuple[str, Attrs]] | None = None
+    # The part that its parameter `scalar` plays, where the value can decide the result's storage or the code.
+    scalar_role: Literal["factor", "numerator", "power"] | None = None
     method: bool = False  # symbols and arrays have it as a method
 
     doc: str = ""

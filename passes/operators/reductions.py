@@ -10,7 +10,7 @@ from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along, axes_of, axis_of, move_axis
 from graphc.passes.operators.parameters import DType, Ints
 from graphc.passes.operators.products import dot
-from graphc.passes.operators.record import operator
+from graphc.passes.operators.record import FIRST, operator
 from graphc.passes.operators.samples import example, sample
 from graphc.passes.operators.unary import square
 from graphc.runtime.errors import InvalidValueError, ShapeError
@@ -46,6 +46,7 @@ def reduction(
     what: str,
     combine: Callable[[Node, Sequence[int], bool], Node],
     numpy_function: Callable[..., Any],
+    **fields: Any,
 ) -> None:
     def reference(data: np.ndarray, axis: Sequence[int] | None, keepdims: bool, exclude: bool) -> np.ndarray:
         named = {k % data.ndim for k in axis or ()}
@@ -64,6 +65,7 @@ def reduction(
             sample((5, 4)),
             sample((4, 3, 2), axis=-2, exclude=True),
         ],
+        **fields,
     )
     def expand(data: Node, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False) -> Node:
         return combine(data, _chosen(data.shape, axis, exclude), keepdims)
@@ -71,8 +73,8 @@ def reduction(
 
 reduction(["sum", "sum_axis"], "The sum", total, np.sum)
 reduction(["mean"], "The mean", average, np.mean)
-reduction(["max", "max_axis"], "The largest element", lambda *how: core.reduce("max", *how), np.max)
-reduction(["min", "min_axis"], "The smallest element", lambda *how: core.reduce("min", *how), np.min)
+reduction(["max", "max_axis"], "The largest element", lambda *how: core.reduce("max", *how), np.max, keeps_mask=FIRST)
+reduction(["min", "min_axis"], "The smallest element", lambda *how: core.reduce("min", *how), np.min, keeps_mask=FIRST)
 reduction(
     ["_square_sum"], "The sum of squares", lambda x, *how: total(square(x), *how), lambda x, **how: np.sum(x * x, **how)
 )

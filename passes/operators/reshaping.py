@@ -9,7 +9,7 @@ from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axes_of, axis_of
 from graphc.passes.operators.parameters import Count, Ints
-from graphc.passes.operators.record import operator
+from graphc.passes.operators.record import FIRST, operator
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.ir import expr
@@ -60,6 +60,7 @@ def decoded(source: Shape, codes: Sequence[int], reverse: bool = False) -> list[
 @_moving(
     "reshape",
     "Reshape",
+    keeps_mask=FIRST,
     reference=lambda data, shape, reverse, **old: data.reshape(
         dims.concrete(tuple(decoded(data.shape, shape, reverse)))
     ),
@@ -89,6 +90,7 @@ def _run_of_axes(shape: Shape, begin: int | None, end: int | None) -> slice:
 
 @operator(
     "reshape_like",
+    keeps_mask=FIRST,
     method=True,
     reference=lambda lhs, rhs, lhs_begin, lhs_end, rhs_begin, rhs_end: lhs.reshape(
         lhs.shape[: lhs_begin or 0] + rhs.shape[rhs_begin:rhs_end] + (() if lhs_end is None else lhs.shape[lhs_end:])
@@ -113,6 +115,7 @@ def reshape_like(
 @_moving(
     "flatten",
     "Flatten",
+    keeps_mask=FIRST,
     reference=lambda data: data.reshape(len(data), -1),
     example=example([[[1, 2], [3, 4]]]),
     samples=[sample((4, 3, 2)), sample((5,))],
@@ -124,6 +127,7 @@ def flatten(data: Node) -> Node:
 
 @_moving(
     "transpose",
+    keeps_mask=FIRST,
     reference=lambda data, axes: data.transpose(axes or None),
     example=example([[1, 2], [3, 4]]),
     samples=[sample((5, 4)), sample((4, 3, 2), axes=(0, 2, 1))],
@@ -136,6 +140,7 @@ def transpose(data: Node, *, axes: Ints = ()) -> Node:
 @_moving(
     "swapaxes",
     "SwapAxis",
+    keeps_mask=FIRST,
     reference=lambda data, dim1, dim2: data.swapaxes(dim1, dim2),
     example=example([[1, 2, 3]], dim1=0, dim2=1),
     samples=[sample((4, 3, 2), dim1=1, dim2=2)],
@@ -148,6 +153,7 @@ def swapaxes(data: Node, *, dim1: int = 0, dim2: int = 0) -> Node:
 
 @_moving(
     "expand_dims",
+    keeps_mask=FIRST,
     reference=np.expand_dims,
     example=example([1, 2], axis=1),
     samples=[sample((5, 4), axis=1), sample((5,), axis=-1)],
@@ -160,6 +166,7 @@ def expand_dims(data: Node, *, axis: int) -> Node:
 
 @_moving(
     "squeeze",
+    keeps_mask=FIRST,
     reference=np.squeeze,
     example=example([[1], [2]]),
     samples=[sample((5, 1, 4)), sample((5, 1), axis=1)],
@@ -175,6 +182,7 @@ def squeeze(data: Node, *, axis: Ints | None = None) -> Node:
 
 @_moving(
     "broadcast_to",
+    keeps_mask=FIRST,
     reference=lambda x, shape: np.broadcast_to(x, [n or x.shape[k - len(shape)] for k, n in enumerate(shape)]),
     example=example([[1], [2]], shape=(2, 3)),
     samples=[sample((5, 1), shape=(0, 4)), sample((1, 4), shape=(5, 4))],
@@ -228,6 +236,7 @@ def broadcast_like(lhs: Node, rhs: Node, *, lhs_axes: Ints | None = None, rhs_ax
 
 @_moving(
     "tile",
+    keeps_mask=FIRST,
     reference=lambda data, reps: np.tile(data, reps),
     example=example([1, 2], reps=(2,)),
     samples=[sample((3, 2), reps=(2, 3))],
@@ -244,6 +253,7 @@ def tile(data: Node, *, reps: Ints) -> Node:
 
 @_moving(
     "repeat",
+    keeps_mask=FIRST,
     reference=lambda data, repeats, axis: np.repeat(data, repeats, axis),
     example=example([1, 2], repeats=2),
     samples=[sample((3, 2), repeats=2, axis=1), sample((3, 2), repeats=3)],

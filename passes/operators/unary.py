@@ -10,7 +10,7 @@ import numpy as np
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.parameters import DType, Number
-from graphc.passes.operators.record import operator
+from graphc.passes.operators.record import FIRST, operator
 from graphc.passes.operators.samples import Values, example, sample
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.ir.expr import FLOATS, Expr, call, cast, equal, maximum, minimum, select
@@ -23,6 +23,7 @@ def unary(
     reference: Callable[..., Any],
     gradient: Callable[[Expr, Expr, Expr], Expr] | None = None,
     domain: tuple[float, float] = (-2, 2),
+    **fields: Any,
 ) -> Callable[[Node], Node]:
     """Record an elementwise operator. `gradient(g, x, y)` replaces the symbolic derivative."""
     low, high = domain
@@ -34,6 +35,7 @@ def unary(
         reference=reference,
         example=example([round(low + (high - low) * part, 2) for part in (0.125, 0.625, 0.9)]),
         samples=[sample(Values((5, 4), low, high))],
+        **fields,
     )
     def expand(data: Node) -> Node:
         return core.elementwise(function, data, gradient=gradient)
@@ -80,11 +82,11 @@ _POSITIVE, _UNIT = (0.25, 4.25), (-0.8, 0.8)
 
 # fmt: off
 unary("negative", "-x.", lambda x: -x, np.negative)
-unary("abs", "The absolute value.", abs, np.abs, lambda g, x, y: g * _sign(x))
+unary("abs", "The absolute value.", abs, np.abs, lambda g, x, y: g * _sign(x), keeps_mask=FIRST)
 unary("sign", "-1, 0 or 1, by the sign of x.", _sign, np.sign)
 unary("_sign_or_nan", "`np.sign`: as `sign`, but NaN stays NaN.", lambda x: select(equal(x, x), _sign(x), x), np.sign)
 unary("reciprocal", "1 / x.", lambda x: 1 / x, lambda x: 1 / x, domain=_POSITIVE)
-unary("logical_not", "1 where x is zero, and 0 elsewhere.", lambda x: equal(x, 0), lambda x: 1.0 * (x == 0))
+unary("logical_not", "1 where x is zero, and 0 elsewhere.", lambda x: equal(x, 0), lambda x: 1.0 * (x == 0), gives_mask=True)
 square = unary("square", "x * x.", lambda x: x * x, np.square, lambda g, x, y: 2 * x * g)
 unary("sqrt", "The square root.", _c("sqrt"), np.sqrt, domain=_POSITIVE)
 unary("rsqrt", "1 / sqrt(x).", lambda x: 1 / call("sqrt", x), lambda x: 1 / np.sqrt(x), domain=_POSITIVE)
@@ -182,7 +184,15 @@ def cast_(data: Node, *, dtype: DType) -> Node:
     return core.cast(data, dtype)
 
 
-@operator("identity", "_copy", moves=True, reference=lambda x: x, example=example([1, 2]), samples=[sample((5, 4))])
+@operator(
+    "identity",
+    "_copy",
+    moves=True,
+    keeps_mask=FIRST,
+    reference=lambda x: x,
+    example=example([1, 2]),
+    samples=[sample((5, 4))],
+)
 def identity(data: Node) -> Node:
     """The same values."""
     return data
