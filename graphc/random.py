@@ -7,34 +7,11 @@ from typing import Any
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._running import seeds
 from graphc.context import _check
-from graphc.ndarray.random import (
-    exponential,
-    gamma,
-    generalized_negative_binomial,
-    multinomial,
-    negative_binomial,
-    normal,
-    poisson,
-    randint,
-    randn,
-    shuffle,
-    uniform,
-)
+from graphc.ndarray import random as _samplers
+from graphc.ndarray.random import *  # noqa: F403
 
-__all__ = [
-    "exponential",
-    "gamma",
-    "generalized_negative_binomial",
-    "multinomial",
-    "negative_binomial",
-    "normal",
-    "poisson",
-    "randint",
-    "randn",
-    "seed",
-    "shuffle",
-    "uniform",
-]
+__all__ = ["seed"]
+__all__ += _samplers.__all__
 
 
 @checked_keywords

@@ -30,7 +30,7 @@ _SAME_NAME = (
     "arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh degrees erf exp expm1 floor gamma gammaln log "
     "log10 log1p log2 logical_not negative radians sin sinh sqrt square tan tanh trunc"
 )
-# By name, which takes in SciPy's special functions.
+# The operator for each ufunc of one operand. The keys are names, so that SciPy's special functions match too.
 _UNARY = {name: name for name in _SAME_NAME.split()} | {
     "absolute": "abs", "positive": "identity", "deg2rad": "radians", "rad2deg": "degrees", "rint": "_round_to_even",
     "round": "_round_to_even",
@@ -86,7 +86,7 @@ def _promoted(front: Front, ufunc: np.ufunc, x: Any, y: Any) -> list[Any]:
         rounds = ufunc in COMPARISONS and front._numpy_dtype(floating) != np.float64
         if not is_number(whole) and (is_number(floating) or rounds):
             return [v if is_number(v) else cast(front, v, "float64") for v in (x, y)]
-    if kinds == "ii" and any(isinstance(v, np.integer) for v in (x, y)):  # NumPy's own numbers have a width
+    if kinds == "ii" and any(isinstance(v, np.integer) for v in (x, y)):  # an np.int64 widens the result
         wide = np.result_type(*(v if is_number(v) else front._numpy_dtype(v) for v in (x, y)))
         return [
             v if is_number(v) or front._numpy_dtype(v) == wide else cast(front, v, _supported(wide)) for v in (x, y)

@@ -53,7 +53,7 @@ def read(path: PathLike, part: str = "params") -> Contents:
 def unread(path: PathLike, part: str) -> Contents:
     """As `read`, with a `shards.Unread` in place of each store."""
     if not shards.has_arrays(path):
-        _read(path)  # which says what is wrong with it, unless it is NumPy's
+        _read(path)  # raises the error that names the fault, unless the file is one of NumPy's
         raise FormatError(f"cannot load {file_name(path)} in parts: read it with nd.load, and write it with nd.save")
     arrays, notes = shards.unread(path, part)
     return Contents(arrays, notes=notes)  # type: ignore[arg-type]

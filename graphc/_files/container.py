@@ -31,7 +31,7 @@ _METADATA = "__metadata__"
 
 class Contents(NamedTuple):
     stores: Mapping[str, Store]
-    named: bool = True  # or a list, whose names are positions
+    named: bool = True  # False for a list of arrays, which are then named by their positions
     notes: Mapping[str, Any] = {}  # whatever else the writer needs back, as JSON
 
 
@@ -61,7 +61,9 @@ def write(file: BinaryIO, contents: Contents) -> None:
         arrays.append({"name": name, "stype": store.stype, "shape": list(map(int, store.shape)), "tensors": keys})
     description = json.dumps({"arrays": arrays, "named": contents.named, "notes": dict(contents.notes)})
     header: dict[str, Any] = {_METADATA: {"format": "graphc", "version": str(VERSION), "contents": description}}
-    widest_first = sorted(tensors.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize)  # so all are aligned
+    widest_first = sorted(
+        tensors.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize
+    )  # aligns them all
     end = 0
     for key, (dtype, shape, _) in widest_first:
         start, end = end, end + int(math.prod(shape)) * np.dtype(dtype).itemsize

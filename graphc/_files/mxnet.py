@@ -1,4 +1,4 @@
-"""The files that MXNet's `nd.save` wrote, in each of its four layouts of an array."""
+"""The files that MXNet's `nd.save` wrote, in each of its four ways of writing an array."""
 
 from __future__ import annotations
 
@@ -50,17 +50,17 @@ def _array(source: Source) -> Listed:
     if storage not in range(-1, len(_STYPES)):
         raise FormatError(f"an array has the unknown storage type {storage}")
     if storage > 0:
-        _shape(source)  # of the stored values. MXNet may write it before they are computed, so the indices decide
+        _shape(source)  # skip the stored values' shape, which MXNet may write too early: the indices give it
     shape = _shape(source) if mark in (_WIDE_SIZES, _WITH_STORAGE, _NUMPY_SHAPES) else _sizes(source, mark, "I")
     if storage < 0 or (not shape and mark != _NUMPY_SHAPES):
         return Listed("default", [0], [Span(0, (0,), np.dtype("float32"))])
-    source.unpack("2i")  # the device
+    source.unpack("2i")  # skip the device
     dtype = _dtype(source)
     if not storage:
         return Listed("default", list(shape), [source.skip(shape, dtype)])
     indices = [(_dtype(source), _shape(source)) for _ in range(storage)]
     stored_shape = (*indices[-1][1][:1], *(shape[1:] if storage == 1 else ()))
-    values, *spans = [source.skip(sizes, kind) for kind, sizes in [(dtype, stored_shape), *indices]]
+    values, *spans = [source.skip(sizes, held) for held, sizes in [(dtype, stored_shape), *indices]]
     return Listed(_STYPES[storage], list(shape), [values, *reversed(spans)])  # MXNet puts indptr before indices
 
 

@@ -18,7 +18,7 @@ from graphc.runtime.memory.store import DTYPES, Store
 
 MOST_ARRAYS = 100_000
 PARTS_OF_STYPE = {"default": ("",), "row_sparse": (".data", ".indices"), "csr": (".data", ".indices", ".indptr")}
-BFLOAT16 = np.dtype([("upper_half", "<u2")])  # of a float32. NumPy has no such type
+BFLOAT16 = np.dtype([("upper_half", "<u2")])  # NumPy has no bfloat16, which is the upper half of a float32
 
 _TABLE_SHARE = 8  # a row-sparse array that stores one row in this many is read straight into a full-height table
 
@@ -56,8 +56,8 @@ class Source:
         self._fill(data)
         return bytes(data)
 
-    def unpack(self, layout: str) -> tuple[Any, ...]:
-        return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
+    def unpack(self, codes: str) -> tuple[Any, ...]:
+        return struct.unpack(f"<{codes}", self.take(struct.calcsize(f"<{codes}")))
 
     def skip(self, shape: Sequence[int], dtype: str) -> Span:
         """Step over an array that starts here."""

@@ -58,22 +58,22 @@ class Shard:
         assign(self.store, value, self.name)
 
     def uniform(self, scale: float) -> None:
-        def draw(generator: np.random.Generator, out: np.ndarray) -> None:
+        def write(generator: np.random.Generator, out: np.ndarray) -> None:
             generator.random(dtype=out.dtype, out=out)
             out -= 0.5
             out *= 2 * scale
 
-        self.sample(draw)
+        self.draw(write)
 
     def normal(self, sigma: float) -> None:
-        def draw(generator: np.random.Generator, out: np.ndarray) -> None:
+        def write(generator: np.random.Generator, out: np.ndarray) -> None:
             generator.standard_normal(dtype=out.dtype, out=out)
             out *= sigma
 
-        self.sample(draw)
+        self.draw(write)
 
     def blocks(self) -> Iterator[tuple[np.random.Generator, int]]:
-        """The generator and the height of each block of the whole parameter, as `sample` has them."""
+        """The generator and the height of each block of the whole parameter, as `draw` has them."""
         starts, seed = self._starts, seeds.current_seed()
         return ((self._generator(start, seed), min(starts.step, starts.stop - start)) for start in starts)
 
@@ -85,8 +85,8 @@ class Shard:
     def _generator(self, start: int, seed: int) -> np.random.Generator:
         return np.random.Generator(np.random.SFC64(seeds.derive(seed, self.name, start)))
 
-    def sample(self, draw: Callable[[np.random.Generator, np.ndarray], None]) -> None:
-        """Keep this shard's rows of the blocks, each a matrix, that `draw` fills."""
+    def draw(self, write: Callable[[np.random.Generator, np.ndarray], None]) -> None:
+        """Keep this shard's rows of the blocks, each a matrix, that `write` fills with random numbers."""
         store = self.store
         if not store.dtype.startswith("float"):
             raise InvalidTypeError(f"{self.name!r} is {store.dtype}, and a random initializer gives floats")
@@ -95,10 +95,10 @@ class Shard:
         target = store if store.layout in ("dense", "table") else Store.zeros("dense", store.shape, store.dtype)
         values = target.fill()
         if values.size:
-            self._sample_rows(draw, values.reshape(-1, math.prod(store.shape[1:])))
+            self._draw_rows(write, values.reshape(-1, math.prod(store.shape[1:])))
         assign(store, wrap(target), self.name)
 
-    def _sample_rows(self, draw: Callable[[np.random.Generator, np.ndarray], None], values: np.ndarray) -> None:
+    def _draw_rows(self, write: Callable[[np.random.Generator, np.ndarray], None], values: np.ndarray) -> None:
         starts, seed = self._starts, seeds.current_seed()
 
         def write_block(start: int) -> None:
@@ -108,10 +108,10 @@ class Shard:
                 return
             generator = self._generator(start, seed)
             if high - low == stop - start:
-                draw(generator, values[low:high])
+                write(generator, values[low:high])
             else:
                 block = np.empty((stop - start, values.shape[1]), values.dtype)
-                draw(generator, block)
+                write(generator, block)
                 values[low:high] = block[self.first_row + low * self.row_step - start :: self.row_step]
 
         def write_blocks(starts: range) -> None:
@@ -122,7 +122,7 @@ class Shard:
         if threads < 2:
             write_blocks(starts)
             return
-        # Threads take runs of blocks, so that two do not wait on one huge page.
+        # Threads take runs of blocks, so that two of them do not fault in the same huge page, where one would wait.
         runs = [starts[k : k + _BLOCKS_PER_THREAD] for k in range(0, len(starts), _BLOCKS_PER_THREAD)]
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(write_blocks, runs))

@@ -86,10 +86,10 @@ def assign(target: Store, value: Any, name: str) -> None:
 
 def _assign_sparse(target: Store, source: Store) -> None:
     if target.layout == "dense":
-        source.read()  # which may raise, and so comes before the first write
+        source.read()  # reading may raise, so it comes before the first write
         out = target.write()[0]
         out[...] = 0
-        _layouts.scatter(source, out)
+        _layouts.write_dense(source, out)
     elif target.layout == "csr":
         target.adopt(_layouts.in_stype(source, "csr"))
     else:

@@ -101,7 +101,7 @@ def coordinates(store: Store) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return values, np.repeat(np.arange(store.shape[0]), np.diff(starts)), columns
 
 
-def scatter(store: Store, out: np.ndarray) -> np.ndarray:
+def write_dense(store: Store, out: np.ndarray) -> np.ndarray:
     """Write what a sparse store holds into `out`, which has its shape."""
     if store.layout == "csr":
         values, rows, columns = coordinates(store)
@@ -114,7 +114,7 @@ def scatter(store: Store, out: np.ndarray) -> np.ndarray:
 
 def to_numpy(store: Store) -> np.ndarray:
     """The dense values of any store. Those of a dense one are its own buffer."""
-    return store.read()[0] if store.layout == "dense" else scatter(store, allocate(store.shape, store.dtype))
+    return store.read()[0] if store.layout == "dense" else write_dense(store, allocate(store.shape, store.dtype))
 
 
 def nonzero_rows(values: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def _by_operator(front: Any, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
         operands = [_masks.from_floats(x) if _is_array(x) else x for x in operands]
     kinds = {front._numpy_dtype(x).kind for x in operands}
     if ufunc is np.power and "f" not in kinds and not any(map(_is_sparse, operands)):
-        return None  # the operator raises integers to an array's powers in floats
+        return None  # graphc's operator would compute these integer powers in floats
     result = ufuncs.call(front, ufunc, *operands)
     keeps_masks = kinds == {"b"} and ufunc not in (np.subtract, np.divide, np.floor_divide, np.remainder, np.power)
     result._is_mask = ufunc in ufuncs.COMPARISONS or keeps_masks
@@ -70,7 +70,7 @@ def call_ufunc(front: Any, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...]
     for other in filter(_has_own_ufuncs, (*inputs, *targets)):
         if not hasattr(other, "__array__"):
             return NotImplemented
-        # It has the first say, and if it declines it is read as an array.
+        # The other library's handler is tried first. If it declines, its object is read as an array.
         if (result := other.__array_ufunc__(ufunc, method, *inputs, **options)) is not NotImplemented:
             return result
     if method == "__call__" and ufunc.nout == 1 and options.keys() <= {"out"} and not all(map(_is_number, inputs)):

@@ -102,7 +102,7 @@ def _replace(store: Store, dropped: np.ndarray, values: np.ndarray, added: np.nd
         store.set_rows(np.concatenate([old[kept], values])[order], rows[order])
         return
     table, marks = store.write()
-    dropped = dropped[marks[dropped >> 3] & _bits(dropped) > 0]  # writing to an absent row would commit its page
+    dropped = dropped[marks[dropped >> 3] & _bits(dropped) > 0]  # an absent row takes no memory until it is written
     table[dropped] = 0
     np.bitwise_and.at(marks, dropped >> 3, ~_bits(dropped))
     table[added] = values

@@ -71,7 +71,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     out = keywords.pop("out", None)
     keywords.pop("name", None)
     if "dtype" not in operator.parameters and keywords.get("dtype", ...) is None:
-        del keywords["dtype"]  # which NumPy's functions pass to a method
+        del keywords["dtype"]  # np.sum(x) and its kin call the method with dtype=None
     inputs, attrs = calls.split_arguments(operator, called, args, keywords)
     if operator.on_arrays is not None:
         return operator.on_arrays(inputs, attrs, out)

@@ -20,7 +20,7 @@ _ARRAY_HOOKS = ("__array__", "__dlpack__", "__array_interface__")
 _NEAREST_DTYPE = {"bool": "float32", "float16": "float32", "int16": "int32", "uint16": "int32"}
 
 
-def checked_dtype(dtype: Any, default: str = "float32") -> str:
+def checked_dtype(dtype: Any, default: str = "float32", of: str = "") -> str:
     if dtype is None:
         return default
     try:
@@ -28,24 +28,29 @@ def checked_dtype(dtype: Any, default: str = "float32") -> str:
     except (TypeError, ValueError):
         name = repr(dtype)
     if name not in DTYPES:
-        raise InvalidTypeError(f"dtype {name} is not supported; expected one of {', '.join(DTYPES)}")
+        raise InvalidTypeError(f"dtype {name}{of} is not supported; expected one of {', '.join(DTYPES)}")
     return name
 
 
-def checked_shape(shape: Any) -> tuple[int, ...]:
+def checked_sizes(shape: Any, of: str = "") -> tuple[int, ...]:
     try:
         sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     except TypeError:
-        raise InvalidTypeError(f"shape is {shape!r}; expected an integer or a tuple of integers") from None
+        raise InvalidTypeError(f"shape{of} is {shape!r}; expected an integer or a tuple of integers") from None
     if any(n < 0 for n in sizes):
-        raise ShapeError(f"shape {sizes} has a negative size")
+        raise ShapeError(f"shape {sizes}{of} has a negative size")
+    return sizes
+
+
+def checked_shape(shape: Any) -> tuple[int, ...]:
+    sizes = checked_sizes(shape)
     if len(sizes) > _MOST_AXES or math.prod(n or 1 for n in sizes) >= 1 << 63:
         raise ShapeError(f"shape {sizes} is past the limits of {_MOST_AXES} axes and 2**63 elements")
     return sizes
 
 
 def as_numpy(value: Any, name: str, bound_for: str | None = None) -> np.ndarray:
-    """Real numbers from anything dense. They may be the caller's memory, in any layout.
+    """Real numbers from anything dense. They may be the caller's memory, with any strides.
 
     `bound_for` is the dtype that they will get. A frame's columns of integers are checked against it here, since
     beside floats they come out as floats, which may be rounded.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphc.ndarray._values import checked_dtype, checked_sizes
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Entry
 from graphc.passes.ir.nodes import Node
@@ -16,7 +16,7 @@ from graphc.passes.model.rewrites import simplify
 from graphc.passes.storage.inference import Storages
 from graphc.passes.trace import Spec, flexible_variables
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, suggestion
-from graphc.runtime.memory.store import ARGUMENT_LAYOUT, DTYPES
+from graphc.runtime.memory.store import ARGUMENT_LAYOUT
 
 Answers = tuple[Any, Any, Any]
 
@@ -31,23 +31,13 @@ def require_known(names: Iterable[str], known: Iterable[str], where: str) -> Non
 
 
 def parse_shape(name: str, shape: Any) -> tuple[int, ...]:
-    try:
-        parsed = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
-    except TypeError:
-        raise InvalidTypeError(f"the shape of {name!r} is {shape!r}; expected a tuple of whole numbers") from None
-    if not parsed or min(parsed) < 0:
-        raise ShapeError(f"the shape of {name!r} is {parsed}; expected one or more lengths, none negative")
-    return parsed
+    if not (sizes := checked_sizes(shape, f" of {name!r}")):
+        raise ShapeError(f"the shape of {name!r} is (); expected one or more lengths")
+    return sizes
 
 
 def parse_dtype(name: str, dtype: Any) -> str:
-    try:
-        parsed = np.dtype(dtype).name
-    except TypeError:
-        parsed = repr(dtype)
-    if parsed not in DTYPES:
-        raise InvalidTypeError(f"the dtype of {name!r} is {parsed}; expected one of {', '.join(DTYPES)}")
-    return parsed
+    return checked_dtype(dtype, of=f" of {name!r}")
 
 
 def parse_layout(name: str, stype: Any) -> str:

@@ -17,7 +17,7 @@ def _reduction(name: str) -> Callable[..., Any]:
     def reduce(front: Any, a: Any, axis: Any, keepdims: bool) -> Any:
         if name == "sum" and a._numpy_dtype(a) in ("int8", "uint8", "int32"):
             a = a.astype("int64")
-        if axis is not None and not np.size(axis):  # the operator would take it for all axes
+        if axis is not None and not np.size(axis):  # axis=() is no axis in NumPy, and every axis for the operator
             return ufuncs.as_float(front, a) if name == "mean" else a
         return getattr(a, name)(axis=axis, keepdims=keepdims)
 

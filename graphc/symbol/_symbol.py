@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
     from graphc.executor import Executor
 
-_Answer = tuple[Any, Any, Any]
-
 
 class Symbol(OperatorMethods, _tracing.ArrayLike):
     """The outputs of a graph of operators. It holds no values, and never changes.
@@ -62,7 +60,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         raise InvalidTypeError("a symbol has no value, so it is neither true nor false; use sym.where to choose")
 
     def __neg__(self) -> Symbol:
-        return self * -1  # which takes the automatic name that it has in MXNet
+        return self * -1  # as MXNet builds it, so that the automatic name is the same
 
     def __len__(self) -> int:
         return self.shape[0] if self._is_traced else len(self._entries)
@@ -214,19 +212,19 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
             raise InvalidTypeError(f"{min(twice)!r} is given twice")
         return given | {name: value for name, value in named.items() if value is not None}
 
-    def infer_shape(self, /, *args: Any, **shapes: Any) -> _Answer:
+    def infer_shape(self, /, *args: Any, **shapes: Any) -> _inference.Answers:
         """The shapes of the arguments, outputs and auxiliary states that follow from those given."""
         return _inference.infer_shape(self._entries, self._by_argument(args, shapes), False)
 
-    def infer_shape_partial(self, /, *args: Any, **shapes: Any) -> _Answer:
+    def infer_shape_partial(self, /, *args: Any, **shapes: Any) -> _inference.Answers:
         """As `infer_shape`, for as much of the graph as the given shapes determine."""
         return _inference.infer_shape(self._entries, self._by_argument(args, shapes), True)
 
-    def infer_type(self, /, *args: Any, **dtypes: Any) -> _Answer:
+    def infer_type(self, /, *args: Any, **dtypes: Any) -> _inference.Answers:
         """The dtypes of the arguments, outputs and auxiliary states that follow from those given."""
         return _inference.infer_type(self._entries, self._by_argument(args, dtypes))
 
-    def infer_storage_type(self, /, *args: str | None, shapes: Any = None, **stypes: str) -> _Answer:
+    def infer_storage_type(self, /, *args: str | None, shapes: Any = None, **stypes: str) -> _inference.Answers:
         """The storage types of the arguments, outputs and auxiliary states that follow from those given.
 
         An input is taken for a matrix, or for a vector of ids into csr, unless the dict `shapes` has its shape.

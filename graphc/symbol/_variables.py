@@ -61,7 +61,7 @@ def variable(name: str, location: Location, settings: Mapping[str, Any], attr: M
     for key in ("stype", "grad_stype"):
         if parsed.get(key) == "csr" and len(parsed.get("shape") or (0, 0)) != 2:
             raise InvalidValueError(f"{owner}: {key} is 'csr', which needs two dimensions, not {parsed['shape']}")
-    read = initializer._restored if settings.get("init") is None else initializer._create
+    read = initializer._restored if settings.get("init") is None else initializer.create
     init = read(found["init"]) if "init" in found else None
     return graph.Variable(name, location, init=init, extra=extra, **parsed)
 
