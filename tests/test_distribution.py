@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import child
 
-LAYERS = {"graphc": "graphc", "passes": "graphc/passes", "runtime": "graphc/runtime"}
+LAYERS = ("graphc", "graphc/passes", "graphc/runtime")
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +27,8 @@ def built(tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_three_layers_and_nothing_else(built):
     source, wheel = built
     expected = {
-        f"{installed}/{path.relative_to(source / layer)}"
-        for layer, installed in LAYERS.items()
+        str(path.relative_to(source))
+        for layer in LAYERS
         for path in (source / layer).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
