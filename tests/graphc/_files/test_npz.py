@@ -1,4 +1,4 @@
-"""Files of arrays that other libraries wrote."""
+"""NumPy's files, and beside them the plain safetensors files that other libraries write."""
 
 import io
 import json

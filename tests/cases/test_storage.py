@@ -19,7 +19,7 @@ def test_adding_one_to_csr_is_one_fallback_with_its_node_line_and_bytes():
     assert_array_equal(out.asnumpy(), [[1, 3, 1], [1, 1, 1]])
     (record,) = exe.fallback_report()
     assert (record.node, record.nbytes) == (shifted.name, 24)
-    assert "test_cases_storage.py:" in record.location and record.source.startswith("shifted = ")
+    assert "test_storage.py:" in record.location and record.source.startswith("shifted = ")
 
 
 def test_the_norm_of_a_huge_csr_reads_only_its_values():
