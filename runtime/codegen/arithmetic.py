@@ -1,32 +1,28 @@
 """Instructions for arithmetic on scalars and vectors.
 
-No instruction may be reordered or contracted, so a value has the same bits wherever it is recomputed.
+LLVM may not reorder instructions or choose which to fuse, so a value has the same bits wherever it is recomputed.
 """
 
 from __future__ import annotations
 
-import numpy as np
-
-from graphc.runtime.codegen.function import BYTES, TYPES, Function, Register, float_bits, suffix, type_of
+from graphc.runtime.codegen import elementary
+from graphc.runtime.codegen.function import BYTES, TYPES, Function, Register, suffix, type_of
+from graphc.runtime.codegen.lanes import Lanes, library_call, literal
 from graphc.runtime.ir.expr import FLOATS
 
 _UNSIGNED = ("bool", "uint8", "uint64")
 _INSTRUCTIONS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round")
 
 
-def literal(value: float, dtype: str, width: int = 1) -> Register:
-    if dtype in FLOATS:
-        text = f"0x{float_bits(value) % 2**64:016X}"
-    else:
-        text = str(int(value) - 2**64 if value >= 2**63 else int(value))
-    if width > 1:
-        text = "<" + ", ".join([f"{TYPES[dtype]} {text}"] * width) + ">"
-    return Register(text, dtype, width)
+def _is_literal(x: Register) -> bool:
+    return not x.name.startswith("%")
 
 
 def splat(f: Function, x: Register, width: int) -> Register:
     if x.width == width:
         return x
+    if _is_literal(x):
+        return Register(f"splat ({x})", x.dtype, width)
     kind = type_of(x.dtype, width)
     first = f.assign(f"insertelement {kind} poison, {x}, i32 0", x.dtype, width)
     return f.assign(f"shufflevector {first}, {kind} poison, <{width} x i32> zeroinitializer", x.dtype, width)
@@ -49,13 +45,23 @@ def binary(f: Function, op: str, a: Register, b: Register) -> Register:
     if op in ("lt", "le", "eq", "ne"):
         return compare(f, op, a, b)
     if op in ("min", "max"):
-        better = select(f, compare(f, "lt", *((a, b) if op == "min" else (b, a))), a, b)
-        return select(f, compare(f, "ne", a, a), a, better) if floating else better
+        return _extreme(f, op, a, b)
     if op in ("floordiv", "mod"):
         return _floored(f, op, a, b)
     if op == "shr":
         op = "lshr" if a.dtype in _UNSIGNED else "ashr"
     return f.assign(f"{'f' * floating}{op} {a}, {b.name}", a.dtype, a.width)
+
+
+def _extreme(f: Function, op: str, a: Register, b: Register) -> Register:
+    """min or max: NaN if either is NaN, and `b` if they are equal."""
+    test = "lt" if op == "min" else "gt"
+    if a.dtype in FLOATS and _is_literal(b):
+        # One comparison that holds for a NaN `a` is enough, unless `b` is NaN, which LLVM settles as it compiles.
+        better = select(f, f.assign(f"fcmp u{test} {a}, {b.name}", "bool", a.width), a, b)
+        return select(f, compare(f, "ne", b, b), b, better)
+    better = select(f, compare(f, test, a, b), a, b)
+    return select(f, compare(f, "ne", a, a), a, better) if a.dtype in FLOATS else better
 
 
 def _floored(f: Function, op: str, a: Register, b: Register) -> Register:
@@ -102,65 +108,23 @@ def cast(f: Function, x: Register, dtype: str) -> Register:
 
 
 def math(f: Function, name: str, *args: Register) -> Register:
-    """An instruction where there is one, else the C library's function, lane by lane."""
-    dtype, width = args[0].dtype, args[0].width
+    """An instruction where there is one, else inline code, else the C library's function."""
     if name in _INSTRUCTIONS:
         return f.intrinsic(name, *args)
-    if dtype == "float32" and name in _INLINE:
-        return _INLINE[name](f, *args)
-    if width == 1:
-        return f.call(name + "f" * (dtype == "float32"), dtype, 1, *args)
-    result = Register("poison", dtype, width)
-    for lane in range(width):
-        one = math(f, name, *(f.assign(f"extractelement {a}, i32 {lane}", dtype) for a in args))
-        result = f.assign(f"insertelement {result}, {one}, i32 {lane}", dtype, width)
-    return result
-
-
-def _number(x: Register, value: float) -> Register:
-    return literal(float(np.float32(value)), "float32", x.width)
-
-
-def _reduced(f: Function, x: Register) -> tuple[Register, Register]:
-    """n and e**r - 1, where x = n ln 2 + r. ln 2 comes in two parts, of which n times the first is exact."""
-    n = math(f, "rint", binary(f, "mul", x, _number(x, 1 / np.log(2))))
-    r = binary(f, "sub", x, binary(f, "mul", n, _number(x, 0.693359375)))
-    r = binary(f, "sub", r, binary(f, "mul", n, _number(x, np.log(2) - 0.693359375)))
-    series = _number(x, 1 / 40320)
-    for factorial in (5040, 720, 120, 24, 6, 2):
-        series = binary(f, "add", binary(f, "mul", series, r), _number(x, 1 / factorial))
-    return n, binary(f, "add", r, binary(f, "mul", binary(f, "mul", r, r), series))
-
-
-def _power_of_two(f: Function, n: Register) -> Register:
-    """For a whole n from -126 to 127. Adding 2**23 leaves a small whole number in the lowest bits."""
-    bits = f.assign(
-        f"bitcast {binary(f, 'add', n, _number(n, 2**23 + 127))} to {type_of('int32', n.width)}", "int32", n.width
-    )
-    return f.assign(f"bitcast {binary(f, 'shl', bits, literal(23, 'int32', n.width))} to {n.type}", "float32", n.width)
-
-
-def _exp(f: Function, x: Register) -> Register:
-    """The scale is applied in two halves, so that the result may overflow or be subnormal."""
-    n, rest = _reduced(f, binary(f, "max", binary(f, "min", x, _number(x, 90)), _number(x, -105)))
-    half = math(f, "floor", binary(f, "mul", n, _number(x, 0.5)))
-    scaled = binary(f, "mul", binary(f, "add", rest, _number(x, 1)), _power_of_two(f, half))
-    return binary(f, "mul", scaled, _power_of_two(f, binary(f, "sub", n, half)))
-
-
-def _tanh(f: Function, x: Register) -> Register:
-    """t / (t + 2), with t = e**(2|x|) - 1 formed without cancellation."""
-    n, rest = _reduced(f, binary(f, "mul", binary(f, "min", math(f, "fabs", x), _number(x, 10)), _number(x, 2)))
-    scale = _power_of_two(f, n)
-    t = binary(f, "add", binary(f, "mul", scale, rest), binary(f, "sub", scale, _number(x, 1)))
-    return f.intrinsic("copysign", binary(f, "div", t, binary(f, "add", t, _number(x, 2))), x)
-
-
-_INLINE = {"exp": _exp, "tanh": _tanh}  # the activations, which the C library would take one lane at a time
+    if is_library_call(name, args[0].dtype):
+        return library_call(f, name, *args)
+    return elementary.FUNCTIONS[args[0].dtype][name](*(Lanes(f, a) for a in args)).register
 
 
 def is_library_call(name: str, dtype: str) -> bool:
-    return name not in _INSTRUCTIONS and not (dtype == "float32" and name in _INLINE)
+    return name not in _INSTRUCTIONS and name not in elementary.FUNCTIONS[dtype]
+
+
+def _lanes_from(f: Function, x: Register, first: int, count: int) -> Register:
+    if count == 1:
+        return f.assign(f"extractelement {x}, i32 {first}", x.dtype)
+    chosen = ", ".join(f"i32 {first + k}" for k in range(count))
+    return f.assign(f"shufflevector {x}, {x.type} poison, <{count} x i32> <{chosen}>", x.dtype, count)
 
 
 def across(f: Function, op: str, x: Register) -> Register:
@@ -170,6 +134,9 @@ def across(f: Function, op: str, x: Register) -> Register:
     kind = suffix(x.dtype, x.width)
     if x.dtype in FLOATS and op == "add":
         return f.call(f"llvm.vector.reduce.fadd.{kind}", x.dtype, 1, literal(-0.0, x.dtype), x, flags="reassoc")
+    if x.dtype in FLOATS:
+        half = (x.width + 1) // 2  # the halves of an odd width share a lane, which changes no min or max
+        return across(f, op, binary(f, op, _lanes_from(f, x, 0, half), _lanes_from(f, x, x.width - half, half)))
     if op != "add":
-        op = f"f{op}imum" if x.dtype in FLOATS else ("u" if x.dtype in _UNSIGNED else "s") + op
+        op = ("u" if x.dtype in _UNSIGNED else "s") + op
     return f.call(f"llvm.vector.reduce.{op}.{kind}", x.dtype, 1, x)

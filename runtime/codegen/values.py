@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from graphc.runtime.codegen import analysis, arithmetic, sums
+from graphc.runtime.codegen import analysis, arithmetic, elementary, sums
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import TYPES, Function, Length, Register, float_bits
 from graphc.runtime.driver.dispatch import FAULT
@@ -80,6 +80,9 @@ class Evaluator:
                 return self._search(e)
             case "require":
                 return self._require(e)
+        constant_exponent = e.op == "call" and e.value == "pow" and e.args[1].op == "const"
+        if constant_exponent and (power := elementary.constant_power(f, self.value(e.args[0], width), e.args[1].value)):
+            return power
         args = [self.value(a, width) for a in e.args]
         if e.op == "cast":
             return arithmetic.cast(f, args[0], e.dtype)

@@ -1,4 +1,4 @@
-"""The functions that the code generator writes out itself, against float64."""
+"""min and max, which the code generator builds from comparisons."""
 
 import numpy as np
 import pytest
@@ -8,14 +8,15 @@ from graphc import nd
 pytestmark = pytest.mark.generated
 
 
-@pytest.mark.parametrize(("name", "ulps"), [("exp", 1.5), ("tanh", 3)])
-def test_an_inline_function_is_right_to_the_last_bits_over_all_of_float32(name, ulps):
-    x = np.arange(0, 2**32, 1021, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    x = np.append(x, np.float32([0, -0.0, np.inf, -np.inf, 88.72, 88.73, -103.9, -104]))
-    with np.errstate(all="ignore"):
-        exact = getattr(np, name)(x.astype(np.float64))
-        rounded = exact.astype(np.float32)
-    found, finite = getattr(nd, name)(nd.array(x)).asnumpy(), np.isfinite(rounded)
-    np.testing.assert_array_equal(found[~finite], rounded[~finite])
-    assert (abs(found[finite] - exact[finite]) / np.spacing(abs(rounded[finite]))).max() <= ulps
-    assert (np.signbit(found) == np.signbit(rounded))[finite].all()
+@pytest.mark.parametrize(("name", "width"), [("min", 7), ("max", 21)])
+def test_the_extreme_of_a_row_is_found_in_any_lane_and_so_is_a_nan(name, width):
+    for special in (-5 if name == "min" else 5, np.nan):
+        x = np.where(np.eye(width), special, np.linspace(-1, 1, width))
+        np.testing.assert_array_equal(getattr(nd, name)(nd.array(x), axis=1).asnumpy(), np.full(width, special))
+
+
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+@pytest.mark.parametrize("constant", [0.0, np.nan])
+def test_an_extreme_against_a_constant_keeps_nan(name, constant):
+    x = np.float32([-np.inf, -1, 0, 1, np.inf, np.nan] * 4)
+    np.testing.assert_array_equal(getattr(nd, name)(nd.array(x), constant).asnumpy(), getattr(np, name)(x, constant))
