@@ -1,10 +1,11 @@
-"""What a module does on one of several ranks."""
+"""What a module does differently with `comm=`: `Alone` is one process, and `Ranks` one of several."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from graphc._distributed import binding, checkpoint
 from graphc._distributed.executor import ShardedExecutor
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team, tag
-from graphc._files import arrays, shards
+from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
 from graphc.executor import Executor
@@ -23,20 +24,94 @@ from graphc.io import DataBatch
 from graphc.metric import CompositeEvalMetric, EvalMetric
 from graphc.metric._base import dense_values
 from graphc.metric._heads import Outputs
-from graphc.module._ranks import Alone, Arrays
 from graphc.ndarray._convert import as_store, wrap
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir.expr import Expr
 from graphc.runtime.memory.store import Store
 
+Arrays = Mapping[str, Any]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
-def _sharded(setup: Setup) -> ShardedSetup:
+
+def collective(method: Method) -> Method:
+    """A method of a module that all ranks call, and that raises on all if it does on any."""
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        with self._ranks.together(method.__name__):
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, wrapper)
+
+
+class Alone:
+    shards = False
+    leads = True  # whether this is the rank that reports progress
+
+    def together(self, purpose: str) -> contextlib.AbstractContextManager[None]:
+        """If the block raises on any rank, it does on all."""
+        return contextlib.nullcontext()
+
+    def agree(self) -> None:
+        """Go on only if no rank has failed so far."""
+
+    def total(self, count: int) -> int:
+        """The sum over the ranks."""
+        return count
+
+    def leading(self, seed: int) -> int:
+        """The first rank's seed."""
+        return seed
+
+    def split(self, setup: Setup) -> Setup:
+        """This rank's share of a binding."""
+        return setup
+
+    def executor(self, symbol: Any, setup: Setup, main: Compiled, bound: Arrays) -> Executor:
+        return Executor(symbol, setup, main, bound, {})
+
+    def own(self, values: Arrays, setup: Setup) -> Arrays:
+        """Of each parameter's value, or each saved state, the rows that this rank holds."""
+        return values
+
+    def replicate(self, parameters: Arrays, setup: Setup) -> None:
+        """Make the ranks' copies of the dense parameters equal."""
+
+    def labelled(self, arg_params: dict[str, Any], setup: Setup | None) -> dict[str, Any]:
+        """The parameters, in a form that tells `model.save_checkpoint` whether they are whole."""
+        return arg_params
+
+    def batches(self, batches: Iterable[DataBatch], empty: Callable[[], DataBatch]) -> Iterable[DataBatch]:
+        """The batches, and then empty ones for as long as any other rank has more."""
+        return batches
+
+    def measure(
+        self, metric: EvalMetric, labels: Arrays | None, outputs: Arrays | None, rows: int, by: Executor
+    ) -> None:
+        """Add the joined batch to a metric, unless its labels or its outputs could not be told from padding."""
+        if labels is not None and outputs is not None and rows:
+            metric.update_dict(labels, outputs)
+
+    def read(self, path: PathLike, part: str) -> Contents:
+        """The "params" or the "states" of a checkpoint. With several ranks, `own` then reads the rows."""
+        return arrays.read(path, part)
+
+    def checksum(self, stores: Arrays) -> int:
+        return container.checksum(stores)
+
+    def write(
+        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Setup | None
+    ) -> None:
+        checkpoints.write({**dict(parts.values()), **texts})
+
+
+def _sharded(setup: Setup | None) -> ShardedSetup:
     assert isinstance(setup, ShardedSetup)
     return setup
 
 
 def _joined(parts: Sequence[np.ndarray], axis: int | None) -> Any:
-    """Without an axis for the batch, as after a mean, every rank has the same value."""
+    """The ranks' parts as one array. With no batch axis, as after a mean, all have the same value."""
     return wrap(as_store(parts[0] if axis is None else np.concatenate(parts, axis)))
 
 
@@ -84,10 +159,10 @@ class Ranks(Alone):
         self.agree()
         binding.replicate(_sharded(setup), {name: array._store for name, array in parameters.items()})
 
-    def labelled(self, arg_params: dict[str, Any], executor: Executor | None) -> dict[str, Any]:
-        if executor is None:
+    def labelled(self, arg_params: dict[str, Any], setup: Setup | None) -> dict[str, Any]:
+        if setup is None:
             raise InvalidValueError("with comm=, loaded parameters are read when the module is bound: call bind first")
-        return checkpoint.Shares(arg_params, _sharded(engine_of(executor).setup))
+        return checkpoint.Shares(arg_params, _sharded(setup))
 
     def batches(self, batches: Iterable[DataBatch], empty: Callable[[], DataBatch]) -> Iterator[DataBatch]:
         for batch in batches:
@@ -125,10 +200,7 @@ class Ranks(Alone):
         return shards.checksum(stores) if unread else super().checksum(stores)
 
     def write(
-        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], by: Executor | None
+        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Setup | None
     ) -> None:
-        assert by is not None
         path, _ = next(iter(parts.values()))
-        checkpoint.write(
-            _sharded(engine_of(by).setup), path, {part: contents for part, (_, contents) in parts.items()}, texts
-        )
+        checkpoint.write(_sharded(setup), path, {part: contents for part, (_, contents) in parts.items()}, texts)

@@ -25,10 +25,7 @@ def is_finite(array: Any, name: str = "the array") -> bool:
 
 def first_not_finite(arrays: Mapping[str, Any]) -> str | None:
     """The name of the first array that holds a NaN or an infinity."""
-    for name, array in arrays.items():
-        if not is_finite(array, name):
-            return name
-    return None
+    return next((name for name, array in arrays.items() if not is_finite(array, name)), None)
 
 
 def refusal(name: str, array: Any, index: Any) -> InvalidValueError:

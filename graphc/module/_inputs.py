@@ -21,8 +21,8 @@ class Names(NamedTuple):
 
     data: tuple[str, ...]
     labels: tuple[str, ...]
-    optional_data: Collection[str] = ()  # which only losses read
-    optional_labels: Collection[str] = ()  # which only weigh examples
+    optional_data: Collection[str] = ()  # inputs that only losses read, so a batch for prediction may lack them
+    optional_labels: Collection[str] = ()  # the examples' weights, which a batch for scoring may lack
 
 
 class Batch(NamedTuple):
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     labels: dict[str, Any]
     rows: int
     pad: int
-    numbers: Any = None  # of its rows in the data, if the iterator tells them
+    numbers: Any = None  # each row's number in the whole data, if the iterator gives them
 
 
 def descriptions(shapes: Any, what: str) -> list[DataDesc]:
@@ -39,6 +39,16 @@ def descriptions(shapes: Any, what: str) -> list[DataDesc]:
         return [pair if isinstance(pair, DataDesc) else DataDesc(*pair) for pair in pairs]
     except TypeError:
         raise InvalidTypeError(f"{what} is {shapes!r}; expected a list such as [('data', (32, 10))]") from None
+
+
+def provided(data: Any) -> tuple[list[Any], list[Any]]:
+    if not hasattr(data, "provide_data") or not hasattr(data, "reset"):
+        raise InvalidTypeError(
+            f"the data is of type {type(data).__name__}; expected an iterator with provide_data and reset(), "
+            "such as graphc.io.NDArrayIter(features, labels, batch_size)"
+        )
+    labels = getattr(data, "provide_label", None)
+    return descriptions(data.provide_data, "provide_data"), descriptions(labels, "provide_label")
 
 
 def matched(given: Sequence[str], expected: Sequence[str], optional: Collection[str], what: str) -> tuple[str, ...]:
@@ -75,14 +85,14 @@ def named(batch: DataBatch, names: Names) -> Batch:
     return Batch(*by_name, rows, pad, getattr(batch, "index", None))
 
 
+def zeros(spec: Spec, rows: int) -> Any:
+    return wrap(Store.zeros(spec.layout, (rows, *spec.shape[1:]), spec.dtype))
+
+
 def empty(names: Names, specs: Mapping[str, Spec]) -> DataBatch:
     """A batch of no rows."""
-
-    def array(name: str) -> Any:
-        spec = specs.get(name, Spec((0,), "float32"))
-        return wrap(Store.zeros(spec.layout, (0, *spec.shape[1:]), spec.dtype))
-
-    return DataBatch(list(map(array, names.data)), list(map(array, names.labels)), 0)
+    data, labels = ([zeros(specs.get(name, Spec((0,), "float32")), 0) for name in group] for group in names[:2])
+    return DataBatch(data, labels, 0)
 
 
 def unpadded(arrays: Mapping[str, Any], batch: Batch) -> Mapping[str, Any] | None:

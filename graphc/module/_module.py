@@ -1,45 +1,293 @@
-"""`Module`, and its loops over an iterator."""
+"""`Module`: the public interface, over the parts in this folder."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from typing import Any, NoReturn, Self
 
-import numpy as np
-
-from graphc import metric as metrics
+from graphc import context as contexts
+from graphc import initializer as initializers
 from graphc import ndarray as nd
+from graphc import optimizer as optimizers
+from graphc import symbol as sym
 from graphc._calling.keyword_checks import checked_keywords
-from graphc._running.signals import Interrupts
-from graphc.executor._executor import engine_of
-from graphc.io import DataBatch, NDArrayIter, PrefetchingIter
+from graphc._disk.access import PathLike
+from graphc._distributed.module import Alone, Ranks, collective
+from graphc._files import arrays, checkpoints, container
+from graphc._files.container import Contents
+from graphc._running import policies
+from graphc.io import DataBatch, DataDesc
 from graphc.io._protocol import whole_number
-from graphc.io._rows import joined
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
 from graphc.model import BatchEndParam
-from graphc.module import _finite, _inputs
-from graphc.module._inputs import Batch, Names
-from graphc.module._losses import default_metric
-from graphc.module._ranks import collective
-from graphc.module._saving import Saving
-from graphc.module._stepping import DEFAULT_INITIALIZER, DEFAULT_OPTIONS
-from graphc.ndarray._convert import wrap
-from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError
+from graphc.module import _checkpoints, _fitting, _inputs, _parameters, _scoring
+from graphc.module._bound import Bound
+from graphc.module._checkpoints import Position
+from graphc.module._inputs import Batch
+from graphc.module._model import Model
+from graphc.module._roles import DEFAULT_LABELS, Roles
+from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
+from graphc.symbol import Symbol
+from graphc.symbol._inference import require_known
 
+DEFAULT_OPTIONS = (("learning_rate", 0.01),)
+DEFAULT_INITIALIZER = initializers.Uniform(0.01)
 Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
-_PREDICTION_BATCH = 1024
 
 
-class Module(Saving):
+class Module:
     """A symbol with its parameters and its optimizer.
 
     The arguments in `data_names` and `label_names` come from batches. The others are parameters, which are trained
     unless they are in `fixed_param_names`. By default the labels are those of the graph's loss outputs.
     With `comm`, a communicator of mpi4py, every rank makes the same calls on its own part of the data.
     """
+
+    @checked_keywords
+    def __init__(
+        self,
+        symbol: Symbol,
+        data_names: Sequence[str] = ("data",),
+        label_names: Sequence[str] | None = DEFAULT_LABELS,
+        logger: Any = None,
+        context: Any = None,
+        work_load_list: Any = None,
+        fixed_param_names: Sequence[str] | None = None,
+        *,
+        fallback: str | None = None,
+        comm: Any = None,
+        table_scans: str = "report",
+    ) -> None:
+        roles = Roles(symbol, data_names, label_names, fixed_param_names)
+        self._roles, self._ranks = roles, _ranks_of(comm)
+        self._model = Model(roles, self._ranks, fallback, policies.scan_policy(table_scans))
+        self.symbol, self.logger, self._context = symbol, logger, context
+        self.data_names, self.label_names, self.output_names = roles.data_names, roles.label_names, roles.output_names
+        self.data_shapes: list[DataDesc] = []
+        self.label_shapes: list[DataDesc] | None = None
+        self.params_initialized = self.for_training = self.inputs_need_grad = False
+        self._optimizer_asked: tuple[Any, dict[str, Any]] | None = None
+        self._position = Position()
+        self._unread_states: tuple[str, Contents] | None = None  # loaded, and waiting for an optimizer
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a module cannot be pickled or copied. Use save_checkpoint and Module.load.")
+
+    @property
+    def binded(self) -> bool:
+        return self._model.binding is not None
+
+    @property
+    def optimizer_initialized(self) -> bool:
+        return self._model.binding is not None and self._model.binding.stepper is not None
+
+    @property
+    def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
+        return [(name, out.shape) for name, out in zip(self.output_names, self._model.bound.outputs(), strict=True)]
+
+    @property
+    def executor(self) -> Any:
+        """The executor, for its `storage_types()`, `fallback_report()` and gradients. `init_optimizer` replaces it."""
+        self._model.bound.catch_up()
+        return self._model.bound.passes
+
+    @property
+    def _ready(self) -> Bound:
+        bound = self._model.bound
+        if not self.params_initialized:
+            raise InvalidValueError("the parameters have no values yet: call init_params or set_params first")
+        return bound
+
+    @property
+    def _trainable(self) -> Bound:
+        if self._ready and not self.for_training:
+            raise InvalidValueError("the module was bound with for_training=False, so it has no gradients")
+        return self._model.bound
+
+    @checked_keywords
+    @collective
+    def bind(
+        self,
+        data_shapes: Any,
+        label_shapes: Any = None,
+        for_training: bool = True,
+        inputs_need_grad: bool = False,
+        force_rebind: bool = False,
+        shared_module: Module | None = None,
+        grad_req: Any = "write",
+    ) -> None:
+        """Infer shapes and storage types from lists of `DataDesc` or of (name, shape). The batch size may vary.
+
+        Binding again needs `force_rebind`, and keeps the parameters and the optimizer's state.
+        """
+        if self.binded and not force_rebind:
+            return
+        for ctx in self._context if isinstance(self._context, list | tuple) else [self._context]:
+            contexts._check(ctx)
+        data, labels = _inputs.descriptions(data_shapes, "data_shapes"), _inputs.descriptions(label_shapes, "labels")
+        self._roles.data_names, self._roles.label_names = self.data_names, self.label_names
+        owner = shared_module or self
+        self._model.bind(data, labels, for_training, inputs_need_grad, grad_req, owner._model, owner.params_initialized)
+        self.data_shapes, self.label_shapes, self.params_initialized = data, labels or None, owner.params_initialized
+        self.for_training, self.inputs_need_grad, self._grad_req = for_training, inputs_need_grad, grad_req
+
+    def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
+        """Bind to other shapes. A change of the batch size alone does not need this."""
+        self._model.bound.catch_up()
+        self.bind(data_shapes, label_shapes, self.for_training, self.inputs_need_grad, True, None, self._grad_req)
+
+    @checked_keywords
+    @collective
+    def init_params(
+        self,
+        initializer: Any = DEFAULT_INITIALIZER,
+        arg_params: Mapping[str, Any] | None = None,
+        aux_params: Mapping[str, Any] | None = None,
+        allow_missing: bool = False,
+        force_init: bool = False,
+        allow_extra: bool = False,
+    ) -> None:
+        """Copy the given parameters in; set the others by their variable's `init=`, or else by `initializer`.
+
+        Parameters that have values are left alone without `force_init`.
+        """
+        self._model.bound.catch_up()
+        model, offered = self._model, {**(arg_params or {}), **(aux_params or {})}
+        if self.params_initialized and not force_init:
+            if any(value is not model.parameters.get(name) for name, value in offered.items()):
+                message = "arg_params is ignored, since the parameters have values. Pass force_init=True."
+                warnings.warn(message, stacklevel=4)
+            return
+        given, arguments = dict(self._ranks.own(offered, model.setup)), self._roles.arguments
+        require_known(() if allow_extra else given, arguments.variables, "arg_params")
+        for name in () if allow_missing else model.parameters:
+            if name not in given and (aux_params if name in arguments.auxiliary else arg_params) is not None:
+                raise InvalidValueError(f"there is no value for {name!r}; allow_missing=True goes on without one")
+        keep = initializer is None and self.params_initialized
+        targets = {name: array for name, array in model.parameters.items() if name in given or not keep}
+        _parameters.fill(targets, given, initializer, model.setup, self._ranks)
+        self._ranks.replicate(model.parameters, model.setup)
+        self.params_initialized = True
+
+    @checked_keywords
+    def set_params(
+        self,
+        arg_params: Mapping[str, Any] | None,
+        aux_params: Mapping[str, Any] | None = None,
+        allow_missing: bool = False,
+        force_init: bool = True,
+        allow_extra: bool = False,
+    ) -> None:
+        """Copy values into the parameters. With `allow_missing`, the others keep theirs."""
+        self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
+
+    def get_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters and the auxiliary states by name. They are the module's own arrays, which training changes."""
+        if self.binded or not self.params_initialized:
+            self._ready.catch_up()
+        others = dict(self._model.parameters)
+        auxiliary = {
+            name: others.pop(name) for name in self._model.parameters if name in self._roles.arguments.auxiliary
+        }
+        return self._ranks.labelled(others, self._model.setup if self.binded else None), auxiliary
+
+    @checked_keywords
+    @collective
+    def init_optimizer(
+        self,
+        kvstore: str | None = "local",
+        optimizer: Any = "sgd",
+        optimizer_params: Any = DEFAULT_OPTIONS,
+        force_init: bool = False,
+    ) -> None:
+        """Take an optimizer as it is, or make one from its name and `optimizer_params`.
+
+        One that is made here divides gradients by the batch size, and decays only names that end in _weight or _gamma.
+        """
+        self._ready.catch_up()
+        if kvstore not in ("local", "device", None):
+            raise UnsupportedError(f"kvstore is {kvstore!r}. To train in several processes, pass comm= to Module.")
+        if not self.for_training:
+            raise InvalidValueError("the module was bound with for_training=False, so it takes no optimizer")
+        try:
+            asked = optimizer, dict(optimizer_params or ())
+        except (TypeError, ValueError):
+            raise InvalidTypeError(f"optimizer_params is {optimizer_params!r}; expected a dict of options") from None
+        before = self._model.binding
+        if force_init or not self.optimizer_initialized:
+            self._model.use(self._optimizer(optimizer, optimizer_params, asked[1]))
+            self._optimizer_asked = asked
+        elif (optimizer != "sgd" or optimizer_params is not DEFAULT_OPTIONS) and asked != self._optimizer_asked:
+            warnings.warn(
+                "the module has an optimizer already, and keeps it with its settings. To replace it, call "
+                "init_optimizer(..., force_init=True).",
+                stacklevel=4,
+            )
+        if self._unread_states is not None:
+            try:
+                self._position = _checkpoints.restore_states(self._model, *self._unread_states)
+            except FormatError:
+                self._model.binding = before
+                raise
+            self._unread_states = None
+
+    def _optimizer(self, optimizer: Any, optimizer_params: Any, options: dict[str, Any]) -> optimizers.Optimizer:
+        if isinstance(optimizer, str):
+            batch_size = self._ranks.total(self.data_shapes[0].shape[0])
+            options = {"rescale_grad": 1 / max(batch_size, 1), **options}
+            by_index = dict(enumerate(self.get_params()[0]))
+            optimizer = optimizers.create(optimizer, **{"sym": self.symbol, "param_idx2name": by_index, **options})
+        elif not isinstance(optimizer, optimizers.Optimizer):
+            raise InvalidTypeError(f"optimizer is {optimizer!r}; expected a name or an instance of Optimizer")
+        elif optimizer_params and optimizer_params is not DEFAULT_OPTIONS:
+            warnings.warn("optimizer_params is ignored, since the optimizer is given as an instance", stacklevel=5)
+        return optimizer
+
+    def prepare(self, data_batch: DataBatch, sparse_row_id_fn: Any = None) -> None:
+        """MXNet fetches a batch's rows here. graphc reads them where they are, so there is nothing to fetch."""
+
+    @collective
+    def forward(self, data_batch: DataBatch, is_train: bool | None = None) -> None:
+        """Compute the outputs. `is_train` defaults to `for_training`."""
+        bound, is_train = self._ready, self.for_training if is_train is None else is_train
+        bound.forward(self._model.feed(self._model.named(data_batch), is_train), is_train)
+
+    def backward(self, out_grads: Any = None) -> None:
+        """Compute the gradients of the last forward pass."""
+        self._trainable.backward(out_grads)
+
+    @collective
+    def forward_backward(self, data_batch: DataBatch) -> None:
+        """Both passes. If `update` is the next call, all three run then, as the compiled step."""
+        self._trainable.forward_backward(self._model.feed(self._model.named(data_batch), True))
+
+    def update(self) -> None:
+        """Apply the optimizer to the last gradients."""
+        self._trainable.update()
+
+    def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        """The last batch's outputs, padding included. The next batch overwrites them."""
+        return [output if merge_multi_context else [output] for output in self._ready.outputs()]
+
+    def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
+        """The gradients of the data, for a module bound with `inputs_need_grad`."""
+        if not self.inputs_need_grad:
+            raise InvalidValueError("the module has to be bound with inputs_need_grad=True")
+        grads = [self.executor.grad_dict[name] for name in self._model.names.data]
+        return grads if merge_multi_context else [[grad] for grad in grads]
+
+    @collective
+    def update_metric(self, eval_metric: EvalMetric, labels: Sequence[Any] | None, pre_sliced: bool = False) -> None:
+        """Add the last batch to a metric, without its padding."""
+        if not hasattr(eval_metric, "update_dict"):
+            raise InvalidTypeError(f"eval_metric is {eval_metric!r}; expected a metric, such as metric.create('acc')")
+        labels = (labels[0] if pre_sliced else labels) if labels else []
+        names = list(self._model.last.labels) or self.label_names
+        keys = names if len(names) == len(labels) else [f"<label {k}>" for k in range(len(labels))]
+        self._model.measure(eval_metric, self._model.last._replace(labels=dict(zip(keys, labels, strict=True))))
 
     @checked_keywords
     @collective
@@ -75,89 +323,42 @@ class Module(Saving):
         aux_params). A NaN or an infinity that would reach the parameters is an error, and Ctrl-C stops between steps.
         """
         epochs = range(whole_number("begin_epoch", begin_epoch, 0), whole_number("num_epoch", num_epoch, 0))
-        metric, progress = self._metric(eval_metric), progress and self._ranks.leads
-        validation = metric if validation_metric is None else self._metric(validation_metric)
-        data, labels = _provided(train_data)
+        metric, progress = self._roles.metric(eval_metric), progress and self._ranks.leads
+        validation = metric if validation_metric is None else self._roles.metric(validation_metric)
+        data, labels = _inputs.provided(train_data)
         self.bind(data, labels, force_rebind=force_rebind or not self.for_training)
         if eval_data is not None:
-            self._names_in(eval_data)  # a mistake here should not cost an epoch
+            self._model.names_in(eval_data)  # a mistake here should not cost an epoch
         self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
         self.init_optimizer(kvstore, optimizer, optimizer_params, force_init)
-        self._bound.catch_up()
+        self._model.bound.catch_up()
         if progress:
-            self._show_costs()
-        self._epochs_done = max(0 if force_init and not self._resumed else self._epochs_done, begin_epoch)
-        self._shuffle_alike(train_data)
-        if isinstance(train_data, NDArrayIter):
-            if self._resumed and self._shuffle_seed is not None:
-                train_data._seed = self._shuffle_seed
-            self._shuffle_seed, self._resumed = train_data._seed, False
+            _fitting.show_costs(self._model, self.logger)
+        self._model.shuffle_alike(train_data)
+        self._position.begin(train_data, begin_epoch, force_init)
         for epoch in epochs:
             train_data.reset()
             if hasattr(train_data, "set_epoch"):
-                train_data.set_epoch(self._epochs_done)
+                train_data.set_epoch(self._position.epochs)
             total = len(train_data) if isinstance(train_data, Sized) else None
             metric.reset()
             with Progress(self.logger, progress, epoch, total, metric) as report:
-                self._train(train_data, epoch, metric, _listed(batch_end_callback), report)
-            self._epochs_done += 1
+                after_batch = functools.partial(self._call_back, batch_end_callback, epoch, metric)
+                _fitting.train_epoch(self._model, train_data, epoch, report, after_batch)
+            self._position.epochs += 1
             for callback in _listed(epoch_end_callback):
                 callback(epoch, self.symbol, *self.get_params())
             if eval_data is not None:
-                scores = self.score(
-                    eval_data, validation, None, eval_batch_end_callback, eval_end_callback, True, epoch
-                )
+                callbacks = eval_batch_end_callback, eval_end_callback
+                scores = self.score(eval_data, validation, None, *callbacks, True, epoch)
                 if progress:
                     say(self.logger, f"Epoch[{epoch}]{figures(scores, 'Validation-')}")
         train_data.reset()
 
-    def _show_costs(self) -> None:
-        """A step that costs more than its batch is worth knowing of before the first epoch, not after it."""
-        assert self._bound.stepper is not None
-        report, policy = self._bound.stepper.fallback_report(), engine_of(self._bound.stepper).setup.policy
-        if report.table_scans or (report and policy != "ignore"):
-            say(self.logger, str(report))
-
-    def _train(
-        self, data: Any, epoch: int, metric: EvalMetric, callbacks: Sequence[Callable[..., Any]], report: Progress
-    ) -> None:
-        names = self._names_in(data)
-        with Interrupts() as interrupts:
-            for number, given in enumerate(
-                self._batches(data._borrowed() if type(data) is NDArrayIter else data, names)
-            ):
-                try:
-                    batch = _inputs.named(given, names)
-                    with self._lock:
-                        feed = self._feed(batch, True)
-                        self._refuse_ruinous_features(batch, feed, interrupts)
-                        self._refuse_nan(interrupts.call(self._bound.step, feed))
-                        self._measure(metric, batch)
-                except GraphcError as error:
-                    error.message = f"epoch {epoch}, batch {number}: {error.message}"
-                    raise
-                report.advance(self._ranks.total(batch.rows - batch.pad))
-                for callback in callbacks:
-                    callback(BatchEndParam(epoch, number, metric, {"self": self, "data_batch": given}))
-        if not report.batches:
-            raise InvalidValueError(f"train_data gave no batch in epoch {epoch}")
-
-    def _batches(self, batches: Iterable[DataBatch], names: Names) -> Iterable[DataBatch]:
-        return self._ranks.batches(batches, lambda: _inputs.empty(names, engine_of(self._bound.passes).setup.specs))
-
-    def _refuse_ruinous_features(self, batch: Batch, feed: Mapping[str, Any], interrupts: Interrupts) -> None:
-        """A graph may itself replace missing values, or take -inf as a mask. Only its gradients tell."""
-        name = _finite.first_not_finite(batch.data)
-        if name is not None and (self._ranks.shards or not interrupts.call(self._bound.stays_finite, feed)):
-            raise _finite.refusal(name, batch.data[name], batch.numbers)
-
-    def _refuse_nan(self, outputs: Sequence[Any]) -> None:
-        for name, output in zip(self.output_names, outputs, strict=True):
-            if _finite.holds_nan(output._store.read()[0]):
-                raise InvalidValueError(
-                    f"{name} turned NaN, and the parameters may hold NaN too. Lower the learning rate, or scale the "
-                    "features, and start again from a checkpoint."
-                )
+    def _call_back(self, callbacks: Callbacks, epoch: int, metric: EvalMetric, number: int, batch: Any = None) -> None:
+        seen = {"self": self} if batch is None else {"self": self, "data_batch": batch}
+        for callback in _listed(callbacks):
+            callback(BatchEndParam(epoch, number, metric, seen))
 
     @checked_keywords
     @collective
@@ -173,27 +374,22 @@ class Module(Saving):
         sparse_row_id_fn: Any = None,
     ) -> list[tuple[str, float]]:
         """The metric over an iterator's rows, as a list of (name, value)."""
-        metric, count = self._metric(eval_metric), 0
+        metric, count = self._roles.metric(eval_metric), 0
         metric.reset()
-        for given, _ in self._forward_all(eval_data, num_batch, reset, functools.partial(self._measure, metric), True):
-            for callback in _listed(batch_end_callback):
-                callback(BatchEndParam(epoch, count, metric, {"self": self, "data_batch": given}))
+        measure = functools.partial(self._model.measure, metric)
+        for given, _ in self._forward_all(eval_data, num_batch, reset, measure, True):
+            self._call_back(batch_end_callback, epoch, metric, count, given)
             count += 1
-        for callback in _listed(score_end_callback):
-            callback(BatchEndParam(epoch, count, metric, {"self": self}))
+        self._call_back(score_end_callback, epoch, metric, count)
         return metric.get_global_name_value()
 
     def iter_predict(
         self, eval_data: Any, num_batch: int | None = None, reset: bool = True, sparse_row_id_fn: Any = None
     ) -> Iterator[tuple[list[Any], int, Any]]:
         """For each batch: copies of its outputs without padding, its number, and the batch."""
-        for number, (given, outputs) in enumerate(self._forward_all(eval_data, num_batch, reset, self._copies, False)):
+        copies = functools.partial(_scoring.copies, self._model)
+        for number, (given, outputs) in enumerate(self._forward_all(eval_data, num_batch, reset, copies, False)):
             yield outputs, number, given
-
-    def _copies(self, batch: Batch) -> list[Any]:
-        outputs = self._real_outputs(batch)
-        assert outputs is not None
-        return [output.copy() for output in outputs.values()]
 
     @checked_keywords
     def predict(
@@ -211,82 +407,82 @@ class Module(Saving):
         outputs for each batch.
         """
         if not hasattr(eval_data, "reset"):
-            eval_data = self._iterator(eval_data)
+            eval_data = _scoring.iterator(self._model, eval_data, self.data_shapes)
         batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset)]
         if not merge_batches:
             return batches
         batches = batches or [[nd.zeros((0, *o.shape[1:]), dtype=o.dtype, stype=o.stype) for o in self.get_outputs()]]
-        merged = [_concatenated(parts) for parts in zip(*batches, strict=True)]
+        merged = [_scoring.concatenated(parts) for parts in zip(*batches, strict=True)]
         return merged if always_output_list or len(merged) > 1 else merged[0]
-
-    def _iterator(self, data: Any) -> NDArrayIter:
-        for names in (self.data_names, [name for name in self.data_names if name not in self._loss_inputs]):
-            if isinstance(data, list | tuple) and len(data) == len(names) > 1:
-                data = dict(zip(names, data, strict=True))
-        wide = any(np.dtype(array.dtype) == np.float64 for array in self._parameters.values())
-        size = self.data_shapes[0].shape[0] if self.binded else _PREDICTION_BATCH
-        return NDArrayIter(data, None, max(size, 1), dtype="float64" if wide else "float32")
 
     def _forward_all(
         self, data: Any, limit: int | None, reset: bool, use: Callable[[Batch], Any], scoring: bool
     ) -> Iterator[tuple[Any, Any]]:
-        """Each batch, and what `use` makes of it while the outputs are that batch's."""
         limit = None if limit is None else whole_number("num_batch", limit, 0)
-        with self._lock:
+        with self._model.lock:
             if not self.binded and self.params_initialized:
-                self.bind(*_provided(data), for_training=False)
-        bound, names = self._ready, self._names_in(data)
-        with self._ranks.together("predict"):
-            self._shuffle_alike(data)
-            if reset:
-                data.reset()
-            for given in self._batches(itertools.islice(data, limit), names):
-                batch = _inputs.named(given, names)
-                if self._ranks.shards:  # no rank can go round again on its own
-                    batch = _inputs.without_padding(batch)
-                with self._lock:
-                    bound.forward(self._feed(batch, False, scoring), False)
-                    if self._real_outputs(batch) is None:
-                        batch = _inputs.without_padding(batch)
-                        bound.forward(self._feed(batch, False, scoring), False)
-                    result = use(batch)
-                yield given, result
+                self.bind(*_inputs.provided(data), for_training=False)
+        self._ready.catch_up()
+        return _scoring.forward_all(self._model, data, limit, reset, use, scoring)
 
-    def _shuffle_alike(self, data: Any) -> None:
-        """Parts hold each row once only if the ranks cut them from one order, whatever their own seeds are."""
-        source = data._source if isinstance(data, PrefetchingIter) else data
-        parted = isinstance(source, NDArrayIter) and source.num_parts > 1
-        seed = self._ranks.leading(source._seed if parted else 0)
-        if parted:
-            source._seed = seed
+    @collective
+    def save_checkpoint(self, prefix: PathLike, epoch: int, save_optimizer_states: bool = False) -> None:
+        """Write PREFIX-symbol.json, PREFIX-EPOCH.params, and if asked PREFIX-EPOCH.states.
 
-    def _names_in(self, data: Any) -> Names:
-        if not hasattr(data, "provide_data") and hasattr(data, "reset"):
-            return self._names
-        names = self._names_of(*_provided(data))
-        return names._replace(labels=names.labels or self._names.labels)
+        With `comm`, each rank writes one file, and PREFIX-EPOCH.params is their manifest, for the states too.
+        """
+        params = _checkpoints.saved_parameters(self._model, *self.get_params())
+        parts = {"params": (checkpoints.path(prefix, epoch, "params"), params)}
+        if save_optimizer_states:
+            checksum = None if self._ranks.shards else container.checksum(params.stores)
+            states = _checkpoints.saved_states(self._model, self._position, checksum)
+            parts["states"] = checkpoints.path(prefix, epoch, "states"), states
+        self._write(parts, {checkpoints.symbol_path(prefix): self.symbol.tojson()})
 
-    def _metric(self, given: Any) -> EvalMetric:
-        if isinstance(given, str) and given == "auto":
-            return default_metric(self._heads, len(self.output_names))
-        return metrics.create([] if given is None else given)
+    @collective
+    def save_params(self, fname: PathLike) -> None:
+        """Write the parameters alone."""
+        self._write({"params": (fname, _checkpoints.saved_parameters(self._model, *self.get_params()))}, {})
 
+    @collective
+    def load_params(self, fname: PathLike) -> None:
+        """Copy the parameters in from a file."""
+        self.set_params(*checkpoints.read_parameters(fname, arrays.unread)[:2])
 
-def _provided(data: Any) -> tuple[list[Any], list[Any]]:
-    if not hasattr(data, "provide_data") or not hasattr(data, "reset"):
-        raise InvalidTypeError(
-            f"the data is of type {type(data).__name__}; expected an iterator with provide_data and reset(), "
-            "such as graphc.io.NDArrayIter(features, labels, batch_size)"
-        )
-    labels = getattr(data, "provide_label", None)
-    return _inputs.descriptions(data.provide_data, "provide_data"), _inputs.descriptions(labels, "provide_label")
+    @collective
+    def save_optimizer_states(self, fname: PathLike) -> None:
+        """Write the optimizer's states and count, and the place in the random stream and in the shuffling."""
+        self._write({"states": (fname, _checkpoints.saved_states(self._model, self._position, None))}, {})
+
+    @collective
+    def load_optimizer_states(self, fname: PathLike) -> None:
+        """Go back to what `save_optimizer_states` wrote."""
+        self._ready.catch_up()
+        self._position = _checkpoints.restore_states(self._model, fname, _checkpoints.read_states(fname, self._ranks))
+
+    def _write(self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[str, str]) -> None:
+        self._ranks.write(parts, texts, self._model.setup if self.binded else None)
+
+    @classmethod
+    def load(cls, prefix: PathLike, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Self:
+        """A module from a checkpoint of graphc or MXNet. `kwargs` go to `Module`; input names default to those saved.
+
+        The optimizer's state takes effect in `fit` or `init_optimizer`, which have to be given the same optimizer.
+        """
+        ranks = _ranks_of(kwargs.get("comm"))
+        with ranks.together("load"):
+            symbol, fname = sym.load(checkpoints.symbol_path(prefix)), checkpoints.path(prefix, epoch, "params")
+            arg_params, aux_params, contents = checkpoints.read_parameters(fname, ranks.read)
+            module = cls(symbol, **(_checkpoints.saved_names(fname, contents) | kwargs))
+            module._model.parameters, module.params_initialized = arg_params | aux_params, True
+            if load_optimizer_states:
+                module._unread_states = _checkpoints.states_beside(prefix, epoch, contents, ranks)
+            return module
 
 
 def _listed(callbacks: Callbacks) -> Sequence[Callable[..., Any]]:
     return [callbacks] if callable(callbacks) else callbacks or []
 
 
-def _concatenated(parts: Sequence[Any]) -> Any:
-    if parts[0].stype == "row_sparse":
-        return nd.concat(*parts, dim=0)
-    return wrap(joined([part._store for part in parts]))
+def _ranks_of(comm: Any) -> Alone:
+    return Alone() if comm is None else Ranks(comm)

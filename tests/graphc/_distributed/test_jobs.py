@@ -83,6 +83,6 @@ import sys
 import graphc
 from tests.support import ranks
 graphc.mod.Module(ranks.bag(), ["ids"], ["label"]).bind([("ids", (4, 3))], [("label", (4, 1))])
-assert not [name for name in sys.modules if name.startswith(("mpi4py", "graphc._distributed"))]
+assert not [name for name in sys.modules if name.startswith("mpi4py")]
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=120, check=True)

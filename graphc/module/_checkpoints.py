@@ -1,0 +1,116 @@
+"""What a module's checkpoints hold: its parameters, and what training needs to resume."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from graphc._disk.access import PathLike, reading
+from graphc._distributed.module import Alone
+from graphc._files import arrays, checkpoints, container, shards
+from graphc._files.container import Contents, field
+from graphc._running import seeds
+from graphc.io import NDArrayIter
+from graphc.module._model import Model
+from graphc.runtime.errors import FormatError
+from graphc.runtime.memory.store import Store
+
+_STATES_VERSION = 1
+_NAME_LISTS = ("data_names", "label_names", "fixed_param_names")
+
+
+@dataclass
+class Position:
+    """How far training has come, so that a resumed run shuffles its next epoch as an unbroken one does."""
+
+    epochs: int = 0
+    shuffle_seed: int | None = None
+    resumed: bool = False  # it was read from a checkpoint, and `fit` has not yet used it
+
+    def begin(self, data: Any, epoch: int, anew: bool) -> None:
+        """Start a call of `fit`. After a checkpoint, `data` shuffles with the seed that was saved."""
+        self.epochs = max(0 if anew and not self.resumed else self.epochs, epoch)
+        if isinstance(data, NDArrayIter):
+            if self.resumed and self.shuffle_seed is not None:
+                data._seed = self.shuffle_seed
+            self.shuffle_seed, self.resumed = data._seed, False
+
+
+def saved_parameters(model: Model, arg_params: Any, aux_params: Any) -> Contents:
+    names = dict(zip(_NAME_LISTS, (model.roles.data_names, model.roles.label_names, model.roles.fixed), strict=True))
+    if model.binding:  # an iterator may have named labels that label_names did not
+        fed = (name for name in model.names.labels if name in model.roles.arguments.variables)
+        names["label_names"] = list(dict.fromkeys([*model.roles.label_names, *fed]))
+    return checkpoints.parameters(arg_params, aux_params)._replace(notes=names)
+
+
+def saved_states(model: Model, position: Position, checksum: int | None) -> Contents:
+    model.bound.catch_up()
+    training = model.bound.training
+    notes = {
+        "states_version": _STATES_VERSION,
+        "optimizer": type(training.optimizer).__name__,
+        "updates": training.steps,
+        "epochs": position.epochs,
+        "shuffle_seed": position.shuffle_seed,
+        "random": seeds.get_state(),
+        "parameters": checksum,
+    }
+    return Contents(training.states, notes=notes)
+
+
+def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
+    model.bound.catch_up()
+    training, notes = model.bound.training, saved.notes
+    with arrays.blaming(fname):
+        if notes["optimizer"] != (own := type(training.optimizer).__name__):
+            raise FormatError(f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}")
+        own_rows = model.ranks.own(saved.stores, model.setup)
+        saved = saved._replace(stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()})
+        found, needed = (
+            {name: (s.shape, s.dtype, s.stype) for name, s in stores.items()}
+            for stores in (saved.stores, training.states)
+        )
+        for name in sorted(found.keys() | needed.keys()):
+            if found.get(name) != needed.get(name):
+                raise FormatError(f"its {name} is {found.get(name)}, and the optimizer's is {needed.get(name)}")
+        seeds.set_state(notes["random"])
+    model.ranks.agree()
+    for name, store in saved.stores.items():
+        store.make_table()
+        training.states[name].adopt(store)
+    training.steps = training.optimizer.num_update = notes["updates"]
+    return Position(notes["epochs"], notes.get("shuffle_seed"), resumed=True)
+
+
+def saved_names(fname: PathLike, params: Contents) -> dict[str, Any]:
+    """The arguments of `Module` that were saved with the parameters."""
+    notes = dict(params.notes)
+    with arrays.blaming(fname):
+        return {key: list(map(str, field(notes, key, list))) for key in _NAME_LISTS if key in notes}
+
+
+def states_beside(prefix: PathLike, epoch: int, params: Contents, ranks: Alone) -> tuple[str, Contents]:
+    """The path and the contents of the states that were saved with a checkpoint's parameters."""
+    fname = checkpoints.path(prefix, epoch, "params")
+    path = fname if shards.KEY in (shards.notes_of(fname) or ()) else checkpoints.path(prefix, epoch, "states")
+    states = read_states(path, ranks)
+    if (saved_with := states.notes.get("parameters")) is not None and saved_with != ranks.checksum(params.stores):
+        raise FormatError(f"cannot load {path}: it was saved with other parameters than those in {fname}")
+    return path, states
+
+
+def read_states(fname: PathLike, ranks: Alone) -> Contents:
+    with reading(fname) as file:
+        if not container.recognises(start := file.read(9)) and start.startswith(b"\x80"):
+            raise FormatError(f"cannot load {fname}: it is a pickle, as MXNet's optimizer states are, and is never run")
+    contents = ranks.read(fname, "states")
+    notes = dict(contents.notes)
+    with arrays.blaming(fname):
+        if notes.get("states_version") != _STATES_VERSION:
+            raise FormatError(f"it does not hold optimizer states of format version {_STATES_VERSION}")
+        field(notes, "optimizer", str), field(notes, "random", dict)
+        counts = [field(notes, key, int) for key in ("updates", "epochs")]
+        if not all(0 <= count < 2**53 for count in counts) or not isinstance(notes.get("shuffle_seed"), int | None):
+            raise FormatError("its counts or its seed are not valid")
+    return contents

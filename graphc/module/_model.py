@@ -1,0 +1,155 @@
+"""A module's graph bound to its parameters, and the way from a batch to outputs and metrics."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import optimizer as optimizers
+from graphc._distributed.module import Alone
+from graphc._running import policies
+from graphc.executor._setup import Arguments, Setup
+from graphc.io import DataBatch, DataDesc, NDArrayIter, PrefetchingIter
+from graphc.metric import EvalMetric
+from graphc.metric._heads import Outputs
+from graphc.module import _bound, _finite, _inputs, _parameters
+from graphc.module._bound import Bound
+from graphc.module._inputs import Batch, Names
+from graphc.module._roles import Roles
+from graphc.runtime.errors import InvalidValueError, UnsupportedError
+from graphc.runtime.process.forking import new_lock
+
+Shapes = Sequence[DataDesc]
+
+
+class Model:
+    def __init__(self, roles: Roles, ranks: Alone, policy: str | None, table_scans: str) -> None:
+        self.roles, self.ranks, self._policy, self._table_scans = roles, ranks, policy, table_scans
+        self.parameters: dict[str, Any] = {}
+        self.binding: Bound | None = None
+        self.last = Batch({}, {}, 0, 0)
+        self.lock = new_lock()  # around each batch of `fit`, `score` and `predict`
+
+    @property
+    def bound(self) -> Bound:
+        if self.binding is None:
+            raise InvalidValueError("the module is not bound yet: call bind first")
+        return self.binding
+
+    def bind(
+        self,
+        data: Shapes,
+        labels: Shapes,
+        for_training: bool,
+        inputs_need_grad: bool,
+        grad_req: Any,
+        owner: Model,
+        initialized: bool,
+    ) -> None:
+        """Use the parameters of `owner`, which hold values if `initialized`. An optimizer is kept, with its states."""
+        known = owner.parameters
+        if self.binding is not None:
+            self.binding.catch_up()
+        names = self.roles.names_of(data, labels)
+        symbol = self.roles.symbol if for_training else self.roles.predictor({*names.data, *names.labels})
+        arguments = self.roles.arguments if symbol is self.roles.symbol else Arguments(symbol._entries)
+        described = zip((*names.data, *names.labels), (*data, *labels), strict=True)
+        inputs = {name: description for name, description in described if name in arguments.names}
+        excluded = {*self.roles.data_names, *inputs, *self.roles.label_names, *(arguments.labels - self.roles.tables)}
+        own = [name for name in arguments.variables if name not in excluded]
+        dtypes = {name: np.dtype(known[name].dtype).name for name in own if name in known}
+        policy = policies.policy(self._policy)
+        prepare = functools.partial(
+            _bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes, self._table_scans
+        )
+        requests = dict.fromkeys(arguments.names, "null")
+        if inputs_need_grad and self.ranks.shards:
+            raise UnsupportedError("inputs_need_grad does not work with comm=")
+        if for_training or self.ranks.shards:  # the gradients decide what is sharded
+            frozen = {*excluded, *self.roles.fixed}
+            wanted = arguments.requests(grad_req, prepare(requests, policy).specs, frozen)
+            requests |= {name: request for name, request in wanted.items() if name not in frozen}
+        of_inputs = {name: "write" for name in names.data if inputs_need_grad and name not in arguments.ids}
+        setup = self.ranks.split(prepare(requests | of_inputs, policy))
+        known = dict(self.ranks.own(known, setup))
+        parameters = {name: _parameters.fitted(name, setup, known.get(name), initialized) for name in own}
+        passes = _bound.executor(symbol, setup, parameters, self.ranks)
+        parameters |= {n: known[n] for n in self.roles.loss_inputs - arguments.variables.keys() if n in known}
+
+        previous = self.binding.training if for_training and self.binding and self.binding.stepper else None
+        self.binding, self.setup, self.parameters, self.names = Bound(passes, None), setup, parameters, names
+        self._prepare_step: Callable[..., Setup] = functools.partial(prepare, requests, policy)
+        self.for_training, self._inputs_need_grad = for_training, inputs_need_grad
+        if previous is not None:
+            self.use(previous.optimizer)
+            for name in previous.states.keys() & self.bound.training.states.keys():
+                previous.states[name].read()  # reading applies the momentum and decay that its rows have missed
+                self.bound.training.states[name].adopt(previous.states[name])
+            self.bound.training.steps = previous.steps
+
+    def use(self, optimizer: optimizers.Optimizer) -> None:
+        setup = self.ranks.split(self._prepare_step(optimizer))
+        stepper = _bound.executor(self.roles.symbol, setup, self.parameters, self.ranks)
+        self.binding = Bound(self.bound.passes if self._inputs_need_grad else stepper, stepper)
+
+    def feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
+        specs = self.setup.specs
+        labels = {name: label for name, label in batch.labels.items() if name in specs}
+        if is_train and (name := _finite.first_not_finite(labels)) is not None:
+            raise _finite.refusal(name, labels[name], batch.numbers)
+        if len(labels) < len(self.roles.label_names):
+            labels |= self._stand_ins(batch, allowed=not is_train and not scoring)
+        self.last = batch
+        feed = batch.data | labels
+        return feed if self.for_training else {n: x for n, x in feed.items() if n not in self.roles.loss_inputs}
+
+    def _stand_ins(self, batch: Batch, allowed: bool) -> dict[str, Any]:
+        """Zeros for the missing labels that an output is computed from, where an earlier batch's would be read."""
+        specs, unread = self.setup.specs, self.roles.arguments.labels | self.roles.loss_inputs
+        missing = [name for name in self.roles.label_names if name in specs and name not in {*batch.labels, *unread}]
+        if missing:
+            problem = f"missing input: the batch has no label {missing[0]!r}, which an output is computed from"
+            if not allowed:
+                raise InvalidValueError(problem)
+            warnings.warn(f"{problem}. Zeros stand in for it, and that output means nothing.", stacklevel=2)
+        return {name: _inputs.zeros(specs[name], batch.rows) for name in missing}
+
+    def named(self, batch: DataBatch) -> Batch:
+        names = self.names
+        if data := _inputs.descriptions(getattr(batch, "provide_data", None), "provide_data"):
+            names = self.roles.names_of(data, _inputs.descriptions(batch.provide_label, "provide_label"))
+        labels = names.labels or self.names.labels or tuple(self.roles.label_names)
+        return _inputs.named(batch, names._replace(labels=labels))
+
+    def names_in(self, data: Any) -> Names:
+        if not hasattr(data, "provide_data") and hasattr(data, "reset"):
+            return self.names
+        names = self.roles.names_of(*_inputs.provided(data))
+        return names._replace(labels=names.labels or self.names.labels)
+
+    def batches(self, batches: Iterable[DataBatch], names: Names) -> Iterable[DataBatch]:
+        return self.ranks.batches(batches, lambda: _inputs.empty(names, self.setup.specs))
+
+    def real_outputs(self, batch: Batch) -> Mapping[Any, Any] | None:
+        return _inputs.unpadded(dict(zip(self.roles.output_keys, self.bound.outputs(), strict=True)), batch)
+
+    def measure(self, metric: EvalMetric, batch: Batch) -> None:
+        """A padded batch is left out if an output, such as a mean, has the padding mixed into it."""
+        labels = batch.labels
+        if len(labels) > 1:  # a metric may pair labels with outputs by position, and an iterator sorts them by name
+            labels = {name: labels[name] for name in self.roles.label_names if name in labels} | labels
+        real, outputs = _inputs.unpadded(labels, batch), self.real_outputs(batch)
+        outputs = None if outputs is None else Outputs(outputs, self.roles.heads, self.roles.weights)
+        self.ranks.measure(metric, real, outputs, batch.rows - batch.pad, self.bound.passes)
+
+    def shuffle_alike(self, data: Any) -> None:
+        """Give all ranks the first one's seed: their parts are disjoint only if they are cut from the same order."""
+        source = data._source if isinstance(data, PrefetchingIter) else data
+        parted = isinstance(source, NDArrayIter) and source.num_parts > 1
+        seed = self.ranks.leading(source._seed if parted else 0)
+        if parted:
+            source._seed = seed

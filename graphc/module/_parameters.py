@@ -1,0 +1,60 @@
+"""A module's parameters: arrays that fit a binding, and their first values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from graphc import initializer as initializers
+from graphc._distributed.module import Alone
+from graphc._files.shards import Unread
+from graphc.executor._setup import Setup
+from graphc.ndarray._convert import assign, existing_store, wrap
+from graphc.ndarray._values import as_numpy, check_cast
+from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
+
+
+def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any, setup: Setup, ranks: Alone) -> None:
+    """Copy `given` in, and initialize the other parameters."""
+    blanket = initializers._default() if initializer is None else initializers._blanket(initializer)
+    for name, array in parameters.items():
+        if isinstance(value := given.get(name), Unread) and not value.fits(array._store):
+            given[name] = wrap(value.rows())
+        if name in given and not isinstance(given[name], Unread):
+            _check_fit(name, given[name], array._store)
+    ranks.agree()
+    for name, array in parameters.items():
+        if isinstance(value := given.get(name), Unread):
+            value.read_into(array._store)
+        elif name in given:
+            assign(array._store, given[name], name)
+        else:
+            own = setup.arguments.variables[name].init
+            (blanket if own is None else initializers._create(own))._fill(name, array._store, *setup.rows_held(name))
+
+
+def _check_fit(name: str, value: Any, target: Store) -> None:
+    """Raise what `assign` would, so that one bad value leaves every parameter as it was."""
+    store = existing_store(value)
+    values = as_numpy(value, name) if store is None else store.read()[0]
+    if (shape := (store or values).shape) != target.shape:
+        raise ShapeError(f"{name} has shape {shape}, and the model needs {target.shape}")
+    check_cast(values, target.dtype, name)
+
+
+def fitted(name: str, setup: Setup, array: Any, initialized: bool) -> Any:
+    """A parameter's array: the one that it has, with no copy, if that is what the graph needs."""
+    spec = setup.specs[name]
+    if initialized and array is None:
+        raise InvalidValueError(f"there is no value for {name!r}. If it is an input, name it in data_names.")
+    if array is not None and array.shape == spec.shape:
+        if (array.stype, array._store.dtype) == (STYPE_OF_LAYOUT[spec.layout], spec.dtype):
+            array._store.make_table()
+            return array
+    elif initialized:
+        raise ShapeError(f"{name} has shape {array.shape}, and inputs of these shapes need {spec.shape}")
+    fresh = Store.zeros(spec.layout, spec.shape, spec.dtype)
+    if initialized:
+        assign(fresh, array, name)
+    return wrap(fresh)
