@@ -25,7 +25,7 @@ _SECTIONS = {
     "normalization": "Normalization",
     "losses": "Losses",
     "filled": "Filled arrays",
-    "_update_operators": "Updates",
+    "update_operators": "Updates",
 }
 _SHORT = {"default": "d", "row_sparse": "r", "csr": "c"}
 _INTRODUCTION = """\

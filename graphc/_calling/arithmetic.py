@@ -53,6 +53,15 @@ def _one_tuple(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values if len(values) < 2 else (values,)
 
 
+def _left(family: str) -> Callable[[Arithmetic[Result], Any], Result]:
+    """The method behind one of Python's binary operators, for the operand on its left."""
+    return lambda self, other: self._operate(family, self, other) if self._takes(other) else NotImplemented
+
+
+def _right(family: str) -> Callable[[Arithmetic[Result], Any], Result]:
+    return lambda self, other: self._operate(family, other, self) if self._takes(other) else NotImplemented
+
+
 class Arithmetic(Generic[Result]):
     """A subclass says how to run an operator and to combine two operands, which it takes, and their dtypes."""
 
@@ -84,12 +93,6 @@ class Arithmetic(Generic[Result]):
             lhs, rhs = ufuncs.masks_as_integers(self, lhs, rhs)
         return self._combine(family, lhs, rhs)
 
-    def _left(self, family: str, other: Any) -> Result:
-        return self._operate(family, self, other) if self._takes(other) else NotImplemented
-
-    def _right(self, family: str, other: Any) -> Result:
-        return self._operate(family, other, self) if self._takes(other) else NotImplemented
-
     def reshape(self, *shape: Any, **keywords: Any) -> Result:
         """The operator `reshape`. The shape may be given as a tuple or as separate numbers."""
         return self._run("reshape", self, *_one_tuple(shape), **keywords)
@@ -98,65 +101,16 @@ class Arithmetic(Generic[Result]):
         """The operator `transpose`. The axes may be given as a tuple or as separate numbers."""
         return self._run("transpose", self, *_one_tuple(axes), **keywords)
 
-    def __add__(self, other: Any) -> Result:
-        return self._left("plus", other)
-
-    def __radd__(self, other: Any) -> Result:
-        return self._right("plus", other)
-
-    def __sub__(self, other: Any) -> Result:
-        return self._left("minus", other)
-
-    def __rsub__(self, other: Any) -> Result:
-        return self._right("minus", other)
-
-    def __mul__(self, other: Any) -> Result:
-        return self._left("mul", other)
-
-    def __rmul__(self, other: Any) -> Result:
-        return self._right("mul", other)
-
-    def __truediv__(self, other: Any) -> Result:
-        return self._left("div", other)
-
-    def __rtruediv__(self, other: Any) -> Result:
-        return self._right("div", other)
-
-    def __floordiv__(self, other: Any) -> Result:
-        return self._left("floor_divide", other)
-
-    def __rfloordiv__(self, other: Any) -> Result:
-        return self._right("floor_divide", other)
-
-    def __mod__(self, other: Any) -> Result:
-        return self._left("mod", other)
-
-    def __rmod__(self, other: Any) -> Result:
-        return self._right("mod", other)
-
-    def __pow__(self, other: Any) -> Result:
-        return self._left("power", other)
-
-    def __rpow__(self, other: Any) -> Result:
-        return self._right("power", other)
-
-    def __eq__(self, other: Any) -> Result:  # type: ignore[override]
-        return self._left("equal", other)
-
-    def __ne__(self, other: Any) -> Result:  # type: ignore[override]
-        return self._left("not_equal", other)
-
-    def __lt__(self, other: Any) -> Result:
-        return self._left("lesser", other)
-
-    def __le__(self, other: Any) -> Result:
-        return self._left("lesser_equal", other)
-
-    def __gt__(self, other: Any) -> Result:
-        return self._left("greater", other)
-
-    def __ge__(self, other: Any) -> Result:
-        return self._left("greater_equal", other)
+    __add__, __radd__ = _left("plus"), _right("plus")
+    __sub__, __rsub__ = _left("minus"), _right("minus")
+    __mul__, __rmul__ = _left("mul"), _right("mul")
+    __truediv__, __rtruediv__ = _left("div"), _right("div")
+    __floordiv__, __rfloordiv__ = _left("floor_divide"), _right("floor_divide")
+    __mod__, __rmod__ = _left("mod"), _right("mod")
+    __pow__, __rpow__ = _left("power"), _right("power")
+    __eq__, __ne__ = _left("equal"), _left("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _left("lesser"), _left("lesser_equal")
+    __gt__, __ge__ = _left("greater"), _left("greater_equal")
 
     def __matmul__(self, other: Any) -> Result:
         return self._run("_matmul", self, other) if self._takes(other) else NotImplemented
@@ -191,3 +145,8 @@ class Arithmetic(Generic[Result]):
     def T(self) -> Result:
         """The axes reversed."""
         return self._run("transpose", self)
+
+
+for _name, _method in vars(Arithmetic).items():  # pickle finds a method by its name
+    if getattr(_method, "__name__", None) == "<lambda>":
+        _method.__name__, _method.__qualname__ = _name, f"Arithmetic.{_name}"

@@ -178,7 +178,7 @@ def _has_sparse_column(value: Any) -> bool:
 
 
 def _frame_as_csr(frame: Any, name: str, dtype: str) -> Store:
-    import pandas
+    import pandas  # noqa: PLC0415 - optional
 
     frame = frame.copy(deep=False)
     for k, (label, column) in enumerate(list(frame.items())):

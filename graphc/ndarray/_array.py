@@ -135,7 +135,7 @@ class NDArray(OperatorMethods):
         return self
 
     def wait_to_read(self) -> None:
-        """Finish any update that the array is owed."""
+        """Apply the weight decay and momentum steps that rows outside the last batches have missed."""
         self._store.read()
 
     def detach(self) -> Any:
@@ -172,7 +172,7 @@ class NDArray(OperatorMethods):
         return _masks.like(self, result) if name in ("reshape", "transpose") else result
 
     def _operate(self, family: str, lhs: Any, rhs: Any) -> Any:
-        """NumPy refuses floats as an index, but would take a comparison of integers for the ids 0 and 1."""
+        """A comparison that gives integers is marked as a mask, or NumPy would index with it as the ids 0 and 1."""
         result = super()._operate(family, lhs, rhs)
         result._is_mask = family in ufuncs.COMPARISONS.values() and result.dtype.kind != "f"
         return result

@@ -102,7 +102,7 @@ def unflattened(flat: Sequence[dict[str, Any]], heads: Sequence[tuple[int, int]]
 
 
 def to_networkx(entries: Sequence[Entry]) -> networkx.MultiDiGraph:
-    import networkx
+    import networkx  # noqa: PLC0415 - slow to import
 
     nodes, number = _numbered(entries)
     result, seen, keys = networkx.MultiDiGraph(), Counter[str](), []
