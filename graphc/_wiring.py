@@ -6,22 +6,21 @@ all of them are set before any user's code runs.
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 from graphc import ndarray
 from graphc._calling import absent, update_operators
 from graphc._files import arrays
-from graphc.executor import _binding
+from graphc.executor import _binding, _hooks
 from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.optimizer import _as_operator
-from graphc.passes.ir.graph import Entry
 from graphc.symbol import Symbol, _building
 
 
-def _draw(entries: Sequence[Entry]) -> str:
-    from graphc._explain import draw_symbol  # slow to import, and most programs explain nothing
-
-    return draw_symbol(entries)
+def _lazy(module: str, name: str) -> Callable[..., Any]:
+    """A function whose module is slow to import or needs MPI, and which most programs never call."""
+    return lambda *arguments: getattr(importlib.import_module(module), name)(*arguments)
 
 
 # The classes take their operator methods from the modules that make their instances.
@@ -37,7 +36,13 @@ update_operators.in_graph, update_operators.on_arrays = _as_operator.in_graph, _
 Symbol._simple_bind = _binding.simple_bind
 Symbol._bind = _binding.bind
 Symbol._explain = _binding.explain
-Symbol._draw = staticmethod(_draw)
+Symbol._draw = staticmethod(_lazy("graphc._explain", "draw_symbol"))
+
+_hooks.explain_setup = _lazy("graphc._explain", "explain_setup")
+_hooks.explain_executor = _lazy("graphc._explain", "explain_executor")
+_hooks.profile_executor = _lazy("graphc._explain", "profile_executor")
+_hooks.bind_sharded = _lazy("graphc._distributed.binding", "simple_bind")
+_hooks.explain_sharded = _lazy("graphc._distributed.binding", "explain")
 
 # The private modules that pickles of version 1 name, and where their contents are now.
 _MOVED = {

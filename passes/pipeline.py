@@ -1,4 +1,4 @@
-"""The passes in order, from a core graph to a loop program."""
+"""All the passes in order: the user's graph, the core graph, primitives, and the loop program."""
 
 from __future__ import annotations
 
@@ -7,14 +7,19 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from graphc.passes.ir import dims
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Node, Origin, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, RoutineCall
 from graphc.passes.ir.verify import verify
 from graphc.passes.lowering.lower import Lowered, Parts, lower
-from graphc.passes.model import exact_ids
+from graphc.passes.model import assembly, exact_ids
+from graphc.passes.model.assembly import Model, Request
+from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import Applied, simplify
+from graphc.passes.model.roots import Roots
 from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
 from graphc.passes.optimize.products import call_blas
@@ -22,11 +27,17 @@ from graphc.passes.optimize.reductions import split_reductions
 from graphc.passes.schedule.fuse import fuse
 from graphc.passes.schedule.memory import plan_memory
 from graphc.passes.schedule.scans import Scan, find_scans
+from graphc.passes.shard import halves
+from graphc.passes.shard.exchanges import Exchange, Transport
+from graphc.passes.shard.halves import Sharding
 from graphc.passes.shard.link import Linker
+from graphc.passes.shard.placement import Joined
 from graphc.passes.storage.fallbacks import insert_fallbacks
 from graphc.passes.storage.inference import Storages
+from graphc.runtime.ir.expr import Buffer, Expr, Shape
 from graphc.runtime.ir.loops import Kernel, Program, Task
-from graphc.runtime.process import settings
+from graphc.runtime.memory.store import Store
+from graphc.runtime.process import collector, settings
 
 _optimizing: ContextVar[bool] = ContextVar("optimizing", default=True)
 verifying = False  # the tests turn this on
@@ -42,23 +53,6 @@ def unoptimized() -> Iterator[None]:
         _optimizing.reset(token)
 
 
-@dataclass
-class Roots:
-    """What a program is to compute and to assign, each with its phase, one of `fuse.PHASES`."""
-
-    results: dict[Hashable, tuple[str, Node]] = field(default_factory=dict)
-    effects: list[tuple[str, Node]] = field(default_factory=list)
-    applied: list[Applied] = field(default_factory=list)
-    linker: Linker | None = None  # of one rank's program
-
-    def nodes(self) -> list[Node]:
-        return [node for _, node in (*self.results.values(), *self.effects)]
-
-    def through(self, new: Mapping[Node, Node]) -> Roots:
-        results = {key: (phase, new[node]) for key, (phase, node) in self.results.items()}
-        return Roots(results, [(phase, new[node]) for phase, node in self.effects], list(self.applied), self.linker)
-
-
 @dataclass(frozen=True)
 class Plan:
     """A loop program, and what its caller needs to know about it. Making one allocates and compiles nothing."""
@@ -71,52 +65,163 @@ class Plan:
     scans: list[Scan]
     applied: list[Applied]
     origins: dict[Task, tuple[Origin, ...]]
+    shapes: dict[str, Shape]  # of every input, including those that lend only their shape
+    guards: tuple[Expr, ...]  # the conditions on those shapes under which the program is right
+    constants: Mapping[str, Store] = field(default_factory=dict, kw_only=True)  # inputs that the graph brings along
 
 
-def primitives(roots: Roots) -> Lowered:
-    """The first half of the pipeline, after which it is known which rows of each array are read."""
-    storages = Storages()
-    new = _shown("simplify", roots.through(simplify(roots.nodes())), storages)
-    new = _shown("guard_ids", new.through(exact_ids.guarded(new.nodes())), storages)
-    new = _shown("insert_fallbacks", new.through(insert_fallbacks(new.nodes(), storages)), storages)
+@dataclass(frozen=True)
+class ModelPlan(Plan):
+    """The plan of a user's graph."""
+
+    model: Model
+
+
+@dataclass(frozen=True)
+class RankPlan(ModelPlan):
+    """One rank's share. `joined_guards` are about the batch of all ranks, so that all choose the same program."""
+
+    joined: dict[Expr, Joined]
+    joined_guards: tuple[Expr, ...]
+    exchanges: list[Exchange]
+
+
+@collector.paused()
+def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
+    variables = flexible_variables(specs, partial(assembly.probe, request))
+    with dims.recording() as guards:
+        model = differentiated(request, variables)
+        if request.may_lag and (lagging := assembly.can_lag(model)):  # the forward pass has to read those differently
+            model = differentiated(replace(request, lagging=lagging), variables)
+        _run(model, assembly.clip, assembly.add_updates)
+        return ModelPlan(**vars(_planned(model.roots, variables, guards, model.constants)), model=model)
+
+
+@collector.paused()
+def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, transport: Transport) -> RankPlan:
+    """`specs` have the shapes of the joined batch and of whole tables."""
+    variables = flexible_variables(specs, partial(assembly.probe, request))
+    with dims.recording() as guards:
+        model = differentiated(halves.unsharded(request), variables)
+        placement, linker = halves.work_on_examples(model, sharding, transport)
+        _show("work_on_examples", model.nodes())
+        lowered = _primitives(replace(model.roots, applied=[]), linker)  # to see which tables share their ids
+        counts = halves.number_routes(lowered, _fallbacks(lowered.graph), linker, sharding)
+        halves.serve_rows(model, request, sharding, placement, linker, counts)
+        _show("serve_rows", model.nodes())
+        _run(model, assembly.add_updates)
+        whole = _planned(model.roots, variables, guards, model.constants, linker)
+    shapes = whole.shapes | halves.local_shapes(sharding, placement)
+    local = replace(whole, shapes=shapes, guards=tuple(guard for guard in whole.guards if guard.op == "eq"))
+    joined = {"joined": placement.joined, "joined_guards": whole.guards, "exchanges": linker.exchanges}
+    return RankPlan(**vars(local) | joined, model=model)
+
+
+def plan_update(request: Request, specs: Mapping[str, Spec]) -> Plan:
+    """The optimizer's step alone. `specs` describe the weights, their gradients and their states."""
+    return plan(specs, lambda variables: _run(assembly.from_gradients(request, variables), assembly.add_updates).roots)
+
+
+@collector.paused()
+def plan(specs: Mapping[str, Spec], build: Callable[[dict[str, Node]], Roots]) -> Plan:
+    """The plan of a core graph that `build` writes directly, from the variables."""
+    variables = flexible_variables(specs, build if any(spec.flexible for spec in specs.values()) else lambda _: None)
+    with dims.recording() as guards:
+        return _planned(build(variables), variables, guards, {})
+
+
+def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
+    """From the user's graph to a core graph of the outputs and the gradients."""
+    model = Model(request, variables)
+    return _run(model, assembly.expand, assembly.rewrite, assembly.differentiate, assembly.merge, assembly.deliver)
+
+
+def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
+    """From a core graph to primitives, in which it is known which rows of each array are read."""
+    storages, new = Storages(), roots
+    for name, rewrite in (
+        ("simplify", simplify),
+        ("guard_ids", exact_ids.guarded),
+        ("insert_fallbacks", lambda nodes: insert_fallbacks(nodes, storages)),
+    ):
+        new = new.through(rewrite(new.nodes()))
+        _show(name, new.nodes())
     lowered = lower(new.results, new.effects, storages)
-    graph = _checked("lower", lowered.graph if roots.linker is None else roots.linker.prepare(lowered))
+    graph = _checked("lower", lowered.graph if linker is None else linker.prepare(lowered))
     return replace(lowered, graph=_checked("push_gathers", push_gathers(graph, roots.applied, _optimizing.get())))
 
 
-def fallbacks_of(graph: Graph) -> list[Fallback]:
-    """A conversion that only a lookup needed is gone once gathers are pushed down, and so is no fallback."""
-    return [p.fallback for p in graph.primitives if isinstance(p, Compute) and p.fallback]
-
-
-def plan(roots: Roots) -> Plan:
-    optimizing, lowered = _optimizing.get(), primitives(roots)
-    graph, fallbacks = lowered.graph, fallbacks_of(lowered.graph)
-    if roots.linker is not None:
-        lowered = roots.linker.link(lowered)
-        graph = _checked("shard", lowered.graph)
+def _loops(graph: Graph, supplied: set[Buffer]) -> tuple[Graph, Program, dict[Task, tuple[Origin, ...]]]:
+    """From primitives to a loop program. `supplied` are the buffers whose memory is not the program's own."""
+    optimizing = _optimizing.get()
     passes: Sequence[Callable[[Graph], Graph]] = (inline_views, call_blas, split_reductions, inline_arithmetic)
     for run in passes if optimizing else ():
         graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, optimizing)
+    return graph, Program(phases, plan_memory(phases, supplied)), origins
+
+
+def _planned(
+    roots: Roots,
+    variables: Mapping[str, Node],
+    guards: list[Expr],
+    constants: Mapping[str, Store],
+    linker: Linker | None = None,
+) -> Plan:
+    """From a core graph to its plan. The passes add to `guards` as they run."""
+    lowered = _primitives(roots, linker)
+    fallbacks = _fallbacks(lowered.graph)
+    if linker is not None:
+        lowered = linker.link(lowered)
+        _checked("link", lowered.graph)
     supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
-    supplied.update(() if roots.linker is None else roots.linker.supplied())
-    program = Program(phases, plan_memory(phases, supplied))
-    applied = list(dict.fromkeys(roots.applied))
-    fallbacks = list(dict.fromkeys(fallbacks))
+    graph, program, origins = _loops(lowered.graph, supplied if linker is None else supplied | linker.supplied())
+    _show_program(program)
     unstored = {b for task in program.tasks() if isinstance(task, Kernel) for b in task.temporaries}
-    scans = find_scans(graph, lowered.heights, fallbacks, unstored)
-    return Plan(program, lowered.inputs, lowered.results, lowered.checks, fallbacks, scans, applied, origins)
+    return Plan(
+        program,
+        lowered.inputs,
+        lowered.results,
+        lowered.checks,
+        fallbacks,
+        find_scans(graph, lowered.heights, fallbacks, unstored),
+        list(dict.fromkeys(roots.applied)),
+        origins,
+        {name: x.shape for name, x in {**variables, **lowered.inputs}.items()},
+        tuple(dict.fromkeys(guards)),
+        constants=constants,
+    )
 
 
-def _shown(name: str, roots: Roots, storages: Storages) -> Roots:
+def _fallbacks(graph: Graph) -> list[Fallback]:
+    """A conversion that only a lookup needed is gone once gathers are pushed down, and so is no fallback."""
+    return list(dict.fromkeys(p.fallback for p in graph.primitives if isinstance(p, Compute) and p.fallback))
+
+
+def _run(model: Model, *passes: Callable[[Model], None]) -> Model:
+    for run in passes:
+        run(model)
+        _show(run.__name__, model.nodes())
+    return model
+
+
+def _show(name: str, roots: Sequence[Node]) -> None:
     if settings.debugging():
-        numbers = {node: k for k, node in enumerate(ordered(roots.nodes()))}
+        numbers, storages = {node: k for k, node in enumerate(ordered(roots))}, Storages()
         print(f"--- after {name}", file=sys.stderr)
         for node, k in numbers.items():
-            inputs = [numbers[x] for x in node.inputs]
-            print(f"{k} = {node} {storages[node].layout} {inputs} {node.attrs.get('function', '')}", file=sys.stderr)
-    return roots
+            with dims.recording():  # printing must add no guard
+                layout, inputs = storages[node].layout, [numbers[x] for x in node.inputs]
+            print(f"{k} = {node} {layout} {inputs} {node.attrs.get('function', '')}", file=sys.stderr)
+
+
+def _show_program(program: Program) -> None:
+    if settings.debugging():
+        print("--- after fuse", file=sys.stderr)
+        for phase, waves in program.phases.items():
+            for k, wave in enumerate(waves):
+                print(phase, k, *([b.name for b in task.writes] for task in wave), file=sys.stderr)
+        print("--- after plan_memory", *([b.name for b in g] for g in program.scratch), sep="\n", file=sys.stderr)
 
 
 def _checked(name: str, graph: Graph) -> Graph:

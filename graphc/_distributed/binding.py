@@ -20,8 +20,7 @@ def simple_bind(symbol: Any, prepare: Callable[[], Setup], comm: Any) -> Sharded
     team = Team.of(comm)
     with team.together("allocate"):
         setup = sharded(prepare(), team)
-        main = setup.main()
-        setup.enforce(main.traced.plan)
+        main = setup.accepted()
         stores = _binding.allocate(setup)
         executor = ShardedExecutor(symbol, setup, main, {name: wrap(store) for name, store in stores.items()})
     replicate(setup, stores)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -10,16 +10,16 @@ import numpy as np
 
 from graphc._distributed.checkpoint import marked
 from graphc._distributed.explanation import shard_records
-from graphc._distributed.setup import ShardedCompiled, ShardedSetup
+from graphc._distributed.setup import ShardedSetup
 from graphc._distributed.team import tag
 from graphc._explain import explain_executor
 from graphc._running.runner import Runner
 from graphc.executor import Executor
 from graphc.executor._engine import Engine
 from graphc.executor._programs import Programs, Variant
-from graphc.executor._setup import Compiled
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.ir.mode import SEED
+from graphc.passes.pipeline import ModelPlan, RankPlan
 from graphc.passes.shard.placement import RANK
 from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError
 from graphc.runtime.ir import expr
@@ -30,15 +30,9 @@ class _Programs(Programs):
 
     setup: ShardedSetup
 
-    def restart(self, main: Compiled) -> None:
-        super().restart(main)
-        self._compiled: dict[Runner, ShardedCompiled] = {}
-
-    def _start(self, variant: Variant, compiled: Compiled) -> Runner:
-        assert isinstance(compiled, ShardedCompiled)
-        runner = super()._start(variant, compiled)
+    def _start(self, variant: Variant, plan: ModelPlan) -> Runner:
+        runner = super()._start(variant, plan)
         runner.machine.set_count(RANK, self.setup.team.rank)
-        self._compiled[runner] = compiled
         return runner
 
     def _require_fit(self, runner: Runner, fed: Collection[str]) -> None:
@@ -47,12 +41,12 @@ class _Programs(Programs):
             raise ShapeError(f"the shapes of the inputs do not fit together: {shapes}")
 
     def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
-        setup, team, names = self.setup, self.setup.team, self.setup.sharding.inputs
-        if variant not in self._runners:
-            self._start(variant, next(self._candidates(variant, phase, fed)))
-        first = self._runners[variant][0]
+        team, names = self.setup.team, self.setup.sharding.inputs
+        if not (runners := self.cache.runners(variant)):
+            runners.append(self._start(variant, next(self._candidates(variant, phase, fed))))
+        first = runners[0]
         self._require_fit(first, fed)
-        own = np.array([first.machine.value(first.traced.shapes[name][0]) for name in names], np.int64)
+        own = np.array([first.machine.value(first.plan.shapes[name][0]) for name in names], np.int64)
         lengths = np.empty((team.size, len(names)), np.int64)
         with team.timed():
             settings = team.meet(tag(f"{variant.kind} {variant.training}"), self._settings(variant)).tolist()
@@ -64,16 +58,18 @@ class _Programs(Programs):
             )
         team.calls, team.sent = team.calls + 1, team.sent + own.nbytes * (team.size - 1)
         columns = dict(zip(names, lengths.T.tolist(), strict=True))
-        for runner in self._runners[variant]:
-            if self._joins(runner, columns):
-                break
-        else:
-            specs = {n: setup.whole[n]._replace(shape=(sum(columns[n]), *setup.whole[n].shape[1:])) for n in names}
-            runner = self._start(variant, setup.compile(self._request(variant), setup.whole | specs))
-            self._joins(runner, columns)
+        runner = self.cache.find(
+            variant, lambda runner: self._joins(runner, columns), self._planned_for(variant, columns)
+        )
+        assert runner is not None
         if runner is not first:
             self._require_fit(runner, fed)
         return runner
+
+    def _planned_for(self, variant: Variant, columns: Mapping[str, list[int]]) -> Iterator[Runner]:
+        whole = self.setup.whole
+        specs = {n: whole[n]._replace(shape=(sum(column), *whole[n].shape[1:])) for n, column in columns.items()}
+        yield self._start(variant, self.setup.plan(self._request(variant), whole | specs))
 
     def _settings(self, variant: Variant) -> int:
         """A hash of what may change from step to step."""
@@ -83,14 +79,14 @@ class _Programs(Programs):
 
     def _joins(self, runner: Runner, columns: Mapping[str, list[int]]) -> bool:
         """Tell the program the sizes of the joined batch, if it serves them."""
-        compiled, rank = self._compiled[runner], self.setup.team.rank
-        lengths = {runner.traced.shapes[name][0]: column for name, column in columns.items()}
-        if not all(expr.evaluate(guard, lambda size: sum(lengths[size])) for guard in compiled.guards):
+        plan, rank = runner.plan, self.setup.team.rank
+        assert isinstance(plan, RankPlan)
+        lengths = {plan.shapes[name][0]: column for name, column in columns.items()}
+        if not all(expr.evaluate(guard, lambda size: sum(lengths[size])) for guard in plan.joined_guards):
             return False
-        for size, (total, before) in compiled.joined.items():
+        for size, (total, before) in plan.joined.items():
             runner.machine.set_count(before, sum(lengths[size][:rank]))
-            if runner.machine.set_count(total, sum(lengths[size])):
-                runner._planned = False
+            runner.set_count(total, sum(lengths[size]))
         return True
 
 
@@ -99,13 +95,13 @@ class _Engine(Engine):
     _programs = _Programs
 
     def __init__(
-        self, setup: ShardedSetup, main: Compiled, arrays: Mapping[str, Any], grads: Mapping[str, Any]
+        self, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any], grads: Mapping[str, Any]
     ) -> None:
         super().__init__(setup if setup.optimizer is not None else replace(setup, wanted={}), main, arrays, grads)
         self._number = setup.team.meetings
-        sizes = {main.traced.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
+        sizes = {main.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
         for k, output in enumerate(self.outputs):
-            parts = main.traced.plan.results["output", k]
+            parts = main.results["output", k]
             output._store.make_room(parts.layout, tuple(expr.evaluate(n, sizes.__getitem__) for n in parts.shape))
         for name, shape in setup.sharding.tables.items():
             if setup.team.size > 1 and shape[0] > 1:
@@ -150,7 +146,7 @@ class ShardedExecutor(Executor):
     _engine: _Engine
     _engine_type = _Engine
 
-    def __init__(self, symbol: Any, setup: ShardedSetup, main: Compiled, arrays: Mapping[str, Any]) -> None:
+    def __init__(self, symbol: Any, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any]) -> None:
         super().__init__(symbol, setup, main, arrays, {})
 
     def profile(self, /, **feed: Any) -> NoReturn:

@@ -7,9 +7,9 @@ from collections import Counter
 
 import numpy as np
 
-from graphc._distributed.setup import ShardedCompiled, ShardedSetup
+from graphc._distributed.setup import ShardedSetup
 from graphc._explain.records import ShardRecord
-from graphc.executor._setup import Compiled
+from graphc.passes.pipeline import ModelPlan, RankPlan
 from graphc.passes.shard.exchanges import Rows
 from graphc.runtime.ir import expr
 
@@ -18,9 +18,9 @@ def _nbytes(shape: expr.Shape, dtype: str) -> int:
     return math.prod(map(expr.hint, shape)) * np.dtype(dtype).itemsize
 
 
-def shard_records(setup: ShardedSetup, main: Compiled) -> list[ShardRecord]:
+def shard_records(setup: ShardedSetup, main: ModelPlan) -> list[ShardRecord]:
     """The bytes that one rank sends in a call, if it has its share of the bound batch and no id repeats in it."""
-    assert isinstance(main, ShardedCompiled)
+    assert isinstance(main, RankPlan)
     layout, sent, counted = setup.sharding, Counter[str](), set()
     for exchange in (e for e in main.exchanges if isinstance(e, Rows)):
         for name, buffer in zip(exchange.tables, exchange.reads, strict=True):
@@ -31,7 +31,7 @@ def shard_records(setup: ShardedSetup, main: Compiled) -> list[ShardRecord]:
     for name, spec in setup.specs.items():
         if name not in layout.inputs:
             nbytes, split = _nbytes(spec.shape, spec.dtype), name in layout.tables
-            moved = sent[name] if split else 2 * nbytes * (name in (main.request.rules or ()))
+            moved = sent[name] if split else 2 * nbytes * (name in main.model.request.rules)
             away = moved * (layout.ranks - 1) // layout.ranks
             records.append(ShardRecord(name, "split" if split else "replicated", nbytes, away))
     return records

@@ -19,12 +19,13 @@ from graphc._files.container import Contents
 from graphc._files.shards import Unread
 from graphc.executor import Executor
 from graphc.executor._executor import engine_of
-from graphc.executor._setup import Compiled, Setup
+from graphc.executor._setup import Setup
 from graphc.io import DataBatch
 from graphc.metric import CompositeEvalMetric, EvalMetric
 from graphc.metric._base import dense_values
 from graphc.metric._heads import Outputs
 from graphc.ndarray._convert import as_store, wrap
+from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir.expr import Expr
 from graphc.runtime.memory.store import Store
@@ -67,7 +68,7 @@ class Alone:
         """This rank's share of a binding."""
         return setup
 
-    def executor(self, symbol: Any, setup: Setup, main: Compiled, bound: Arrays) -> Executor:
+    def executor(self, symbol: Any, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
         return Executor(symbol, setup, main, bound, {})
 
     def own(self, values: Arrays, setup: Setup) -> Arrays:
@@ -137,7 +138,7 @@ class Ranks(Alone):
     def split(self, setup: Setup) -> Setup:
         return sharded(setup, self.team)
 
-    def executor(self, symbol: Any, setup: Setup, main: Compiled, bound: Arrays) -> Executor:
+    def executor(self, symbol: Any, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
         return ShardedExecutor(symbol, _sharded(setup), main, bound)
 
     def own(self, values: Arrays, setup: Setup) -> Arrays:
@@ -183,7 +184,7 @@ class Ranks(Alone):
         gathered = [parts for count, parts in self.team.gather("measure", (rows, own)) if count]
         if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
             return
-        results = engine_of(by).programs.main.traced.plan.results
+        results = engine_of(by).programs.main.results
         shapes = (results["output", k].shape for k in range(len(outputs)))
         axes = [next((k for k, n in enumerate(shape) if isinstance(n, Expr)), None) for shape in shapes]
         label_parts, output_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))

@@ -3,35 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 
 from graphc._distributed.team import Team
 from graphc._distributed.transport import Transport
-from graphc.executor._setup import Compiled, Setup
+from graphc.executor._setup import Setup
 from graphc.passes.ir import dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.model import assembly
 from graphc.passes.model.assembly import Request, grad_name
-from graphc.passes.pipeline import Roots
-from graphc.passes.shard import program
-from graphc.passes.shard.exchanges import Exchange
-from graphc.passes.shard.placement import RANK, Joined
-from graphc.passes.shard.program import Sharding
-from graphc.passes.trace import Spec, flexible_variables, trace
+from graphc.passes.model.inputs import Spec, flexible_variables
+from graphc.passes.pipeline import ModelPlan, RankPlan, differentiated, plan_rank
+from graphc.passes.shard.halves import Sharding
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Expr
-
-
-@dataclass(frozen=True)
-class ShardedCompiled(Compiled):
-    """`guards` are about the joined batch, so that all ranks choose the same program."""
-
-    joined: dict[Expr, Joined]
-    guards: tuple[Expr, ...]
-    exchanges: list[Exchange]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,25 +37,11 @@ class ShardedSetup(Setup):
             else super().rows_held(name)
         )
 
-    def compile(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ShardedCompiled:
-        made = []
+    def plan(self, request: Request, specs: Mapping[str, Spec] | None = None) -> RankPlan:
+        return plan_rank(request, specs or self.whole, self.sharding, Transport(self.team))
 
-        def build(variables: dict[str, Node]) -> Roots:
-            rules = request.rules or (self.rules() if request.lagging else {})
-            made.append(program.assemble(request, variables, rules, self.sharding, Transport(self.team)))
-            return made[-1].model.roots
-
-        traced = trace(specs or self.whole, partial(assembly.probe, request), build)
-        assembled = made[-1]
-        shapes = traced.shapes | {name: self.specs[name].shape for name in self.sharding.tables}
-        shapes["<joined>"] = (RANK, *(size for pair in assembled.joined.values() for size in pair))
-        local = replace(traced, shapes=shapes, guards=tuple(guard for guard in traced.guards if guard.op == "eq"))
-        return ShardedCompiled(
-            request, local, assembled.model, assembled.joined, traced.guards, assembled.linker.exchanges
-        )
-
-    def main(self) -> Compiled:
-        return super().main() if self.optimizer is not None else self.compile(Request(self.arguments.outputs))
+    def main(self) -> ModelPlan:
+        return super().main() if self.optimizer is not None else self.plan(Request(self.arguments.outputs))
 
 
 def _flexible_variables(setup: Setup) -> dict[str, Node]:
@@ -91,7 +64,7 @@ def _flexible_variables(setup: Setup) -> dict[str, Node]:
 
 def _tables(setup: Setup, variables: Mapping[str, Node]) -> dict[str, tuple[int, ...]]:
     """The parameters that have a row_sparse gradient, or are row_sparse themselves."""
-    single = assembly.assemble(Request(setup.arguments.outputs, True, setup.wanted), variables, {})
+    single = differentiated(Request(setup.arguments.outputs, True, setup.wanted), variables)
     tables = {}
     for name, spec in setup.specs.items():
         grad = single.named[grad_name(name)] if name in setup.wanted else None

@@ -68,7 +68,7 @@ def _key() -> int:
 class _Caller:
     """What one thread is doing with a team."""
 
-    binding: int = 0  # that of its turn, and of the last turn for as long as a `together` block lasts
+    binding: int = 0  # the executor whose call is under way; it stays set until a `together` block ends
     blocks: int = 0  # the `together` blocks that it is in
     shared: BaseException | None = None  # the last error, if every rank has raised it
 

@@ -13,14 +13,14 @@ from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
 from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, source_line
 from graphc.executor._engine import Engine
-from graphc.executor._setup import Compiled, Setup
+from graphc.executor._setup import Setup
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Call, Entry, Variable
 from graphc.passes.ir.nodes import Origin
 from graphc.passes.model.assembly import grad_name
 from graphc.passes.model.expand import Expander
 from graphc.passes.model.update import state_name
-from graphc.passes.pipeline import Plan
+from graphc.passes.pipeline import ModelPlan, Plan
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.codegen.kernel import generate
 from graphc.runtime.ir import expr
@@ -31,15 +31,14 @@ from graphc.runtime.process import settings
 
 
 def explain_setup(setup: Setup, sharding: Sequence[ShardRecord] = ()) -> Explanation:
-    compiled = setup.main()
-    plan = compiled.traced.plan
-    return _explained(setup, compiled, FallbackReport(plan.fallbacks, plan.scans), sharding)
+    plan = setup.main()
+    return _explained(setup, plan, FallbackReport(plan.fallbacks, plan.scans), sharding)
 
 
 def explain_executor(exe: Engine, sharding: Sequence[ShardRecord] = ()) -> Explanation:
-    compiled = exe.programs.main
-    found = _explained(exe.setup, compiled, exe.programs.report(), sharding)
-    tasks = compiled.traced.plan.program.tasks()
+    plan = exe.programs.main
+    found = _explained(exe.setup, plan, exe.programs.report(), sharding)
+    tasks = plan.program.tasks()
     codes = (generate(t, engine.host(), settings.checked()).text if isinstance(t, Kernel) else None for t in tasks)
     return replace(found, kernels=tuple(replace(k, code=code) for k, code in zip(found.kernels, codes, strict=True)))
 
@@ -52,10 +51,8 @@ def draw_symbol(entries: Sequence[Entry]) -> str:
     return Picture(_nodes(entries, values, {}, FallbackReport([])), values, FallbackReport([]), ()).svg()
 
 
-def _explained(
-    setup: Setup, compiled: Compiled, report: FallbackReport, sharding: Sequence[ShardRecord]
-) -> Explanation:
-    plan, model = compiled.traced.plan, compiled.model
+def _explained(setup: Setup, plan: ModelPlan, report: FallbackReport, sharding: Sequence[ShardRecord]) -> Explanation:
+    model = plan.model
     nbytes, chains = sizes.value_bytes(model.named, model.storages), Chains(model, setup.wanted)
     forward = [name for node in graph.nodes(setup.arguments.outputs) for name in _outputs(node)]
     values = {}
@@ -65,7 +62,7 @@ def _explained(
             estimated, stype = not sizes.is_whole(x, model.storages), model.storages[x].stype
             values[name] = ValueRecord(name, phase, dims.concrete(x.shape), x.dtype, stype, nbytes[name], estimated)
     updates, owned = {}, defaultdict(list)
-    for weight, value, link in _updates(compiled, values):
+    for weight, value, link in _updates(plan, values):
         values[value.name], updates[value.name] = value, link
         owned[weight].append(value.name)
     rewrites = (RewriteRecord(a.rewrite, a.origin.name, a.origin.phase, str(a.origin.location)) for a in plan.applied)
@@ -76,7 +73,7 @@ def _explained(
         fallbacks=report,
         notes=tuple(sorted(_notes(setup, chains, values), key=lambda note: -note.nbytes)),
         rewrites=tuple(dict.fromkeys(rewrites)),
-        memory=sizes.memory_bytes(setup, compiled, nbytes),
+        memory=sizes.memory_bytes(setup, plan, nbytes),
         sharding=tuple(sharding),
         _chain=lambda name: [updates[name]] if name in updates else chains.why(name),
     )
@@ -128,16 +125,16 @@ def _nodes(
     return tuple(records)
 
 
-def _updates(compiled: Compiled, values: Mapping[str, ValueRecord]) -> Iterator[tuple[str, ValueRecord, Link]]:
+def _updates(plan: ModelPlan, values: Mapping[str, ValueRecord]) -> Iterator[tuple[str, ValueRecord, Link]]:
     """For each trained weight, the part that a step writes, as `update(NAME)`, and the optimizer's states."""
-    model = compiled.model
+    model = plan.model
     assignments = {node.inputs[0].attrs["name"]: node for _, node in model.roots.effects if node.op == "assign"}
-    for name, rule in (compiled.request.rules or {}).items():
+    for name, rule in model.request.rules.items():
         weight, grad, assignment = values[name], values[grad_name(name)], assignments[name]
         pattern = model.storages[assignment.inputs[2]].stype if len(assignment.inputs) > 2 else "default"
         if pattern == grad.stype != "default":
             written, why = grad, f"{rule.optimizer} writes only what {grad.name} stores"
-            why += ", and any other row catches up when it is next read" * (name in compiled.request.lagging)
+            why += ", and any other row catches up when it is next read" * (name in model.request.lagging)
         else:
             written = replace(weight, stype=pattern)
             why = f"{grad.name} is dense" if grad.stype == "default" else "its update is a fallback"

@@ -128,7 +128,7 @@ def _planned(exe: Engine, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]:
     programs = Programs(replace(setup, policy="ignore"), exe.programs.main, inputs, {}, exe.training)
     runner = programs.runner(variant, phases[-1], feed)
     for name in sorted(exe.feeder.absent - {*feed, *setup.wanted}):
-        if feed and inputs[name].blank and any(name in runner.reads[phase] for phase in phases):
+        if feed and not inputs[name].writes and any(name in runner.reads[phase] for phase in phases):
             raise InvalidValueError(f"missing input: {name!r} ({setup.specs[name].location}) has never been given")
     return runner, phases
 
@@ -149,8 +149,7 @@ def profile_executor(exe: Engine, feed: Mapping[str, Any]) -> Profile:
     planned, phases = _planned(exe, feed)
     plan = planned.plan
     undo = Undo(plan.program, {buffer for parts in plan.inputs.values() for buffer in parts.buffers})
-    runner = Runner(replace(planned.traced, plan=replace(plan, program=undo.program)))
-    runner.attach({name: store for name, store, _ in planned._inputs}, {}, planned._own)
+    runner = planned.with_program(undo.program)
     runner.load()
     machine = runner.machine
     tasks = [k for phase in phases for k in range(*machine.spans[phase]) if machine.tasks[k] not in undo.added]

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from graphc.executor._setup import Compiled, Setup
+from graphc.executor._setup import Setup
 from graphc.passes.ir import dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.lowering.lower import lower
+from graphc.passes.pipeline import ModelPlan
 from graphc.passes.schedule import memory
 from graphc.passes.storage.fallbacks import insert_fallbacks
 from graphc.passes.storage.inference import Storages
@@ -44,8 +45,8 @@ def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]
     }
 
 
-def memory_bytes(setup: Setup, compiled: Compiled, values: Mapping[str, int]) -> dict[str, int]:
-    plan, found = compiled.traced.plan, dict.fromkeys(KINDS, 0)
+def memory_bytes(setup: Setup, plan: ModelPlan, values: Mapping[str, int]) -> dict[str, int]:
+    found = dict.fromkeys(KINDS, 0)
     for name, spec in setup.specs.items():
         fed = name in setup.data or (spec.flexible and name not in setup.wanted)
         found["inputs" if fed else "parameters"] += values[name]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -10,27 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from graphc._running import policies, seeds
+from graphc._running import policies
+from graphc._running.cache import RunnerCache
 from graphc._running.runner import Runner
 from graphc.passes.ir import core, mode
 from graphc.passes.ir.graph import Call
 from graphc.passes.ir.nodes import Node, Origin, working_for
 from graphc.passes.model import assembly, expand
+from graphc.passes.model.inputs import Spec
+from graphc.passes.model.roots import Roots
 from graphc.passes.operators.record import Operator
-from graphc.passes.pipeline import Roots
-from graphc.passes.trace import Spec, trace
+from graphc.passes.pipeline import plan
 from graphc.runtime.errors import UNKNOWN, InvalidValueError, ShapeError, user_location
 from graphc.runtime.memory.store import Store
 
 _ANYWHERE = UNKNOWN  # a program serves every line that asks for the same operation
 _PRODUCTS = ("dot", "_matmul", "FullyConnected")
-_idle = threading.local()  # each thread has its own runners
 
 
-def _runners(key: Hashable) -> list[Runner]:
-    if not hasattr(_idle, "runners"):
-        _idle.runners = functools.lru_cache(maxsize=1024)(lambda key: [])
-    return _idle.runners(key)
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.cache = RunnerCache[Runner](keys=1024)
+
+
+_thread = _PerThread()
 
 
 def _units(inputs: Sequence[Store]) -> list[tuple[bool, ...]]:
@@ -51,7 +53,7 @@ def _compile(build: Callable[..., Node | Sequence[Node]], inputs: Mapping[str, S
         return Roots(dict(results.items()), [("step", node) for node in (*nodes, *run.updates) if node.op == "assign"])
 
     specs = {key: Spec(s.shape, s.dtype, s.layout, flexible=len(s.shape)) for key, s in inputs.items()}
-    return Runner(trace(specs, roots, roots))
+    return Runner(plan(specs, roots))
 
 
 def _enforce_policy(runner: Runner) -> None:
@@ -74,25 +76,16 @@ def evaluate(
     """The values of `build(*nodes)`, in fresh stores; its assignments are carried out. `key` stands for `build`."""
     names = input_names or ["the array" if len(inputs) == 1 else f"operand {k}" for k in range(len(inputs))]
     given = dict(zip(names, inputs, strict=True))
-    runners = _runners((key, *((s.layout, s.dtype, len(s.shape)) for s in inputs), *_units(inputs)))
+    key = (key, *((s.layout, s.dtype, len(s.shape)) for s in inputs), *_units(inputs))
     results: dict[Hashable, Store] = {}
-    for k in range(len(runners) + 1):
-        if k == len(runners):
-            runners.append(_compile(build, given, name))
-        runner = runners[k]
-        if mode.SEED in runner.plan.inputs and mode.SEED not in given:
-            given = {**given, mode.SEED: Store.zeros("dense", (1,), "int64")}
-            given[mode.SEED].buffers[0][0] = seeds.next_seed()
-        runner.attach(given, results)
-        try:
-            if runner.load() and not runner.misfits:
-                if runner.plan.fallbacks:
-                    _enforce_policy(runner)
-                runner.run("step")
-                return [results[key] for key in runner.plan.results]
-        finally:
-            runner.detach()
-    raise AssertionError("a program does not serve the shapes that it was made for")
+    runner = _thread.cache.attached(key, given, results, lambda: _compile(build, given, name))
+    try:
+        if runner.plan.fallbacks:
+            _enforce_policy(runner)
+        runner.run("step")
+        return [results[k] for k in runner.plan.results]
+    finally:
+        runner.detach()
 
 
 def _hashable(value: Any) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, MutableMapping
+from dataclasses import replace
 from itertools import compress
 from operator import ne
 
@@ -11,11 +12,12 @@ import numpy as np
 from graphc.passes.ir.primitives import Check
 from graphc.passes.lowering.lower import Parts
 from graphc.passes.model.exact_ids import EXACT_BELOW
-from graphc.passes.trace import Traced
+from graphc.passes.pipeline import Plan
 from graphc.runtime.driver.machine import Machine
 from graphc.runtime.errors import GraphcError, IdError, InvalidValueError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
+from graphc.runtime.ir.loops import Program
 from graphc.runtime.memory.store import Deferred, Store
 from graphc.runtime.routines.patterns import OUT_OF_ROOM
 
@@ -23,10 +25,10 @@ from graphc.runtime.routines.patterns import OUT_OF_ROOM
 class Runner:
     """Use: `attach` the stores once, then `load` and `run` for each call. One thread at a time."""
 
-    def __init__(self, traced: Traced) -> None:
-        self.traced, self.plan = traced, traced.plan
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         parts = [*self.plan.inputs.values(), *self.plan.results.values()]
-        self._sizes = {n for shape in traced.shapes.values() for n in shape if isinstance(n, Expr) and n.op == "size"}
+        self._sizes = {n for shape in plan.shapes.values() for n in shape if isinstance(n, Expr) and n.op == "size"}
         counts = [p.count for p in self.plan.inputs.values() if isinstance(p.count, Expr)]
         self.machine = Machine(self.plan.program, [*(b for p in parts for b in p.buffers), *self._sizes, *counts])
         names = {b: name for name, p in self.plan.inputs.items() for b in p.buffers}
@@ -42,7 +44,10 @@ class Runner:
             phase: [(key, p.count) for key, p in made if p.layout != "dense"] for phase, made in self._makes.items()
         }
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
-        self.forward_is_current = False
+        backward = {b for wave in plan.program.phases["backward"] for task in wave for b in task.reads}
+        self._read_back = [key for key, parts in self._makes["forward"] if parts.buffers[0] in backward]
+        # While the last forward pass is good for a backward pass: the write counts of those results. Else None.
+        self._forward: list[int] | None = None
         self._values: dict[Expr, int] | None = None
         self._shapes: list[tuple[int, ...] | None] = []
         self.attach({}, {})
@@ -51,9 +56,7 @@ class Runner:
         self, inputs: Mapping[str, Store], results: MutableMapping[Hashable, Store], own: Collection[Deferred] = ()
     ) -> None:
         """The program itself allows for the deferred updates in `own`. Any others are applied before it runs."""
-        self._inputs = [
-            (name, inputs[name], self.plan.inputs.get(name)) for name in self.traced.shapes if name in inputs
-        ]
+        self._inputs = [(name, inputs[name], self.plan.inputs.get(name)) for name in self.plan.shapes if name in inputs]
         if self._inputs and len(self._shapes) != len(self._inputs):  # else they stand, also through a `detach`
             self._shapes = [None] * len(self._inputs)
         self._watched = [store for _, store, _ in self._inputs]
@@ -63,13 +66,24 @@ class Runner:
         self._result_stamps: dict[str, list[int]] = {}
         self._planned, self._fits = False, not self._watched
 
+    def with_program(self, program: Program) -> Runner:
+        """A runner of a variation of the program, on the same inputs and with results of its own."""
+        other = Runner(replace(self.plan, program=program))
+        other.attach({name: store for name, store, _ in self._inputs}, {}, self._own)
+        return other
+
+    def set_count(self, count: Expr, value: int) -> None:
+        """Set a size that no input's shape gives, and on which the program's memory depends."""
+        if self.machine.set_count(count, value):
+            self._planned = False
+
     def detach(self) -> None:
         """Hold on to no memory until the next `attach`."""
         self.attach({}, {})
         self.machine.release(keep=self._sizes)
 
     def load(self) -> bool:
-        """Catch up with the inputs, and say whether this program serves them."""
+        """Point the machine at the inputs that have changed, and say whether this program serves them."""
         stamps = [store.stamp for store in self._watched]
         if stamps != self._stamps:
             self._fits = self._reload(stamps)
@@ -87,14 +101,14 @@ class Runner:
                 if not self._solve():
                     return False
                 self._shapes = [store.shape for _, store, _ in inputs]
-            if self.forward_is_current and name in self.reads["forward"]:
-                self.forward_is_current = False
+            if self._forward is not None and name in self.reads["forward"]:
+                self._forward = None
             if parts is None:
                 continue
             if store.layout != parts.layout or store.dtype != parts.buffers[0].dtype:
                 return False
-            if (deferred := (store.base or store).deferred) is not None and deferred not in self._own:
-                deferred.settle()
+            if (owner := store.base or store).missing or (owner.deferred and owner.deferred not in self._own):
+                owner.read()
             machine.bind_all(parts.buffers, store.buffers)
             if type(parts.count) is Expr and machine.set_count(parts.count, store.count):
                 self._planned = False
@@ -105,15 +119,13 @@ class Runner:
         first = self.reads["forward"] | self.reads["step"]
         values: dict[Expr, int] = {}
         for name, store, _ in sorted(self._inputs, key=lambda i: (i[0] in first, i[1].stamp)):
-            values.update(
-                (n, m) for n, m in zip(self.traced.shapes[name], store.shape, strict=False) if n in self._sizes
-            )  # type: ignore[misc]
-        if not all(expr.evaluate(guard, values.__getitem__) for guard in self.traced.guards):
+            values.update((n, m) for n, m in zip(self.plan.shapes[name], store.shape, strict=False) if n in self._sizes)  # type: ignore[misc]
+        if not all(expr.evaluate(guard, values.__getitem__) for guard in self.plan.guards):
             return False
         self.misfits = {
             name
             for name, store, _ in self._inputs
-            if tuple(expr.evaluate(n, values.__getitem__) for n in self.traced.shapes[name]) != store.shape
+            if tuple(expr.evaluate(n, values.__getitem__) for n in self.plan.shapes[name]) != store.shape
         }
         if values != self._values:
             self._values, self._planned = values, False
@@ -150,8 +162,8 @@ class Runner:
         while True:
             if not self._planned:
                 machine.plan()
-                self._planned, self.forward_is_current, self._result_stamps = True, False, {}
-            if phase == "backward" and not (self.forward_is_current and self._is_prepared("forward")):
+                self._planned, self._forward, self._result_stamps = True, None, {}
+            if phase == "backward" and not self._forward_is_valid():
                 self.run("forward")
             if not self._is_prepared(phase):
                 self._prepare(phase)
@@ -161,7 +173,7 @@ class Runner:
             machine.grow()
             self._planned = False
         if phase == "forward":
-            self.forward_is_current = not fault
+            self._forward = None if fault else [self._results[key].writes for key in self._read_back]
         if fault:
             raise _failed(machine, self.plan.checks[fault - 1])
         if counted := self._counted[phase]:
@@ -169,6 +181,14 @@ class Runner:
                 self._results[key].count = machine.value(count)
                 self._results[key].touch()
             self._result_stamps[phase] = self._stamps_of(phase)
+
+    def forget_forward(self) -> None:
+        """Have the next backward pass repeat the forward pass, since another program has run a later one."""
+        self._forward = None
+
+    def _forward_is_valid(self) -> bool:
+        """It is not if the caller has changed a result that the backward pass reads, as in `out -= label`."""
+        return self._is_prepared("forward") and self._forward == [self._results[key].writes for key in self._read_back]
 
     def _is_prepared(self, phase: str) -> bool:
         return phase in self._result_stamps and self._result_stamps[phase] == self._stamps_of(phase)

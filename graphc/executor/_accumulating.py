@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 
 from graphc._running import eager
 from graphc.passes.ir import core
@@ -11,13 +12,14 @@ from graphc.runtime.memory.store import Store
 
 
 class SparseSum:
-    """The terms that `total` is still owed. Reading it adds them.
+    """The terms that have not been added to `total` yet. Reading it adds them.
 
     Terms of like size are merged as they come, so each value takes part in a logarithmic number of merges.
     """
 
     def __init__(self, total: Store, lock: threading.RLock) -> None:
-        self._total, self._lock = total, lock
+        self._total: Store = weakref.proxy(total)  # it refers to this, through `deferred`
+        self._lock = lock
         self._terms: list[Store] = []
 
     def require_fit(self, name: str, shape: tuple[int, ...]) -> None:

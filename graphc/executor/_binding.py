@@ -9,8 +9,8 @@ from typing import Any
 from graphc import context, initializer
 from graphc._running import policies
 from graphc._running.overlap import overlapping
-from graphc.executor import Executor
-from graphc.executor._setup import Arguments, Compiled, Setup
+from graphc.executor import Executor, _hooks
+from graphc.executor._setup import Arguments, Setup
 from graphc.ndarray._convert import as_store, wrap
 from graphc.optimizer import Optimizer, create
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
@@ -67,12 +67,6 @@ def prepare(
     return Setup(arguments, specs, wanted, frozenset(inputs), policy, optimizer, table_scans)
 
 
-def _planned(setup: Setup) -> Compiled:
-    compiled = setup.main()
-    setup.enforce(compiled.traced.plan)
-    return compiled
-
-
 def allocate(setup: Setup) -> dict[str, Store]:
     """Every argument and auxiliary state, with its first values."""
     stores = {}
@@ -80,10 +74,9 @@ def allocate(setup: Setup) -> dict[str, Store]:
         store = stores[name] = Store.zeros(spec.layout, spec.shape, spec.dtype)
         if (init := setup.arguments.variables[name].init) is not None:
             initializer._create(init)._fill(name, store, *setup.rows_held(name))
+            store.write()  # it has a value, even if the initializer left it zero
         elif setup.optimizer is not None and (name in setup.wanted or name in setup.arguments.auxiliary):
             initializer._default()._fill(name, store, *setup.rows_held(name))
-        else:
-            store.blank = name in setup.data
     return stores
 
 
@@ -91,23 +84,17 @@ def simple_bind(symbol: Any, comm: Any, *options: Any) -> Executor:
     """`options` are the other arguments of `prepare`."""
     prepared = partial(prepare, symbol, *options)
     if comm is not None:
-        from graphc._distributed import binding
-
-        return binding.simple_bind(symbol, prepared, comm)
+        return _hooks.bind_sharded(symbol, prepared, comm)
     setup = prepared()
-    compiled = _planned(setup)
-    return Executor(symbol, setup, compiled, {name: wrap(store) for name, store in allocate(setup).items()}, {})
+    main = setup.accepted()
+    return Executor(symbol, setup, main, {name: wrap(store) for name, store in allocate(setup).items()}, {})
 
 
 def explain(symbol: Any, comm: Any, *options: Any) -> Any:
-    from graphc._explain import explain_setup
-
     prepared = partial(prepare, symbol, *options)
     if comm is not None:
-        from graphc._distributed import binding
-
-        return binding.explain(prepared, comm)
-    return explain_setup(prepared())
+        return _hooks.explain_sharded(prepared, comm)
+    return _hooks.explain_setup(prepared())
 
 
 def _shared(name: str, value: Any, dtype: str | None) -> Any:
@@ -162,7 +149,7 @@ def bind(
     setup = Setup(
         arguments, specs, wanted, frozenset(), policies.policy(fallback), None, policies.scan_policy(table_scans)
     )
-    compiled = _planned(setup)
+    main = setup.accepted()
     for store in stores.values():
         store.make_table()
-    return Executor(symbol, setup, compiled, arrays, grads)
+    return Executor(symbol, setup, main, arrays, grads)

@@ -11,21 +11,25 @@ from graphc._running.signals import uninterrupted
 from graphc.executor import _traps
 from graphc.executor._accumulating import SparseSum
 from graphc.executor._feeding import Feeder
-from graphc.executor._named_arrays import FusedAway, Gradients, NamedArrays
+from graphc.executor._named_arrays import Gradients, NamedArrays
 from graphc.executor._programs import Programs, Variant
-from graphc.executor._setup import Compiled, Setup
+from graphc.executor._setup import Setup
 from graphc.executor._training import Training
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.passes.ir import dims
 from graphc.passes.ir.mode import SEED
 from graphc.passes.model.assembly import grad_name, head_name
+from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import GraphcError, InvalidValueError, ShapeError
-from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 from graphc.runtime.process.forking import new_lock
 
 _NONE: frozenset[str] = frozenset()
 _STEP = Variant("step", True)
+_FUSED_AWAY = (
+    "step() fused the gradient of {!r} into the update, and never stored it. To see it, call "
+    "forward(is_train=True, ...) and backward()."
+)
 
 
 class Engine:
@@ -33,7 +37,7 @@ class Engine:
 
     _programs = Programs
 
-    def __init__(self, setup: Setup, main: Compiled, arrays: Mapping[str, Any], grads: Mapping[str, Any]) -> None:
+    def __init__(self, setup: Setup, main: ModelPlan, arrays: Mapping[str, Any], grads: Mapping[str, Any]) -> None:
         self.setup, self.lock = setup, new_lock()
         arguments, model = setup.arguments, main.model
         _traps.warn(arguments.outputs, setup.wanted, setup.optimizer is not None)
@@ -47,7 +51,7 @@ class Engine:
         self.arg_dict = NamedArrays({name: arrays[name] for name in arguments.names})
         self.aux_dict = NamedArrays({name: arrays[name] for name in arguments.auxiliary})
         self.grad_dict = Gradients({name: grads.get(name) for name in arguments.names})
-        parts = [main.traced.plan.results["output", k] for k in range(len(arguments.outputs))]
+        parts = [main.results["output", k] for k in range(len(arguments.outputs))]
         self.outputs = [wrap(Store.zeros(p.layout, dims.concrete(p.shape), p.dtype)) for p in parts]
 
         self.grads: dict[str, Store] = {name: grad._store for name, grad in grads.items()}
@@ -60,17 +64,16 @@ class Engine:
         self.training = None if setup.optimizer is None else Training(setup, arrays)
         if self.training:
             self.lock = self.training.lock
-            self.training.allow_lag(main.request.lagging)
+            self.training.allow_lag(main.model.request.lagging)
         summed = {name: s for name, s in self.grads.items() if setup.wanted[name].add and s.layout != "dense"}
         self._sums = {name: SparseSum(store, self.lock) for name, store in summed.items()}
         self.programs = self._programs(setup, main, self.inputs, self.results, self.training)
-        self._heads: tuple[str | None, ...] = ()
-        self._last: tuple[Runner, bool] | None = None  # the forward pass that a backward pass would belong to
+        self._heads: tuple[str | None, ...] = ()  # those of the last backward pass, which the next will likely have
+        self._last: tuple[Runner, bool] | None = None  # the last forward pass: its runner, and whether it trained
         self._fused_away = False
-        self._read_backward: dict[Runner, set[Buffer]] = {}
-        # `+=` and `bind` turn a compact array into a table, and an executor that writes it turns it back.
+        # Other code may change the layout of these row-sparse stores: `+=` and `bind` both turn rows into a table.
         movable = [grad_name(name) for name in self._sums] + [n for n in arrays if setup.optimizer is None]
-        parts_of = main.traced.plan.inputs
+        parts_of = main.inputs
         layouts = ((self.inputs[name], parts_of[name].layout) for name in movable if name in parts_of)
         self._layouts = [(store, layout) for store, layout in layouts if layout in ("rows", "table")]
 
@@ -88,8 +91,6 @@ class Engine:
             runner.run("forward")
             if is_train and runner.reads["states"]:
                 runner.run("states")
-            if is_train:
-                self._watch_outputs()
             self._last = runner, is_train
             return self.outputs
 
@@ -102,8 +103,8 @@ class Engine:
                 return
             before, training = self._last
             runner = self._runner(Variant("differentiate", training, heads, self.lagging()), "backward", {})
-            if runner is not before or self._lost_an_output(runner):
-                runner.forward_is_current = False
+            if runner is not before:
+                runner.forget_forward()
             if self._fused_away:
                 self._set_fused_away(False)
             for name, total in self._sums.items():
@@ -111,7 +112,6 @@ class Engine:
             runner.run("backward")
             for name, total in self._sums.items():
                 total.add(self.results["grad", name])
-            self._watch_outputs()
             self._heads, self._last = heads, (runner, training)
 
     def step(self, feed: Mapping[str, Any]) -> list[Any]:
@@ -127,7 +127,7 @@ class Engine:
             runner = self._runner(Variant("step", True, (), lagging) if lagging else _STEP, "step", feed)
             if SEED in runner.plan.inputs:
                 self._draw_seed()
-            if lagging:  # rows that ran ahead of the recorded history would be lost
+            if lagging:  # a signal must not come between the update of the rows and the record of the step
                 uninterrupted(self._take_step, runner, training, lagging)
             else:
                 self._take_step(runner, training, lagging)
@@ -136,9 +136,8 @@ class Engine:
     def follow_optimizer(self, training: Training) -> None:
         """Plan the step again if an option that is compiled into it has changed."""
         if training.signature != training.optimizer._signature():
-            main = self.setup.main()
-            self.setup.enforce(main.traced.plan)
-            training.allow_lag(main.request.lagging)
+            main = self.setup.accepted()
+            training.allow_lag(main.model.request.lagging)
             self.programs.restart(main)
 
     def restore_layouts(self) -> None:
@@ -180,20 +179,6 @@ class Engine:
     def _draw_seed(self) -> None:
         self.inputs[SEED].buffers[0][0] = seeds.next_seed()
 
-    def _watch_outputs(self) -> None:
-        for out in self.outputs:
-            out._store.blank = True  # until someone writes it
-
-    def _lost_an_output(self, runner: Runner) -> bool:
-        """Whether the caller may have changed an output that the backward pass reads, as in `out -= label`."""
-        written = [runner.plan.results["output", k] for k, out in enumerate(self.outputs) if not out._store.blank]
-        if not written:
-            return False
-        if runner not in self._read_backward:
-            tasks = (task for wave in runner.plan.program.phases["backward"] for task in wave)
-            self._read_backward[runner] = {buffer for task in tasks for buffer in task.reads}
-        return any(parts.buffers[0] in self._read_backward[runner] for parts in written)
-
     def _take_heads(self, out_grads: Any) -> tuple[str | None, ...]:
         names = [entry.name for entry in self.setup.arguments.outputs]
         if not isinstance(out_grads, list | tuple | Mapping):
@@ -231,7 +216,7 @@ class Engine:
         self._fused_away = fused
         for name, store in self.grads.items():
             if not self.setup.wanted[name].add:
-                store.deferred = FusedAway(name) if fused else None
+                store.missing = _FUSED_AWAY.format(name) if fused else None
                 store.touch()
 
 

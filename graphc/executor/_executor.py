@@ -8,10 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graphc._running.report import FallbackReport
+from graphc.executor import _hooks
 from graphc.executor._engine import Engine
-from graphc.executor._setup import Compiled, Setup
+from graphc.executor._setup import Setup
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.ndarray._values import check_cast
+from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import InvalidTypeError, ShapeError, UnsupportedError
 from graphc.symbol._inference import require_known
 
@@ -26,7 +28,7 @@ class Executor:
     _engine_type = Engine
 
     def __init__(
-        self, symbol: Any, setup: Setup, main: Compiled, arrays: Mapping[str, Any], grads: Mapping[str, Any]
+        self, symbol: Any, setup: Setup, main: ModelPlan, arrays: Mapping[str, Any], grads: Mapping[str, Any]
     ) -> None:
         engine = self._engine = self._engine_type(setup, main, arrays, grads)
         self.arg_dict, self.aux_dict, self.grad_dict = engine.arg_dict, engine.aux_dict, engine.grad_dict
@@ -61,16 +63,12 @@ class Executor:
 
     def explain(self) -> Any:
         """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""
-        from graphc._explain import explain_executor
-
-        return explain_executor(self._engine)
+        return _hooks.explain_executor(self._engine)
 
     def profile(self, /, **feed: Any) -> Any:
         """Each kernel's time and bytes moved on those inputs. The weights and states stay as they were."""
-        from graphc._explain import profile_executor
-
         with self._engine.lock:
-            return profile_executor(self._engine, feed)
+            return _hooks.profile_executor(self._engine, feed)
 
     def copy_params_from(
         self,

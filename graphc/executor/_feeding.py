@@ -28,9 +28,9 @@ class Feeder:
         self.stores = {name: stores[name] for name in setup.arguments.names}
         self.own = {store.owner for store in self.stores.values()}
         self.twins = {a: b for pair in overlapping(self.stores) for a, b in (pair, pair[::-1])}
-        # The data that has ever been fed, and the rest. A fed store is `blank` until it is written some other way.
-        self.fed: set[str] = set()
-        self.absent = {name for name in setup.data if stores[name].blank}
+        self.fed: set[str] = set()  # the data that has ever been fed
+        self.absent = {name for name in setup.data if not stores[name].writes}  # and that which has never had a value
+        self._writes: dict[str, int] = {}  # each store's count after its last feed, to tell if it was written since
 
     def copy(self, feed: Mapping[str, Any]) -> list[tuple[Store, Store]]:
         """Returns the stores that are not data and changed shape, each with what it held, in case shapes clash."""
@@ -51,6 +51,7 @@ class Feeder:
                 source.layout != target.layout
                 or source.dtype != target.dtype
                 or (owner := source.base or source).deferred
+                or owner.missing
                 or owner in self.own
             ):
                 source = None
@@ -65,7 +66,7 @@ class Feeder:
         for name, target, source in staged:
             if name in data:
                 _overwrite(target, source)
-                target.blank = True
+                self._writes[name] = target.writes
                 if name not in self.fed:
                     self.fed.add(name)
                     self.absent.discard(name)
@@ -77,7 +78,7 @@ class Feeder:
 
     def require(self, names: Collection[str]) -> None:
         """Once any data has been fed, all that is read has to have been given. Until then, it reads as zeros."""
-        self.absent = {name for name in self.absent if self.stores[name].blank}
+        self.absent = {name for name in self.absent if not self.stores[name].writes}
         if self.fed and (missing := sorted(self.absent.intersection(names))):
             where = self.setup.specs[missing[0]].location
             raise InvalidValueError(f"missing input: {missing[0]!r} ({where}) has never been given") from None
@@ -86,7 +87,7 @@ class Feeder:
         """Training on a new batch with an earlier batch's labels would go unnoticed."""
         require_known(feed, self.stores, "the feed")
         for name in sorted(self.fed - feed.keys()):
-            if self.stores[name].blank:
+            if self.stores[name].writes == self._writes[name]:
                 raise InvalidValueError(
                     f"missing input: {name!r} ({self.setup.specs[name].location}) was fed to an earlier call, and not "
                     f"to this step. An input that stays the same is set through arg_dict."

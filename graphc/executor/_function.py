@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphc._running import policies, seeds
+from graphc._running import policies
+from graphc._running.cache import RunnerCache
 from graphc._running.report import FallbackReport
 from graphc._running.runner import Runner
-from graphc.executor import _trees
-from graphc.executor._setup import Arguments, Compiled, Setup
+from graphc.executor import _hooks, _trees
+from graphc.executor._setup import Arguments, Setup
 from graphc.ndarray._convert import as_store, wrap
 from graphc.ndarray._masks import is_mask
 from graphc.passes.ir import core, dims, graph
-from graphc.passes.ir.mode import SEED
 from graphc.passes.model.assembly import Request
+from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import (
     InvalidTypeError,
     InvalidValueError,
@@ -31,7 +32,7 @@ from graphc.runtime.errors import (
 )
 from graphc.runtime.ir.expr import FLOATS
 from graphc.runtime.memory.store import DTYPES, Store
-from graphc.runtime.process.forking import cached_property, new_lock
+from graphc.runtime.process.forking import new_lock
 from graphc.symbol import Symbol
 from graphc.symbol._masks import MASK
 from graphc.symbol._tracing import tracing
@@ -117,15 +118,11 @@ def _require_one_number(shape: tuple[int, ...]) -> None:
         raise ShapeError(f"the function returns shape {shape}, and has to return one number. Add .sum() or .mean().")
 
 
-@dataclass
-class _Program:
-    setup: Setup
-    compiled: Compiled
-    accepted: bool = False  # its fallbacks have been through the policy
-
-    @cached_property
-    def runner(self) -> Runner:
-        return Runner(self.compiled.traced)
+class _Runner(Runner):
+    def __init__(self, setup: Setup, plan: ModelPlan) -> None:
+        super().__init__(plan)
+        self.described = setup, plan
+        self.accepted = False  # its fallbacks have been through the policy
 
 
 @dataclass
@@ -134,9 +131,9 @@ class _Trace:
 
     arguments: Arguments
     measured: dict[str, tuple[int, ...]]
-    programs: list[_Program] = field(default_factory=list)
+    cache: RunnerCache[_Runner] = field(default_factory=lambda: RunnerCache(each=_KEPT))
 
-    def plan(self, call: _Call) -> _Program:
+    def plan(self, call: _Call) -> tuple[Setup, ModelPlan]:
         arguments = self.arguments
         used = {name: call.stores[name] for name in arguments.variables}
         shapes, dtypes = {name: s.shape for name, s in used.items()}, {name: s.dtype for name, s in used.items()}
@@ -145,9 +142,9 @@ class _Trace:
         specs = {name: spec._replace(flexible=int(name not in requests)) for name, spec in specs.items()}
         wanted = {name: arguments.wanted(name, "write", specs[name]) for name in requests}
         setup = Setup(arguments, specs, wanted, frozenset(), "ignore")
-        compiled = setup.compile(Request(arguments.outputs, True, wanted))
-        _require_one_number(dims.concrete(compiled.traced.plan.results["output", 0].shape))
-        return _Program(setup, compiled)
+        plan = setup.plan(Request(arguments.outputs, True, wanted))
+        _require_one_number(dims.concrete(plan.results["output", 0].shape))
+        return setup, plan
 
 
 class ValueAndGrad:
@@ -168,19 +165,19 @@ class ValueAndGrad:
         functools.update_wrapper(self, function, updated=())
         self._function, self._lock = function, new_lock()
         self._names = _positional_names(function)
-        self._traces: dict[Hashable, list[_Trace]] = {}
-        self._last: _Program | None = None
+        self._traces: Callable[[Hashable], list[_Trace]] = functools.lru_cache(_KEPT)(lambda signature: [])
+        self._last: tuple[Setup, ModelPlan] | None = None
 
     def __call__(self, *args: Any, **keywords: Any) -> tuple[Any, Any]:
         call = self._call(args, keywords)
         results: dict[Hashable, Store] = {}
         with self._lock:
-            program = self._last = self._program(call, len(args), results)
-            runner, policy = program.runner, policies.policy()
+            runner = self._runner(call, len(args), results)
             try:
-                if not program.accepted or policy == "error":
+                self._last, policy = runner.described, policies.policy()
+                if not runner.accepted or policy == "error":
                     policies.enforce(runner.plan.fallbacks, policy)
-                    program.accepted = True
+                    runner.accepted = True
                 runner.run("forward")
                 _require_one_number(results["output", 0].shape)  # it may have been one only for a batch of one
                 runner.run("backward")
@@ -200,22 +197,19 @@ class ValueAndGrad:
 
     def storage_types(self, *args: Any, **keywords: Any) -> dict[str, str]:
         """The storage type of each argument, of each result as `NAME_output`, and of each gradient as `grad(NAME)`."""
-        model = self._described(args, keywords).compiled.model
+        model = self._described(args, keywords)[1].model
         return {name: model.storages[node].stype for name, node in model.named.items()}
 
     def fallback_report(self, *args: Any, **keywords: Any) -> FallbackReport:
         """Where a sparse value becomes dense: what it costs, why, and what to do."""
-        plan = self._described(args, keywords).compiled.traced.plan
+        plan = self._described(args, keywords)[1]
         return FallbackReport(plan.fallbacks, plan.scans)
 
     def explain(self, *args: Any, **keywords: Any) -> Any:
         """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""
-        setup = self._described(args, keywords).setup
-        from graphc._explain import explain_setup
+        return _hooks.explain_setup(self._described(args, keywords)[0])
 
-        return explain_setup(setup)
-
-    def _described(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> _Program:
+    def _described(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Setup, ModelPlan]:
         with self._lock:
             if args or keywords:
                 call = self._call(args, keywords)
@@ -238,9 +232,7 @@ class ValueAndGrad:
         return _Call({**positional, **keywords}, [self._name(k) for k in self._argnums])
 
     def _trace(self, call: _Call, positional: int) -> _Trace:
-        traces = self._traces[call.signature] = self._traces.pop(call.signature, [])
-        if len(self._traces) > _KEPT:
-            del self._traces[next(iter(self._traces))]
+        traces = self._traces(call.signature)
         for trace in traces:
             if all(call.stores[name].shape == shape for name, shape in trace.measured.items()):
                 return trace
@@ -248,26 +240,15 @@ class ValueAndGrad:
         del traces[:-_KEPT]
         return traces[-1]
 
-    def _program(self, call: _Call, positional: int, results: dict[Hashable, Store]) -> _Program:
+    def _runner(self, call: _Call, positional: int, results: dict[Hashable, Store]) -> _Runner:
         """One that serves the call, with the call's arrays attached."""
-        trace, inputs = self._trace(call, positional), dict(call.stores)
+        trace = self._trace(call, positional)
         for name in trace.arguments.auxiliary:
             if name not in call.writable:
                 raise InvalidTypeError(
                     f"{name} is a state that its operator updates in place, so it has to be an NDArray"
                 )
-        for k in range(len(trace.programs) + 1):
-            if k == len(trace.programs):
-                trace.programs.append(trace.plan(call))
-            program = trace.programs[k]
-            if SEED in program.runner.plan.inputs and SEED not in inputs:
-                inputs[SEED] = as_store(np.array([seeds.next_seed()]))
-            program.runner.attach(inputs | program.compiled.model.constants, results)
-            if program.runner.load() and not program.runner.misfits:
-                del trace.programs[:-_KEPT]
-                return program
-            program.runner.detach()
-        raise AssertionError("a program does not serve the shapes that it was made for")
+        return trace.cache.attached(None, call.stores, results, lambda: _Runner(*trace.plan(call)))
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:

@@ -44,16 +44,3 @@ class Gradients(NamedArrays):
         if array is not None:
             array._store.read()
         return array
-
-
-class FusedAway:
-    """Stands in the way of any reading of a gradient that was never stored."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def settle(self) -> None:
-        raise InvalidValueError(
-            f"step() fused the gradient of {self.name!r} into the update, and never stored it. To see it, call "
-            f"forward(is_train=True, ...) and backward()."
-        )

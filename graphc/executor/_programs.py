@@ -7,15 +7,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc._running import policies
+from graphc._running.cache import RunnerCache
 from graphc._running.report import FallbackReport
 from graphc._running.runner import Runner
-from graphc.executor._setup import Compiled, Setup
+from graphc.executor._setup import Setup
 from graphc.executor._training import Training
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.model.assembly import Request, grad_name
 from graphc.passes.model.expand import Expander
+from graphc.passes.model.inputs import Spec
+from graphc.passes.pipeline import ModelPlan
 from graphc.passes.schedule.scans import Scan
-from graphc.passes.trace import Spec
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
 
@@ -35,56 +37,63 @@ class Programs:
     def __init__(
         self,
         setup: Setup,
-        main: Compiled,
+        main: ModelPlan,
         inputs: dict[str, Store],
         results: dict[Hashable, Store],
         training: Training | None,
     ) -> None:
         self.setup, self.inputs, self.results, self.training = setup, inputs, results, training
-        self._runners: dict[Variant, list[Runner]] = {}
         self.restart(main)
 
-    def restart(self, main: Compiled) -> None:
+    def restart(self, main: ModelPlan) -> None:
         """`main` is planned already, and its fallbacks have been through the policy."""
-        self.main, self.fallbacks = main, {_identity(f): f for f in main.traced.plan.fallbacks}
-        self.scans = {(s.origin.location, s.table): s for s in main.traced.plan.scans}
-        self._runners.clear()
+        self.main, self.fallbacks = main, {_identity(f): f for f in main.fallbacks}
+        self.scans = {(s.origin.location, s.table): s for s in main.scans}
+        self.cache = RunnerCache[Runner]()
+        self.latest: dict[Variant, Runner] = {}  # the runner that served last, which is tried before the cache
 
     def report(self) -> FallbackReport:
         return FallbackReport(self.fallbacks.values(), self.scans.values())
 
     def runner(self, variant: Variant, phase: str, fed: Collection[str] = ()) -> Runner:
         """A runner that serves the phase at the present shapes. If there can be none, the error says why."""
-        for runner in self._runners.get(variant, ()):
-            if runner.serves(phase) and (not runner.misfits or runner.misfits.isdisjoint(self._given(runner, fed))):
-                return runner
-        for compiled in self._candidates(variant, phase, fed):
-            runner = self._start(variant, compiled)
-            if runner.serves(phase) and runner.misfits.isdisjoint(self._given(runner, fed)):
-                return runner
+        runner = self.latest.get(variant)
+        if runner is not None and runner.serves(phase) and (not runner.misfits or self._fits(runner, fed)):
+            return runner
+        return self._find(variant, phase, fed)
+
+    def _find(self, variant: Variant, phase: str, fed: Collection[str]) -> Runner:
+        def serves(runner: Runner) -> bool:
+            return runner.serves(phase) and self._fits(runner, fed)
+
+        new = (self._start(variant, plan) for plan in self._candidates(variant, phase, fed))
+        if (runner := self.cache.find(variant, serves, new)) is not None:
+            self.latest[variant] = runner
+            return runner
         shapes = ", ".join(f"{name} {self.inputs[name].shape}" for name in self.setup.arguments.names)
         raise ShapeError(f"the shapes of the inputs do not fit together: {shapes}")
+
+    def _fits(self, runner: Runner, fed: Collection[str]) -> bool:
+        return runner.misfits.isdisjoint(self._given(runner, fed))
 
     def _given(self, runner: Runner, fed: Collection[str]) -> set[str]:
         """The inputs whose shapes count though the phase may not read them: those fed, and those that lend one."""
         arguments = self.setup.arguments
         return {*fed, *(set(arguments.names) - runner.plan.inputs.keys() - arguments.labels - arguments.ids)}
 
-    def _candidates(self, variant: Variant, phase: str, fed: Collection[str]) -> Iterator[Compiled]:
+    def _candidates(self, variant: Variant, phase: str, fed: Collection[str]) -> Iterator[ModelPlan]:
         request = self._request(variant)
-        if variant not in self._runners:
-            same = replace(request, rules=None) == replace(self.main.request, rules=None)
-            is_main = same and (request.rules is None) == (self.main.request.rules is None)
-            yield self.main if is_main else self.setup.compile(self._as_promised(request))
+        if not self.cache.runners(variant):
+            yield self.main if request == self.main.model.request else self.setup.plan(self._as_promised(request))
         # The batch size may be written into the graph, or an input may be of the wrong size, which tracing reports.
-        first = self._runners[variant][0]
+        first = self.cache.runners(variant)[0]
         needed = {*self._given(first, fed), *first.reads[phase], *first.reads["forward"]}
-        yield self.setup.compile(self._as_promised(request), self._present_specs(needed))
+        yield self.setup.plan(self._as_promised(request), self._present_specs(needed))
 
     def _as_promised(self, request: Request) -> Request:
         """Prediction, a sparse head or other shapes could give other storage types than those settled at bind."""
         wanted = {name: w._replace(stype=self.inputs[grad_name(name)].stype) for name, w in request.wanted.items()}
-        results = self.main.traced.plan.results
+        results = self.main.results
         outputs = tuple(STYPE_OF_LAYOUT[results["output", k].layout] for k in range(len(request.outputs)))
         return replace(request, wanted=wanted, output_stypes=outputs)
 
@@ -105,9 +114,14 @@ class Programs:
     def _request(self, variant: Variant) -> Request:
         setup = self.setup
         if variant.kind == "step":
-            return setup.step_request(variant.lagging, self.main.request.lagging - variant.lagging)
+            return setup.step_request(
+                lagging=variant.lagging, exported=self.main.model.request.lagging - variant.lagging
+            )
         wanted = setup.wanted if variant.kind == "differentiate" else {}
-        return Request(setup.arguments.outputs, variant.training, wanted, variant.heads, lagging=variant.lagging)
+        rules = setup.rules() if variant.lagging else {}
+        return Request(
+            setup.arguments.outputs, variant.training, wanted, variant.heads, False, rules, lagging=variant.lagging
+        )
 
     def admit(self, fallbacks: Sequence[Fallback], scans: Sequence[Scan] = ()) -> None:
         """Apply the binding's policies to what another program adds to the report."""
@@ -117,11 +131,10 @@ class Programs:
         self.fallbacks |= new
         self.scans = {(s.origin.location, s.table): s for s in scans} | self.scans
 
-    def _start(self, variant: Variant, compiled: Compiled) -> Runner:
-        self.admit(compiled.traced.plan.fallbacks, compiled.traced.plan.scans)
-        runner = Runner(compiled.traced)
+    def _start(self, variant: Variant, plan: ModelPlan) -> Runner:
+        self.admit(plan.fallbacks, plan.scans)
+        runner = Runner(plan)
         training = self.training
         own = [training.lags[name] for name in variant.lagging] if training else []
-        runner.attach(self.inputs | compiled.model.constants | (training.stores if training else {}), self.results, own)
-        self._runners.setdefault(variant, []).append(runner)
+        runner.attach(self.inputs | plan.constants | (training.stores if training else {}), self.results, own)
         return runner

@@ -10,14 +10,12 @@ from graphc._running import policies
 from graphc.optimizer import Optimizer
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Entry, Variable
-from graphc.passes.ir.nodes import Node
-from graphc.passes.model import assembly
-from graphc.passes.model.assembly import Model, Request, Wanted
+from graphc.passes.model.assembly import Request, Wanted
 from graphc.passes.model.exact_ids import IdInputs
 from graphc.passes.model.expand import Expander, used_only_as, with_exact_ids
+from graphc.passes.model.inputs import Spec
 from graphc.passes.model.update import Rule
-from graphc.passes.pipeline import Plan, Roots
-from graphc.passes.trace import Spec, Traced, trace
+from graphc.passes.pipeline import ModelPlan, plan_model
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.ir.expr import FLOATS
 from graphc.symbol._inference import require_known
@@ -91,13 +89,6 @@ class Arguments:
 
 
 @dataclass(frozen=True)
-class Compiled:
-    request: Request
-    traced: Traced
-    model: Model
-
-
-@dataclass(frozen=True)
 class Setup:
     """`data` names the arguments that change from call to call; the optimizer trains those in `wanted`."""
 
@@ -108,11 +99,6 @@ class Setup:
     policy: str
     optimizer: Optimizer | None = None
     table_scans: str = "report"
-
-    def enforce(self, plan: Plan) -> None:
-        """Apply the binding's policies to the fallbacks and table scans of one of its programs."""
-        policies.enforce(plan.fallbacks, self.policy)
-        policies.enforce_scans(plan.scans, self.table_scans)
 
     def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
         """Of an array: the first row that this process holds, the step to the next, and the whole shape."""
@@ -126,27 +112,23 @@ class Setup:
             name: self.optimizer._rule(name, variables[name].lr_mult, variables[name].wd_mult) for name in self.wanted
         }
 
-    def compile(self, request: Request, specs: Mapping[str, Spec] | None = None) -> Compiled:
-        models = []
+    def plan(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ModelPlan:
+        return plan_model(request, specs or self.specs)
 
-        def build(variables: dict[str, Node]) -> Roots:
-            models.append(
-                assembly.assemble(request, variables, request.rules or (self.rules() if request.lagging else {}))
-            )
-            return models[-1].roots
-
-        traced = trace(specs or self.specs, lambda variables: assembly.probe(request, variables), build)
-        return Compiled(request, traced, models[-1])
-
-    def step_request(self, lagging: frozenset[str] = frozenset(), exported: frozenset[str] = frozenset()) -> Request:
+    def step_request(self, **lag: Any) -> Request:
         assert self.optimizer is not None
         clip = self.optimizer.clip_global_norm
-        return Request(self.arguments.outputs, True, self.wanted, (), self.rules(), clip, lagging, exported)
+        return Request(self.arguments.outputs, True, self.wanted, (), True, self.rules(), clip, **lag)
 
-    def main(self) -> Compiled:
+    def main(self) -> ModelPlan:
         """The program that the binding is for: a step if there is an optimizer, else forward and backward."""
         if self.optimizer is None:
-            return self.compile(Request(self.arguments.outputs, bool(self.wanted), self.wanted))
-        compiled = self.compile(self.step_request())
-        lagging = frozenset(compiled.model.could_lag)
-        return self.compile(self.step_request(lagging)) if lagging else compiled
+            return self.plan(Request(self.arguments.outputs, bool(self.wanted), self.wanted))
+        return self.plan(self.step_request(may_lag=True))
+
+    def accepted(self) -> ModelPlan:
+        """The main program, once the binding's policies have accepted its fallbacks and table scans."""
+        main = self.main()
+        policies.enforce(main.fallbacks, self.policy)
+        policies.enforce_scans(main.scans, self.table_scans)
+        return main

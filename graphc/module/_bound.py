@@ -43,13 +43,13 @@ def prepared(
 
 def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any], ranks: Alone) -> Executor:
     """An executor that shares the parameters, and has inputs of its own."""
-    main = setup.main()
-    setup.enforce(main.traced.plan)
+    main = setup.accepted()
     arrays = dict(parameters)
     for name, spec in setup.specs.items():
         if name not in arrays:
             arrays[name] = wrap(Store.zeros(spec.layout, spec.shape, spec.dtype))
-            arrays[name]._store.blank = name in setup.data
+        elif name in setup.data:  # a parameter that is not trained, which has its value without being fed
+            arrays[name]._store.write()
     return ranks.executor(symbol, setup, main, arrays)
 
 
@@ -132,6 +132,6 @@ class Bound:
         if self.training and not self._has_gradients:
             raise InvalidValueError("update() has no gradients to apply: call forward_backward, or backward, first")
         assert self.stepper is not None
-        if self._update is None or not self._update.is_current():
-            self._update = Update(self.passes, self.stepper)
+        if self._update is None:
+            self._update = Update(engine_of(self.passes), engine_of(self.stepper))
         self._update.run()

@@ -11,7 +11,7 @@ import numpy as np
 from graphc.io import DataBatch, DataDesc
 from graphc.io._rows import sliced
 from graphc.ndarray._convert import as_store, wrap
-from graphc.passes.trace import Spec
+from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 from graphc.runtime.memory.store import Store
 

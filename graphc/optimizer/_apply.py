@@ -6,14 +6,14 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphc._running import policies
+from graphc._running.cache import RunnerCache
 from graphc._running.overlap import overlapping
 from graphc._running.runner import Runner
 from graphc.ndarray._convert import as_store
-from graphc.passes.ir.nodes import Node
 from graphc.passes.model import update
-from graphc.passes.pipeline import Roots
-from graphc.passes.storage.inference import Storages
-from graphc.passes.trace import Spec, trace
+from graphc.passes.model.assembly import Request
+from graphc.passes.model.inputs import Spec
+from graphc.passes.pipeline import plan_update
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, user_location
 from graphc.runtime.ir.expr import FLOATS
 from graphc.runtime.memory.buffers import memory_limit, use_huge_pages
@@ -67,16 +67,18 @@ def named_inputs(optimizer: Optimizer, name: str, stores: Sequence[Store]) -> di
 
 
 class Applier:
-    def __init__(self, optimizer: Optimizer, index: Hashable) -> None:
-        self.optimizer, self.index = optimizer, index
+    """Updates one parameter. Its optimizer holds it, so it does not hold the optimizer, which would be a cycle."""
+
+    def __init__(self, index: Hashable) -> None:
+        self.index = index
         self.settings = Store.zeros("dense", (4,), "float64")
         self.words = self.settings.buffers[0].data
         self.lock = new_lock()
-        self.runners: dict[tuple, Runner] = {}
+        self.signature: tuple = ()  # the optimizer's, when the programs in `cache` were planned
+        self.cache = RunnerCache[Runner]()
         self.attached: tuple = ()
 
-    def apply(self, weight: Any, grad: Any, state: Any, step: int) -> None:
-        optimizer = self.optimizer
+    def apply(self, optimizer: Optimizer, weight: Any, grad: Any, state: Any, step: int) -> None:
         states = () if state is None else state if isinstance(state, tuple | list) else (state,)
         stores = [
             own_store(weight, "the weight"),
@@ -87,40 +89,32 @@ class Applier:
             key = (optimizer._signature(), *stores)
             if key != self.attached or not self.runner.serves("step"):
                 self.attached = ()
-                self._attach(stores)
+                self._attach(optimizer, stores)
                 self.attached = key
             elif self.runner.plan.fallbacks and policies.policy() == "error":
                 policies.enforce(self.runner.plan.fallbacks, "error")
             optimizer._write_settings(self.words, step)
             self.runner.run("step")
         for store in (stores[0], *stores[2:]):
-            store.owner.blank = False
+            store.owner.writes += 1
         optimizer._took_step(step)
 
-    def _attach(self, stores: Sequence[Store]) -> None:
-        optimizer = self.optimizer
+    def _attach(self, optimizer: Optimizer, stores: Sequence[Store]) -> None:
         name = str(optimizer.idx2name.get(self.index, f"parameter {self.index}"))
         if optimizer.clip_global_norm is not None:
             raise InvalidValueError(REFUSAL)
-        inputs = {**named_inputs(optimizer, name, stores), update.SETTINGS: self.settings}
-        names = list(inputs)[:-1]
-        signature = optimizer._signature()
-        key = (signature, *((s.layout, s.shape, s.dtype) for s in stores))
-        if key not in self.runners:
-            rule, here = optimizer._rule(self.index), user_location()
+        inputs = named_inputs(optimizer, name, stores)
 
-            def build(nodes: dict[str, Node]) -> Roots:
-                w, g, *others = (nodes[n] for n in names)
-                return Roots(effects=[("step", e) for e in update.update(name, rule, [w, *others], g, Storages())])
+        def make() -> Runner:
+            specs = {n: Spec(s.shape, s.dtype, s.layout, location=user_location()) for n, s in inputs.items()}
+            plan = plan_update(Request(rules={name: optimizer._rule(self.index)}), specs)
+            policies.enforce(plan.fallbacks, policies.policy())
+            return Runner(plan)
 
-            specs = {n: Spec(s.shape, s.dtype, s.layout, location=here) for n, s in zip(names, stores, strict=True)}
-            traced = trace(specs, lambda nodes: None, build)
-            policies.enforce(traced.plan.fallbacks, policies.policy())
-            self.runners = {k: r for k, r in self.runners.items() if k[0] == signature} | {key: Runner(traced)}
-        self.runner: Runner = self.runners[key]
-        self.runner.attach(inputs, {})
-        if not self.runner.serves("step"):
-            raise AssertionError("a program does not serve the shapes that it was made for")
+        if self.signature != (signature := optimizer._signature()):
+            self.signature, self.cache = signature, RunnerCache[Runner]()
+        key = (name, *((s.layout, s.shape, s.dtype) for s in stores))
+        self.runner: Runner = self.cache.attached(key, {**inputs, update.SETTINGS: self.settings}, {}, make)
 
 
 REFUSAL = (

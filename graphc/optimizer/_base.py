@@ -51,6 +51,7 @@ class Optimizer:
     row_states: tuple[str, ...] = ()  # those of `states` that have one number for each row
     _default_learning_rate: ClassVar[float] = 0.01
     _decays_gradient: ClassVar[bool] = False  # wd * weight joins the gradient before clipping
+    # With a zero gradient the `rule` of this very class is linear, so rows may lag. A new `rule` does not inherit it.
     _catches_up: ClassVar[bool] = False
     _version = 0
 
@@ -150,9 +151,9 @@ class Optimizer:
     def update(self, index: Hashable, weight: Any, grad: Any, state: Any) -> None:
         """Take one step for one parameter, in place."""
         if index not in self._appliers:
-            self._appliers[index] = Applier(self, index)
+            self._appliers[index] = Applier(index)
         step = self._counts.get(index, self.begin_num_update) + 1
-        self._appliers[index].apply(weight, grad, state, step)
+        self._appliers[index].apply(self, weight, grad, state, step)
         self._counts[index] = step
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -220,7 +221,7 @@ class Optimizer:
                 raise InvalidValueError(f"{title}.rule uses a variable that is not one of its arguments")
             return [values[entry] for entry in entries]
 
-        catches_up = self._catches_up and type(self).rule.__module__.startswith("graphc.")
+        catches_up = vars(next(c for c in type(self).__mro__ if "rule" in vars(c))).get("_catches_up", False)
         return Rule(title, expand, states, tuple(self.row_states), self.lazy_update, lr_mult, wd_mult, catches_up)
 
 

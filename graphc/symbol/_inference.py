@@ -12,9 +12,9 @@ from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Entry
 from graphc.passes.ir.nodes import Node
 from graphc.passes.model.expand import Expander, Expansion, with_exact_ids
+from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import simplify
 from graphc.passes.storage.inference import Storages
-from graphc.passes.trace import Spec, flexible_variables
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, suggestion
 from graphc.runtime.memory.store import ARGUMENT_LAYOUT
 

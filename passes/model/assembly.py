@@ -1,8 +1,8 @@
-"""Joins a model's forward pass, gradients and updates into one core graph."""
+"""The passes that join a model's forward pass, gradients and updates into one core graph. Each changes a `Model`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,8 +13,8 @@ from graphc.passes.model import lag, update
 from graphc.passes.model.expand import Expander, Expansion
 from graphc.passes.model.gradient import gradients
 from graphc.passes.model.rewrites import before_gradient, simplify
+from graphc.passes.model.roots import Roots
 from graphc.passes.model.update import Rule, state_name
-from graphc.passes.pipeline import Roots
 from graphc.passes.storage.fallbacks import converted, record
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
@@ -31,26 +31,45 @@ class Wanted(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """With `rules`, the program is one training step. Else it has a forward phase, and a backward one if `wanted`."""
+    """A `stepping` program is one training step. Any other has a forward phase, and a backward one if `wanted`."""
 
-    outputs: tuple[Entry, ...]
+    outputs: tuple[Entry, ...] = ()
     training: bool = False
     wanted: Mapping[str, Wanted] = field(default_factory=dict)
     heads: tuple[str | None, ...] = ()  # the layout of each output's given gradient
-    rules: Mapping[str, Rule] | None = None
+    stepping: bool = False
+    rules: Mapping[str, Rule] = field(default_factory=dict, compare=False)  # of the weights that are updated or lag
     clip_norm: float | None = None
     lagging: frozenset[str] = frozenset()  # weights whose rows catch up when they are read
+    may_lag: bool = field(default=False, compare=False)  # the passes put every weight that can lag into `lagging`
     exported: frozenset[str] = frozenset()  # weights that could lag, were their memory not shared
     output_stypes: tuple[str, ...] = ()  # as promised at bind, where prediction alone would give others
 
 
 @dataclass
 class Model:
-    roots: Roots
-    named: dict[str, Node]  # every value of the user's graph, by the names of `storage_types()`
-    storages: Storages
-    constants: dict[str, Store]
-    could_lag: set[str] = field(default_factory=set)
+    """The core graph for a request, as far as the passes have built it."""
+
+    request: Request
+    variables: Mapping[str, Node]
+    roots: Roots = field(default_factory=Roots)
+    named: dict[str, Node] = field(default_factory=dict)  # the user's values, by the names of `storage_types()`
+    storages: Storages = field(default_factory=Storages)
+    constants: dict[str, Store] = field(default_factory=dict)
+    arrays: dict[str, list[Node]] = field(default_factory=dict)  # each trained weight and its states, as stored
+    caught_up: dict[str, list[Node]] = field(default_factory=dict)  # the same, up to date, for those that lag
+    grads: dict[str, Node] = field(default_factory=dict)  # what each weight's update takes
+
+    def nodes(self) -> list[Node]:
+        weights = (x for group in (*self.arrays.values(), *self.caught_up.values()) for x in group)
+        return [*self.roots.nodes(), *self.named.values(), *weights]
+
+    def inputs(self) -> dict[str, Node]:
+        """The variables as the forward pass reads them."""
+        return {**self.variables, **{name: values[0] for name, values in self.caught_up.items()}}
+
+    def substitute(self, new: Mapping[Node, Node]) -> None:
+        self.roots, self.named = self.roots.through(new), {name: new[node] for name, node in self.named.items()}
 
 
 def grad_name(name: str) -> str:
@@ -74,58 +93,87 @@ def probe(request: Request, variables: Mapping[str, Node]) -> None:
                 node.attrs["gradient"](node)
 
 
-def arrays_of(name: str, rule: Rule, weight: Node) -> list[Node]:
-    """The weight and its states."""
-    states, row_states = rule.states, rule.row_states
-    shapes = {s: (weight.shape[0], 1) if s in row_states else weight.shape for s in states}
-    return [
-        weight,
-        *(core.variable(state_name(name, s), shapes[s], weight.dtype, weight.attrs["layout"]) for s in states),
-    ]
+def add_states(model: Model, weights: Mapping[str, Node]) -> None:
+    """Put the optimizer's states beside each weight that has a rule. Those not among `weights` take its layout."""
+    for name, rule in model.request.rules.items():
+        weight = weights[name]
+        model.arrays[name] = [weight]
+        for state in rule.states:
+            key, shape = state_name(name, state), (weight.shape[0], 1) if state in rule.row_states else weight.shape
+            model.arrays[name].append(
+                weights.get(key) or core.variable(key, shape, weight.dtype, weight.attrs["layout"])
+            )
 
 
-def assemble(request: Request, variables: Mapping[str, Node], states: Mapping[str, Rule]) -> Model:
-    """`states` has the rule of each trained weight, which a forward pass needs too if the weight lags."""
-    arrays = {name: arrays_of(name, rule, variables[name]) for name, rule in states.items()}
-    now = {}
-    for name in request.lagging:
-        with working_for(replace(variables[name].origin, op=states[name].optimizer, phase="update")):
-            now[name] = lag.current(name, arrays[name])
-    inputs = {**variables, **{name: values[0] for name, values in now.items()}}
+def catch_up(model: Model) -> None:
+    for name in model.request.lagging:
+        with working_for(replace(model.arrays[name][0].origin, op=model.request.rules[name].optimizer, phase="update")):
+            model.caught_up[name] = lag.current(name, model.arrays[name])
+
+
+def can_lag(model: Model) -> frozenset[str]:
+    """The weights whose update would sweep all rows, and whose rule lets the untouched ones catch up later."""
+    rules, storages = model.request.rules, model.storages
+    by_rows = {name: g for name, g in model.grads.items() if rules[name].catches_up and storages[g].layout == "rows"}
+    return frozenset(n for n, grad in by_rows.items() if update.sweeps(rules[n], model.arrays[n][0], grad, storages))
+
+
+def from_gradients(request: Request, variables: Mapping[str, Node]) -> Model:
+    """A model with no forward pass, whose gradients are among the variables."""
+    model = Model(request, variables, grads={name: variables[grad_name(name)] for name in request.rules})
+    add_states(model, variables)
+    catch_up(model)
+    return model
+
+
+def expand(model: Model) -> None:
+    """Write each of the user's operators as core operations."""
+    add_states(model, model.variables)
+    catch_up(model)
+    request, inputs = model.request, model.inputs()
     expansion = expanded(request, inputs)
-    stepping = request.rules is not None
-    roots = Roots(effects=[("step" if stepping else "states", node) for node in expansion.updates])
-    named = {**inputs, **{e.name: node for e, node in expansion.values.items() if isinstance(e.node, Call)}}
-    outputs = [expansion.values[entry] for entry in request.outputs]
-    roots.results = {("output", k): ("step" if stepping else "forward", node) for k, node in enumerate(outputs)}
-    new = before_gradient([*roots.nodes(), *named.values()], inputs.values(), roots.applied)
-    roots, named = roots.through(new), {name: new[node] for name, node in named.items()}
+    model.named = inputs | {e.name: node for e, node in expansion.values.items() if isinstance(e.node, Call)}
+    model.constants, phase = expansion.constants, "step" if request.stepping else "forward"
+    model.roots.effects = [("step" if request.stepping else "states", node) for node in expansion.updates]
+    model.roots.results = {("output", k): (phase, expansion.values[e]) for k, e in enumerate(request.outputs)}
 
-    heads = [
-        (new[out], _head(k, out, layout))
-        for k, (out, layout) in enumerate(zip(outputs, request.heads or [None] * len(outputs), strict=True))
-    ]
+
+def rewrite(model: Model) -> None:
+    """Apply the rewrites that have to come before differentiation."""
+    nodes = [*model.roots.nodes(), *model.named.values()]
+    model.substitute(before_gradient(nodes, model.inputs().values(), model.roots.applied))
+
+
+def differentiate(model: Model) -> None:
+    request, named = model.request, model.named
+    outputs = [output for _, output in model.roots.results.values()]
+    layouts = request.heads or [None] * len(outputs)
+    heads = [(out, _head(k, out, layout)) for k, (out, layout) in enumerate(zip(outputs, layouts, strict=True))]
     wanted = {named[name] for name in request.wanted}
     fixed = {x for name in request.wanted if isinstance((x := named[name]).shape[0], int) or request.wanted[name].stype}
     found = gradients(heads, wanted, fixed) if wanted else {}
     named |= {grad_name(name): found[node] for name, node in named.items() if node in found}
-    # Storage is read off the simplified graph, in which, say, a transpose that is undone no longer costs anything.
-    new = simplify(
-        [*roots.nodes(), *named.values(), *(x for values in (*arrays.values(), *now.values()) for x in values)]
-    )
-    roots, named = roots.through(new), {name: new[node] for name, node in named.items()}
-    model = Model(roots, named, Storages(), expansion.constants)
+
+
+def merge(model: Model) -> None:
+    """Simplify before storage types are read off, so that, say, a transpose that is undone does not change one."""
+    new = simplify(model.nodes())
+    model.substitute(new)
+    for group in (*model.arrays.values(), *model.caught_up.values()):
+        group[:] = [new[x] for x in group]
+
+
+def deliver(model: Model) -> None:
+    """Give the outputs and the gradients the storage types that were asked for, and hand the gradients over."""
+    request, results = model.request, model.roots.results
     for k, stype in enumerate(request.output_stypes):
-        phase, output = roots.results["output", k]
+        phase, output = results["output", k]
         if model.storages[output].stype != stype:
             with working_for(output.origin):
-                roots.results["output", k] = phase, converted(output, stype, None)
-    grads = {name: _delivered(model, name, want, stepping) for name, want in request.wanted.items()}
-    named |= {grad_name(name): grad for name, grad in grads.items()} | dict(variables)
-    if request.rules is not None:
-        arrays, now = ({name: [new[x] for x in xs] for name, xs in group.items()} for group in (arrays, now))
-        add_updates(model, request, request.rules, grads, arrays, now)
-    return model
+                results["output", k] = phase, converted(output, stype, None)
+    grads = {name: _delivered(model, name, want, request.stepping) for name, want in request.wanted.items()}
+    model.named |= {grad_name(name): grad for name, grad in grads.items()} | dict(model.variables)
+    model.grads = grads if request.stepping else {}
 
 
 def _head(k: int, output: Node, layout: str | None) -> Node | None:
@@ -178,30 +226,25 @@ def added(target: Node, addend: Node, layout: str) -> Node:
     return core.assign(target, core.add(*(core.at_stored(x, addend, shape) for x in (target, addend))), addend)
 
 
-def add_updates(
-    model: Model,
-    request: Request,
-    rules: Mapping[str, Rule],
-    grads: Mapping[str, Node],
-    arrays: Mapping[str, Sequence[Node]],
-    now: Mapping[str, Sequence[Node]],
-) -> None:
+def clip(model: Model, norm_of: Callable[[Sequence[Node]], Node] = update.global_norm) -> None:
+    """Scale the gradients to a joint norm of at most the request's `clip_norm`."""
+    request, grads = model.request, model.grads
     if request.clip_norm is not None and grads:
         first = next(iter(grads.values())).origin
         with working_for(Origin("global_norm", "clip_global_norm", first.location, "update")):
-            norm = update.global_norm(list(grads.values()))
-        grads = dict(grads)
+            norm = norm_of(list(grads.values()))
         for name, grad in grads.items():
-            with working_for(update.origin_of(name, rules[name], grad)):
+            with working_for(update.origin_of(name, request.rules[name], grad)):
                 grads[name] = update.clipped(grad, norm, request.clip_norm)
-    for name, grad in grads.items():
-        rule, storages = rules[name], model.storages
-        if rule.catches_up and storages[grad].layout == "rows" and update.sweeps(rule, arrays[name][0], grad, storages):
-            model.could_lag.add(name)
-        if name in request.lagging:
-            effects, matrix = lag.step(name, rule, arrays[name], now[name], grad)
+
+
+def add_updates(model: Model) -> None:
+    for name, grad in model.grads.items():
+        rule, arrays = model.request.rules[name], model.arrays[name]
+        if name in model.caught_up:
+            effects, matrix = lag.step(name, rule, arrays, model.caught_up[name], grad)
             model.roots.results["missed", name] = "step", matrix
         else:
-            remedy = "exported" if name in request.exported else "lazy_update"
-            effects = update.update(name, rule, arrays[name], grad, storages, remedy)
+            remedy = "exported" if name in model.request.exported else "lazy_update"
+            effects = update.update(name, rule, arrays, grad, model.storages, remedy)
         model.roots.effects += [("step", effect) for effect in effects]

@@ -14,7 +14,7 @@ from graphc.passes.ir.nodes import Node, ordered, working_for
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS
 
-EXACT_BELOW = {"float32": 2**24, "float64": 2**53}  # from here up, a whole number may already be its neighbour
+EXACT_BELOW = {"float32": 2**24, "float64": 2**53}  # from here up, two whole numbers can round to one float
 _MOVES = ("reshape", "transpose", "slice", "take", "pick", "convert", "custom", "refuse")  # of their first input
 _ROUNDING = {"floor", "ceil", "trunc", "rint", "round"}
 _ADVICE = (
@@ -58,7 +58,7 @@ class IdInputs(NamedTuple):
 
     some: Set[str]
     only: Set[str]  # nothing else is computed from them
-    whole: Set[str]  # and it is all arithmetic that would carry a fraction into the id
+    whole: Set[str]  # of those, the ones that must be whole numbers for the ids to be
 
 
 def id_inputs(roots: Iterable[Node]) -> IdInputs:

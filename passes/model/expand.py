@@ -33,7 +33,7 @@ def used_only_as(order: Sequence[Source], outputs: Iterable[Entry], roles: Seque
         if isinstance(node, Call):
             named = {name for role in roles for name in getattr(node.operator, role)}
             passed_on = node.operator.moves and node in special and node not in plain
-            passed_on &= every_use or not node.operator.selects  # the rest of it may hold other numbers
+            passed_on &= every_use or not node.operator.selects  # the part that is not selected need not be ids
             for name, entry in zip(node.input_names, node.inputs, strict=True):
                 if name in named or passed_on:
                     special.add(entry.node)

@@ -1,13 +1,14 @@
 """Weight decay and momentum at the cost of the touched rows.
 
 With a zero gradient such a rule is linear in the weight and its state, so the steps that a row has missed are one
-2 x 2 matrix (see `runtime/history.py`). The up-to-date table is written as an expression of the stored one, row by
-row, and pushing gathers down then computes it only for the rows that are read.
+2 x 2 matrix (see `runtime/routines/history.py`). The up-to-date table is written as an expression of the stored one,
+row by row, and pushing gathers down then computes it only for the rows that are read.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node, Origin, working_for
@@ -19,13 +20,18 @@ from graphc.runtime.routines import history
 PRESENT = "<present>"  # a vector that stores the rows which a row_sparse weight or its state stores
 
 
+def history_arrays(name: str, rows: Any) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The shapes and dtypes of: each row's last step, the two tables of matrix products, and the number of steps."""
+    return {
+        state_name(name, "<stamps>"): ((rows,), "int32"),
+        state_name(name, "<tails>"): ((history.STEPS, 4), "float64"),
+        state_name(name, "<heads>"): ((history.STEPS // history.BLOCK, 4), "float64"),
+        state_name(name, "<clock>"): ((1,), "int32"),
+    }
+
+
 def _inputs(name: str, rows: expr.Dim) -> list[Node]:
-    return [
-        core.variable(state_name(name, "<stamps>"), (rows,), "int32"),
-        core.variable(state_name(name, "<tails>"), (history.STEPS, 4), "float64"),
-        core.variable(state_name(name, "<heads>"), (history.STEPS // history.BLOCK, 4), "float64"),
-        core.variable(state_name(name, "<clock>"), (1,), "int32"),
-    ]
+    return [core.variable(key, *spec) for key, spec in history_arrays(name, rows).items()]
 
 
 def current(name: str, arrays: Sequence[Node]) -> list[Node]:
@@ -54,7 +60,7 @@ def current(name: str, arrays: Sequence[Node]) -> list[Node]:
 
 
 def step(name: str, rule: Rule, arrays: Sequence[Node], now: Sequence[Node], grad: Node) -> tuple[list[Node], Node]:
-    """The assignments to the gradient's rows and their stamps, and the matrix that the other rows now owe."""
+    """The assignments to the gradient's rows and their stamps, and the matrix of the step that the other rows miss."""
     origin = update.origin_of(name, rule, grad)
     with working_for(origin):
         effects = update.on_stored(rule, origin, arrays, now, grad, "rows")

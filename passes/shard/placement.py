@@ -68,7 +68,7 @@ class Placement:
         self.sums: list[Sum] = []
         self._partial: dict[Node, str] = {}
         self._totals: dict[Node, Node] = {}
-        self._piles: set[Node] = set()  # joined along the batch: good for an extreme, which ignores order and repeats
+        self._piles: set[Node] = set()  # gathered in no fixed order, which only a max or a min may read
 
     def rewrite(self, roots: Iterable[Node]) -> dict[Node, Node]:
         """Each node's replacement, which has to go through `whole` or `part`."""
@@ -102,7 +102,7 @@ class Placement:
         if storage.layout == "dense":
             self.sums.append(Sum(f"<sum {len(self.sums)}>", x, combine))
             return core.variable(self.sums[-1].name, x.shape, x.dtype, weak=x.weak)
-        # Lazy updates read the pattern, so that is summed too.
+        # A lazy update depends on which rows are stored, so the ranks sum the pattern as well as the values.
         why = "it is summed over the ranks, which keep a copy each"
         reported = record(x.origin, x, f"a {storage.stype} gradient", ([storage.stype], "default"), why, "replicated")
         values = self._total(converted(x, "default", reported), combine)

@@ -66,7 +66,8 @@ def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, No
         stypes = [storages[x].stype for x in node.inputs], storage.stype
 
         def dense(x: Node) -> Node:
-            # A gradient is linear in its sparse part, so only a move can lose that. It is news only for a table.
+            # In the backward pass, only a reshape or a transpose loses sparsity that the forward pass had. That is
+            # reported for a parameter's gradient, whose size is a table's. Any other has the size of the batch.
             if node.origin.phase == "backward":
                 reported = node.origin.of_parameters and node.op in ("reshape", "transpose")
             else:

@@ -19,7 +19,7 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr, Shape
 
 Axis = tuple[Node, int]
-_RANGE = -1  # the axis that the ids of an "ids" node choose from
+_RANGE = -1  # in place of an axis number: the range that a node's ids choose from
 _SAME_SHAPE = ("map", "reduce", "convert", "stored", "refuse", "empty", "ids")
 
 
@@ -29,7 +29,7 @@ class Tall:
 
     tables: tuple[Axis, ...]
     looked_up: bool  # some value is read along it, by ids or through a csr matrix
-    of_parameters: bool  # and the batch has no part in that value
+    of_parameters: bool  # that value is computed from parameters alone
     one_hot: Node | None
 
 
@@ -78,7 +78,7 @@ def _links(node: Node) -> Iterator[tuple[Axis, Axis]]:
             yield from along(x, own, node, own)
     elif node.op in ("assign", "at_stored"):  # the pattern has the shape of the whole array
         yield from along(inputs[0], range(inputs[0].ndim), inputs[-1], range(inputs[-1].ndim))
-    elif node.op in ("slice", "pad", "concat"):  # most of an axis grows with it, and a few rows do not
+    elif node.op in ("slice", "pad", "concat"):  # a large part of a tall axis is tall, and a few rows of it are not
         k = node.attrs["axis"]
         for x in inputs:
             shorter, longer = sorted(expr.hint(y.shape[k]) for y in (x, node))
@@ -129,7 +129,7 @@ class Heights:
         constants = {node for node in order if not node.inputs and node.op != "variable"}
         links = [link for node in order for link in _links(node)]
         for a, b in links:
-            if a[0] not in constants:  # equal constants are one node, whatever their lengths stand for
+            if a[0] not in constants:  # equal constants are one node, which would tie unrelated axes
                 tied.union(a, b)
         members: dict[Axis, list[Axis]] = {}
         for node in order:

@@ -15,7 +15,7 @@ from graphc.runtime.memory.store import LAYOUT_OF_STYPE
 
 STYPE = {"dense": "default", "rows": "row_sparse", "csr": "csr", "cols": "csr", "csc": "csr"}
 FLIPPED = {"dense": "dense", "rows": "cols", "cols": "rows", "csr": "csc", "csc": "csr"}
-SPARSE_AXES = {"dense": (), "rows": (0,), "cols": (1,), "csr": (0, 1), "csc": (1, 0)}  # in the order of sorting
+SPARSE_AXES = {"dense": (), "rows": (0,), "cols": (1,), "csr": (0, 1), "csc": (1, 0)}  # the major axis first
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Storage:
     joins: str = "same"  # how the patterns of the causes make this one: same, union or intersection
     densifies: tuple[int, ...] = ()  # the operands for which there is no native rule
     remedy: str = ""
-    born_sparse: bool = False  # made from dense values, so that a dense consumer has it written dense at once
+    born_sparse: bool = False  # made from dense values: a dense consumer gets those, and that is no fallback
     every_row: bool = False  # csr with an entry in each row
 
     @property

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import gc
 import itertools
 import math
 import mmap
@@ -19,7 +18,6 @@ from graphc.runtime.process import cgroups, counters
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
-_LARGE = 256 << 20
 # A weight and its states are read at the same offsets. Each starts elsewhere in a page, or they would compete for the
 # same sets of the caches, and a load from one would wait for a store to another.
 _skews = itertools.cycle(range(0, 16 * 1280, 1280))
@@ -45,8 +43,6 @@ def reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
         raw, alignment, skew = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT, 0
     else:
         skew = next(_skews)
-        if nbytes >= _LARGE:  # a weight and its deferred updates refer to each other, and outlive their executor
-            gc.collect()
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
         try:
             raw, alignment = np.frombuffer(mmap.mmap(-1, nbytes + skew + _HUGE_PAGE, flags), np.uint8), _HUGE_PAGE

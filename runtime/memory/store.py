@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.memory.buffers import allocate, reserve, use_huge_pages
 
 DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8")
@@ -36,23 +37,24 @@ class Store:
     Indices are int64, and generated code trusts them, so they are never handed to users. `stamp` changes whenever
     the buffers, the shape or the pattern do, which tells executors to look again. A view of another dense store
     names it as `base`. Csr stores may share a pattern whose indices are read-only, which nobody writes again. Go
-    through `read`, `write` and `export`, which apply deferred updates first.
+    through `read`, `write` and `export`, which apply `deferred` updates first, and raise `missing` if it is set.
+    `writes` counts the times that the contents were replaced or handed out for writing.
     """
 
-    __slots__ = ("__weakref__", "base", "blank", "buffers", "count", "deferred", "dtype", "exports", "layout",
-                 "room", "shape", "stamp")  # fmt: skip
+    __slots__ = ("__weakref__", "base", "buffers", "count", "deferred", "dtype", "exports", "layout", "missing",
+                 "room", "shape", "stamp", "writes")  # fmt: skip
 
     def __init__(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int = 0) -> None:
         self.base: Store | None = None
         self.deferred: Deferred | None = None
-        self.exports = 0
+        self.missing: str | None = None  # why the array has no value
+        self.exports = self.writes = 0
         self._set(layout, shape, buffers, count)
 
     def _set(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int) -> None:
         self.layout, self.shape, self.buffers, self.count = layout, tuple(shape), tuple(buffers), count
         self.dtype: str = buffers[0].dtype.name
         self.room: np.ndarray | None = None  # memory kept from a larger shape, for `make_room`
-        self.blank = False  # true of an executor's input that nobody has given a value
         self.touch()
 
     def touch(self) -> None:
@@ -86,7 +88,10 @@ class Store:
 
     def read(self) -> tuple[np.ndarray, ...]:
         """The buffers, up to date, cut to the stored rows or values."""
-        if (deferred := (self.base or self).deferred) is not None:
+        owner = self.base or self
+        if owner.missing:
+            raise InvalidValueError(owner.missing)
+        if (deferred := owner.deferred) is not None:
             deferred.settle()
         if self.layout in ("dense", "table"):
             return self.buffers
@@ -94,7 +99,7 @@ class Store:
 
     def write(self) -> tuple[np.ndarray, ...]:
         """As `read`, for a caller that changes values in place."""
-        (self.base or self).blank = False
+        (self.base or self).writes += 1
         return self.read()
 
     def export(self) -> np.ndarray:
@@ -144,7 +149,7 @@ class Store:
         else:
             self.make_room("csr", source.shape, len(own) if count <= len(own) else count + count // 4)
             own, self.buffers[1][:count], self.buffers[2][:] = self.buffers[0], indices[:count], indptr
-        own[:count], self.count, self.blank, self.stamp = values[:count], count, False, next(_stamps)
+        own[:count], self.count, self.writes, self.stamp = values[:count], count, self.writes + 1, next(_stamps)
 
     def stored_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The values and indices of a row-sparse store, compact. They may be its own buffers."""

@@ -38,7 +38,7 @@ def growth(action, times):
     return (sys.getallocatedblocks() - blocks) / times, counters.totals["compilations"] - compilations
 
 
-@pytest.mark.parametrize("name", ["none", "adagrad"])
+@pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_dropped_executor_frees_its_table_without_waiting_for_the_collector(name):
     gc.disable()
     try:

@@ -16,7 +16,7 @@ from tests.support.plans import longest_loop, planned, scratch_sizes
 
 
 def plan_of(workload):
-    return planned(workload.symbol(), graphc.optimizer.create(workload.optimizer), **workload.shapes()).traced.plan
+    return planned(workload.symbol(), graphc.optimizer.create(workload.optimizer), **workload.shapes())
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_long_concatenation_is_cut_into_short_kernels(dim):
     shapes = [(3, 1 + k % 3) if dim else (1 + k % 3, 3) for k in range(130)]
     parts = [sym.Variable(f"x{k}", shape=shape, init=graphc.init.Constant(k)) for k, shape in enumerate(shapes)]
     net = sym.square(sym.concat(*parts, dim=dim))
-    kernels = [task for task in planned(net).traced.plan.program.tasks() if isinstance(task, Kernel)]
+    kernels = [task for task in planned(net).program.tasks() if isinstance(task, Kernel)]
     assert max(len(kernel.reads) for kernel in kernels) <= 41
     exe = net.simple_bind()
     expected = np.concatenate([np.full(shape, k**2) for k, shape in enumerate(shapes)], dim)
@@ -141,7 +141,7 @@ def test_a_chain_of_ten_thousand_operators_runs_forward_and_backward():
 
 def test_a_dense_update_stores_nothing_of_the_weights_size():
     weight = sym.Variable("weight", shape=(1000, 64))
-    plan = planned(sym.square(weight).sum(), graphc.optimizer.Adam()).traced.plan
+    plan = planned(sym.square(weight).sum(), graphc.optimizer.Adam())
     assert max(scratch_sizes(plan)) < 1000
 
 

@@ -24,7 +24,7 @@ def test_one_program_multiplies_matrices_of_any_size(flip_a, flip_b, dtype):
 def test_blas_reads_slices_in_place():
     rng, x = np.random.default_rng(0), sym.Variable("x")
     net = sym.dot(x[:, 3:43], sym.Variable("w", shape=(50, 90))[5:45, 7:])
-    tasks = list(planned(net, grad_req="null", x=(100, 60)).traced.plan.program.tasks())
+    tasks = list(planned(net, grad_req="null", x=(100, 60)).program.tasks())
     assert [getattr(task, "function", "kernel") for task in tasks] == ["gemm"]
     a, w = rng.integers(-3, 4, (100, 60)), rng.integers(-3, 4, (50, 90))
     np.testing.assert_array_equal(net.eval(x=nd.array(a), w=nd.array(w))[0].asnumpy(), a[:, 3:43] @ w[5:45, 7:])

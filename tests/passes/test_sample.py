@@ -94,9 +94,7 @@ def test_a_step_does_nothing_of_the_tables_size(name):
     rows = 10**9
     net = SPELLINGS[name].natural(variables(rows, 16))
     shapes = {"ids": (64,), "bags": (64, 4), "h": (64, 16), "x": (64, rows), "y": (64, rows)}
-    plan = planned(
-        net, graphc.optimizer.AdaGrad(), **{k: s for k, s in shapes.items() if k in net.list_arguments()}
-    ).traced.plan
+    plan = planned(net, graphc.optimizer.AdaGrad(), **{k: s for k, s in shapes.items() if k in net.list_arguments()})
     assert not plan.fallbacks
     assert longest_loop(plan) < 10_000
     assert max(scratch_sizes(plan)) < 100_000
@@ -106,7 +104,7 @@ def test_a_step_does_nothing_of_the_tables_size(name):
 def test_a_gather_is_pushed_down_only_if_the_batch_is_smaller_than_the_table(batch, pushed):
     v = variables(100, 8)
     compiled = planned(sym.tanh(v.W)[v.ids], grad_req="null", ids=(batch,))
-    assert ("push_gather" in [a.rewrite for a in compiled.traced.plan.applied]) == pushed
+    assert ("push_gather" in [a.rewrite for a in compiled.applied]) == pushed
 
 
 def test_a_conversion_that_only_a_lookup_needs_is_no_fallback():
@@ -137,12 +135,12 @@ def test_a_table_computed_whole_for_a_huge_batch_is_not_for_a_small_one():
     v = variables(100_000, 4)
     exe = sym.tanh(v.W)[v.ids].simple_bind(grad_req="null", ids=(200_000,))
     exe.forward(ids=np.array([0, 1]))
-    assert longest_loop(next(iter(exe._engine.programs._runners.values()))[-1].plan) < 100
+    assert longest_loop(next(iter(exe._engine.programs.latest.values())).plan) < 100
 
 
 def test_a_converted_value_is_not_sampled_at_many_times_its_size():
     a, c = sym.Variable("a", stype="row_sparse"), sym.Variable("c", stype="csr")
-    plan = planned(sym.dot((a * 2).tostype("default"), c), grad_req="null", a=(1000, 200), c=(200, 3000)).traced.plan
+    plan = planned(sym.dot((a * 2).tostype("default"), c), grad_req="null", a=(1000, 200), c=(200, 3000))
     assert max(scratch_sizes(plan)) <= 1000 * 3000
 
 

@@ -45,7 +45,7 @@ def test_a_scan_is_reported_once_and_its_remedy_removes_it(name):
         net.simple_bind(optimizer=ADAGRAD, table_scans="error", ids=(16,))
     assert refusal.value.report.table_scans == (scan,)
     decaying = graphc.optimizer.AdaGrad(wd=1e-5, lazy_update=True)
-    plan = planned(remedied, decaying, ids=(16,)).traced.plan
+    plan = planned(remedied, decaying, ids=(16,))
     assert not plan.scans and not plan.fallbacks and longest_loop(plan) <= 256
 
 
@@ -59,7 +59,7 @@ def test_a_table_that_is_given_to_bind_is_a_table_too():
 
 def test_a_product_with_csr_data_makes_a_table():
     net = sym.dot(sym.Variable("x", stype="csr"), W).sum() + sym.abs(W).sum()
-    assert [scan.table for scan in planned(net, ADAGRAD, x=(16, 10_000)).traced.plan.scans] == ["W"]
+    assert [scan.table for scan in planned(net, ADAGRAD, x=(16, 10_000)).scans] == ["W"]
 
 
 def test_the_policy_is_checked():
@@ -70,21 +70,21 @@ def test_the_policy_is_checked():
 def test_lengths_that_equal_a_height_by_chance_are_no_scans():
     table = sym.Variable("table", shape=(16, 16))
     net = sym.SoftmaxOutput(sym.FullyConnected(table[ids], num_hidden=16), label)
-    assert not planned(net, ADAGRAD, ids=(16, 16)).traced.plan.scans
+    assert not planned(net, ADAGRAD, ids=(16, 16)).scans
 
 
 def test_a_table_smaller_than_its_batch_is_computed_whole_and_is_no_scan():
     net = sym.tanh(sym.Variable("table", shape=(32, 16)) @ sym.Variable("P", shape=(16, 16)))[ids]
-    assert not planned(net, ADAGRAD, ids=(1000,)).traced.plan.scans
+    assert not planned(net, ADAGRAD, ids=(1000,)).scans
 
 
 def test_the_softmax_of_a_classifier_is_no_scan():
     net = sym.pick(sym.log_softmax(sym.FullyConnected(W[ids], num_hidden=1000)), label)
-    assert not planned(net, ADAGRAD, ids=(16,)).traced.plan.scans
+    assert not planned(net, ADAGRAD, ids=(16,)).scans
 
 
 def test_a_sweep_is_a_fallback_and_no_scan():
-    plan = planned(W[ids], graphc.optimizer.Adam(), ids=(16,)).traced.plan
+    plan = planned(W[ids], graphc.optimizer.Adam(), ids=(16,))
     assert len(plan.fallbacks) == 1 and not plan.scans
 
 

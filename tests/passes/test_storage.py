@@ -10,7 +10,7 @@ x, d = sym.Variable("x", stype="csr"), sym.Variable("d")
 
 
 def fallbacks(net, **shapes):
-    return [(f.origin.op, f.origin.phase) for f in planned(net, **shapes).traced.plan.fallbacks]
+    return [(f.origin.op, f.origin.phase) for f in planned(net, **shapes).fallbacks]
 
 
 @pytest.mark.parametrize("consumer", [sym.exp, sym.softmax, lambda t: sym.FullyConnected(t, num_hidden=2)])

@@ -1,18 +1,15 @@
-"""Plans a program for as many shapes as it can serve: dimensions that may change become sizes, under guards."""
+"""A program's inputs as variables. Dimensions that may change become sizes, so that it serves many shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node, Origin, working_for
-from graphc.passes.pipeline import Plan, Roots, plan
 from graphc.runtime.errors import UNKNOWN, Location
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr, Shape
-from graphc.runtime.process import collector
 
 
 class Spec(NamedTuple):
@@ -28,13 +25,6 @@ class Spec(NamedTuple):
     def varies(self, axis: int) -> bool:
         """A table of one row stays one that is broadcast, and another height gets another program."""
         return axis < self.flexible and (self.layout, self.shape[axis], self.flexible) != ("table", 1, 1)
-
-
-@dataclass(frozen=True)
-class Traced:
-    plan: Plan
-    shapes: dict[str, Shape]  # of every input, including those that lend only their shape
-    guards: tuple[Expr, ...]
 
 
 def _variables(specs: Mapping[str, Spec], shapes: Mapping[str, Shape]) -> dict[str, Node]:
@@ -59,15 +49,3 @@ def flexible_variables(specs: Mapping[str, Spec], probe: Callable[[dict[str, Nod
         for name, shape in shapes.items()
     }
     return _variables(specs, shapes)
-
-
-@collector.paused()
-def trace(
-    specs: Mapping[str, Spec], probe: Callable[[dict[str, Node]], object], build: Callable[[dict[str, Node]], Roots]
-) -> Traced:
-    """`probe` does as much of `build` as it takes to learn which dimensions have to be equal."""
-    variables = flexible_variables(specs, probe)
-    with dims.recording() as guards:
-        planned = plan(build(variables))
-    shapes = {name: x.shape for name, x in (variables | planned.inputs).items()}
-    return Traced(planned, shapes, tuple(dict.fromkeys(guards)))

@@ -1,0 +1,25 @@
+"""The ends of a core graph, from which every pass finds the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from graphc.passes.ir.nodes import Node
+from graphc.passes.model.rewrites import Applied
+
+
+@dataclass
+class Roots:
+    """What a program is to compute and to assign, each with its phase: forward, states, backward or step."""
+
+    results: dict[Hashable, tuple[str, Node]] = field(default_factory=dict)
+    effects: list[tuple[str, Node]] = field(default_factory=list)
+    applied: list[Applied] = field(default_factory=list)
+
+    def nodes(self) -> list[Node]:
+        return [node for _, node in (*self.results.values(), *self.effects)]
+
+    def through(self, new: Mapping[Node, Node]) -> Roots:
+        results = {key: (phase, new[node]) for key, (phase, node) in self.results.items()}
+        return Roots(results, [(phase, new[node]) for phase, node in self.effects], list(self.applied))
