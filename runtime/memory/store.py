@@ -51,6 +51,11 @@ class Store:
         self.exports = self.writes = 0
         self._set(layout, shape, buffers, count)
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """A pickled iterator holds stores. Those of version 1 have other slots, but all have these."""
+        slots = state[1]
+        Store.__init__(self, slots["layout"], slots["shape"], slots["buffers"], slots["count"])
+
     def _set(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int) -> None:
         self.layout, self.shape, self.buffers, self.count = layout, tuple(shape), tuple(buffers), count
         self.dtype: str = buffers[0].dtype.name
