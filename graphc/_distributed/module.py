@@ -21,6 +21,7 @@ from graphc.executor import Executor
 from graphc.executor._executor import engine_of
 from graphc.executor._setup import Setup
 from graphc.io import DataBatch
+from graphc.io._rows import joined
 from graphc.metric import CompositeEvalMetric, EvalMetric
 from graphc.metric._base import dense_values
 from graphc.metric._heads import Outputs
@@ -111,9 +112,17 @@ def _sharded(setup: Setup | None) -> ShardedSetup:
     return setup
 
 
-def _joined(parts: Sequence[np.ndarray], axis: int | None) -> Any:
+def _sent(array: Any) -> Any:
+    """A csr matrix, such as each user's relevant items among millions, travels as it is."""
+    is_csr = getattr(array, "stype", None) == "csr" or hasattr(array, "tocsr")
+    return wrap(as_store(array)) if is_csr else dense_values(array)
+
+
+def _joined(parts: Sequence[Any], axis: int | None) -> Any:
     """The ranks' parts as one array. With no batch axis, as after a mean, all have the same value."""
-    return wrap(as_store(parts[0] if axis is None else np.concatenate(parts, axis)))
+    if axis == 0 and not any(isinstance(part, np.ndarray) for part in parts):
+        return wrap(joined([as_store(part) for part in parts]))
+    return wrap(as_store(parts[0] if axis is None else np.concatenate(list(map(dense_values, parts)), axis)))
 
 
 class Ranks(Alone):
@@ -180,18 +189,17 @@ class Ranks(Alone):
             return
         own = None
         if labels is not None and outputs is not None:
-            own = [list(map(dense_values, group.values())) for group in (labels, outputs)]
+            own = [list(map(_sent, group.values())) for group in (labels, outputs, Outputs.of(outputs).inputs)]
         gathered = [parts for count, parts in self.team.gather("measure", (rows, own)) if count]
         if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
             return
         results = engine_of(by).programs.main.results
         shapes = (results["output", k].shape for k in range(len(outputs)))
         axes = [next((k for k, n in enumerate(shape) if isinstance(n, Expr)), None) for shape in shapes]
-        label_parts, output_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
-        metric.update_dict(
-            {name: _joined(parts, 0) for name, parts in zip(labels, label_parts, strict=False)},
-            Outputs.of(outputs).holding(dict(zip(outputs, map(_joined, output_parts, axes), strict=True))),
-        )
+        label_parts, output_parts, input_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
+        whole = Outputs.of(outputs).holding(dict(zip(outputs, map(_joined, output_parts, axes), strict=True)))
+        whole.inputs = {name: _joined(parts, 0) for name, parts in zip(whole.inputs, input_parts, strict=False)}
+        metric.update_dict({name: _joined(parts, 0) for name, parts in zip(labels, label_parts, strict=False)}, whole)
 
     def read(self, path: PathLike, part: str) -> Contents:
         return arrays.unread(path, part)

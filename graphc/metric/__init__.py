@@ -1,23 +1,27 @@
-"""Metrics that accumulate over batches. Every row has the same weight, whatever the size of its batch."""
+"""Metrics that accumulate over batches. A row's weight does not depend on the size of its batch."""
 
-from graphc.metric._auc import AUC
+from graphc.metric._auc import AUC, GroupAUC
 from graphc.metric._base import EvalMetric
 from graphc.metric._create import CompositeEvalMetric, create, np, register
 from graphc.metric._means import (
+    F1,
     MAE,
     MSE,
     RMSE,
     Accuracy,
     CrossEntropy,
     CustomMetric,
+    LogLoss,
     Loss,
     NegativeLogLikelihood,
     TopKAccuracy,
 )
+from graphc.metric._ranking import MRR, NDCG, Recall
 
 __all__ = [
-    "AUC", "MAE", "MSE", "RMSE", "Accuracy", "CompositeEvalMetric", "CrossEntropy", "CustomMetric", "EvalMetric",
-    "Loss", "NegativeLogLikelihood", "TopKAccuracy", "create", "np", "register",
+    "AUC", "F1", "MAE", "MRR", "MSE", "NDCG", "RMSE", "Accuracy", "CompositeEvalMetric", "CrossEntropy", "CustomMetric",
+    "EvalMetric", "GroupAUC", "LogLoss", "Loss", "NegativeLogLikelihood", "Recall", "TopKAccuracy", "create", "np",
+    "register",
 ]  # fmt: skip
 
 for _name in __all__:  # pickles then name this module, however its files are divided

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.metric._base import EvalMetric, Names
-from graphc.metric._heads import UNKNOWN_HEAD, Head, Pair, by_class
+from graphc.metric._heads import UNKNOWN_HEAD, Head, Pair, by_class, spread
+from graphc.runtime.errors import InvalidValueError
 
-_Batch = tuple[numpy.ndarray, numpy.ndarray, str]  # where the label is 1, the scores, and the output's name
+
+class _Batch(NamedTuple):
+    """All its arrays have one shape: a row for each example, and a column for each task."""
+
+    positive: numpy.ndarray
+    scores: numpy.ndarray
+    output: str = ""  # the first release's pickles lack it
+    weight: numpy.ndarray | None = None
+    group: numpy.ndarray | None = None
 
 
 class AUC(EvalMetric):
@@ -24,25 +33,20 @@ class AUC(EvalMetric):
     all its values are ranked together.
     """
 
-    _batches: list[_Batch]
+    _batches: list[tuple]  # the fields of each `_Batch`, so that a pickle names no private class
+    _higher_is_better = True
 
     @checked_keywords
-    def __init__(self, name: str = "auc", output_names: Names = None, label_names: Names = None) -> None:
-        super().__init__(name, output_names, label_names)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """In the first release's pickles, a batch does not name its output."""
-        vars(self).update(state)
-        self._batches, *self._earlier = (
-            [(positive, scores, "".join(output)) for positive, scores, *output in batches]
-            for batches in (state["_batches"], *state["_earlier"])
-        )
+    def __init__(
+        self, name: str = "auc", output_names: Names = None, label_names: Names = None, *, weighted: bool | str = False
+    ) -> None:
+        super().__init__(name, output_names, label_names, weighted=weighted)
 
     def get(self) -> tuple[Any, Any]:
         """The name and the value, or after batches of several outputs, a list of names and a list of values."""
         by_output: dict[str, list[_Batch]] = {}
         for batch in self._batches:
-            by_output.setdefault(batch[2], []).append(batch)
+            by_output.setdefault(_Batch(*batch).output, []).append(_Batch(*batch))
         values = [_mean_area(batches) for batches in by_output.values()]
         if len(values) < 2:
             return self.name, values[0] if values else math.nan
@@ -57,28 +61,95 @@ class AUC(EvalMetric):
 
     def _merge(self, state: Any) -> None:
         self._batches += state
-        self.num_inst += sum(scores.size for _, scores, _ in state)
+        self.num_inst += sum(_Batch(*batch).scores.size for batch in state)
 
-    def _add(self, labels: list[Any], preds: list[Any], outputs: Sequence[str], heads: Mapping[str, Head]) -> None:
+    def _add(
+        self,
+        labels: list[Any],
+        preds: list[Any],
+        outputs: Sequence[str],
+        heads: Mapping[str, Head],
+        weights: list[Any],
+        groups: Any,
+    ) -> None:
         if len(outputs) == 1:  # a sole output is the same one whether it comes by name or by position
             outputs, heads = [""], {"": heads.get(outputs[0], UNKNOWN_HEAD)}
-        super()._add(labels, preds, outputs, heads)
+        super()._add(labels, preds, outputs, heads, weights, groups)
 
     def _measure_pair(self, pair: Pair) -> Any:
-        label, pred = by_class(pair, self.name) if pair.head.loss == "SoftmaxOutput" else pair[:2]
+        pair = by_class(pair, self.name) if pair.head.loss == "SoftmaxOutput" else pair
+        label, pred = pair.label, pair.pred
         pred = pred[:, 1] if pred.shape == (label.size, 2) else pred
         label, scores = self._paired(label, pred)
         shape = len(pred), math.prod(pred.shape[1:])
-        return [(self._positives(label).reshape(shape), scores.reshape(shape).copy(), pair.output)]
+        extras = (
+            x if x is None else spread(x, label.size, self.name).reshape(shape).copy()
+            for x in (pair.weight, self._groups(pair))
+        )
+        return [(self._positives(label).reshape(shape), scores.reshape(shape).copy(), pair.output, *extras)]
+
+    def _groups(self, pair: Pair) -> numpy.ndarray | None:
+        return None
+
+
+class GroupAUC(AUC):
+    """The mean of each group's AUC, such as each user's, over the groups that hold both labels.
+
+    A group counts by its number of rows, or by the sum of their weights, and may span batches. In a `Module`,
+    `group_name` is the array of the batch that holds each row's group; `update` takes that array as `groups`.
+    """
+
+    @checked_keywords
+    def __init__(
+        self,
+        group_name: str | None = None,
+        name: str = "group_auc",
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        weighted: bool | str = False,
+    ) -> None:
+        super().__init__(name, output_names, label_names, weighted=weighted)
+        self._group_name = group_name
+
+    def _groups(self, pair: Pair) -> numpy.ndarray | None:
+        if pair.group is None:
+            raise InvalidValueError(f"{self.name} needs each row's group: pass group_name= to it, or groups= to update")
+        return pair.group
 
 
 def _mean_area(batches: Sequence[_Batch]) -> float:
-    positives, all_scores, _ = zip(*batches, strict=True)
-    if len({scores.shape[1:] for scores in all_scores}) == 1 and math.prod(all_scores[0].shape[1:]) > 1:
-        positive, scores = numpy.concatenate(positives), numpy.concatenate(all_scores)
-        if len(tasks := numpy.flatnonzero(positive.any(axis=0) & ~positive.all(axis=0))):
-            return sum(_area(positive[:, k], scores[:, k]) for k in tasks) / len(tasks)
-    return _area(numpy.concatenate(positives, axis=None), numpy.concatenate(all_scores, axis=None))
+    columns = [[b.positive for b in batches], [b.scores for b in batches]]
+    grouped = batches[0].group is not None
+    if grouped or any(b.weight is not None for b in batches):
+        columns.append([numpy.ones(b.scores.shape) if b.weight is None else b.weight for b in batches])
+        columns.append([numpy.zeros(b.scores.shape, bool) if b.group is None else b.group for b in batches])
+    area: Any = _area if len(columns) == 2 else _area_by_group
+    if len({b.scores.shape[1:] for b in batches}) == 1 and math.prod(batches[0].scores.shape[1:]) > 1:
+        whole = [numpy.concatenate(parts) for parts in columns]
+        counted = whole[2] > 0 if len(whole) > 2 else True
+        if len(tasks := numpy.flatnonzero((whole[0] & counted).any(axis=0) & (~whole[0] & counted).any(axis=0))):
+            return sum(area(*(values[:, k] for values in whole)) for k in tasks) / len(tasks)
+    return area(*(numpy.concatenate(parts, axis=None) for parts in columns))
+
+
+def _area_by_group(
+    positive: numpy.ndarray, scores: numpy.ndarray, weight: numpy.ndarray, group: numpy.ndarray
+) -> float:
+    if not len(scores) or numpy.isnan(scores).any():
+        return math.nan
+    order = numpy.lexsort((scores, group))
+    positive, scores, weight, group = positive[order], scores[order], weight[order], group[order]
+    starts_group = numpy.r_[True, group[1:] != group[:-1]]
+    ties = numpy.flatnonzero(starts_group | numpy.r_[True, scores[1:] != scores[:-1]])  # runs of equal scores
+    ones, zeros = (numpy.add.reduceat(weight * side, ties) for side in (positive, ~positive))
+    firsts = numpy.flatnonzero(starts_group[ties])
+    below = zeros.cumsum() - zeros
+    below -= below[firsts].repeat(numpy.diff(firsts, append=len(ties)))
+    won, ones, zeros = (numpy.add.reduceat(values, firsts) for values in (ones * (below + zeros / 2), ones, zeros))
+    if not (both := (ones > 0) & (zeros > 0)).any():
+        return math.nan
+    return float(numpy.average(won[both] / ones[both] / zeros[both], weights=(ones + zeros)[both]))
 
 
 def _area(positive: numpy.ndarray, scores: numpy.ndarray) -> float:

@@ -5,32 +5,52 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
 from graphc._calling.keyword_checks import checked_keywords
-from graphc.metric._heads import UNKNOWN_HEAD, Head, Outputs, Pair, by_class, own_labels
+from graphc.metric._heads import UNKNOWN_HEAD, Head, Outputs, Pair, by_class, own_labels, spread
 from graphc.ndarray._convert import existing_store
 from graphc.ndarray._layouts import to_numpy
 from graphc.ndarray._values import as_numpy
-from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
 
 Names = Sequence[str] | None
+
+
+class Terms(NamedTuple):
+    """What each label adds to a mean's sum, and to its count if that is not 1. `sums` may have further axes."""
+
+    sums: numpy.ndarray
+    counts: numpy.ndarray | None = None
 
 
 class EvalMetric:
     """The base of metrics. A subclass's `update(labels, preds)` adds to `sum_metric` and `num_inst`.
 
-    `output_names` and `label_names` choose what a `Module` passes to it, where the model has several.
+    `output_names` and `label_names` choose what a `Module` passes to it, where the model has several. With
+    `weighted=True` it weighs each example by its loss's `weight=` input, and with a name, by that array of the batch.
     """
 
     sum_metric: Any
+    num_inst: Any
+    weighted: bool | str = False
+    _group_name: str | None = None
+    _higher_is_better: bool | None = None
     _allow_extra_outputs = False
 
     @checked_keywords
-    def __init__(self, name: str, output_names: Names = None, label_names: Names = None) -> None:
+    def __init__(
+        self, name: str, output_names: Names = None, label_names: Names = None, *, weighted: bool | str = False
+    ) -> None:
+        if not isinstance(weighted, bool | str):
+            raise InvalidTypeError(
+                f"weighted is {weighted!r:.80}; expected True, or the name of an input. Arrays go to update()."
+            )
         self.name = str(name)
+        if weighted:
+            self.weighted = weighted
         self.output_names, self.label_names = (None if n is None else listed(n) for n in (output_names, label_names))
         self._earlier: list[Any] = []
         self.reset()
@@ -48,10 +68,16 @@ class EvalMetric:
         self._earlier.append(self._state())
         self._clear()
 
-    def update(self, labels: Any, preds: Any) -> None:
-        """Add a batch: a list of label arrays and a list of predictions, or one array of each."""
+    def update(self, labels: Any, preds: Any, *, weights: Any = None, groups: Any = None) -> None:
+        """Add a batch: a list of label arrays and a list of predictions, or one array of each.
+
+        `weights` is an array for all predictions or a list with one for each. `groups` is for `GroupAUC`.
+        """
         preds = listed(preds)
-        self._add(listed(labels), preds, list(map(str, range(len(preds)))), {})
+        weights = list(weights) if isinstance(weights, list | tuple) else [weights] * len(preds)
+        if len(weights) != len(preds):
+            raise ShapeError(f"{self.name} got {len(weights)} arrays of weights and {len(preds)} outputs")
+        self._add(listed(labels), preds, list(map(str, range(len(preds)))), {}, weights, groups)
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         """As `update`, from arrays by name."""
@@ -59,12 +85,34 @@ class EvalMetric:
             self.update(chosen(label, self.label_names), chosen(pred, self.output_names))
             return
         pred = Outputs.of(pred)
-        labels, outputs = self._compared(label, pred)
-        self._add(chosen(label, labels), chosen(pred, outputs), outputs, pred.heads)
+        inputs, asked = {**label, **pred.inputs}, self._inputs(pred.heads)
+        labels, outputs = self._compared(label, pred, asked)
+        names = [*self._weight_names(outputs, pred.heads), self._group_name]
+        *weights, groups = (None if name is None else chosen(inputs, [name])[0] for name in names)
+        self._add(chosen(label, labels), chosen(pred, outputs), outputs, pred.heads, weights, groups)
 
-    def _compared(self, label: Mapping[str, Any], pred: Outputs) -> tuple[Sequence[str], Sequence[str]]:
+    def _inputs(self, heads: Mapping[str, Head]) -> set[str]:
+        """The names of the batch's arrays that it may read, other than labels."""
+        weights = [head.weight for head in heads.values()] if self.weighted is True else [self.weighted]
+        return {name for name in (*weights, self._group_name) if name and isinstance(name, str)}
+
+    def _weight_names(self, outputs: Sequence[str], heads: Mapping[str, Head]) -> list[str | None]:
+        if self.weighted is not True:
+            return [self.weighted or None] * len(outputs)
+        names = [heads.get(output, UNKNOWN_HEAD).weight for output in outputs]
+        if "" in names or not any(names):
+            problem = "a loss's weight= is computed in the graph" if "" in names else "no loss has a weight= input"
+            raise InvalidValueError(
+                f"{self.name} has weighted=True, and {problem}. Name an array of the batch: weighted='NAME'."
+            )
+        return names
+
+    def _compared(
+        self, label: Mapping[str, Any], pred: Outputs, asked: set[str]
+    ) -> tuple[Sequence[str], Sequence[str]]:
         """The names of the labels and outputs, in pairs. Unless the user gave both, each head gets its own label."""
-        labels = [name for name in label if name not in pred.weights] if self.label_names is None else self.label_names
+        others = {*pred.weights, *asked}
+        labels = [name for name in label if name not in others] if self.label_names is None else self.label_names
         outputs = list(pred) if self.output_names is None else self.output_names
         if pred.heads and (self.label_names is None or self.output_names is None) and not self._allow_extra_outputs:
             own = own_labels(pred.heads, outputs, labels)
@@ -74,18 +122,45 @@ class EvalMetric:
                 return list(own.values()), list(own)
         return labels, outputs
 
-    def _add(self, labels: list[Any], preds: list[Any], outputs: Sequence[str], heads: Mapping[str, Head]) -> None:
+    def _add(
+        self,
+        labels: list[Any],
+        preds: list[Any],
+        outputs: Sequence[str],
+        heads: Mapping[str, Head],
+        weights: list[Any],
+        groups: Any,
+    ) -> None:
         if len(labels) > len(preds) or (len(labels) < len(preds) and not self._allow_extra_outputs):
             raise ShapeError(
                 f"{self.name} got {len(labels)} label arrays and {len(preds)} outputs; "
                 "its output_names= and label_names= choose which to compare"
             )
-        states = [
-            self._measure_pair(Pair(dense_values(label), dense_values(pred), output, heads.get(output, UNKNOWN_HEAD)))
-            for label, pred, output in zip(labels, preds, outputs, strict=False)
-        ]
+        states = []
+        for label, pred, output, weight in zip(labels, preds, outputs, weights, strict=False):
+            values, head = dense_values(pred), heads.get(output, UNKNOWN_HEAD)
+            extras = self._checked_weights(weight, len(values)), self._by_example(groups, len(values), "groups")
+            states.append(self._measure_pair(Pair(self._label_values(label), values, output, head, *extras)))
         for state in states:
             self._merge(state)
+
+    def _label_values(self, label: Any) -> Any:
+        return dense_values(label)
+
+    def _by_example(self, array: Any, rows: int, what: str) -> numpy.ndarray | None:
+        values = None if array is None else dense_values(array)
+        if values is not None and len(values) != rows:
+            raise ShapeError(f"{self.name}: {what} of shape {values.shape} do not fit an output of {rows} rows")
+        return values
+
+    def _checked_weights(self, array: Any, rows: int) -> numpy.ndarray | None:
+        if (values := self._by_example(array, rows, "weights")) is None:
+            return None
+        if not (valid := numpy.isfinite(values) & (values >= 0)).all():
+            raise InvalidValueError(
+                f"{self.name}: a weight is {values[~valid][0]:g}; expected a finite number, at least 0"
+            )
+        return values.astype(numpy.float64)
 
     def get(self) -> tuple[Any, Any]:
         """The name and the value, which is NaN before the first batch."""
@@ -126,14 +201,24 @@ class EvalMetric:
 
     def _measure_pair(self, pair: Pair) -> Any:
         if pair.head.loss == "SoftmaxOutput":
-            return self._measure_softmax(*by_class(pair, self.name))
-        return self._measure(pair.label, pair.pred)
+            pair = by_class(pair, self.name)
+            return self._total(self._measure_softmax(pair.label, pair.pred), pair.weight)
+        return self._total(self._measure(pair.label, pair.pred), pair.weight)
 
-    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Any:
+    def _total(self, terms: Terms, weight: numpy.ndarray | None) -> tuple[float, float]:
+        sums, counts = terms
+        if weight is None:
+            total = numpy.count_nonzero(sums) if sums.dtype == bool else sums.sum()
+            return float(total), len(sums) if counts is None else int(counts.sum())
+        weight = spread(weight, len(sums), self.name)
+        total = (weight * sums.sum(axis=tuple(range(1, sums.ndim)))).sum()
+        return float(total), float((weight if counts is None else weight * counts).sum())
+
+    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Terms:
         """`scores` has a row for each example, and `label` a class or a row of targets."""
         return self._measure(label, scores)
 
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
         raise UnsupportedError(f"{type(self).__name__} has to define update(labels, preds)")
 
     def _value(self) -> float:

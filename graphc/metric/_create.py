@@ -6,20 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from graphc._calling.keyword_checks import checked_keywords
-from graphc.metric._auc import AUC
+from graphc.metric._auc import AUC, GroupAUC
 from graphc.metric._base import EvalMetric, Names, chosen
-from graphc.metric._heads import Outputs
+from graphc.metric._heads import Head, Outputs
 from graphc.metric._means import (
+    F1,
     MAE,
     MSE,
     RMSE,
     Accuracy,
     CrossEntropy,
     CustomMetric,
+    LogLoss,
     Loss,
     NegativeLogLikelihood,
     TopKAccuracy,
 )
+from graphc.metric._ranking import MRR, NDCG, Recall
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
 
 M = TypeVar("M", bound="type[EvalMetric]")
@@ -56,9 +59,13 @@ class CompositeEvalMetric(EvalMetric):
         for metric in self.metrics:
             metric.reset_local()
 
-    def update(self, labels: Any, preds: Any) -> None:
-        for metric in self.metrics:
-            metric.update(labels, preds)
+    def update(self, labels: Any, preds: Any, *, weights: Any = None, groups: Any = None) -> None:
+        given = {key: value for key, value in (("weights", weights), ("groups", groups)) if value is not None}
+        for metric in self.metrics:  # a subclass's own `update` may take neither
+            metric.update(labels, preds, **given)
+
+    def _inputs(self, heads: Mapping[str, Head]) -> set[str]:
+        return {name for metric in self.metrics for name in metric._inputs(heads)}
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         if self.label_names is not None:
@@ -92,6 +99,7 @@ _BY_NAME: dict[str, Callable[..., EvalMetric]] = {
     "mse": MSE, "rmse": RMSE, "mae": MAE, "auc": AUC, "loss": Loss, "composite": CompositeEvalMetric,
     "ce": CrossEntropy, "cross-entropy": CrossEntropy, "crossentropy": CrossEntropy,
     "nll_loss": NegativeLogLikelihood, "nll-loss": NegativeLogLikelihood,
+    "logloss": LogLoss, "f1": F1, "group_auc": GroupAUC, "recall": Recall, "ndcg": NDCG, "mrr": MRR,
 }  # fmt: skip
 
 
@@ -113,6 +121,9 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
         return CustomMetric(metric, *args, **kwargs)
     if not isinstance(metric, str):
         raise InvalidTypeError(f"a metric is a name, a function, an EvalMetric or a list of them; got {metric!r}")
+    kind, _, k = metric.lower().partition("@")
+    if kind in ("recall", "ndcg", "mrr") and k.isdecimal():
+        return _BY_NAME[kind](int(k), *args, **kwargs)
     if metric.lower() not in _BY_NAME:
         raise InvalidValueError(f"there is no metric named {metric!r}.{suggestion(metric.lower(), _BY_NAME)}")
     return _BY_NAME[metric.lower()](*args, **kwargs)

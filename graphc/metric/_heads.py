@@ -18,34 +18,42 @@ class Head(NamedTuple):
     label: str | None = None
     class_axis: int | None = None  # of a softmax; None means all axes but the first
     ignored: float | None = None  # the class whose examples count for nothing
+    weight: str | None = None  # the input that is its `weight=`, or "" if the graph computes that
 
 
 UNKNOWN_HEAD = Head("")
 
 
 class Outputs(dict[str, Any]):
-    """Outputs by name, with the heads among them and the names of the inputs that only weigh examples."""
+    """Outputs by name, with the heads among them and the names of the inputs that only weigh examples.
 
-    def __init__(self, arrays: Mapping[str, Any], heads: Mapping[str, Head], weights: Collection[str]) -> None:
+    `inputs` has the arrays of the batch that a metric has asked for by name: its weights and its groups.
+    """
+
+    def __init__(
+        self, arrays: Mapping[str, Any], heads: Mapping[str, Head], weights: Collection[str], inputs: Mapping[str, Any]
+    ) -> None:
         super().__init__(arrays)
-        self.heads, self.weights = heads, weights
+        self.heads, self.weights, self.inputs = heads, weights, inputs
 
     @staticmethod
     def of(arrays: Mapping[str, Any]) -> Outputs:
-        return arrays if isinstance(arrays, Outputs) else Outputs(arrays, {}, ())
+        return arrays if isinstance(arrays, Outputs) else Outputs(arrays, {}, (), {})
 
     def holding(self, arrays: Mapping[str, Any]) -> Outputs:
         """Other arrays of the same graph."""
-        return Outputs(arrays, self.heads, self.weights)
+        return Outputs(arrays, self.heads, self.weights, self.inputs)
 
 
 class Pair(NamedTuple):
     """One batch of an output and of its label. `output` is its name, or else its position."""
 
-    label: numpy.ndarray
+    label: Any
     pred: numpy.ndarray
     output: str
     head: Head
+    weight: numpy.ndarray | None = None
+    group: numpy.ndarray | None = None
 
 
 def own_labels(heads: Mapping[str, Head], outputs: Iterable[str], labels: Collection[str]) -> dict[str, str]:
@@ -54,12 +62,12 @@ def own_labels(heads: Mapping[str, Head], outputs: Iterable[str], labels: Collec
     return {name: label for name, label in own if label is not None and label in labels}
 
 
-def by_class(pair: Pair, metric: str) -> tuple[numpy.ndarray, numpy.ndarray]:
+def by_class(pair: Pair, metric: str) -> Pair:
     """A softmax's labels and a matrix with a row of scores for each, less those that the loss ignores.
 
     The labels are a vector of classes, or a matrix of targets like that of the scores.
     """
-    label, pred, _, head = pair
+    label, pred, head = pair.label, pair.pred, pair.head
 
     def as_matrix(values: numpy.ndarray) -> numpy.ndarray:
         if head.class_axis is None:
@@ -68,11 +76,21 @@ def by_class(pair: Pair, metric: str) -> tuple[numpy.ndarray, numpy.ndarray]:
 
     scores = as_matrix(pred)
     if label.shape == pred.shape:
-        return as_matrix(label), scores
+        return pair._replace(label=as_matrix(label), pred=scores)
     if label.size != len(scores):
         raise ShapeError(f"{metric}: labels of shape {label.shape} do not fit scores of shape {pred.shape}")
     classes = label.ravel()
     if head.ignored is None:
-        return classes, scores
+        return pair._replace(label=classes, pred=scores)
     counted = classes != head.ignored
-    return classes[counted], scores[counted]
+    weight, group = (None if x is None else spread(x, len(classes), metric)[counted] for x in (pair.weight, pair.group))
+    return Pair(classes[counted], scores[counted], pair.output, head, weight, group)
+
+
+def spread(values: numpy.ndarray, count: int, metric: str) -> numpy.ndarray:
+    """Weights or groups for `count` labels, from one for each label or one for each example."""
+    if values.size == count:
+        return values.ravel()
+    if values.size != len(values) or not values.size or count % values.size:
+        raise ShapeError(f"{metric}: weights or groups of shape {values.shape} do not fit {count} labels")
+    return values.repeat(count // values.size)

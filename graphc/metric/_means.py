@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
 
 from graphc._calling.keyword_checks import checked_keywords
-from graphc.metric._base import EvalMetric, Names, dense_values, listed
-from graphc.metric._heads import Outputs, Pair
+from graphc.metric._base import EvalMetric, Names, Terms, dense_values
+from graphc.metric._heads import Head, Outputs, Pair
 from graphc.ndarray._convert import existing_store
 from graphc.ndarray._layouts import stored_values
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
@@ -23,88 +23,137 @@ class Accuracy(EvalMetric):
     is the class itself, and a probability means class 1 if it is above 0.5.
     """
 
+    _higher_is_better = True
+
     @checked_keywords
     def __init__(
-        self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
+        self,
+        axis: int = 1,
+        name: str = "accuracy",
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        weighted: bool | str = False,
     ) -> None:
-        super().__init__(name, output_names, label_names)
+        super().__init__(name, output_names, label_names, weighted=weighted)
         self.axis = axis
 
     def _measure_pair(self, pair: Pair) -> Any:
         label = pair.label
         if pair.head.loss == "LogisticRegressionOutput" and label.size and label.min() >= 0 and label.max() <= 1:
-            return self._measure(label > 0.5, pair.pred)  # the loss takes fractions too
+            return self._total(self._measure(label > 0.5, pair.pred), pair.weight)  # the loss takes fractions too
         return super()._measure_pair(pair)
 
-    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Any:
+    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Terms:
         if label.ndim == 2:
             return _hits(label, scores.argmax(axis=1)[:, None])
         classes, scores = self._by_class(label, scores, 1)
-        return int(numpy.count_nonzero(scores.argmax(axis=1) == classes)), len(classes)
+        return Terms(scores.argmax(axis=1) == classes)
 
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
         if label.size != pred.size:
             return self._measure_softmax(*self._by_class(label, pred, self.axis))
         label, pred = self._paired(label, pred)
         rounded = numpy.rint(pred)
         if not numpy.count_nonzero(rounded != pred):
-            return int(numpy.count_nonzero(pred == label)), len(label)
+            return Terms(pred == label)
         if pred.min() < 0 or pred.max() > 1:
             raise InvalidValueError(
                 f"{self.name}: the predictions run from {pred.min():g} to {pred.max():g}, so they are neither "
                 "probabilities nor classes. For a regression, use a metric such as 'mse'"
             )
-        return int(numpy.count_nonzero(rounded == self._positives(label))), len(label)
+        return Terms(rounded == self._positives(label))
 
 
 class TopKAccuracy(EvalMetric):
     """The share of labels that are among the `top_k` highest scores. Ties go to the later class."""
 
+    _higher_is_better = True
+
     @checked_keywords
     def __init__(
-        self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
+        self,
+        top_k: int = 1,
+        name: str = "top_k_accuracy",
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        weighted: bool | str = False,
     ) -> None:
         if top_k < 1:
             raise InvalidValueError(f"top_k is {top_k}; it must be at least 1")
-        super().__init__(f"{name}_{top_k}", output_names, label_names)
+        super().__init__(f"{name}_{top_k}", output_names, label_names, weighted=weighted)
         self.top_k = top_k
 
-    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Any:
+    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Terms:
         return _hits(label, self._best(scores)) if label.ndim == 2 else self._measure(label, scores)
 
     def _best(self, scores: numpy.ndarray) -> numpy.ndarray:
         return scores.argsort(axis=1, kind="stable")[:, -self.top_k :]
 
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
         classes, scores = self._by_class(label, pred, -1)
-        return int(numpy.count_nonzero(self._best(scores) == classes[:, None])), len(classes)
+        return Terms((self._best(scores) == classes[:, None]).any(axis=1))
 
 
-def _hits(targets: numpy.ndarray, guesses: numpy.ndarray) -> tuple[int, int]:
-    """Of the rows that have a target: in how many a guessed class has the highest, and how many there are."""
+def _hits(targets: numpy.ndarray, guesses: numpy.ndarray) -> Terms:
+    """Whether a guessed class has its row's highest target. A row with no target does not count."""
     highest = targets.max(axis=1, initial=0)
     hit = numpy.take_along_axis(targets, guesses, axis=1).max(axis=1, initial=0) == highest
-    return int(numpy.count_nonzero(hit & (highest > 0))), int(numpy.count_nonzero(highest > 0))
+    return Terms(hit & (highest > 0), highest > 0)
+
+
+class F1(EvalMetric):
+    """The harmonic mean of precision and recall over all batches, for labels 0 and 1.
+
+    A prediction is one score, or two of which the second is class 1's. Above `threshold` it means class 1.
+    """
+
+    _higher_is_better = True
+
+    @checked_keywords
+    def __init__(
+        self,
+        name: str = "f1",
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        threshold: float = 0.5,
+        weighted: bool | str = False,
+    ) -> None:
+        super().__init__(name, output_names, label_names, weighted=weighted)
+        self.threshold = threshold
+
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
+        label, scores = self._paired(label, pred[:, 1] if pred.shape == (label.size, 2) else pred)
+        actual, guessed = self._positives(label), scores > self.threshold
+        return Terms(2.0 * (actual & guessed), actual.astype(numpy.int64) + guessed)
 
 
 class MSE(EvalMetric):
     """The mean squared error."""
 
-    @checked_keywords
-    def __init__(self, name: str = "mse", output_names: Names = None, label_names: Names = None) -> None:
-        super().__init__(name, output_names, label_names)
+    _higher_is_better = False
 
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+    @checked_keywords
+    def __init__(
+        self, name: str = "mse", output_names: Names = None, label_names: Names = None, *, weighted: bool | str = False
+    ) -> None:
+        super().__init__(name, output_names, label_names, weighted=weighted)
+
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
         errors = numpy.subtract(*self._paired(label, pred), dtype=numpy.float64)
-        return float(numpy.square(errors, out=errors).sum()), len(errors)
+        return Terms(numpy.square(errors, out=errors))
 
 
 class RMSE(MSE):
     """The root of the mean squared error over all batches."""
 
     @checked_keywords
-    def __init__(self, name: str = "rmse", output_names: Names = None, label_names: Names = None) -> None:
-        super().__init__(name, output_names, label_names)
+    def __init__(
+        self, name: str = "rmse", output_names: Names = None, label_names: Names = None, *, weighted: bool | str = False
+    ) -> None:
+        super().__init__(name, output_names, label_names, weighted=weighted)
 
     def _value(self) -> float:
         return math.sqrt(super()._value())
@@ -113,13 +162,17 @@ class RMSE(MSE):
 class MAE(EvalMetric):
     """The mean absolute error."""
 
-    @checked_keywords
-    def __init__(self, name: str = "mae", output_names: Names = None, label_names: Names = None) -> None:
-        super().__init__(name, output_names, label_names)
+    _higher_is_better = False
 
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+    @checked_keywords
+    def __init__(
+        self, name: str = "mae", output_names: Names = None, label_names: Names = None, *, weighted: bool | str = False
+    ) -> None:
+        super().__init__(name, output_names, label_names, weighted=weighted)
+
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
         errors = numpy.subtract(*self._paired(label, pred), dtype=numpy.float64)
-        return float(numpy.abs(errors, out=errors).sum()), len(errors)
+        return Terms(numpy.abs(errors, out=errors))
 
 
 class CrossEntropy(EvalMetric):
@@ -128,19 +181,27 @@ class CrossEntropy(EvalMetric):
     One prediction for each label is the probability of class 1, and the labels may then be fractions.
     """
 
+    _higher_is_better = False
+
     @checked_keywords
     def __init__(
-        self, eps: float = 1e-12, name: str = "cross-entropy", output_names: Names = None, label_names: Names = None
+        self,
+        eps: float = 1e-12,
+        name: str = "cross-entropy",
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        weighted: bool | str = False,
     ) -> None:
-        super().__init__(name, output_names, label_names)
+        super().__init__(name, output_names, label_names, weighted=weighted)
         self.eps = eps
 
-    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Any:
+    def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Terms:
         if label.ndim == 1:
             return self._measure(label, scores)
-        return -float((label * numpy.log(scores.astype(numpy.float64) + self.eps)).sum()), len(label)
+        return Terms(-(label * numpy.log(scores.astype(numpy.float64) + self.eps)))
 
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
         if pred.size and (pred.min() < 0 or pred.max() > 1):
             raise InvalidValueError(
                 f"{self.name}: the predictions run from {pred.min():g} to {pred.max():g}; expected probabilities"
@@ -148,12 +209,12 @@ class CrossEntropy(EvalMetric):
         if label.size != pred.size:
             classes, scores = self._by_class(label, pred, -1)
             given = scores[numpy.arange(len(classes)), classes].astype(numpy.float64)
-            return -float(numpy.log(given + self.eps).sum()), len(given)
+            return Terms(-numpy.log(given + self.eps))
         label, pred = (values.astype(numpy.float64) for values in self._paired(label, pred))
         if not (inside := (label >= 0) & (label <= 1)).all():
             raise self._bad_label(label[~inside][0], "a number from 0 to 1")
         logs = label * numpy.log(pred + self.eps) + (1 - label) * numpy.log(1 - pred + self.eps)
-        return -float(logs.sum()), len(logs)
+        return Terms(-logs)
 
 
 class NegativeLogLikelihood(CrossEntropy):
@@ -161,9 +222,31 @@ class NegativeLogLikelihood(CrossEntropy):
 
     @checked_keywords
     def __init__(
-        self, eps: float = 1e-12, name: str = "nll-loss", output_names: Names = None, label_names: Names = None
+        self,
+        eps: float = 1e-12,
+        name: str = "nll-loss",
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        weighted: bool | str = False,
     ) -> None:
-        super().__init__(eps, name, output_names, label_names)
+        super().__init__(eps, name, output_names, label_names, weighted=weighted)
+
+
+class LogLoss(CrossEntropy):
+    """The cross-entropy, under the name that it has in click prediction."""
+
+    @checked_keywords
+    def __init__(
+        self,
+        eps: float = 1e-12,
+        name: str = "logloss",
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        weighted: bool | str = False,
+    ) -> None:
+        super().__init__(eps, name, output_names, label_names, weighted=weighted)
 
 
 class Loss(EvalMetric):
@@ -172,20 +255,42 @@ class Loss(EvalMetric):
     Of a module that has `MakeLoss` outputs, only those count, unless `output_names` says otherwise.
     """
 
-    @checked_keywords
-    def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
-        super().__init__(name, output_names, label_names)
+    _higher_is_better = False
 
-    def update(self, labels: Any, preds: Any) -> None:
-        for pred in listed(preds):
-            store = existing_store(pred)
-            values = dense_values(pred) if store is None else stored_values(store)
-            self._merge((float(values.sum(dtype=numpy.float64)), (store or values).size))
+    @checked_keywords
+    def __init__(
+        self, name: str = "loss", output_names: Names = None, label_names: Names = None, *, weighted: bool | str = False
+    ) -> None:
+        super().__init__(name, output_names, label_names, weighted=weighted)
+
+    def _compared(
+        self, label: Mapping[str, Any], pred: Outputs, asked: set[str]
+    ) -> tuple[Sequence[str], Sequence[str]]:
+        return [], list(pred) if self.output_names is None else self.output_names
+
+    def _add(
+        self,
+        labels: list[Any],
+        preds: list[Any],
+        outputs: Sequence[str],
+        heads: Mapping[str, Head],
+        weights: list[Any],
+        groups: Any,
+    ) -> None:
+        for state in list(map(self._measure_output, preds, weights)):
+            self._merge(state)
+
+    def _measure_output(self, pred: Any, weight: Any) -> tuple[float, float]:
+        store = existing_store(pred)
+        values = dense_values(pred) if store is None or weight is not None else stored_values(store)
+        if weight is not None:
+            return self._total(Terms(values.ravel()), self._checked_weights(weight, len(values)))
+        return float(values.sum(dtype=numpy.float64)), (store or values).size
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         heads = Outputs.of(pred).heads if self.output_names is None else {}
         losses = {name: pred[name] for name, head in heads.items() if head.loss == "MakeLoss" and name in pred}
-        super().update_dict(label, losses or pred)
+        super().update_dict(label, Outputs.of(pred).holding(losses or pred))
 
 
 class CustomMetric(EvalMetric):
@@ -205,9 +310,9 @@ class CustomMetric(EvalMetric):
         self._feval, self._allow_extra_outputs = feval, allow_extra_outputs
 
     def _measure_pair(self, pair: Pair) -> Any:
-        return self._measure(pair.label, pair.pred)  # in the shapes that the function was written for
-
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
+        if pair.weight is not None:
+            raise InvalidValueError(f"{self.name} is a function of labels and predictions, so it takes no weights")
+        label, pred = pair.label, pair.pred  # a softmax's too are in the shapes that the function was written for
         if not len(label):
             return 0.0, 0
         result = self._feval(label.copy(), pred.copy())

@@ -143,7 +143,10 @@ class Model:
         if len(labels) > 1:  # a metric may pair labels with outputs by position, and an iterator sorts them by name
             labels = {name: labels[name] for name in self.roles.label_names if name in labels} | labels
         real, outputs = _inputs.unpadded(labels, batch), self.real_outputs(batch)
-        outputs = None if outputs is None else Outputs(outputs, self.roles.heads, self.roles.weights)
+        asked = metric._inputs(self.roles.heads) if isinstance(metric, EvalMetric) else ()
+        arrays = batch.data | labels
+        inputs = _inputs.unpadded({name: arrays[name] for name in sorted(asked) if name in arrays}, batch)
+        outputs = None if outputs is None else Outputs(outputs, self.roles.heads, self.roles.weights, inputs or {})
         self.ranks.measure(metric, real, outputs, batch.rows - batch.pad, self.bound.passes)
 
     def shuffle_alike(self, data: Any) -> None:

@@ -87,15 +87,22 @@ class Roles:
 
 
 def _head(call: Call) -> Head:
-    attrs, label = call.attrs, call.inputs[1].node if "label" in call.input_names else None
-    while isinstance(label, Call) and label.operator.name in ("reshape", "flatten", "expand_dims", "squeeze"):
-        label = label.inputs[0].node
+    attrs, inputs = call.attrs, dict(zip(call.input_names, call.inputs, strict=True))
     return Head(
         call.operator.name,
-        label.name if isinstance(label, Variable) else None,
+        _input_name(inputs.get("label")) or None,
         1 if attrs.get("multi_output") else -1 if attrs.get("preserve_shape") else None,
         attrs["ignore_label"] if attrs.get("use_ignore") else None,
+        _input_name(inputs["weight"]) if "weight" in inputs else None,
     )
+
+
+def _input_name(entry: Entry | None) -> str:
+    """The name of the variable that an entry is, apart from its shape, or else an empty one."""
+    node = entry.node if entry else None
+    while isinstance(node, Call) and node.operator.name in ("reshape", "flatten", "expand_dims", "squeeze"):
+        node = node.inputs[0].node
+    return node.name if isinstance(node, Variable) else ""
 
 
 def _read_only_as(outputs: Sequence[Entry], roles: Collection[str]) -> set[str]:

@@ -78,6 +78,30 @@ def fit_score_and_predict_give_the_result_of_one_process(comm, _):
 
 
 @check
+def weights_groups_and_rankings_give_the_result_of_one_process(comm, _):
+    rng, metric = np.random.default_rng(0), graphc.metric
+    inputs = {"ids": rng.integers(40, size=(38, 3))}
+    labels = {"label": rng.integers(2, size=(38, 1)), "w": rng.random(38), "user": rng.integers(5, size=38)}
+    labels["liked"] = scipy.sparse.random(38, 4, 0.4, "csr", random_state=0)
+
+    def figures(team):
+        part = {"num_parts": team.size, "part_index": team.rank} if team else {}
+        source = NDArrayIter(inputs, labels, 6, **part)
+        features = ranks.table()[graphc.sym.Variable("ids")].sum(axis=1)
+        outputs = graphc.sym.Group([ranks.head(features), graphc.sym.BlockGrad(features, name="items")])
+        graphc.random.seed(3)
+        model = Module(outputs, ["ids"], ["label"], comm=team)
+        model.bind(source.provide_data, source.provide_label)
+        model.init_params()
+        clicks = {"output_names": model.output_names[:1], "label_names": ["label"], "weighted": "w"}
+        metrics = [metric.LogLoss(**clicks), metric.F1(**clicks), metric.GroupAUC("user", **clicks)]
+        metrics.append(metric.NDCG(2, output_names=["items_output"], label_names=["liked"], weighted="w"))
+        return [value for _, value in model.score(source, metrics)]
+
+    np.testing.assert_allclose(figures(comm), figures(None), rtol=1e-4, equal_nan=False)
+
+
+@check
 def ranks_whose_iterators_end_early_go_on_with_empty_batches(comm, _):
     values, rows = ranks.batch(2, 11), 11 if comm.rank == 0 else 0
 
