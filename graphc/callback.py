@@ -1,17 +1,48 @@
-"""Ready-made callbacks for `Module.fit`."""
+"""Ready-made callbacks and early stopping for `Module.fit`."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
+from graphc._calling.keyword_checks import checked_keywords
 from graphc._disk.access import PathLike
 from graphc.io._protocol import whole_number
 from graphc.metric._progress import figures, say
 from graphc.model import BatchEndParam, save_checkpoint
+from graphc.runtime.errors import InvalidValueError
 
-__all__ = ["Speedometer", "do_checkpoint", "log_train_metric", "module_checkpoint"]
+__all__ = ["EarlyStopping", "Speedometer", "do_checkpoint", "log_train_metric", "module_checkpoint"]
+
+
+class EarlyStopping:
+    """For `fit(early_stopping=...)`: stop after `patience` epochs in a row that do not beat the best by `min_delta`.
+
+    `monitor` names a validation figure, by default the first. `mode` is "max" or "min", for a metric of one's own.
+    With `restore_best`, `fit` ends with the parameters of the best epoch, of which it keeps a copy.
+    """
+
+    @checked_keywords
+    def __init__(
+        self,
+        patience: int = 3,
+        *,
+        monitor: str | None = None,
+        mode: str | None = None,
+        min_delta: float = 0.0,
+        restore_best: bool = True,
+    ) -> None:
+        if mode not in (None, "max", "min"):
+            raise InvalidValueError(f"mode is {mode!r}; expected 'max' or 'min'")
+        if not isinstance(monitor, str | None):
+            raise InvalidValueError(f"monitor is {monitor!r}; expected the name of a metric, such as 'auc'")
+        if not isinstance(min_delta, Real) or not 0 <= float(min_delta) < math.inf:
+            raise InvalidValueError(f"min_delta is {min_delta!r}; expected a number, at least 0")
+        self.patience, self.min_delta = whole_number("patience", patience, 1), float(min_delta)
+        self.monitor, self.mode, self.restore_best = monitor, mode, restore_best
 
 
 def do_checkpoint(prefix: PathLike, period: int = 1) -> Callable[..., None]:

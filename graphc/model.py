@@ -1,18 +1,28 @@
-"""Checkpoints of a symbol and its parameters, and what a callback is told after a batch."""
+"""Checkpoints of a symbol and its parameters, what training reports, and the search for a NaN."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphc import symbol as sym
 from graphc._disk.access import PathLike
 from graphc._files import checkpoints
 from graphc._files.container import Contents
+from graphc.executor._not_finite import NotFinite, find_not_finite
 from graphc.runtime.errors import ShapeError
 
-__all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
+__all__ = [
+    "BatchEndParam",
+    "History",
+    "NotFinite",
+    "find_not_finite",
+    "load_checkpoint",
+    "load_params",
+    "save_checkpoint",
+]
 
 
 class BatchEndParam(NamedTuple):
@@ -22,6 +32,20 @@ class BatchEndParam(NamedTuple):
     nbatch: int
     eval_metric: Any
     locals: Mapping[str, Any]
+
+
+@dataclass
+class History:
+    """What `Module.fit` returns. `train` and `validation` map a metric's name to its figure in each of `epochs`."""
+
+    epochs: list[int] = field(default_factory=list)
+    train: dict[str, list[float]] = field(default_factory=dict)
+    validation: dict[str, list[float]] = field(default_factory=dict)
+    best_epoch: int | None = None  # with early stopping
+    skipped: list[tuple[int, int]] = field(default_factory=list)  # the epoch and the batch of each skipped step
+
+
+NotFinite.__module__ = find_not_finite.__module__ = __name__  # the name that pickles then hold
 
 
 def save_checkpoint(

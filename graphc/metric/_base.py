@@ -82,6 +82,8 @@ class EvalMetric:
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         """As `update`, from arrays by name."""
         if getattr(self.update, "__func__", None) is not EvalMetric.update:  # a subclass's own gets all as it is
+            if self.weighted:
+                raise UnsupportedError(f"{type(self).__name__} defines its own update(), so it cannot be weighted=")
             self.update(chosen(label, self.label_names), chosen(pred, self.output_names))
             return
         pred = Outputs.of(pred)

@@ -11,10 +11,11 @@ from graphc._distributed.module import Alone
 from graphc._running import seeds
 from graphc.executor import Executor, _binding
 from graphc.executor._executor import engine_of
+from graphc.executor._not_finite import is_finite
 from graphc.executor._setup import Setup
 from graphc.executor._training import Training
 from graphc.io import DataDesc
-from graphc.module._finite import holds_nan, is_finite
+from graphc.module._finite import holds_nan
 from graphc.module._update import Update
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,13 @@ from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.container import Contents, field
 from graphc._running import seeds
 from graphc.io import NDArrayIter
+from graphc.module import _optimizer_settings
 from graphc.module._model import Model
+from graphc.optimizer import Optimizer
 from graphc.runtime.errors import FormatError
 from graphc.runtime.memory.store import Store
 
-_STATES_VERSION = 1
+_STATES_VERSION = 2  # version 1 lacks the optimizer's settings
 _NAME_LISTS = ("data_names", "label_names", "fixed_param_names")
 
 
@@ -50,6 +53,7 @@ def saved_states(model: Model, position: Position, checksum: int | None) -> Cont
     notes = {
         "states_version": _STATES_VERSION,
         "optimizer": type(training.optimizer).__name__,
+        "settings": _optimizer_settings.described(training.optimizer),
         "updates": training.steps,
         "epochs": position.epochs,
         "shuffle_seed": position.shuffle_seed,
@@ -59,12 +63,27 @@ def saved_states(model: Model, position: Position, checksum: int | None) -> Cont
     return Contents(training.states, notes=notes)
 
 
+def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | None:
+    """The optimizer that states were saved with, if they describe it."""
+    if (settings := saved.notes.get("settings")) is not None:
+        with arrays.blaming(fname):
+            return _optimizer_settings.rebuilt(settings)
+    if saved.notes["optimizer"] == "SGD" and "settings" in saved.notes:  # no error will say that it is another SGD
+        warnings.warn(
+            f"{fname} lacks its custom SGD or schedule, so the default is used. Pass optimizer=.",
+            stacklevel=5,
+        )
+    return None
+
+
 def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
     model.bound.catch_up()
     training, notes = model.bound.training, saved.notes
     with arrays.blaming(fname):
         if notes["optimizer"] != (own := type(training.optimizer).__name__):
-            raise FormatError(f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}")
+            raise FormatError(
+                f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}. Pass optimizer= as before."
+            )
         own_rows = model.ranks.own(saved.stores, model.setup)
         saved = saved._replace(stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()})
         found, needed = (
@@ -107,8 +126,8 @@ def read_states(fname: PathLike, ranks: Alone) -> Contents:
     contents = ranks.read(fname, "states")
     notes = dict(contents.notes)
     with arrays.blaming(fname):
-        if notes.get("states_version") != _STATES_VERSION:
-            raise FormatError(f"it does not hold optimizer states of format version {_STATES_VERSION}")
+        if notes.get("states_version") not in (1, _STATES_VERSION):
+            raise FormatError(f"it does not hold optimizer states of format version 1 or {_STATES_VERSION}")
         field(notes, "optimizer", str), field(notes, "random", dict)
         counts = [field(notes, key, int) for key in ("updates", "epochs")]
         if not all(0 <= count < 2**53 for count in counts) or not isinstance(notes.get("shuffle_seed"), int | None):

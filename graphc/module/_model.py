@@ -83,7 +83,7 @@ class Model:
         previous = self.binding.training if for_training and self.binding and self.binding.stepper else None
         self.binding, self.setup, self.parameters, self.names = Bound(passes, None), setup, parameters, names
         self._prepare_step: Callable[..., Setup] = functools.partial(prepare, requests, policy)
-        self.for_training, self._inputs_need_grad = for_training, inputs_need_grad
+        self.bound_symbol, self.for_training, self._inputs_need_grad = symbol, for_training, inputs_need_grad
         if previous is not None:
             self.use(previous.optimizer)
             for name in previous.states.keys() & self.bound.training.states.keys():

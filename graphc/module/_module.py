@@ -18,21 +18,29 @@ from graphc._distributed.module import Alone, Ranks, collective
 from graphc._files import arrays, checkpoints, container
 from graphc._files.container import Contents
 from graphc._running import policies
+from graphc.callback import EarlyStopping
 from graphc.io import DataBatch, DataDesc
 from graphc.io._protocol import whole_number
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
-from graphc.model import BatchEndParam
+from graphc.model import BatchEndParam, History, NotFinite
 from graphc.module import _checkpoints, _fitting, _inputs, _parameters, _scoring
 from graphc.module._bound import Bound
 from graphc.module._checkpoints import Position
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
 from graphc.module._roles import DEFAULT_LABELS, Roles
+from graphc.module._stopping import Best
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.symbol import Symbol
 from graphc.symbol._inference import require_known
 
+
+class _Default(str):
+    """A name that can be told from the same name given by the caller."""
+
+
+DEFAULT_OPTIMIZER = _Default("sgd")
 DEFAULT_OPTIONS = (("learning_rate", 0.01),)
 DEFAULT_INITIALIZER = initializers.Uniform(0.01)
 Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
@@ -199,13 +207,14 @@ class Module:
     def init_optimizer(
         self,
         kvstore: str | None = "local",
-        optimizer: Any = "sgd",
+        optimizer: Any = DEFAULT_OPTIMIZER,
         optimizer_params: Any = DEFAULT_OPTIONS,
         force_init: bool = False,
     ) -> None:
         """Take an optimizer as it is, or make one from its name and `optimizer_params`.
 
         One that is made here divides gradients by the batch size, and decays only names that end in _weight or _gamma.
+        Given neither, a module that was loaded with its optimizer's states takes the optimizer that was saved.
         """
         self._ready.catch_up()
         if kvstore not in ("local", "device", None):
@@ -218,7 +227,9 @@ class Module:
             raise InvalidTypeError(f"optimizer_params is {optimizer_params!r}; expected a dict of options") from None
         before = self._model.binding
         if force_init or not self.optimizer_initialized:
-            self._model.use(self._optimizer(optimizer, optimizer_params, asked[1]))
+            unspecified = optimizer is DEFAULT_OPTIMIZER and optimizer_params is DEFAULT_OPTIONS
+            saved = _checkpoints.saved_optimizer(*self._unread_states) if unspecified and self._unread_states else None
+            self._model.use(saved or self._optimizer(optimizer, optimizer_params, asked[1]))
             self._optimizer_asked = asked
         elif (optimizer != "sgd" or optimizer_params is not DEFAULT_OPTIONS) and asked != self._optimizer_asked:
             warnings.warn(
@@ -299,7 +310,7 @@ class Module:
         epoch_end_callback: Callbacks = None,
         batch_end_callback: Callbacks = None,
         kvstore: str | None = "local",
-        optimizer: Any = "sgd",
+        optimizer: Any = DEFAULT_OPTIMIZER,
         optimizer_params: Any = DEFAULT_OPTIONS,
         eval_end_callback: Callbacks = None,
         eval_batch_end_callback: Callbacks = None,
@@ -315,16 +326,26 @@ class Module:
         *,
         sparse_row_id_fn: Any = None,
         progress: bool = True,
-    ) -> None:
+        early_stopping: EarlyStopping | int | None = None,
+        not_finite: str = "error",
+    ) -> History:
         """Bind and initialise what is not yet, and train from `begin_epoch` up to `num_epoch`.
 
         `eval_metric` is anything that `metric.create` takes; "auto" suits the loss output, and None measures nothing.
         Batch and evaluation callbacks get a `model.BatchEndParam`, and epoch callbacks get (epoch, symbol, arg_params,
         aux_params). A NaN or an infinity that would reach the parameters is an error, and Ctrl-C stops between steps.
+        With `not_finite="skip"` such a step is left out. `early_stopping` is an `EarlyStopping` or its patience.
         """
         epochs = range(whole_number("begin_epoch", begin_epoch, 0), whole_number("num_epoch", num_epoch, 0))
         metric, progress = self._roles.metric(eval_metric), progress and self._ranks.leads
         validation = metric if validation_metric is None else self._roles.metric(validation_metric)
+        if not_finite not in ("error", "skip"):
+            raise InvalidValueError(f"not_finite is {not_finite!r}; expected 'error' or 'skip'")
+        if not_finite == "skip" and self._ranks.shards:
+            raise UnsupportedError("not_finite='skip' does not work with comm=")
+        if early_stopping is not None and eval_data is None:
+            raise InvalidValueError("early_stopping needs eval_data")
+        history, best = History(), None if early_stopping is None else Best(early_stopping, validation)
         data, labels = _inputs.provided(train_data)
         self.bind(data, labels, force_rebind=force_rebind or not self.for_training)
         if eval_data is not None:
@@ -344,7 +365,14 @@ class Module:
             metric.reset()
             with Progress(self.logger, progress, epoch, total, metric) as report:
                 after_batch = functools.partial(self._call_back, batch_end_callback, epoch, metric)
-                _fitting.train_epoch(self._model, train_data, epoch, report, after_batch)
+                skipped = _fitting.train_epoch(
+                    self._model, train_data, epoch, report, after_batch, not_finite == "skip"
+                )
+            if skipped and progress:
+                say(self.logger, f"Epoch[{epoch}] Steps skipped as not finite: {len(skipped)}")
+            history.epochs.append(epoch)
+            history.skipped += [(epoch, number) for number in skipped]
+            _fitting.record(history.train, metric.get_global_name_value())
             self._position.epochs += 1
             for callback in _listed(epoch_end_callback):
                 callback(epoch, self.symbol, *self.get_params())
@@ -353,7 +381,29 @@ class Module:
                 scores = self.score(eval_data, validation, None, *callbacks, True, epoch)
                 if progress:
                     say(self.logger, f"Epoch[{epoch}]{figures(scores, 'Validation-')}")
+                _fitting.record(history.validation, scores or [])
+                if best and best.should_stop(epoch, scores, self._model.parameters):
+                    break
+        if best:
+            history.best_epoch = best.epoch
+            if best.parameters and best.epoch != history.epochs[-1]:
+                self.set_params(best.parameters)
+                if progress:
+                    say(self.logger, f"Restored the parameters of Epoch[{best.epoch}]")
         train_data.reset()
+        return history
+
+    def find_not_finite(self, data_batch: DataBatch, is_train: bool | None = None) -> NotFinite | None:
+        """The first node whose value is not finite on a batch, or else in training the first such gradient, or None.
+
+        The parameters, the states and the random stream stay as they were. The outputs and gradients are overwritten.
+        """
+        if self._ranks.shards:
+            raise UnsupportedError("find_not_finite does not work with comm=. Load a checkpoint in one process.")
+        with self._model.lock:
+            self._ready.catch_up()
+            is_train = self.for_training if is_train is None else is_train
+            return _fitting.find_not_finite(self._model, self._model.named(data_batch), is_train)
 
     def _call_back(self, callbacks: Callbacks, epoch: int, metric: EvalMetric, number: int, batch: Any = None) -> None:
         seen = {"self": self} if batch is None else {"self": self, "data_batch": batch}
@@ -467,7 +517,7 @@ class Module:
     def load(cls, prefix: PathLike, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Self:
         """A module from a checkpoint of graphc or MXNet. `kwargs` go to `Module`; input names default to those saved.
 
-        The optimizer's state takes effect in `fit` or `init_optimizer`, which have to be given the same optimizer.
+        The optimizer's state takes effect in `fit` or `init_optimizer`, which make the saved optimizer by default.
         """
         ranks = _ranks_of(kwargs.get("comm"))
         with ranks.together("load"):

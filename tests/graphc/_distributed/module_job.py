@@ -53,7 +53,7 @@ def trained(comm, epochs, **options):
 def resumed(comm, prefix):
     graphc.random.seed(99)
     model = Module.load(prefix, 2, load_optimizer_states=True, comm=comm)
-    model.fit(data(comm, shuffle=True), begin_epoch=2, num_epoch=3, progress=False, **OPTIONS)
+    model.fit(data(comm, shuffle=True), begin_epoch=2, num_epoch=3, progress=False)
     return model
 
 
@@ -99,6 +99,19 @@ def weights_groups_and_rankings_give_the_result_of_one_process(comm, _):
         return [value for _, value in model.score(source, metrics)]
 
     np.testing.assert_allclose(figures(comm), figures(None), rtol=1e-4, equal_nan=False)
+
+
+@check
+def early_stopping_restores_each_ranks_rows(comm, _):
+    model, rule = module(comm), graphc.callback.EarlyStopping(1, min_delta=10)
+    history = model.fit(
+        data(comm, shuffle=True), data(comm), num_epoch=5, early_stopping=rule, progress=False, **OPTIONS
+    )
+    assert (history.epochs, history.best_epoch) == ([0, 1], 0)
+    assert model.score(data(comm))[0][1] == history.validation["accuracy"][0]
+    np.testing.assert_allclose(
+        model.predict(data(comm)).asnumpy(), trained(comm, 1).predict(data(comm)).asnumpy(), rtol=1e-4
+    )
 
 
 @check

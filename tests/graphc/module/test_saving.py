@@ -62,6 +62,22 @@ def test_resumed_training_gives_the_same_bits(trained):
     assert bits(*train(Module.load(prefix, 2), 4, begin_epoch=2).get_params()) != bits(*model.get_params())
 
 
+def test_a_loaded_module_resumes_without_being_told_its_optimizer(trained):
+    model, prefix = trained
+    resumed = Module.load(prefix, 2, load_optimizer_states=True)
+    batches = NDArrayIter(IDS, LABELS, 16, shuffle=True, last_batch_handle="roll_over")
+    resumed.fit(batches, begin_epoch=2, num_epoch=4, progress=False)
+    assert bits(*resumed.get_params()) == bits(*model.get_params())
+
+
+def test_a_schedule_of_ones_own_has_to_be_given_again(tmp_path):
+    model, batches = Module(network(), ["ids"]), NDArrayIter(IDS, LABELS, 16)
+    model.fit(batches, optimizer_params={"lr_scheduler": lambda n: 0.1}, num_epoch=0)
+    model.save_checkpoint(tmp_path / "model", 0, True)
+    with pytest.warns(UserWarning, match="Pass optimizer="):
+        Module.load(tmp_path / "model", 0, True).fit(batches, num_epoch=0)
+
+
 def test_a_loaded_model_predicts_the_same_with_no_more_said(trained):
     model, prefix = trained
     expected = model.predict(IDS).asnumpy()
