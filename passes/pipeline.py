@@ -113,8 +113,9 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
         whole = _planned(model.roots, variables, guards, model.constants, linker)
     shapes = whole.shapes | halves.local_shapes(sharding, placement)
     local = replace(whole, shapes=shapes, guards=tuple(guard for guard in whole.guards if guard.op == "eq"))
-    joined = {"joined": placement.joined, "joined_guards": whole.guards, "exchanges": linker.exchanges}
-    return RankPlan(**vars(local) | joined, model=model)
+    return RankPlan(
+        **vars(local), model=model, joined=placement.joined, joined_guards=whole.guards, exchanges=linker.exchanges
+    )
 
 
 def plan_update(request: Request, specs: Mapping[str, Spec]) -> Plan:
@@ -187,7 +188,7 @@ def _planned(
         find_scans(graph, lowered.heights, fallbacks, unstored),
         list(dict.fromkeys(roots.applied)),
         origins,
-        {name: x.shape for name, x in {**variables, **lowered.inputs}.items()},
+        {name: x.shape for group in (variables, lowered.inputs) for name, x in group.items()},
         tuple(dict.fromkeys(guards)),
         constants=constants,
     )

@@ -76,33 +76,34 @@ class Bound:
             raise InvalidValueError("the module has no optimizer yet: call init_optimizer first")
         return engine_of(self.stepper).training
 
-    def catch_up(self) -> None:
+    def run_waiting(self) -> None:
+        """Run both passes on the batch that `forward_backward` took in, if there is one."""
         if (feed := self._waiting) is not None:
             self._waiting = None
             self.forward(feed, True)
             self.backward(None)
 
     def outputs(self) -> list[Any]:
-        self.catch_up()
+        self.run_waiting()
         return self._outputs
 
     def forward(self, feed: Mapping[str, Any], is_train: bool) -> None:
-        self.catch_up()
+        self.run_waiting()
         self._outputs, self._fed = self.passes.forward(is_train, **feed), dict.fromkeys(feed)
 
     def backward(self, out_grads: Any) -> None:
-        self.catch_up()
+        self.run_waiting()
         if self._fed:  # prediction does without labels and weights, and an earlier batch's must not stand in
             engine_of(self.passes).feeder.refuse_stale(self._fed)
         self.passes.backward(out_grads)
         self._has_gradients = True
 
     def forward_backward(self, feed: Mapping[str, Any]) -> None:
-        self.catch_up()
+        self.run_waiting()
         engine_of(self.passes).feeder.copy(feed)
         self._waiting = {name: self.passes.arg_dict[name] for name in feed}
         if not self._fuses:
-            self.catch_up()
+            self.run_waiting()
 
     def stays_finite(self, feed: Mapping[str, Any]) -> bool:
         """Whether a step on this batch would leave the parameters finite. Both passes run, and leave no trace."""

@@ -48,7 +48,7 @@ def saved_parameters(model: Model, arg_params: Any, aux_params: Any) -> Contents
 
 
 def saved_states(model: Model, position: Position, checksum: int | None) -> Contents:
-    model.bound.catch_up()
+    model.bound.run_waiting()
     training = model.bound.training
     notes = {
         "states_version": _STATES_VERSION,
@@ -77,7 +77,7 @@ def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | None:
 
 
 def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
-    model.bound.catch_up()
+    model.bound.run_waiting()
     training, notes = model.bound.training, saved.notes
     with arrays.blaming(fname):
         if notes["optimizer"] != (own := type(training.optimizer).__name__):

@@ -53,7 +53,7 @@ class Model:
         """Use the parameters of `owner`, which hold values if `initialized`. An optimizer is kept, with its states."""
         known = owner.parameters
         if self.binding is not None:
-            self.binding.catch_up()
+            self.binding.run_waiting()
         names = self.roles.names_of(data, labels)
         symbol = self.roles.symbol if for_training else self.roles.predictor({*names.data, *names.labels})
         arguments = self.roles.arguments if symbol is self.roles.symbol else Arguments(symbol._entries)

@@ -99,7 +99,7 @@ class Module:
     @property
     def executor(self) -> Any:
         """The executor, for its `storage_types()`, `fallback_report()` and gradients. `init_optimizer` replaces it."""
-        self._model.bound.catch_up()
+        self._model.bound.run_waiting()
         return self._model.bound.passes
 
     @property
@@ -144,7 +144,7 @@ class Module:
 
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
         """Bind to other shapes. A change of the batch size alone does not need this."""
-        self._model.bound.catch_up()
+        self._model.bound.run_waiting()
         self.bind(data_shapes, label_shapes, self.for_training, self.inputs_need_grad, True, None, self._grad_req)
 
     @checked_keywords
@@ -162,7 +162,7 @@ class Module:
 
         Parameters that have values are left alone without `force_init`.
         """
-        self._model.bound.catch_up()
+        self._model.bound.run_waiting()
         model, offered = self._model, {**(arg_params or {}), **(aux_params or {})}
         if self.params_initialized and not force_init:
             if any(value is not model.parameters.get(name) for name, value in offered.items()):
@@ -195,7 +195,7 @@ class Module:
     def get_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters and the auxiliary states by name. They are the module's own arrays, which training changes."""
         if self.binded or not self.params_initialized:
-            self._ready.catch_up()
+            self._ready.run_waiting()
         others = dict(self._model.parameters)
         auxiliary = {
             name: others.pop(name) for name in self._model.parameters if name in self._roles.arguments.auxiliary
@@ -216,7 +216,7 @@ class Module:
         One that is made here divides gradients by the batch size, and decays only names that end in _weight or _gamma.
         Given neither, a module that was loaded with its optimizer's states takes the optimizer that was saved.
         """
-        self._ready.catch_up()
+        self._ready.run_waiting()
         if kvstore not in ("local", "device", None):
             raise UnsupportedError(f"kvstore is {kvstore!r}. To train in several processes, pass comm= to Module.")
         if not self.for_training:
@@ -352,7 +352,7 @@ class Module:
             self._model.names_in(eval_data)  # a mistake here should not cost an epoch
         self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
         self.init_optimizer(kvstore, optimizer, optimizer_params, force_init)
-        self._model.bound.catch_up()
+        self._model.bound.run_waiting()
         if progress:
             _fitting.show_costs(self._model, self.logger)
         self._model.shuffle_alike(train_data)
@@ -472,7 +472,7 @@ class Module:
         with self._model.lock:
             if not self.binded and self.params_initialized:
                 self.bind(*_inputs.provided(data), for_training=False)
-        self._ready.catch_up()
+        self._ready.run_waiting()
         return _scoring.forward_all(self._model, data, limit, reset, use, scoring)
 
     @collective
@@ -507,7 +507,7 @@ class Module:
     @collective
     def load_optimizer_states(self, fname: PathLike) -> None:
         """Go back to what `save_optimizer_states` wrote."""
-        self._ready.catch_up()
+        self._ready.run_waiting()
         self._position = _checkpoints.restore_states(self._model, fname, _checkpoints.read_states(fname, self._ranks))
 
     def _write(self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[str, str]) -> None:
