@@ -54,7 +54,7 @@ def checked_comm(comm: Any) -> Any:
 @functools.cache
 def _key() -> int:
     """Under which a communicator keeps its team. A rank that dies of an exception then ends the job."""
-    from mpi4py import MPI, run
+    from mpi4py import MPI, run  # noqa: PLC0415 - optional
 
     def abort_at_exit(kind: Any, error: BaseException, traceback: Any, previous: Any = sys.excepthook) -> None:
         previous(kind, error, traceback)
@@ -80,7 +80,7 @@ class Team:
     """
 
     def __init__(self, comm: Any) -> None:
-        from mpi4py import MPI
+        from mpi4py import MPI  # noqa: PLC0415 - optional
 
         self.mpi, self.comm = MPI, comm.Dup()
         self.rank: int = comm.Get_rank()

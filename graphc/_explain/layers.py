@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 _GAP = 18
 _LEAST_ROOM = 760
@@ -32,6 +31,8 @@ def _layers(graph: nx.DiGraph) -> dict[int, int]:
 
 def _spread(wishes: Sequence[float], widths: Sequence[float], room: float) -> list[float]:
     """The centres nearest to the wishes that keep their order, do not overlap, and lie between 0 and `room`."""
+    from scipy.optimize import isotonic_regression  # noqa: PLC0415 - slow to import
+
     sizes = np.array(widths, float) + _GAP
     packed = np.cumsum(sizes) - sizes / 2
     shifts = np.clip(isotonic_regression(np.array(wishes) - packed).x, 0, room - sizes.sum())

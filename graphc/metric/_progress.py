@@ -36,7 +36,7 @@ class Progress:
         self.batches = self.samples = 0
         self.bar: Any = None
         if shown and sys.stderr is not None and sys.stderr.isatty():
-            from tqdm import tqdm  # slow to import, and only a terminal needs it
+            from tqdm import tqdm  # noqa: PLC0415 - slow to import, and only a terminal needs it
 
             self.bar = tqdm(desc=self.title, total=batches, unit="batch", leave=False, mininterval=0, miniters=1)
         self.interval = _LINE_SECONDS if self.bar is None else _BAR_SECONDS

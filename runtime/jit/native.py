@@ -78,7 +78,7 @@ def address(function: Callable[..., Any], n_args: int) -> int:
     checked = settings.checked()
 
     def source() -> str:
-        from graphc.runtime.jit import numba_bridge
+        from graphc.runtime.jit import numba_bridge  # noqa: PLC0415 - it imports numba, which is slow
 
         return numba_bridge.llvm_source(function, n_args, checked)
 

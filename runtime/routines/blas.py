@@ -17,7 +17,7 @@ _importing = new_lock()  # a child forked in the middle of an import would wait 
 
 def _library() -> Any:
     with _importing:
-        from scipy.linalg import cython_blas
+        from scipy.linalg import cython_blas  # noqa: PLC0415 - slow to import
 
     return cython_blas
 

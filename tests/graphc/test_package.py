@@ -3,6 +3,12 @@ import importlib
 import pytest
 
 import graphc
+from tests.support import child
+
+
+def test_importing_graphc_leaves_out_the_slow_and_the_optional_packages():
+    slow = ["mpi4py", "numba", "pandas", "scipy.linalg", "scipy.optimize", "tqdm"]
+    assert child.run(f"import graphc, sys; print([m for m in {slow} if m in sys.modules])").strip() == "[]"
 
 
 @pytest.mark.parametrize(
