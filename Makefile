@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench pictures clean
+.PHONY: demo test lint bench bench-peers pictures clean
 .NOTPARALLEL:
 
 demo: $(VENV)/has-graphc
@@ -22,6 +22,10 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-graphc
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Installs the peers into $GRAPHC_PEERS, or ~/.cache/graphc-peers. For the options: make bench-peers ARGS=--help
+bench-peers: $(VENV)/has-graphc
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 pictures: $(VENV)/has-pictures
 	$(BIN)/python -m tools.speed_chart

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.timing import cycle, fastest, table
+from benchmarks.timing import cycle, environment, fastest, table
 from benchmarks.workloads import WORKLOADS, Workload
 from graphc.runtime.jit import native
 from graphc.runtime.memory import buffers
@@ -33,7 +32,7 @@ def peak() -> float:
     script = (
         "import numpy, timeit; a = numpy.ones((1536, 1536), 'f'); print(min(timeit.repeat(lambda: a @ a, number=1)))"
     )
-    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    one_thread = environment(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     seconds = float(subprocess.check_output([sys.executable, "-c", script], env=one_thread))
     return settings.threads() * 2 * 1536**3 / seconds
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,6 +29,11 @@ def fastest(*calls: Callable[[], object], rounds: int = 9, seconds: float = 0.04
                 count += 1
             its.append(elapsed / count)
     return [statistics.median(its) for its in samples]
+
+
+def environment(**settings: str) -> dict[str, str]:
+    """For a timed process. It leaves out OPENBLAS_*, by which some machines hold BLAS to older instructions."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")} | settings
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

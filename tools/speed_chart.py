@@ -1,4 +1,4 @@
-"""Draws docs/speed.svg from docs/speed.json, which holds each system's milliseconds for a step of each workload."""
+"""Draws docs/speed.svg from docs/speed.json, which `python -m benchmarks.peers --json` writes."""
 
 import json
 from pathlib import Path
@@ -6,15 +6,17 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parent.parent / "docs"
-MARKERS = {"MXNet": "s", "PyTorch": "^", "FBGEMM": "D", "JAX": "v", "by hand": "x", "graphc": "o"}
+MARKERS = {"MXNet": "s", "PyTorch": "^", "torch.compile": "<", "FBGEMM": "D", "JAX": "v", "by hand": "x", "graphc": "o"}
 
 
 def main() -> None:
     times = json.loads((DOCS / "speed.json").read_text())["ms"]
     plt.rcParams["svg.hashsalt"] = "graphc"
-    figure, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 1.5 + 0.3 * len(times)), layout="constrained")
     for system, marker in MARKERS.items():
         rows = {k: row[system] for k, row in enumerate(times.values()) if system in row}
+        if not rows:
+            continue
         axes.plot(list(rows.values()), list(rows), marker, label=system, markersize=9 if system == "graphc" else 6)
     axes.set(xscale="log", xlabel="ms for one training step (less is better)")
     axes.set_yticks(range(len(times)), list(times))

@@ -1,0 +1,107 @@
+"""Times a training step in graphc and in its peers, which it installs into $GRAPHC_PEERS or ~/.cache/graphc-peers.
+
+Every system trains the same model from the same weights on the same batches. The exit status is 1 if graphc fails, or
+if its outputs disagree with a peer's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+import runpy
+import sys
+from pathlib import Path
+
+from benchmarks import floors
+from benchmarks.peers import report, trial
+from benchmarks.peers.suites import SUITES
+from benchmarks.peers.trial import Case
+from benchmarks.peers.zoo import floors as zoo_floors
+from graphc.runtime.process import settings
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
+    systems = sorted({name for suite in SUITES.values() for name in suite.systems} - {"graphc"})
+    names = "; ".join(f"{title}: {', '.join(suite.models)}" for title, suite in SUITES.items())
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"all by default. {names}")
+    parser.add_argument("--suite", choices=SUITES, help="both by default")
+    parser.add_argument("--batch", type=count, help="instead of each model's own batch size")
+    parser.add_argument("--runs", type=count, default=1, help="report the medians of this many runs")
+    parser.add_argument("--skip", action="append", default=[], choices=systems, help="a system to leave out")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures, in the form of docs/speed.json")
+    parser.add_argument("--more-models", type=Path, metavar="FILE", help="for the zoo, written as in zoo/models.py")
+    parser.add_argument("--rows", type=count, help="for lookups: the table's height")
+    parser.add_argument("--width", type=count, help="for lookups: the table's width")
+    parser.add_argument("--fields", type=count, help="for lookups: the ids in an example")
+    parser.add_argument("--skew", type=float, help="for lookups: Zipf's exponent, where 0 is uniform")
+    return parser
+
+
+def _cases(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[Case]:
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"cannot write a file at {options.json}")
+    more = str(options.more_models.absolute()) if options.more_models else None
+    if more:
+        if not options.more_models.is_file():
+            parser.error(f"there is no file {options.more_models}")
+        runpy.run_path(more)
+    suite_of = {
+        name: title for title, suite in SUITES.items() if options.suite in (None, title) for name in suite.models
+    }
+    if unknown := [name for name in options.models if name not in suite_of]:
+        parser.error(f"there is no model {unknown[0]!r}; there are {', '.join(suite_of)}")
+    sizes = {key: vars(options)[key] for key in ("batch", "rows", "width", "fields", "skew")}
+    sizes = {key: value for key, value in sizes.items() if value is not None}
+    cases = [Case(suite_of[name], name, sizes, more) for name in dict.fromkeys(options.models or suite_of)]
+    if sizes.keys() - {"batch"} and any(case.suite == "zoo" for case in cases):
+        parser.error("--rows, --width, --fields and --skew need --suite lookups")
+    return cases
+
+
+@functools.cache
+def _speeds() -> tuple[float, float]:
+    bandwidth, peak = floors.bandwidth(), floors.peak()
+    print(f"Floors are at the measured {bandwidth / 1e9:.1f} GB/s and {peak / 1e9:.0f} GFLOP/s.\n")
+    return bandwidth, peak
+
+
+def _row(case: Case, runs: int, skipped: list[str]) -> report.Row:
+    """The systems take turns, so that a machine's drift falls on all alike."""
+    suite, model = SUITES[case.suite], case.model()
+    results = {name: [] for name, system in suite.systems.items() if name not in skipped and system.covers(model)}
+    for run in range(runs):
+        print(f"{case.name}, run {run + 1} of {runs}", file=sys.stderr)
+        for name, its in results.items():
+            its.append(trial.run(case, name, settings.threads()))
+    if case.suite != "zoo":
+        return report.Row(case, results)
+    data, (bandwidth, peak) = suite.data.make(model), _speeds()
+    operations = zoo_floors.operations(data)
+    return report.Row(case, results, operations, 1e3 * (operations / peak + zoo_floors.bytes_moved(data) / bandwidth))
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    cases, rows = _cases(parser, options), []
+    for suite in dict.fromkeys(case.suite for case in cases):
+        print(f"## {suite}: milliseconds for a step\n", flush=True)
+        its = [_row(case, options.runs, options.skip) for case in cases if case.suite == suite]
+        report.print_table(its)
+        rows += its
+    if options.json:
+        options.json.write_text(json.dumps(report.as_json(rows), indent=1) + "\n")
+    if faults := [fault for row in rows for fault in row.faults()]:
+        sys.exit("\n".join(faults))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""One system on one model, in a process of its own."""
+
+from __future__ import annotations
+
+import json
+import pkgutil
+import runpy
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.peers import environments
+from benchmarks.peers.suites import SUITES
+from benchmarks.peers.timing import measure
+from benchmarks.timing import environment
+
+
+class Result(NamedTuple):
+    ms: float
+    first_step_seconds: float
+    outputs: list[float]
+
+
+@dataclass(frozen=True)
+class Case:
+    suite: str
+    name: str
+    sizes: dict[str, float]  # fields of the model to replace
+    more_models: str | None = None  # a file that adds models to the zoo
+
+    def model(self) -> Any:
+        return replace(SUITES[self.suite].models[self.name], **self.sizes)
+
+
+def run(case: Case, system: str, cores: int) -> Result | None:
+    """None if the system fails, whose last words then go to standard error."""
+    how, results = SUITES[case.suite].systems[system], []
+    command = [environments.python(how.environment), "-m", "benchmarks.peers.trial", json.dumps(asdict(case)), system]
+    for threads in sorted({1, cores} if how.tries_one_thread else {cores}):
+        limits = dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "GRAPHC_NUM_THREADS"], str(threads))
+        root = Path(__file__).parents[2]
+        done = subprocess.run(command, cwd=root, env=environment(**limits), capture_output=True, text=True)
+        if done.returncode:
+            why = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+            print(f"{case.name}: {how.label} failed: {why[-1]}", file=sys.stderr)
+            return None
+        results.append(Result(*json.loads(done.stdout.splitlines()[-1])))
+    return min(results, key=lambda result: result.ms)
+
+
+def _run_here(case: Case, system: str) -> Result:
+    if case.more_models:
+        runpy.run_path(case.more_models)
+    suite = SUITES[case.suite]
+    how = suite.systems[system]
+    if how.environment != "modern":  # symbols import their library on use, which is no part of the first step
+        pkgutil.resolve_name(how.environment or "graphc")
+    prepare, data = pkgutil.resolve_name(f"benchmarks.peers.{case.suite}.{how.prepare}"), suite.data.make(case.model())
+    seconds, first, outputs = measure(lambda: prepare(data))
+    return Result(1e3 * seconds, first, suite.data.sample(outputs))
+
+
+if __name__ == "__main__":
+    print(json.dumps(_run_here(Case(**json.loads(sys.argv[1])), sys.argv[2])))
