@@ -82,7 +82,8 @@ def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
     with arrays.blaming(fname):
         if notes["optimizer"] != (own := type(training.optimizer).__name__):
             raise FormatError(
-                f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}. Pass optimizer= as before."
+                f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}. "
+                "Pass optimizer= as before."
             )
         own_rows = model.ranks.own(saved.stores, model.setup)
         saved = saved._replace(stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()})
