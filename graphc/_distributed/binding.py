@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphc._distributed.executor import ShardedExecutor
+from graphc._distributed.executor import ShardedEngine, ShardedExecutor
 from graphc._distributed.explanation import shard_records
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team
@@ -16,15 +16,15 @@ from graphc.ndarray._convert import wrap
 from graphc.runtime.memory.store import Store
 
 
-def simple_bind(symbol: Any, prepare: Callable[[], Setup], comm: Any) -> ShardedExecutor:
+def simple_bind(prepare: Callable[[], Setup], comm: Any) -> ShardedExecutor:
     team = Team.of(comm)
     with team.together("allocate"):
         setup = sharded(prepare(), team)
         main = setup.accepted()
         stores = _binding.allocate(setup)
-        executor = ShardedExecutor(symbol, setup, main, {name: wrap(store) for name, store in stores.items()})
+        engine = ShardedEngine(setup, main, {name: wrap(store) for name, store in stores.items()})
     replicate(setup, stores)
-    return executor
+    return ShardedExecutor(engine)
 
 
 def replicate(setup: ShardedSetup, stores: Mapping[str, Store]) -> None:

@@ -90,14 +90,12 @@ class _Programs(Programs):
         return True
 
 
-class _Engine(Engine):
+class ShardedEngine(Engine):
     setup: ShardedSetup
     _programs = _Programs
 
-    def __init__(
-        self, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any], grads: Mapping[str, Any]
-    ) -> None:
-        super().__init__(setup if setup.optimizer is not None else replace(setup, wanted={}), main, arrays, grads)
+    def __init__(self, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any]) -> None:
+        super().__init__(setup if setup.optimizer is not None else replace(setup, wanted={}), main, arrays, {})
         self._number = setup.team.meetings
         sizes = {main.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
         for k, output in enumerate(self.outputs):
@@ -143,11 +141,7 @@ class _Engine(Engine):
 class ShardedExecutor(Executor):
     """In `arg_dict`, a sharded table is this rank's rows `rank::size`. `outputs` are those of its own examples."""
 
-    _engine: _Engine
-    _engine_type = _Engine
-
-    def __init__(self, symbol: Any, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any]) -> None:
-        super().__init__(symbol, setup, main, arrays, {})
+    _engine: ShardedEngine
 
     def profile(self, /, **feed: Any) -> NoReturn:
         raise UnsupportedError("profile() does not work with comm=. Profile one process, with smaller tables.")

@@ -11,13 +11,14 @@ import numpy as np
 
 from graphc._disk.access import PathLike
 from graphc._distributed import binding, checkpoint
-from graphc._distributed.executor import ShardedExecutor
+from graphc._distributed.executor import ShardedEngine, ShardedExecutor
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team, tag
 from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
 from graphc.executor import Executor
+from graphc.executor._engine import Engine
 from graphc.executor._executor import engine_of
 from graphc.executor._setup import Setup
 from graphc.io import DataBatch
@@ -69,8 +70,8 @@ class Alone:
         """This rank's share of a binding."""
         return setup
 
-    def executor(self, symbol: Any, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
-        return Executor(symbol, setup, main, bound, {})
+    def executor(self, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
+        return Executor(Engine(setup, main, bound, {}))
 
     def own(self, values: Arrays, setup: Setup) -> Arrays:
         """Of each parameter's value, or each saved state, the rows that this rank holds."""
@@ -147,8 +148,8 @@ class Ranks(Alone):
     def split(self, setup: Setup) -> Setup:
         return sharded(setup, self.team)
 
-    def executor(self, symbol: Any, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
-        return ShardedExecutor(symbol, _sharded(setup), main, bound)
+    def executor(self, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
+        return ShardedExecutor(ShardedEngine(_sharded(setup), main, bound))
 
     def own(self, values: Arrays, setup: Setup) -> Arrays:
         return {key: self._own(key, value, _sharded(setup)) for key, value in values.items()}

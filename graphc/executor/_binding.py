@@ -10,6 +10,7 @@ from graphc import context, initializer
 from graphc._running import policies
 from graphc._running.overlap import overlapping
 from graphc.executor import Executor, _hooks
+from graphc.executor._engine import Engine
 from graphc.executor._setup import Arguments, Setup
 from graphc.ndarray._convert import as_store, wrap
 from graphc.optimizer import Optimizer, create
@@ -84,10 +85,10 @@ def simple_bind(symbol: Any, comm: Any, *options: Any) -> Executor:
     """`options` are the other arguments of `prepare`."""
     prepared = partial(prepare, symbol, *options)
     if comm is not None:
-        return _hooks.bind_sharded(symbol, prepared, comm)
+        return _hooks.bind_sharded(prepared, comm)
     setup = prepared()
     main = setup.accepted()
-    return Executor(symbol, setup, main, {name: wrap(store) for name, store in allocate(setup).items()}, {})
+    return Executor(Engine(setup, main, {name: wrap(store) for name, store in allocate(setup).items()}, {}))
 
 
 def explain(symbol: Any, comm: Any, *options: Any) -> Any:
@@ -152,4 +153,4 @@ def bind(
     main = setup.accepted()
     for store in stores.values():
         store.make_table()
-    return Executor(symbol, setup, main, arrays, grads)
+    return Executor(Engine(setup, main, arrays, grads))

@@ -73,8 +73,7 @@ class Engine:
         self._fused_away = False
         # Other code may change the layout of these row-sparse stores: `+=` and `bind` both turn rows into a table.
         movable = [grad_name(name) for name in self._sums] + [n for n in arrays if setup.optimizer is None]
-        parts_of = main.inputs
-        layouts = ((self.inputs[name], parts_of[name].layout) for name in movable if name in parts_of)
+        layouts = ((self.inputs[name], main.inputs[name].layout) for name in movable if name in main.inputs)
         self._layouts = [(store, layout) for store, layout in layouts if layout in ("rows", "table")]
 
     def forward(self, is_train: bool, feed: Mapping[str, Any]) -> list[Any]:

@@ -10,10 +10,8 @@ import numpy as np
 from graphc._running.report import FallbackReport
 from graphc.executor import _hooks
 from graphc.executor._engine import Engine
-from graphc.executor._setup import Setup
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.ndarray._values import check_cast
-from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import InvalidTypeError, ShapeError, UnsupportedError
 from graphc.symbol._inference import require_known
 
@@ -25,12 +23,8 @@ class Executor:
     argument whose gradient is not wanted.
     """
 
-    _engine_type = Engine
-
-    def __init__(
-        self, symbol: Any, setup: Setup, main: ModelPlan, arrays: Mapping[str, Any], grads: Mapping[str, Any]
-    ) -> None:
-        engine = self._engine = self._engine_type(setup, main, arrays, grads)
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self.arg_dict, self.aux_dict, self.grad_dict = engine.arg_dict, engine.aux_dict, engine.grad_dict
         self.outputs = engine.outputs
 

@@ -112,16 +112,11 @@ class Programs:
         }
 
     def _request(self, variant: Variant) -> Request:
-        setup = self.setup
-        if variant.kind == "step":
-            return setup.step_request(
-                lagging=variant.lagging, exported=self.main.model.request.lagging - variant.lagging
-            )
-        wanted = setup.wanted if variant.kind == "differentiate" else {}
-        rules = setup.rules() if variant.lagging else {}
-        return Request(
-            setup.arguments.outputs, variant.training, wanted, variant.heads, False, rules, lagging=variant.lagging
-        )
+        setup, (kind, training, heads, lagging) = self.setup, variant
+        if kind == "step":
+            return setup.step_request(lagging=lagging, exported=self.main.model.request.lagging - lagging)
+        wanted, rules = setup.wanted if kind == "differentiate" else {}, setup.rules() if lagging else {}
+        return Request(setup.arguments.outputs, training, wanted, heads, rules=rules, lagging=lagging)
 
     def admit(self, fallbacks: Sequence[Fallback], scans: Sequence[Scan] = ()) -> None:
         """Apply the binding's policies to what another program adds to the report."""

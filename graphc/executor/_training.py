@@ -26,16 +26,13 @@ class Training:
         self.optimizer, self.steps = setup.optimizer, setup.optimizer.begin_num_update
         self.lock = new_lock()  # held by whatever runs a program on the weights
         self._state_names = tuple(self.optimizer.states)
-        self.states = {
-            state_name(name, state): store
-            for name in setup.wanted
-            for state, store in zip(self._state_names, new_states(self.optimizer, arrays[name]), strict=True)
-        }
-        self._arrays = {  # each weight with its states
-            name: {name: arrays[name]._store}
-            | {key: self.states[key] for key in (state_name(name, state) for state in self._state_names)}
-            for name in setup.wanted
-        }
+        self.states: dict[str, Store] = {}
+        self._arrays: dict[str, dict[str, Store]] = {}  # each weight with its states
+        for name in setup.wanted:
+            keys = [state_name(name, state) for state in self._state_names]
+            states = dict(zip(keys, new_states(self.optimizer, arrays[name]), strict=True))
+            self.states |= states
+            self._arrays[name] = {name: arrays[name]._store, **states}
         self.stores = {**self.states, SETTINGS: Store.zeros("dense", (4,), "float64")}
         self._settings = self.stores[SETTINGS].buffers[0].data
         self.lags: dict[str, Lag] = {}

@@ -42,7 +42,7 @@ def prepared(
     return _binding.prepare(symbol, None, requests, dtypes, stypes, policy, optimizer, shapes, table_scans)
 
 
-def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any], ranks: Alone) -> Executor:
+def executor(setup: Setup, parameters: Mapping[str, Any], ranks: Alone) -> Executor:
     """An executor that shares the parameters, and has inputs of its own."""
     main = setup.accepted()
     arrays = dict(parameters)
@@ -51,7 +51,7 @@ def executor(symbol: Any, setup: Setup, parameters: Mapping[str, Any], ranks: Al
             arrays[name] = wrap(Store.zeros(spec.layout, spec.shape, spec.dtype))
         elif name in setup.data:  # a parameter that is not trained, which has its value without being fed
             arrays[name]._store.write()
-    return ranks.executor(symbol, setup, main, arrays)
+    return ranks.executor(setup, main, arrays)
 
 
 class Bound:

@@ -77,7 +77,7 @@ class Model:
         setup = self.ranks.split(prepare(requests | of_inputs, policy))
         known = dict(self.ranks.own(known, setup))
         parameters = {name: _parameters.fitted(name, setup, known.get(name), initialized) for name in own}
-        passes = _bound.executor(symbol, setup, parameters, self.ranks)
+        passes = _bound.executor(setup, parameters, self.ranks)
         parameters |= {n: known[n] for n in self.roles.loss_inputs - arguments.variables.keys() if n in known}
 
         previous = self.binding.training if for_training and self.binding and self.binding.stepper else None
@@ -93,7 +93,7 @@ class Model:
 
     def use(self, optimizer: optimizers.Optimizer) -> None:
         setup = self.ranks.split(self._prepare_step(optimizer))
-        stepper = _bound.executor(self.roles.symbol, setup, self.parameters, self.ranks)
+        stepper = _bound.executor(setup, self.parameters, self.ranks)
         self.binding = Bound(self.bound.passes if self._inputs_need_grad else stepper, stepper)
 
     def feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
