@@ -67,7 +67,7 @@ class Plan:
     origins: dict[Task, tuple[Origin, ...]]
     shapes: dict[str, Shape]  # of every input, including those that lend only their shape
     guards: tuple[Expr, ...]  # the conditions on those shapes under which the program is right
-    constants: Mapping[str, Store] = field(default_factory=dict, kw_only=True)  # inputs that the graph brings along
+    constants: dict[str, Store] = field(default_factory=dict, kw_only=True)  # inputs that the graph brings along
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _planned(
     roots: Roots,
     variables: Mapping[str, Node],
     guards: list[Expr],
-    constants: Mapping[str, Store],
+    constants: dict[str, Store],
     linker: Linker | None = None,
 ) -> Plan:
     """From a core graph to its plan. The passes add to `guards` as they run."""

@@ -72,9 +72,9 @@ class Bound:
 
     @property
     def training(self) -> Training:
-        if self.stepper is None or engine_of(self.stepper).training is None:
+        if self.stepper is None or (training := engine_of(self.stepper).training) is None:
             raise InvalidValueError("the module has no optimizer yet: call init_optimizer first")
-        return engine_of(self.stepper).training
+        return training
 
     def run_waiting(self) -> None:
         """Run both passes on the batch that `forward_backward` took in, if there is one."""

@@ -401,7 +401,7 @@ class Module:
         if self._ranks.shards:
             raise UnsupportedError("find_not_finite does not work with comm=. Load a checkpoint in one process.")
         with self._model.lock:
-            self._ready.catch_up()
+            self._ready.run_waiting()
             is_train = self.for_training if is_train is None else is_train
             return _fitting.find_not_finite(self._model, self._model.named(data_batch), is_train)
 

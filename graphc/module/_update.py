@@ -12,7 +12,7 @@ from graphc.optimizer._clipping import clip_global_norm
 from graphc.passes.model.assembly import Request, grad_name
 from graphc.passes.model.inputs import Spec
 from graphc.passes.pipeline import plan_update
-from graphc.runtime.errors import UNKNOWN
+from graphc.runtime.errors import UNKNOWN, Location
 from graphc.runtime.memory.store import Store
 
 
@@ -48,7 +48,7 @@ class Update:
     def _planned(self, lagging: frozenset[str]) -> Iterator[Runner]:
         stepper, training = self._stepper, self._training
         rules, model = stepper.setup.rules(), stepper.programs.main.model
-        stores, lines = dict(training.states), {}
+        stores, lines = dict(training.states), dict[str, Location]()
         for name in rules:  # an update cites the line that made its gradient
             grad = grad_name(name)
             stores |= {name: stepper.inputs[name], grad: self._gradients.grad_dict[name]._store}
