@@ -25,6 +25,12 @@ class EarlyStopping:
     With `restore_best`, `fit` ends with the parameters of the best epoch, of which it keeps a copy.
     """
 
+    patience: int
+    monitor: str | None
+    mode: str | None
+    min_delta: float
+    restore_best: bool
+
     @checked_keywords
     def __init__(
         self,

@@ -13,7 +13,8 @@ from graphc.runtime.errors import InvalidValueError, suggestion
 
 class Best:
     def __init__(self, rule: EarlyStopping | int, metric: EvalMetric) -> None:
-        self.rule = rule = rule if isinstance(rule, EarlyStopping) else EarlyStopping(rule)
+        rule = rule if isinstance(rule, EarlyStopping) else EarlyStopping(rule)
+        self.rule: EarlyStopping = rule
         metrics = list(_parts(metric))
         if not metrics:
             raise InvalidValueError("early_stopping needs a metric, and the validation metric is empty")
