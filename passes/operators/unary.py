@@ -86,7 +86,8 @@ unary("abs", "The absolute value.", abs, np.abs, lambda g, x, y: g * _sign(x), k
 unary("sign", "-1, 0 or 1, by the sign of x.", _sign, np.sign)
 unary("_sign_or_nan", "`np.sign`: as `sign`, but NaN stays NaN.", lambda x: select(equal(x, x), _sign(x), x), np.sign)
 unary("reciprocal", "1 / x.", lambda x: 1 / x, lambda x: 1 / x, domain=_POSITIVE)
-unary("logical_not", "1 where x is zero, and 0 elsewhere.", lambda x: equal(x, 0), lambda x: 1.0 * (x == 0), gives_mask=True)
+unary("logical_not", "1 where x is zero, and 0 elsewhere.", lambda x: equal(x, 0), lambda x: 1.0 * (x == 0),
+      gives_mask=True)
 square = unary("square", "x * x.", lambda x: x * x, np.square, lambda g, x, y: 2 * x * g)
 unary("sqrt", "The square root.", _c("sqrt"), np.sqrt, domain=_POSITIVE)
 unary("rsqrt", "1 / sqrt(x).", lambda x: 1 / call("sqrt", x), lambda x: 1 / np.sqrt(x), domain=_POSITIVE)
