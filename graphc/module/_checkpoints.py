@@ -11,7 +11,8 @@ from graphc._distributed.module import Alone
 from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.container import Contents, field
 from graphc._running import seeds
-from graphc.io import NDArrayIter
+from graphc.io import FrameIter, NDArrayIter
+from graphc.io._frames.saved import SavedColumns
 from graphc.module import _optimizer_settings
 from graphc.module._model import Model
 from graphc.optimizer import Optimizer
@@ -33,7 +34,7 @@ class Position:
     def begin(self, data: Any, epoch: int, anew: bool) -> None:
         """Start a call of `fit`. After a checkpoint, `data` shuffles with the seed that was saved."""
         self.epochs = max(0 if anew and not self.resumed else self.epochs, epoch)
-        if isinstance(data, NDArrayIter):
+        if isinstance(data, NDArrayIter | FrameIter):
             if self.resumed and self.shuffle_seed is not None:
                 data._seed = self.shuffle_seed
             self.shuffle_seed, self.resumed = data._seed, False
@@ -44,7 +45,8 @@ def saved_parameters(model: Model, arg_params: Any, aux_params: Any) -> Contents
     if model.binding:  # an iterator may have named labels that label_names did not
         fed = (name for name in model.names.labels if name in model.roles.arguments.variables)
         names["label_names"] = list(dict.fromkeys([*model.roles.label_names, *fed]))
-    return checkpoints.parameters(arg_params, aux_params)._replace(notes=names)
+    columns = {"columns": model.columns.to_json()} if model.columns else {}
+    return checkpoints.parameters(arg_params, aux_params)._replace(notes=names | columns)
 
 
 def saved_states(model: Model, position: Position, checksum: int | None) -> Contents:
@@ -108,6 +110,11 @@ def saved_names(fname: PathLike, params: Contents) -> dict[str, Any]:
     notes = dict(params.notes)
     with arrays.blaming(fname):
         return {key: list(map(str, field(notes, key, list))) for key in _NAME_LISTS if key in notes}
+
+
+def saved_columns(fname: PathLike, params: Contents) -> SavedColumns | None:
+    with arrays.blaming(fname):
+        return SavedColumns.from_json(params.notes["columns"]) if "columns" in params.notes else None
 
 
 def states_beside(prefix: PathLike, epoch: int, params: Contents, ranks: Alone) -> tuple[str, Contents]:

@@ -13,7 +13,8 @@ from graphc import optimizer as optimizers
 from graphc._distributed.module import Alone
 from graphc._running import policies
 from graphc.executor._setup import Arguments, Setup
-from graphc.io import DataBatch, DataDesc, NDArrayIter, PrefetchingIter
+from graphc.io import DataBatch, DataDesc, FrameIter, NDArrayIter, PrefetchingIter
+from graphc.io._frames.saved import SavedColumns
 from graphc.metric import EvalMetric
 from graphc.metric._heads import Outputs
 from graphc.module import _bound, _finite, _inputs, _parameters
@@ -27,6 +28,8 @@ Shapes = Sequence[DataDesc]
 
 
 class Model:
+    columns: SavedColumns | None = None  # of the last FrameIter that it was fitted to
+
     def __init__(self, roles: Roles, ranks: Alone, policy: str | None, table_scans: str) -> None:
         self.roles, self.ranks, self._policy, self._table_scans = roles, ranks, policy, table_scans
         self.parameters: dict[str, Any] = {}
@@ -152,7 +155,7 @@ class Model:
     def shuffle_alike(self, data: Any) -> None:
         """Give all ranks the first one's seed: their parts are disjoint only if they are cut from the same order."""
         source = data._source if isinstance(data, PrefetchingIter) else data
-        parted = isinstance(source, NDArrayIter) and source.num_parts > 1
+        parted = isinstance(source, NDArrayIter | FrameIter) and source.num_parts > 1
         seed = self.ranks.leading(source._seed if parted else 0)
         if parted:
             source._seed = seed

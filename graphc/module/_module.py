@@ -20,6 +20,7 @@ from graphc._files.container import Contents
 from graphc._running import policies
 from graphc.callback import EarlyStopping
 from graphc.io import DataBatch, DataDesc
+from graphc.io._frames.saved import SavedColumns
 from graphc.io._protocol import whole_number
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
@@ -95,6 +96,11 @@ class Module:
     @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         return [(name, out.shape) for name, out in zip(self.output_names, self._model.bound.outputs(), strict=True)]
+
+    @property
+    def columns(self) -> dict[str, Any] | None:
+        """The `columns` of the `FrameIter` that the model was fitted to, which checkpoints keep."""
+        return dict(self._model.columns.columns) if self._model.columns else None
 
     @property
     def executor(self) -> Any:
@@ -355,6 +361,7 @@ class Module:
         self._model.bound.run_waiting()
         if progress:
             _fitting.show_costs(self._model, self.logger)
+        self._model.columns = SavedColumns.of(train_data) or self._model.columns
         self._model.shuffle_alike(train_data)
         self._position.begin(train_data, begin_epoch, force_init)
         for epoch in epochs:
@@ -453,6 +460,7 @@ class Module:
     ) -> Any:
         """The outputs for every row of an iterator, or of data as `NDArrayIter` takes it.
 
+        A model that was fitted to a `FrameIter` also takes files and frames, and reads them as that iterator did.
         The result is one array, or a list if the model has several outputs. `merge_batches=False` gives a list of
         outputs for each batch.
         """
@@ -525,6 +533,7 @@ class Module:
             arg_params, aux_params, contents = checkpoints.read_parameters(fname, ranks.read)
             module = cls(symbol, **(_checkpoints.saved_names(fname, contents) | kwargs))
             module._model.parameters, module.params_initialized = arg_params | aux_params, True
+            module._model.columns = _checkpoints.saved_columns(fname, contents)
             if load_optimizer_states:
                 module._unread_states = _checkpoints.states_beside(prefix, epoch, contents, ranks)
             return module

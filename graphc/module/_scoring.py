@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from graphc import ndarray as nd
-from graphc.io import DataDesc, NDArrayIter
+from graphc.io import DataDesc, DataIter, NDArrayIter
+from graphc.io._frames.sources import is_files, is_source
 from graphc.io._rows import joined
 from graphc.module import _inputs
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
 from graphc.ndarray._convert import wrap
+from graphc.runtime.errors import InvalidValueError
 
 _PREDICTION_BATCH = 1024
 
@@ -47,14 +49,18 @@ def copies(model: Model, batch: Batch) -> list[Any]:
     return [output.copy() for output in outputs.values()]
 
 
-def iterator(model: Model, data: Any, bound_shapes: Sequence[DataDesc]) -> NDArrayIter:
+def iterator(model: Model, data: Any, bound_shapes: Sequence[DataDesc]) -> DataIter:
     every = model.roles.data_names
+    size = max(bound_shapes[0].shape[0], 1) if bound_shapes else _PREDICTION_BATCH
+    if model.columns and is_source(data):
+        return model.columns.iterator(data, set(every) - model.roles.loss_inputs, size)
+    if is_files(data):
+        raise InvalidValueError("the model was not fitted to a FrameIter, so it needs an iterator to read a file")
     for names in (every, [name for name in every if name not in model.roles.loss_inputs]):
         if isinstance(data, list | tuple) and len(data) == len(names) > 1:
             data = dict(zip(names, data, strict=True))
     wide = any(np.dtype(array.dtype) == np.float64 for array in model.parameters.values())
-    size = bound_shapes[0].shape[0] if bound_shapes else _PREDICTION_BATCH
-    return NDArrayIter(data, None, max(size, 1), dtype="float64" if wide else "float32")
+    return NDArrayIter(data, None, size, dtype="float64" if wide else "float32")
 
 
 def concatenated(parts: Sequence[Any]) -> Any:
