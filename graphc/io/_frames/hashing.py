@@ -6,6 +6,7 @@ Saved models depend on every bit of it, and docs/columns.md defines it for other
 
 from __future__ import annotations
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _MIX_FIRST, _MIX_SECOND = 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53
 _AFTER_NAME = 0xFF  # which UTF-8 never holds
 _TAB, _CR, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b"\t\r +-.09"
 _NO_BREAK_FIRST, _NO_BREAK_SECOND = "\N{NO-BREAK SPACE}".encode()
+_FIRST_MARK = 0xCC  # the first byte of U+0300. Text without such a byte, or a higher one, is already composed
 _LOWER_CASE = 0x20  # the bit that a small letter has and its capital lacks
 _TRUE = tuple(int.from_bytes(word) for word in (b"true", b"True", b"TRUE"))
 _FALSE = tuple(int.from_bytes(word) for word in (b"false", b"False", b"FALSE"))
@@ -156,11 +158,27 @@ def _seed(namespace: str) -> int:
     return state
 
 
+def _composed(text: Any) -> Any:
+    """Strings in Unicode's form NFC, since some systems write an accent apart from its letter."""
+    import pyarrow as pa
+
+    _, offsets, data = text.buffers()
+    if text.type not in (pa.string(), pa.large_string()) or not data:
+        return text
+    ends = np.frombuffer(offsets, np.int32 if text.type == pa.string() else np.int64, text.offset + len(text) + 1)
+    if np.frombuffer(data, np.uint8)[ends[text.offset] : ends[-1]].max(initial=0) < _FIRST_MARK:
+        return text
+    coded = text.dictionary_encode()
+    distinct = [unicodedata.normalize("NFC", value) for value in coded.dictionary.to_pylist()]
+    return pa.array(distinct, text.type).take(coded.indices)
+
+
 def write_keys(text: Any, namespace: str, out: np.ndarray) -> None:
     """Write the key of each cell of an Arrow array of strings or bytes to an int64 vector, which may have a stride."""
     import pyarrow as pa
 
     if len(text):
+        text = _composed(text)
         valid, offsets, data = (0 if buffer is None else buffer.address for buffer in text.buffers())
         size, wide = text.buffers()[2].size if data else 0, text.type in (pa.large_string(), pa.large_binary())
         cells = data, size, offsets, wide, valid, text.offset, len(text)

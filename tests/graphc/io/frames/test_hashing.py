@@ -4,6 +4,7 @@ import datetime
 import decimal
 import itertools
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from graphc.io import FrameIter, Keys
 
 
 def key(namespace, text):
-    text = text.strip("\t\n\v\f\r \xa0")
+    text = unicodedata.normalize("NFC", text).strip("\t\n\v\f\r \xa0")
     if re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)", text):
         text = format(decimal.Decimal(text).normalize(decimal.Context(prec=999)) or decimal.Decimal(0), "f")
     if text in ("True", "TRUE", "False", "FALSE"):
@@ -56,6 +57,7 @@ def test_compiled_keys_are_those_of_plain_python():
         (pa.array(["a", None, "a"]).dictionary_encode(), ["a", "", "a"]),
         (pa.array(["a", None], pa.string_view()), ["a", ""]),
         (pa.array([*"abcdefghi", None, "j"], pa.large_string())[8:], ["i", "", "j"]),
+        (pa.array(["x", "Ko\u0308ln", None, "\u1100\u1161"])[1:], ["K\xf6ln", "", "\uac00"]),
         (pa.array([b"a"]), ["a"]),
         (pa.nulls(2), ["", ""]),
         (pa.array([datetime.date(2024, 1, 31)]), ["2024-01-31"]),
