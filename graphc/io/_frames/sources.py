@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from graphc._disk.access import file_name, naming, reading
 from graphc.io._frames.cells import spelt
 from graphc.io._frames.delimited import DelimitedFile, TextOptions
@@ -164,4 +166,4 @@ class _PandasFrame:
 
 
 def _as_text(value: Any) -> Any:
-    return list(map(spelt, value)) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else spelt(value)
+    return list(map(spelt, value)) if isinstance(value, list | tuple | np.ndarray) else spelt(value)
