@@ -22,10 +22,13 @@ from graphc.passes.model.rewrites import Applied, simplify
 from graphc.passes.model.roots import Roots
 from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
-from graphc.passes.optimize.products import call_blas
+from graphc.passes.optimize.lookups import merge_lookups
+from graphc.passes.optimize.products import find_products, find_transpositions
 from graphc.passes.optimize.reductions import split_reductions
+from graphc.passes.schedule.batches import partition_batches
 from graphc.passes.schedule.fuse import fuse
 from graphc.passes.schedule.memory import plan_memory
+from graphc.passes.schedule.reuse import reusable
 from graphc.passes.schedule.scans import Scan, find_scans
 from graphc.passes.shard import halves
 from graphc.passes.shard.exchanges import Exchange, Transport
@@ -35,7 +38,7 @@ from graphc.passes.shard.placement import Joined
 from graphc.passes.storage.fallbacks import insert_fallbacks
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir.expr import Buffer, Expr, Shape
-from graphc.runtime.ir.loops import Kernel, Program, Task
+from graphc.runtime.ir.loops import Program, Task, temporaries
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process import collector, settings
 
@@ -140,11 +143,13 @@ def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
 def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     """From a core graph to primitives, in which it is known which rows of each array are read."""
     storages, new = Storages(), roots
-    for name, rewrite in (
-        ("simplify", simplify),
-        ("guard_ids", exact_ids.guarded),
-        ("insert_fallbacks", lambda nodes: insert_fallbacks(nodes, storages)),
-    ):
+    passes: dict[str, Callable[[list[Node]], dict[Node, Node]]] = {
+        "simplify": simplify,
+        "guard_ids": exact_ids.guarded,
+        "insert_fallbacks": partial(insert_fallbacks, storages=storages),
+        **({"merge_lookups": partial(merge_lookups, storages=storages)} if _optimizing.get() else {}),
+    }
+    for name, rewrite in passes.items():
         new = new.through(rewrite(new.nodes()))
         _show(name, new.nodes())
     lowered = lower(new.results, new.effects, storages)
@@ -152,14 +157,17 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     return replace(lowered, graph=_checked("push_gathers", push_gathers(graph, roots.applied, _optimizing.get())))
 
 
-def _loops(graph: Graph, supplied: set[Buffer]) -> tuple[Graph, Program, dict[Task, tuple[Origin, ...]]]:
+def _loops(
+    graph: Graph, supplied: set[Buffer], patterns: set[Buffer]
+) -> tuple[Graph, Program, dict[Task, tuple[Origin, ...]]]:
     """From primitives to a loop program. `supplied` are the buffers whose memory is not the program's own."""
     optimizing = _optimizing.get()
-    passes: Sequence[Callable[[Graph], Graph]] = (inline_views, call_blas, split_reductions, inline_arithmetic)
+    passes = (inline_views, find_products, partition_batches, split_reductions, inline_arithmetic, find_transpositions)
     for run in passes if optimizing else ():
         graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, optimizing)
-    return graph, Program(phases, plan_memory(phases, supplied)), origins
+    reused = reusable(phases, patterns, supplied) if optimizing else {}
+    return graph, Program(phases, plan_memory(phases, supplied, reused), reused), origins
 
 
 def _planned(
@@ -176,9 +184,12 @@ def _planned(
         lowered = linker.link(lowered)
         _checked("link", lowered.graph)
     supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
-    graph, program, origins = _loops(lowered.graph, supplied if linker is None else supplied | linker.supplied())
+    patterns = {b for parts in lowered.inputs.values() if parts.layout == "csr" for b in parts.buffers[1:]}
+    graph, program, origins = _loops(
+        lowered.graph, supplied if linker is None else supplied | linker.supplied(), patterns
+    )
     _show_program(program)
-    unstored = {b for task in program.tasks() if isinstance(task, Kernel) for b in task.temporaries}
+    unstored = {b for task in program.tasks() for b in temporaries(task)}
     return Plan(
         program,
         lowered.inputs,

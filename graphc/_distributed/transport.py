@@ -19,10 +19,10 @@ from graphc._distributed.team import Team, pieces, tag
 from graphc.passes.shard.exchanges import Exchange, Route, Rows, Sums
 from graphc.runtime.driver.machine import Machine
 from graphc.runtime.ir.expr import Buffer
+from graphc.runtime.ir.frame import OUT_OF_ROOM
 from graphc.runtime.ir.loops import Routine
 from graphc.runtime.jit import native
 from graphc.runtime.memory import buffers
-from graphc.runtime.routines.patterns import OUT_OF_ROOM
 
 
 class Transport:

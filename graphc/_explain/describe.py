@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from graphc._explain import sizes
+from graphc._explain import schedules, sizes
 from graphc._explain.chains import Chains, Link, spoken
 from graphc._explain.explanation import Explanation
 from graphc._explain.picture import Picture
@@ -22,12 +22,9 @@ from graphc.passes.model.expand import Expander
 from graphc.passes.model.update import state_name
 from graphc.passes.pipeline import ModelPlan, Plan
 from graphc.passes.storage.inference import Storages
-from graphc.runtime.codegen.kernel import generate
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim
-from graphc.runtime.ir.loops import Kernel, Task
-from graphc.runtime.jit import engine
-from graphc.runtime.process import settings
+from graphc.runtime.ir.loops import Routine, Task
 
 
 def explain_setup(setup: Setup, sharding: Sequence[ShardRecord] = ()) -> Explanation:
@@ -39,7 +36,7 @@ def explain_executor(exe: Engine, sharding: Sequence[ShardRecord] = ()) -> Expla
     plan = exe.programs.main
     found = _explained(exe.setup, plan, exe.programs.report(), sharding)
     tasks = plan.program.tasks()
-    codes = (generate(t, engine.host(), settings.checked()).text if isinstance(t, Kernel) else None for t in tasks)
+    codes = map(schedules.code, tasks)
     return replace(found, kernels=tuple(replace(k, code=code) for k, code in zip(found.kernels, codes, strict=True)))
 
 
@@ -168,7 +165,7 @@ def _waves(plan: Plan) -> Iterator[tuple[str, Sequence[Task]]]:
     """The tasks that run side by side, with their phase. Routines written in Python run one after the other."""
     for phase, waves in plan.program.phases.items():
         for wave in waves:
-            in_turn = any(not isinstance(task, Kernel) and callable(task.function) for task in wave)
+            in_turn = any(isinstance(task, Routine) and callable(task.function) for task in wave)
             yield from ((phase, [task]) for task in wave) if in_turn else [(phase, wave)]
 
 
@@ -177,8 +174,15 @@ def kernel_records(plan: Plan, value: Callable[[Dim], int]) -> dict[Task, Kernel
     found: dict[Task, KernelRecord] = {}
     for wave, (phase, tasks) in enumerate(_waves(plan)):
         for task in tasks:
-            function = "loop" if isinstance(task, Kernel) else task.function
-            kind = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
             nodes = tuple(dict.fromkeys(_worked_for(origin) for origin in plan.origins[task] if origin.name))
-            found[task] = KernelRecord(len(found), phase, kind.lstrip("_"), nodes, sizes.bytes_moved(task, value), wave)
+            found[task] = KernelRecord(
+                len(found),
+                phase,
+                schedules.kind(task),
+                nodes,
+                sizes.bytes_moved(task, value),
+                None,
+                wave,
+                tuple(schedules.described(task, value)),
+            )
     return found

@@ -24,6 +24,7 @@ from graphc.executor._programs import Programs, Variant
 from graphc.passes.ir.mode import SEED
 from graphc.runtime.driver.machine import Machine
 from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.memory.store import Store
 
 _RUNS = 5
@@ -39,7 +40,7 @@ class Timing:
     nodes: tuple[str, ...]
     nbytes: int
     seconds: float
-    wave: int
+    wave: int = 0
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,12 @@ class Profile(Sequence[Timing]):
     """The kernels in the order in which they start. `seconds` adds up the waves, and `nbytes` the kernels."""
 
     kernels: tuple[Timing, ...]
-    waves: tuple[WaveTiming, ...]
+    waves: tuple[WaveTiming, ...] = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of version 1 has no waves, and timed each kernel alone."""
+        alone = tuple(WaveTiming(n, (k.index,), k.seconds) for n, k in enumerate(state["kernels"]))
+        vars(self).update({"waves": alone} | state)
 
     def __getitem__(self, index: Any) -> Any:
         return self.kernels[index]
@@ -133,11 +139,14 @@ def _planned(exe: Engine, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]:
     return runner, phases
 
 
-def _median_times(machine: Machine, undo: Undo, groups: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], float]:
+def _median_times(
+    machine: Machine, undo: Undo, fed: Sequence[Buffer], groups: Sequence[tuple[int, ...]]
+) -> dict[tuple[int, ...], float]:
     """Run the whole program several times, with one call for each group of neighbouring tasks."""
     times = defaultdict(list)
     for _ in range(_RUNS):
         undo.restore()
+        machine.bind_all(fed, [machine.arrays[b] for b in fed])  # nothing that follows from a batch is kept
         for group in groups:
             start = time.perf_counter()
             machine.run(group[0], group[-1] + 1)
@@ -151,7 +160,10 @@ def profile_executor(exe: Engine, feed: Mapping[str, Any]) -> Profile:
     undo = Undo(plan.program, {buffer for parts in plan.inputs.values() for buffer in parts.buffers})
     runner = planned.with_program(undo.program)
     runner.load()
-    machine = runner.machine
+    machine, fed = (
+        runner.machine,
+        [b for name in exe.setup.data & plan.inputs.keys() for b in plan.inputs[name].buffers],
+    )
     tasks = [k for phase in phases for k in range(*machine.spans[phase]) if machine.tasks[k] not in undo.added]
     try:
         for phase in phases:  # this run checks the ids, finds the sizes, and notes what is overwritten
@@ -162,8 +174,8 @@ def profile_executor(exe: Engine, feed: Mapping[str, Any]) -> Profile:
         groups = [
             tuple(its) for _, its in itertools.groupby(tasks, lambda k: records[k].wave if k in records else None)
         ]
-        alone = _median_times(machine, undo, [(k,) for k in tasks])
-        together = _median_times(machine, undo, groups) | alone
+        alone = _median_times(machine, undo, fed, [(k,) for k in tasks])
+        together = _median_times(machine, undo, fed, groups) | alone
     finally:
         uninterrupted(undo.restore)
     return Profile(

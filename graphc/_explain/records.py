@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from graphc._explain.schedules import NEXT_MODULE
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.jit import engine
 
@@ -33,13 +34,14 @@ class NodeRecord:
     outputs: tuple[str, ...]
     values: tuple[str, ...]  # its outputs, their gradients, and a weight's update and states
     fallbacks: tuple[int, ...]
-    table_scans: tuple[int, ...]
+    table_scans: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class KernelRecord:
-    """One task of the program: a generated "loop", or a built-in routine. `nbytes` is what it reads and writes.
+    """One task of the program: a "loop", "product", "transposition" or "tiled" task, or a built-in routine.
 
+    `nbytes` is what it reads and writes, and `schedule` has a line for each of its steps.
     The tasks of one `wave` do not depend on each other, and run side by side on the threads.
     """
 
@@ -48,14 +50,15 @@ class KernelRecord:
     kind: str
     nodes: tuple[str, ...]
     nbytes: int
-    wave: int
     code: str | None = field(default=None, repr=False)
+    wave: int = 0
+    schedule: tuple[str, ...] = ()
 
     def assembly(self) -> str:
         """The machine code that `code`, which is LLVM IR, becomes on this CPU."""
         if self.code is None:
             raise InvalidValueError("only the loops of an executor's explain() have generated code")
-        return engine.assembly(self.code, engine.host())
+        return "".join(engine.assembly(module, engine.host()) for module in self.code.split(NEXT_MODULE))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from graphc.passes.storage.fallbacks import insert_fallbacks
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.loops import Kernel, Task
+from graphc.runtime.ir.loops import Kernel, Task, Tiled, is_indirect, steps_of, temporaries
+from graphc.runtime.process import settings
 
 KINDS = ("parameters", "optimizer_state", "gradients", "inputs", "outputs", "scratch")
 
@@ -58,13 +59,29 @@ def memory_bytes(setup: Setup, plan: ModelPlan, values: Mapping[str, int]) -> di
         kind = {"output": "outputs", "grad": "gradients"}.get(key[0] if isinstance(key, tuple) else "", "scratch")
         found[kind] += _total(parts.buffers)
     found["scratch"] += _total(group[0] for group in plan.program.scratch)
+    tiles = [_total(group[0] for group in task.scratch) for task in plan.program.tasks() if isinstance(task, Tiled)]
+    found["scratch"] += max(tiles, default=0) * settings.threads()
     return found
+
+
+def _whole_bytes(task: Task, value: Callable[[Dim], int]) -> int:
+    """Of the buffers that exist outside the task. Of a table, only the rows that its kernels look up."""
+    inside, nbytes = temporaries(task), Counter[Buffer]()
+    for step in steps_of(task) if isinstance(task, Tiled) else ():
+        for e in expr.walk(*(s.value for s in step.stages)) if isinstance(step, Kernel) else ():
+            if e.op == "load" and any(map(is_indirect, e.args)):
+                assert isinstance(task, Tiled)
+                turns = expr.as_index(expr.product(v.value.extent for v in e.free))
+                looked_up = value(expr.substitute(turns, {task.length: expr.as_index(task.examples)}))
+                nbytes[e.value] = max(nbytes[e.value], looked_up * np.dtype(e.dtype).itemsize)
+    wholes = [(b, value(memory.nbytes(b))) for b in (*task.reads, *task.writes) if b not in inside]
+    return sum(min(whole, nbytes.get(b, whole)) for b, whole in wholes)
 
 
 def bytes_moved(task: Task, value: Callable[[Dim], int]) -> int:
     """Each element that the task reads, and each that it writes. A row that is looked up twice may count twice."""
     if not isinstance(task, Kernel):
-        return sum(value(memory.nbytes(b)) for b in (*task.reads, *task.writes))
+        return _whole_bytes(task, value)
 
     def touched(accesses: Iterable[Expr]) -> int:
         elements: Counter[Buffer] = Counter()

@@ -16,6 +16,9 @@ _NUMBERS = ("#", "wave", "bytes", "bytes moved", "bytes per rank", "bytes exchan
 _REWRITES = {
     "push_gather": "computed only at the rows that are read",
     "one_hot_to_lookup": "a product with one-hot rows became a lookup",
+    "one_hot_to_segment_sum": "a sum over one-hot rows became a sum by id",
+    "log_to_softplus": "the logarithm of a sigmoid, or of 1 + exp, cannot overflow",
+    "log_to_log_softmax": "the logarithm of a softmax cannot overflow",
     "pick_from_product": "a product was computed only at the chosen rows and columns",
     "cancel_transposes": "two transposes became one, or none",
     "merge_reshapes": "two reshapes became one",
@@ -86,6 +89,7 @@ def _tables(found: Explanation) -> Iterator[Table]:
             for k in found.kernels
         ],
     )
+    yield Table("Schedules", ("#", "step"), [(str(k.index), line) for k in found.kernels for line in k.schedule])
     yield Table(
         "Rewrites",
         ("rewrite", "node", "phase", "location", "effect"),

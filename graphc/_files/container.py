@@ -61,9 +61,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
         arrays.append({"name": name, "stype": store.stype, "shape": list(map(int, store.shape)), "tensors": keys})
     description = json.dumps({"arrays": arrays, "named": contents.named, "notes": dict(contents.notes)})
     header: dict[str, Any] = {_METADATA: {"format": "graphc", "version": str(VERSION), "contents": description}}
-    widest_first = sorted(
-        tensors.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize
-    )  # aligns them all
+    widest_first = sorted(tensors.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize)  # aligns them all
     end = 0
     for key, (dtype, shape, _) in widest_first:
         start, end = end, end + int(math.prod(shape)) * np.dtype(dtype).itemsize

@@ -17,9 +17,9 @@ from graphc.runtime.driver.machine import Machine
 from graphc.runtime.errors import GraphcError, IdError, InvalidValueError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
+from graphc.runtime.ir.frame import OUT_OF_ROOM
 from graphc.runtime.ir.loops import Program
 from graphc.runtime.memory.store import Deferred, Store
-from graphc.runtime.routines.patterns import OUT_OF_ROOM
 
 
 class Runner:

@@ -106,7 +106,7 @@ def in_graph(kind: str, states: Sequence[str], inputs: Sequence[Node], attrs: Ma
 def _with_rows(weight: Node, rows: Node, pattern: Node) -> Node:
     """`weight`, with `rows` in the places that `pattern` stores."""
     ids = core.at_stored(core.iota(weight.shape[0]), pattern, rows.shape[:1])
-    placed = Node("scatter", (rows, ids), weight.shape, rows.dtype)  # a pattern's own ids need no check
+    placed = Node("segment_sum", (rows, ids), weight.shape, rows.dtype)  # a pattern's own ids need no check
     return core.elementwise(
         lambda new, old, stored: expr.select(expr.not_equal(stored, 0), new, old), placed, weight, core.stored(placed)
     )

@@ -48,9 +48,11 @@ class Compute:
     origins: tuple[Origin, ...]
     fallback: Fallback | None = None
     check: Check | None = None
-    stays_stored: bool = False  # it is stored on purpose
+    stays_stored: bool = False  # it is never inlined
     sharded: bool = False  # it is made from a table of which this process holds only a part
     on_demand: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
+    form: str = "loops"  # or "product" or "transposition", whose operands have to be loads
+    partitioned: bool = False  # its first axis runs over the partitions of a batch, and it sums over one
 
     @property
     def axes(self) -> tuple[Expr, ...]:
@@ -126,6 +128,9 @@ class Graph:
     results: dict[Buffer, str]
     effects: dict[Buffer, str]
     permutations: frozenset[Buffer] = field(default_factory=frozenset)  # lists of positions that skip none
+    partitions: dict[Dim, Dim] = field(
+        default_factory=dict
+    )  # the examples in one, for each batch that is taken in tiles
 
     @cached_property
     def producers(self) -> dict[Buffer | Expr, Primitive]:

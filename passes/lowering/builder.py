@@ -20,9 +20,10 @@ class Groups(NamedTuple):
     starts: Buffer
     order: Buffer
 
-    def combine(self, op: str, u: Expr, term: Callable[[Expr], Expr]) -> Expr:
+    def combine(self, op: str, u: Expr, term: Callable[[Expr, Expr], Expr]) -> Expr:
+        """Reduce `term(p, order[p])` over the positions of one key."""
         p = expr.var(self.order.shape[0], "p")
-        return expr.reduce(op, p, self.starts[u], self.starts[u + 1], term(expr.as_index(self.order[p])))
+        return expr.reduce(op, p, self.starts[u], self.starts[u + 1], term(p, expr.as_index(self.order[p])))
 
 
 class Builder:
@@ -53,7 +54,7 @@ class Builder:
         unique, starts = self.buffer("unique", (count,), "int64"), self.buffer("starts", (count + 1,), "int64")
         order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (2 * n,), "int64")
         counters = self.buffer("counters", (patterns.GROUP_COUNTERS,), "int64")
-        self._call(Routine("group", (keys,), (unique, starts, order, spare, counters), (n, limit), count))
+        self._call(Routine(patterns.group, (keys,), (unique, starts, order, spare, counters), (n, limit), count))
         self.permutations.add(order)
         return Groups(unique, starts, order)
 
@@ -62,18 +63,18 @@ class Builder:
         flags = self.compute((n,), "uint8", keep, "flags")
         count = expr.size("kept", expr.hint(n) // share, n if share == 1 else None)
         positions = self.buffer("kept", (count,), "int64")
-        self._call(Routine("select", (flags,), (positions,), (n,), count))
+        self._call(Routine(patterns.select, (flags,), (positions,), (n,), count))
         return positions
 
     def scan(self, n: Dim, length: Callable[[Expr], Dim]) -> tuple[Buffer, Expr]:
         """Where each of `n` runs starts, and their total length."""
         lengths = self.compute((n,), "int64", length, "lengths")
         total, starts = expr.size("total", 16 * expr.hint(n)), self.buffer("starts", (n + 1,), "int64")
-        self._call(Routine("scan", (lengths,), (starts,), (n,), total))
+        self._call(Routine(patterns.scan, (lengths,), (starts,), (n,), total))
         return starts, total
 
     def expand(self, starts: Buffer, total: Dim) -> Buffer:
         """For each position, the run that it is in."""
         owners = self.buffer("owners", (total,), "int64")
-        self._call(Routine("expand", (starts,), (owners,), (starts.shape[0] - 1, total)))
+        self._call(Routine(patterns.expand, (starts,), (owners,), (starts.shape[0] - 1, total)))
         return owners

@@ -102,7 +102,7 @@ def _segment_sum(node: Node, operands: Sequence[Value], index: Index, pattern: P
     rows, ids = operands
     assert isinstance(pattern, RowList) and pattern.groups is not None
     u = pattern.locate(index[0]).position
-    return pattern.groups.combine("add", u, lambda j: rows.at((*expr.unravel(ids.shape, j), *index[1:])))
+    return pattern.groups.combine("add", u, lambda _, j: rows.at((*expr.unravel(ids.shape, j), *index[1:])))
 
 
 def _matmul(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:

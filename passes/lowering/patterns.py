@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +12,7 @@ from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
 from graphc.runtime.process.forking import cached_property
 
 TRUE = expr.const(True, "bool")
+_CACHED_ROWS = 8192
 Coordinates: TypeAlias = tuple[Expr, ...]
 
 
@@ -38,6 +40,7 @@ class RowList:
     def __init__(self, keys: Buffer, groups: Groups | None = None) -> None:
         self.keys, self.count, self.groups = keys, keys.shape[0], groups
         self.shortcuts: dict[Buffer, Callable[[Expr], Slot]] = {keys: lambda u: Slot(TRUE, u)}
+        self.positions: Buffer | None = None
 
     def listed(self) -> RowList:
         return self
@@ -45,10 +48,23 @@ class RowList:
     def coordinates(self, u: Expr) -> Coordinates:
         return (as_index(self.keys[u]),)
 
+    def indexed(self, builder: Builder, height: Dim) -> RowList:
+        """The same rows, with a table of their positions, for a caller that looks for more rows than there are."""
+
+        def position(row: Expr) -> Expr:
+            slot = _search(self.keys, 0, self.count, row)
+            return expr.select(slot.found, slot.position, -1)
+
+        indexed = copy.copy(self)
+        indexed.positions = builder.compute((height,), "int64", position, "positions", stays_stored=True)
+        return indexed
+
     def locate(self, row: Expr) -> Slot:
         source, position = _listed_at(row)
         if source is not None and position is not None and source in self.shortcuts:
             return self.shortcuts[source](position)
+        if self.positions is not None:
+            return Slot(self.positions[row] >= 0, as_index(self.positions[row]))
         return _search(self.keys, 0, self.count, row)
 
 
@@ -89,6 +105,16 @@ class Entries:
     def used_columns(self) -> RowList:
         groups = self.builder.group(self.columns, self.width)
         return RowList(groups.unique, groups)
+
+    @cached_property
+    def _rows_by_column(self) -> Buffer:
+        assert self.used_columns.groups is not None
+        order, rows = self.used_columns.groups.order, self.rows
+        return self.builder.compute(order.shape, "int64", lambda p: rows[order[p]], "transposed", stays_stored=True)
+
+    def row_in_column_order(self, p: Expr, e: Expr) -> Expr:
+        """The row of entry e, which is number p by columns. A tall matrix lists them, for prefetching."""
+        return self._rows_by_column[p] if expr.hint(self.indptr.shape[0]) > _CACHED_ROWS else self.rows[e]
 
     @cached_property
     def used_rows(self) -> RowList:

@@ -94,7 +94,9 @@ class Value:
         columns = pattern.used_columns
         assert columns.groups is not None
         found, u = columns.locate(index[minor])
-        total = columns.groups.combine(op, u, lambda e: inner(placed(index, major, pattern.rows[e]), self.values[e]))
+        total = columns.groups.combine(
+            op, u, lambda p, e: inner(placed(index, major, pattern.row_in_column_order(p, e)), self.values[e])
+        )
         return expr.branch(found, total, expr.identity(op, total.dtype))
 
 

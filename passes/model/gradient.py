@@ -64,9 +64,10 @@ def _swapped(x: Node) -> Node:
 def _matmul(node: Node, g: Node, needed: Sequence[bool]) -> Gradients:
     """The gradient of a transposed factor is computed as a transpose, so that the two cancel."""
     a, b = node.inputs
+    turned_a, turned_b = (x.op == "transpose" and x.attrs["axes"][-1] != x.ndim - 1 for x in node.inputs)
     return [
-        _swapped(core.matmul(b, _swapped(g), 1)) if a.op == "transpose" else core.matmul(g, _swapped(b), 0),
-        _swapped(core.matmul(_swapped(g), a, 0)) if b.op == "transpose" else core.matmul(_swapped(a), g, 1),
+        _swapped(core.matmul(b, _swapped(g), 1)) if turned_a else core.matmul(g, _swapped(b), 0),
+        _swapped(core.matmul(_swapped(g), a, 0)) if turned_b else core.matmul(_swapped(a), g, 1),
     ]
 
 

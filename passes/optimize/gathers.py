@@ -127,7 +127,7 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
         return replace(use, load=expr.rebuild(use.load, args))
 
     for p in reversed(graph.primitives):
-        if not isinstance(p, Compute) or p.target in whole or p.check:
+        if not isinstance(p, Compute) or p.target in whole or p.check or p.stays_stored:
             keep(p)
             continue
         asked = [(reader, use.load, _demand(current(reader, use))) for reader, use in demands[p.target]]

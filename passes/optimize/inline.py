@@ -54,7 +54,7 @@ def _transposes_rows(p: Compute, reader: Compute | Write, use: Use, graph: Graph
 
 
 def _may_move(p: Compute, reader: Compute | Write, use: Use, graph: Graph) -> bool:
-    if use.load.op == "search" or (isinstance(reader, Compute) and reader.check):
+    if use.load.op == "search" or (isinstance(reader, Compute) and (reader.check or reader.form != "loops")):
         return False
     if isinstance(reader, Write):  # stores come last, in any order, so each may read only the element it replaces
         loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.effects)
@@ -66,10 +66,20 @@ def _may_move(p: Compute, reader: Compute | Write, use: Use, graph: Graph) -> bo
 
 def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
     """A value that only renames elements, or reads nothing, goes wherever it can."""
-    if p.value.op != "load" and (p.reads or len(_operations(p.value)) > _CHEAP):
+    is_view = p.value.op == "load" or (not p.reads and len(_operations(p.value)) <= _CHEAP)
+    if p.stays_stored or not is_view:
         return []
     gathers = any(map(is_indirect, p.value.args))
     return [(r, u) for r, u in readers if _may_move(p, r, u, graph) and not (gathers and products.match(r))]
+
+
+def _evaluations(use: Use, size: int) -> int:
+    """How often a load is made. A part of a concatenation is read once, though the loops run over all the parts."""
+    turns = math.prod(typical(v.value.extent) for v in use.loops)
+    distinct = use.load.free >= set(use.loops) and not any(
+        e.op in ("load", "floordiv") for e in expr.walk(*use.load.args)
+    )
+    return min(turns, size) if use.guarded and distinct else turns
 
 
 def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
@@ -85,7 +95,7 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     if not all(_may_move(p, r, u, graph) for r, u in readers):
         return []
     size = math.prod(map(typical, p.target.shape))
-    once = sum(math.prod(typical(v.value.extent) for v in u.loops) for _, u in readers) <= size
+    once = sum(_evaluations(use, size) for _, use in readers) <= size
     jumps = any(is_indirect(a) for _, u in readers for a in u.load.args)
     kinds = {e.op for e in operations}
     if "branch" in kinds:  # a branch within a row is laid out as separate loops only where it stands alone

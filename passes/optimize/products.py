@@ -1,89 +1,159 @@
-"""Hands large dense matrix products to BLAS. They are found by their form, so those of gathered rows are too."""
+"""Finds matrix products and transpositions, by their form, and gives them operands that lie in memory as they need."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, typical
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, replace_loads, typical
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr
-from graphc.runtime.ir.loops import Routine
+from graphc.runtime.ir.loops import is_indirect
 
-_THINNEST = 8  # below this a generated loop, which can be fused, is at least as fast
-_SMALLEST = 1 << 15
-_LONGEST = 2**31 - 1  # BLAS counts in 32 bits
+_FEWEST_COLUMNS = 4
+_LEAST_WORK = 512  # in one matrix of a stack. Below these a plain loop is as fast.
+_THIN = 8  # rows that are multiplied by a transposed operand where it lies, since turning it would cost more
+_SHORTEST_SIDE = 8  # of a matrix that is worth transposing in blocks
 
 
-class Product(NamedTuple):
-    """The sum over `k` of `left`, which varies along `rows`, times `right`, which varies along `columns`."""
+class Factors(NamedTuple):
+    """The sum over `k` of `left`, which varies along `rows`, times `right`, which varies along `column`."""
 
     left: Expr
     right: Expr
     rows: tuple[Expr, ...]
-    columns: tuple[Expr, ...]
+    column: Expr
     k: Expr
 
 
-def _extent(variables: Sequence[Expr]) -> Dim:
+def extent(variables: Sequence[Expr]) -> Dim:
     return expr.product(v.value.extent for v in variables)
 
 
-def match(p: Primitive) -> Product | None:
-    if not isinstance(p, Compute) or p.value.op != "reduce" or p.value.value != "add" or p.value.dtype not in FLOATS:
+def stride(load: Expr, variable: Expr) -> Dim | None:
+    """Of a load that walks evenly forwards through memory, or else None."""
+    if load.op != "load" or any(map(is_indirect, load.args)):
         return None
-    k, start, stop, body = p.value.args
-    if body.op != "mul" or not expr.is_const(start, 0) or stop is not expr.as_index(k.value.extent):
+    step = expr.stride(expr.offset(load.value.shape, load.args), variable)
+    return None if step is None or expr.as_index(step).free or typical(step) < 0 else step
+
+
+def factors(axes: Sequence[Expr], value: Expr) -> Factors | None:
+    if not axes or value.op != "reduce" or value.value != "add" or value.dtype not in FLOATS:
         return None
-    for left, right in (body.args, body.args[::-1]):
-        rows, columns = (tuple(a for a in p.axes if a in side.free) for side in (left, right))
-        sizes = [typical(_extent(group)) for group in (rows, columns, [k])]
-        large = min(sizes) >= _THINNEST and math.prod(sizes) >= _SMALLEST and max(sizes) <= _LONGEST
-        if rows + columns == p.axes and large and k in left.free & right.free:
-            return Product(left, right, rows, columns, k)
+    k, _, _, body = value.args
+    for left, right in (body.args, body.args[::-1]) if body.op == "mul" else ():
+        if axes[-1] in right.free - left.free and k in left.free & right.free:
+            return Factors(left, right, tuple(a for a in axes if a in left.free - right.free), axes[-1], k)
     return None
 
 
-def _layout(factor: Expr, rows: Sequence[Expr], columns: Sequence[Expr]) -> tuple[Dim, Dim, Dim] | None:
-    """The offset and the two strides of a factor that is a matrix in memory already."""
-    if factor.op != "load":
+def match(p: Primitive) -> Factors | None:
+    """The factors of a product that is large enough for register tiles."""
+    if not isinstance(p, Compute) or p.form != "loops" or (found := factors(p.axes, p.value)) is None:
         return None
-    position = expr.offset(factor.value.shape, factor.args)
-    strides = [expr.stride(position, group[-1]) for group in (rows, columns)]
-    if strides[0] is None or strides[1] is None or 1 not in strides:
+    k, start, stop, _ = p.value.args
+    if not expr.is_const(start, 0) or stop is not expr.as_index(k.value.extent):
         return None
-    for group, step in zip((rows, columns), strides, strict=True):
-        assert step is not None
-        if expr.as_index(step).free or not 0 < typical(step) <= _LONGEST:
-            return None
-        position = position - expr.offset(tuple(v.value.extent for v in group), group) * step
-    direct = not position.free and not any(e.op == "load" for e in expr.walk(position))
-    return (expr.as_dim(position), strides[0], strides[1]) if direct else None
+    m, n, terms = (typical(extent(group)) for group in (found.rows, [found.column], [k]))
+    one_matrix = len(p.axes) == len(found.rows) + 1
+    few_rows = m <= _THIN and stride(found.right, k) == 1 and stride(found.left, k) == 1 and terms >= 4 * _THIN
+    return (
+        found
+        if n >= _FEWEST_COLUMNS and m * n * terms >= _LEAST_WORK and (m > 1 or one_matrix) and not few_rows
+        else None
+    )
 
 
-def _lowered(p: Compute, product: Product) -> Iterator[Primitive]:
-    operands, sizes = [], [_extent(product.rows), _extent(product.columns), product.k.value.extent]
-    for factor, rows, columns in (
-        (product.left, product.rows, (product.k,)),
-        (product.right, (product.k,), product.columns),
-    ):
-        if (layout := _layout(factor, rows, columns)) is not None:
-            operands.append(factor.value)
-        else:
-            index = tuple(expr.var(v.value.extent) for v in rows + columns)
-            operands.append(Buffer(f"{p.target.name}.factor", tuple(v.value.extent for v in index), factor.dtype))
-            yield Compute(
-                operands[-1], index, expr.substitute(factor, dict(zip(rows + columns, index, strict=True))), p.origins
+def _padded(length: Dim) -> Dim:
+    """Rows of this length start on cache lines, and do not all fall into the same few sets of the cache."""
+    if not isinstance(length, int):
+        return (length + 31) // 32 * 32 + 16
+    lines = -(-length // 16)
+    return length if length < 16 else 16 * (lines + (lines % 8 == 0))
+
+
+class _Packer:
+    """Copies of operands, each made once."""
+
+    def __init__(self) -> None:
+        self.done: list[Primitive] = []
+        self._copies: dict[tuple, Buffer] = {}
+
+    def copied(self, value: Expr, axes: Sequence[Expr], user: Compute, unless: Expr | None = None) -> Expr:
+        """A load of `value` from a buffer with those axes. The copy is not made in a call where `unless` holds."""
+        axes = [a for a in axes if a in value.free]
+        shape = tuple(a.value.extent for a in axes)
+        key = shape, unless, expr.substitute(value, {a: expr.arg(j, "index") for j, a in enumerate(axes)})
+        if key not in self._copies:
+            index = tuple(map(expr.var, shape))
+            own, turns = expr.substitute(value, dict(zip(axes, index, strict=True))), _turns(value, axes)
+            target = Buffer(
+                f"{user.target.name}.packed", (*shape[:-1], _padded(shape[-1])) if turns else shape, value.dtype
             )
-            layout = 0, _extent(columns), 1
-        sizes += layout
-    yield RoutineCall(Routine("gemm", tuple(operands), (p.target,), tuple(sizes)), p.origins)
+            own = expr.branch(unless, 0, own) if turns and unless is not None else own
+            form = "transposition" if turns else "loops"
+            self.done.append(Compute(target, index, own, user.origins, stays_stored=True, form=form))
+            self._copies[key] = target
+        return self._copies[key][axes]
 
 
-def call_blas(graph: Graph) -> Graph:
-    done: list[Primitive] = []
+def _turns(load: Expr, axes: Sequence[Expr]) -> bool:
+    """Whether copying `load` over those axes is a transposition."""
+    if len(axes) < 2 or load.dtype not in FLOATS or not load.free <= set(axes):
+        return False
+    strides = [stride(load, a) for a in axes]
+    return None not in strides and strides[-1] not in (0, 1) and 1 in strides
+
+
+def _as_product(p: Compute, found: Factors, packer: _Packer) -> Compute:
+    left, right, rows, column, k = found
+    stack = [a for a in p.axes if a not in (*rows, column)]
+
+    def summed(a: Expr, b: Expr) -> Expr:
+        return expr.reduce("add", k, 0, k.value.extent, a * b)
+
+    if any(stride(left, v) is None for v in (*rows, k)):
+        left = packer.copied(left, [*p.axes, k], p)
+    if stride(right, column) == 1 and stride(right, k) is not None:
+        return replace(p, value=summed(left, right), form="product", stays_stored=True)
+    axes = [*stack, k, column]
+    may_be_thin = not stack and stride(left, k) == 1 == stride(right, k) and _turns(right, axes)
+    thin = expr.as_index(extent(rows)) <= _THIN if may_be_thin and not isinstance(extent(rows), int) else None
+    value = summed(left, packer.copied(right, axes, p, thin))
+    value = value if thin is None else expr.branch(thin, summed(left, right), value)
+    return replace(p, value=value, form="product", stays_stored=True)
+
+
+def find_products(graph: Graph) -> Graph:
+    packer = _Packer()
     for p in graph.primitives:
-        product = match(p)
-        done += _lowered(p, product) if product and isinstance(p, Compute) else [p]
-    return graph.with_primitives(done)
+        found = match(p)
+        packer.done.append(_as_product(p, found, packer) if found and isinstance(p, Compute) else p)
+    return graph.with_primitives(packer.done)
+
+
+def _is_worth_turning(load: Expr, p: Compute) -> bool:
+    axes = [a for a in p.axes if a in load.free]
+    if p.axes[-1] not in axes or not _turns(load, axes):
+        return False
+    along = next(a for a in axes if stride(load, a) == 1)
+    sides = [typical(a.value.extent) for a in (along, axes[-1])]
+    return min(sides) >= _SHORTEST_SIDE and math.prod(sides) >= _LEAST_WORK // 2
+
+
+def find_transpositions(graph: Graph) -> Graph:
+    """A loop that would read a matrix down its columns reads a transposed copy instead, and so stays in vectors."""
+    packer = _Packer()
+    for p in graph.primitives:
+        if isinstance(p, Compute) and p.form == "loops" and p.axes and not p.check:
+            loads = (e for e in expr.unconditional(p.value) if e.op == "load")
+            turned = [e for e in loads if _is_worth_turning(e, p)]
+            if turned == [p.value] and p.value.free == set(p.axes):
+                p = replace(p, form="transposition")
+            elif turned:
+                p = replace_loads(p, lambda load: load, {e: packer.copied(e, p.axes, p) for e in turned})
+        packer.done.append(p)
+    return graph.with_primitives(packer.done)

@@ -18,7 +18,7 @@ _BLOCK = 128
 
 
 def _runs_across_rows(p: Compute) -> bool:
-    if p.value.op != "reduce":
+    if p.value.op != "reduce" or p.form != "loops":
         return False
     k, start, stop, body = p.value.args
     if not expr.is_const(start, 0) or stop.free or (stop.op == "const" and stop.value <= 4 * _BLOCK):
@@ -41,6 +41,9 @@ def _split(p: Compute) -> Iterator[Compute]:
 
 def split_reductions(graph: Graph) -> Graph:
     done: list[Primitive] = []
+    partial_sums = {p.target for p in graph.primitives if isinstance(p, Compute) and p.partitioned}
     for p in graph.primitives:
-        done += _split(p) if isinstance(p, Compute) and _runs_across_rows(p) else [p]
+        done += (
+            _split(p) if isinstance(p, Compute) and partial_sums.isdisjoint(p.reads) and _runs_across_rows(p) else [p]
+        )
     return graph.with_primitives(done)

@@ -1,29 +1,31 @@
-"""Gathers primitives into kernels, and kernels into waves.
+"""Gathers primitives into kernels, kernels into tiled tasks, and tasks into waves.
 
-Primitives over the same rows share a kernel if each needs only its own row of the others. Every other dependence
-puts the reader in a later wave, so no fusion can make a cycle.
+Primitives over the same rows share a kernel if each needs only its own row of the others. Those over a batch that is
+taken in tiles share a task if each needs only its own example. Every other dependence puts the reader in a later wave,
+so no fusion can make a cycle.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import networkx as nx
 
 from graphc.passes.ir.nodes import Origin, ordered
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, Write, uses
-from graphc.runtime.codegen.analysis import pieces
+from graphc.passes.schedule import batches, matrices, tiles
+from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.loops import Kernel, Stage, Task, row_axis
+from graphc.runtime.ir.loops import Kernel, Stage, Task, is_indirect, pieces, row_axis
 
 PHASES = ("forward", "states", "backward", "step")
 
 _MOST_STAGES = 40  # LLVM's time grows faster than a kernel's length
-_LONGEST_TEMPORARY = 1024  # elements; a kernel's temporaries are on the stack
+_LONGEST_TEMPORARY, _STACK = 4096, 40 << 10  # elements of one of a kernel's temporaries and of all, on its stack
 
 
 class Schedule(NamedTuple):
@@ -67,8 +69,23 @@ def _same_row(writer: Compute | Write, reader: Compute | Write, reads: Sequence[
     return all(u.load.args[k] is i // packed or writer.target.shape[k] == 1 for u in reads for k, i in deciding)
 
 
-def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiGraph:
-    """An edge's `gap` is 0 if its ends may share a kernel, else 1."""
+def _is_loops(p: Primitive) -> bool:
+    return isinstance(p, Write) or (isinstance(p, Compute) and p.form == "loops" and not p.partitioned)
+
+
+def _lists_ids(p: Primitive, graph: Graph) -> bool:
+    """Whether it only lays out ids for a sort, which should start as early as it can."""
+    if not isinstance(p, Compute) or p.target in graph.results or not p.reads:
+        return False
+    direct = all(not any(map(is_indirect, e.args)) for e in expr.walk(p.value) if e.op == "load")
+    checked = all(isinstance(q := graph.producers.get(b), Compute) and q.check for b in p.reads)
+    return direct and checked and all(isinstance(reader, RoutineCall) for reader in graph.readers[p.target])
+
+
+def _dependences(
+    graph: Graph, members: Sequence[Primitive], fusing: bool, batch: Mapping[Primitive, Dim]
+) -> nx.DiGraph:
+    """An edge's `gap` is 0 if its ends may share a task, else 1. Those in `batch` are computed in its tiles."""
     edges = nx.DiGraph()
     edges.add_nodes_from(members)
     loads = {p: uses(p) for p in members if not isinstance(p, RoutineCall)}
@@ -83,7 +100,15 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
     def shares(writer: Primitive, reader: Primitive, buffer: Buffer, packed: int = 1) -> bool:
         if isinstance(writer, RoutineCall) or isinstance(reader, RoutineCall) or reader not in loads:
             return False
-        return not _stops_program(writer) and _same_row(writer, reader, loads[reader][buffer], packed)
+        reads = loads[reader][buffer]
+        if writer in batch or reader in batch:
+            alike = (
+                isinstance(writer, Compute) and isinstance(reader, Compute) and batch.get(writer) == batch.get(reader)
+            )
+            return alike and batches.reads_own_example(writer, reader, reads)  # type: ignore[arg-type]
+        harmless = _lists_ids(reader, graph)  # a bad id is only copied, and the program stops before it is used
+        plain = _is_loops(writer) and _is_loops(reader) and (harmless or not _stops_program(writer))
+        return plain and _same_row(writer, reader, reads, packed)
 
     for p in members:
         for source in graph.needs(p):
@@ -101,18 +126,20 @@ def _dependences(graph: Graph, members: list[Primitive], fusing: bool) -> nx.DiG
     return edges
 
 
+def _goes_first(p: Primitive, edges: nx.DiGraph) -> bool:
+    """Checks of inputs and copies of weights have the first wave, so that a sort runs beside the work that follows."""
+    if not isinstance(p, Compute):
+        return False
+    beside = (q for q, edge in edges.pred[p].items() if not edge["gap"])
+    return p.form == "transposition" or any(q.check for q in (p, *edges.succ[p], *beside) if isinstance(q, Compute))
+
+
 def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
     """Each primitive as early as it can be, unless a later place is in the kernel that reads it."""
     order = list(nx.topological_sort(edges))
     level: dict = {}
     for p in order:
-        # Checks of inputs have the first wave to themselves, so that a sort runs beside the work that follows them.
-        first = (
-            0
-            if isinstance(p, Compute) and (p.check or any(q.check for q in edges.succ[p] if isinstance(q, Compute)))
-            else 1
-        )
-        level[p] = max([first, *(level[q] + edge["gap"] for q, edge in edges.pred[p].items())])
+        level[p] = max([int(not _goes_first(p, edges)), *(level[q] + edge["gap"] for q, edge in edges.pred[p].items())])
     # Stores that share their work, as a weight's and its states' do, all wait for the last of them.
     shared = nx.Graph((a, b) for a, b, gap in edges.edges(data="gap") if not gap and a != "checked")
     for component in nx.connected_components(shared):
@@ -135,7 +162,7 @@ def _in_row(p: Compute | Write | Stage, row: Expr) -> Stage:
 
 def _kernel(members: Sequence[Compute | Write], graph: Graph, kept: set[Buffer]) -> Kernel:
     row, inside = expr.var(_rows(members[0]), "row"), set(members)
-    stages, temporaries = [], set()
+    stages, temporaries, room = [], set(), _STACK
     for p in members:
         stage = _in_row(p, row)
         stages.append(stage)
@@ -144,8 +171,9 @@ def _kernel(members: Sequence[Compute | Write], graph: Graph, kept: set[Buffer])
             stages.append(Stage(p.bitmap, marked, stage.index[:1], expr.const(1, "uint8"), sets_bit=True))
         elif isinstance(p, Compute) and p.target not in kept and inside.issuperset(graph.readers[p.target]):
             length = expr.product(p.target.shape[(row_axis(p.target) or 0) + 1 :])
-            if isinstance(length, int) and length <= _LONGEST_TEMPORARY:
+            if isinstance(length, int) and length <= min(_LONGEST_TEMPORARY, room):
                 temporaries.add(p.target)
+                room -= length
     return Kernel(row, tuple(stages), frozenset(temporaries))
 
 
@@ -180,6 +208,44 @@ def _batches(members: list[Compute | Write], edges: nx.DiGraph) -> Iterator[tupl
         yield 0, batch
 
 
+def _origins(members: Iterable[Primitive]) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(itertools.chain(*(p.origins for p in members))))
+
+
+def _steps(
+    members: Sequence[Primitive], edges: nx.DiGraph, level: Mapping[Primitive, int], fusing: bool
+) -> Iterator[tuple[tuple[int, int], list[Any]]]:
+    """The members of each kernel, and each other primitive alone, with its wave."""
+    alike: dict[tuple, list[Any]] = defaultdict(list)
+    for p in members:
+        if isinstance(p, RoutineCall):  # first in its wave, since it may not be divisible. Python runs between waves.
+            yield (level[p], -callable(p.routine.function)), [p]
+        elif _is_loops(p):
+            alike[level[p], _rows(p), (fusing and not _is_long(p)) or p].append(p)
+        else:
+            yield (level[p], 0), [p]
+    for (at, _, _), group in alike.items():
+        yield from (((at, delay), its) for delay, its in _batches(group, edges))
+
+
+def _tasks(step: Sequence[Any], graph: Graph, kept: set[Buffer]) -> list[Task]:
+    p = step[0]
+    if isinstance(p, RoutineCall):
+        return [p.routine]
+    if _is_loops(p):
+        return list(map(with_vectors, _divided(p) if _is_long(p) else [_kernel(step, graph, kept)]))
+    stage = Stage(p.target, p.axes, p.index, p.value)
+    return [matrices.product(stage) if p.form == "product" else matrices.transposition(stage)]
+
+
+def _in_tiles(examples: Dim, members: list[Compute], graph: Graph, kept: set[Buffer]) -> list[Task]:
+    edges = _dependences(graph, members, True, {})
+    steps = [step for _, step in sorted(_steps(members, edges, _levels(edges), True), key=lambda item: item[0])]
+    if len(steps) == 1 and not members[0].partitioned:
+        return _tasks(steps[0], graph, kept)
+    return [tiles.tiled(examples, steps, graph, kept, lambda step: _kernel(step, graph, kept))]
+
+
 def fuse(graph: Graph, fusing: bool = True) -> Schedule:
     kept = {*graph.results, *(p.check.source for p in graph.primitives if isinstance(p, Compute) and p.check)}
     schedule, placed = Schedule({}, {}), set[Primitive]()
@@ -187,23 +253,24 @@ def fuse(graph: Graph, fusing: bool = True) -> Schedule:
         needed = set(ordered(graph.roots(phase), graph.needs)) - placed
         placed |= needed
         members = [p for p in graph.primitives if p in needed]
-        edges = _dependences(graph, members, fusing)
+        batch = {
+            p: n
+            for p in members
+            if (n := batches.batch_of(p, graph)) is not None and not _is_long(p) and not _lists_ids(p, graph)
+        }
+        edges = _dependences(graph, members, fusing, batch)
         level = _levels(edges)
+        made = [
+            (at, step, _tasks(step, graph, kept))
+            for at, step in _steps([p for p in members if p not in batch], edges, level, fusing)
+        ]
+        together: dict[tuple[int, Dim], list[Any]] = defaultdict(list)
+        for p, examples in batch.items():
+            together[level[p], examples].append(p)
+        made += [((at, 0), its, _in_tiles(examples, its, graph, kept)) for (at, examples), its in together.items()]
         waves: dict[tuple[int, int], list[Task]] = defaultdict(list)
-        alike: dict[tuple, list[Compute | Write]] = defaultdict(list)
-        for p in members:
-            if isinstance(
-                p, RoutineCall
-            ):  # first in its wave, since it may not be divisible. Python runs between waves.
-                waves[level[p], -callable(p.routine.function)].append(p.routine)
-                schedule.origins[p.routine] = p.origins
-            else:
-                alike[level[p], _rows(p), (fusing and not _is_long(p)) or p].append(p)
-        for (at, _, _), group in alike.items():
-            for delay, batch in _batches(group, edges):
-                kernels = list(_divided(batch[0])) if _is_long(batch[0]) else [_kernel(batch, graph, kept)]
-                waves[at, delay] += kernels
-                origins = tuple(dict.fromkeys(itertools.chain(*(p.origins for p in batch))))
-                schedule.origins.update(dict.fromkeys(kernels, origins))
+        for at, step, tasks in made:
+            waves[at] += tasks
+            schedule.origins.update(dict.fromkeys(tasks, _origins(step)))
         schedule.phases[phase] = tuple(tuple(waves[key]) for key in sorted(waves))
     return schedule

@@ -10,6 +10,7 @@ from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import is_indirect
+from graphc.runtime.routines.patterns import group
 
 
 def never_whole(graph: Graph, tables: Collection[Buffer]) -> Graph:
@@ -58,7 +59,7 @@ def needs_whole(name: str, reader: Primitive) -> UnsupportedError:
 def sources(graph: Graph, keys: Buffer) -> list[Buffer]:
     """The lists that together hold the same ids as `keys`, before any were made distinct, copied or joined."""
     producer = graph.producers.get(keys)
-    if isinstance(producer, RoutineCall) and producer.routine.function == "group" and keys is producer.writes[0]:
+    if isinstance(producer, RoutineCall) and producer.routine.function is group and keys is producer.writes[0]:
         return sources(graph, producer.reads[0])
     if isinstance(producer, Compute) and not producer.check and _joins(producer):
         return list(dict.fromkeys(b for part in producer.reads for b in sources(graph, part)))
@@ -78,7 +79,7 @@ def covering(graph: Graph, lists: list[Buffer]) -> list[Buffer]:
 
 
 def _joins(p: Compute) -> bool:
-    """Whether it lays lists end to end."""
+    """Whether it lays lists end to end, or side by side."""
     pieces, stack = [], [p.value]
     while stack:
         e = stack.pop()
@@ -86,5 +87,5 @@ def _joins(p: Compute) -> bool:
             stack += e.args[1:]
         else:
             pieces.append(e)
-    direct = all(e.op == "load" and len(e.args) == 1 and not is_indirect(e.args[0]) for e in pieces)
-    return direct and p.target.shape == (expr.as_dim(sum(b.shape[0] for b in p.reads)),)
+    direct = all(e.op == "load" and not any(map(is_indirect, e.args)) for e in pieces)
+    return direct and expr.product(p.target.shape) == expr.as_dim(sum(expr.product(b.shape) for b in p.reads))

@@ -19,6 +19,7 @@ from graphc.passes.shard.exchanges import Exchange, Route, Rows, Sums, Transport
 from graphc.passes.shard.placement import Sum
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr, as_index
+from graphc.runtime.routines.patterns import group
 
 Traffic = tuple[str, str]  # a table's name, after "read" for its rows or "write" for its gradient
 
@@ -136,7 +137,7 @@ class _Ids:
             return piecewise(j, lengths, lambda k, at: lists[k][expr.unravel(lists[k].shape, at)])
 
         joined = lists[0] if len(lists) == 1 else builder.compute((sum(lengths),), "int64", element, "ids")
-        sorts = [p for p in graph.readers[joined] if isinstance(p, RoutineCall) and p.routine.function == "group"]
+        sorts = [p for p in graph.readers[joined] if isinstance(p, RoutineCall) and p.routine.function is group]
         groups = Groups(*sorts[0].writes[:3]) if sorts else builder.group(joined, height)
         places, senders = (Buffer(f"{label}.{role}", groups.unique.shape, "int64") for role in ("places", "senders"))
         slots = Buffer(f"{label}.slots", groups.order.shape, "int64")

@@ -73,6 +73,8 @@ def _links(node: Node) -> Iterator[tuple[Axis, Axis]]:
         return (((x, k), (y, j)) for k, j in zip(axes, others, strict=False) if 1 not in (x.shape[k], y.shape[j]))
 
     own, inputs = range(node.ndim), node.inputs
+    if node.op in ("reshape", "concat") and node.dtype == "int64":
+        yield from (((x, _RANGE), (node, _RANGE)) for x in inputs)
     if node.op in _SAME_SHAPE or (node.op == "assign" and len(inputs) == 2):
         for x in inputs:
             yield from along(x, own, node, own)

@@ -1,17 +1,15 @@
-"""What the code generator asks about a kernel: what vectorises, what to prefetch, how much work it is."""
+"""What the code generator asks about a kernel: what to prefetch, and how much work it is."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.runtime.codegen.arithmetic import is_library_call
 from graphc.runtime.codegen.function import BYTES, TYPES
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.loops import Kernel, Stage, is_indirect
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, unconditional, visit
+from graphc.runtime.ir.loops import Kernel, is_indirect
 
 _LINE = 64
 _MOST_LINES = 16  # of one row; the hardware follows a longer one by itself
@@ -23,83 +21,9 @@ def item_bytes(dtype: str) -> int:
     return BYTES[TYPES[dtype]]
 
 
-def visit(root: Expr, operands: Callable[[Expr], tuple[Expr, ...]]) -> Iterator[Expr]:
-    """Like `expr.walk`, but only into the chosen operands."""
-    seen, stack = {root}, [root]
-    while stack:
-        e = stack.pop()
-        yield e
-        fresh = [a for a in dict.fromkeys(operands(e)) if a not in seen]
-        seen.update(fresh)
-        stack += reversed(fresh)
-
-
-def unconditional(root: Expr) -> Iterator[Expr]:
-    """The subexpressions that no branch guards."""
-    return visit(root, lambda e: e.args[:1] if e.op == "branch" else e.args)
-
-
 def outer_reductions(root: Expr) -> list[Expr]:
     found = visit(root, lambda e: () if e.op in ("branch", "reduce") else e.args)
     return [e for e in found if e.op == "reduce"]
-
-
-def vectorises(root: Expr, variable: Expr) -> bool:
-    """Whether consecutive values of `variable` read consecutive memory and take the same path."""
-    for e in visit(root, lambda e: e.args if variable in e.free and e.op != "load" else ()):
-        if variable not in e.free:
-            continue
-        deciding = {"branch": e.args[:1], "reduce": e.args[1:3], "search": e.args}.get(e.op, ())
-        if any(variable in a.free for a in deciding):
-            return False
-        if e.op == "load" and expr.stride(expr.offset(e.value.shape, e.args), variable) not in (0, 1):
-            return False
-    return True
-
-
-def stage_vectorises(stage: Stage, variable: Expr) -> bool:
-    if stage.sets_bit:
-        return False
-    position = expr.offset(stage.target.shape, stage.target[stage.index].args)
-    return expr.stride(position, variable) == 1 and vectorises(stage.value, variable)
-
-
-def _renamed(stage: Stage, names: dict[Expr, Expr]) -> Stage:
-    axes, index = (tuple(expr.substitute(e, names) for e in group) for group in (stage.axes, stage.index))
-    return replace(stage, axes=axes, index=index, value=expr.substitute(stage.value, names))
-
-
-def with_own_axes(stages: list[Stage]) -> list[Stage]:
-    """The stages, with no loop variable in two of them."""
-    seen: set[Expr] = set()
-    done = []
-    for stage in stages:
-        done.append(_renamed(stage, {a: expr.var(a.value.extent) for a in stage.axes if a in seen}))
-        seen.update(stage.axes)
-    return done
-
-
-def pieces(stage: Stage) -> list[Stage]:
-    """A stage that starts by branching on one of its axes, as one stage for each range of that axis."""
-    done, todo = [], [stage]
-    while todo:
-        stage = todo.pop()
-        test = stage.value.args[0] if stage.value.op == "branch" else stage.value
-        if test is stage.value or test.op != "lt" or len(test.free) != 1 or is_indirect(test):
-            done.append(stage)
-            continue
-        [axis], gap = test.free, test.args[1] - test.args[0]
-        if axis not in stage.axes or expr.stride(gap, axis) != -1:
-            done.append(stage)
-            continue
-        extent = expr.as_index(axis.value.extent)
-        cut = expr.maximum(0, expr.minimum(gap + axis, extent))
-        for start, length, value in ((cut, extent - cut, stage.value.args[2]), (0, cut, stage.value.args[1])):
-            if expr.as_dim(length) != 0:
-                own = [] if expr.as_dim(length) == 1 else [expr.var(length)]
-                axes = tuple(v for a in stage.axes for v in (own if a is axis else [a]))
-                todo.append(_renamed(replace(stage, axes=axes, value=value), {axis: expr.as_index(sum(own) + start)}))
-    return done
 
 
 def rising_searches(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Expr]:
@@ -169,10 +93,10 @@ def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
     return list(found)
 
 
-def nanoseconds(kernel: Kernel, stages: list[Stage]) -> Dim:
+def nanoseconds(kernel: Kernel) -> Dim:
     """A rough cost, by which the driver decides how finely to split the kernel."""
     total: Dim = 0
-    for stage in stages:
+    for stage in kernel.stages:
         axes = (kernel.row, *stage.axes)
         total = total + _cost(stage.value, expr.product(a.value.extent for a in axes), kernel.row.value.extent)
     return total // 32

@@ -35,8 +35,19 @@ class Length(NamedTuple):
     buffer: Buffer
 
 
+class Callee(NamedTuple):
+    """A function that many kernels call, and that is compiled once. `text` is its module."""
+
+    text: str
+
+
 # What an entry of a kernel's `slots` stands for: a word of the frame, or a number in the entry itself.
-Parameter = Buffer | Length | Expr | int
+Parameter = Buffer | Length | Expr | Callee | int
+
+
+class Source(NamedTuple):
+    text: str
+    parameters: list[Parameter]
 
 
 def type_of(dtype: str, width: int) -> str:
@@ -95,6 +106,22 @@ class Function:
     def declare(self, signature: str) -> None:
         self._declarations[f"declare {signature}"] = None
 
+    def element(self, pointer: str, dtype: str, at: Register) -> str:
+        return self.assign(f"getelementptr {TYPES[dtype]}, ptr {pointer}, {at}", "index").name
+
+    def masked_load(self, pointer: str, dtype: str, mask: Register) -> Register:
+        """The lanes that `mask` leaves out are zero, and their memory is not touched."""
+        kind, name = type_of(dtype, mask.width), f"llvm.masked.load.{suffix(dtype, mask.width)}.p0"
+        self.declare(f"{kind} @{name}(ptr, i32, {mask.type}, {kind})")
+        return self.assign(
+            f"call {kind} @{name}(ptr {pointer}, i32 1, {mask}, {kind} zeroinitializer)", dtype, mask.width
+        )
+
+    def masked_store(self, pointer: str, value: Register, mask: Register) -> None:
+        name = f"llvm.masked.store.{suffix(value.dtype, value.width)}.p0"
+        self.declare(f"void @{name}({value.type}, ptr, i32, {mask.type})")
+        self.line(f"call void @{name}({value}, ptr {pointer}, i32 1, {mask})")
+
     def cell(self, initial: Register) -> Register:
         """A mutable variable, which LLVM keeps in registers."""
         cell = initial._replace(name=self.on_entry(f"alloca {initial.type}"))
@@ -135,25 +162,40 @@ class Function:
     def leave(self, result: str) -> None:
         self._lines += [f"ret i64 {result}", f"{self.fresh('unreached')}:"]
 
-    def module(self, vector_bits: int) -> str:
+    def invoke(self, callee: Callee, *arguments: object) -> None:
+        pointer = self.on_entry(f"inttoptr i64 {self.parameter(callee)} to ptr")
+        self.assign(f"call i64 {pointer}({', '.join(map(str, arguments))})", "index")
+
+    def callee(self, formal: str, vector_bits: int) -> Callee:
+        """The function as one that takes those arguments, and no slots."""
+        start = f"define i64 @{engine.ENTRY}({formal}) {_attributes(vector_bits)} {{"
+        return Callee("\n".join([*self._declarations, start, *self._entry, *self._lines, "ret i64 0", "}"]))
+
+    def task(self, vector_bits: int) -> Source:
         """The entry reads the slots, and passes them to a body whose pointers are known not to alias."""
         reads, passed, formal = [], [], []
         for k, parameter in enumerate(self.parameters):
             kind = "ptr" if isinstance(parameter, Buffer) else "i64"
             reads += [f"%a{k} = getelementptr i64, ptr %slots, i64 {k}", f"%s{k} = load i64, ptr %a{k}"]
-            if not isinstance(parameter, int):
+            immediate = isinstance(parameter, int | Callee)
+            if not immediate:
                 reads += [f"%w{k} = getelementptr i64, ptr %frame, i64 %s{k}", f"%p{k} = load {kind}, ptr %w{k}"]
-            passed.append(f", {kind} %{'s' if isinstance(parameter, int) else 'p'}{k}")
+            passed.append(f", {kind} %{'s' if immediate else 'p'}{k}")
             formal.append(f", {kind}{' noalias' * (kind == 'ptr')} %p{k}")
         common = "ptr %frame, i64 %part, i64 %parts"
-        attributes = f'nounwind "prefer-vector-width"="{vector_bits}" "min-legal-vector-width"="{vector_bits}"'
-        return "\n".join([
+        attributes = _attributes(vector_bits)
+        text = "\n".join([
             *self._declarations,
             f"define internal i64 @body({common}{''.join(formal)}) noinline {attributes} {{",
             *self._entry, *self._lines, "ret i64 0", "}",
             f"define i64 @{engine.ENTRY}(ptr %frame, ptr %slots, i64 %part, i64 %parts) {attributes} {{",
             *reads, f"%result = call i64 @body({common}{''.join(passed)})", "ret i64 %result", "}",
         ])  # fmt: skip
+        return Source(text, self.parameters)
+
+
+def _attributes(vector_bits: int) -> str:
+    return f'nounwind "prefer-vector-width"="{vector_bits}" "min-legal-vector-width"="{vector_bits}"'
 
 
 def suffix(dtype: str, width: int) -> str:

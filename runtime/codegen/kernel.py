@@ -3,52 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import Parameter, Register
+from graphc.runtime.codegen.function import Source
 from graphc.runtime.codegen.values import Evaluator
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
 from graphc.runtime.ir.loops import Kernel, Stage, buffers_read
-from graphc.runtime.jit.engine import Target
+from graphc.runtime.process.target import Target
 
 _SUM_REGISTERS = 8  # a row of sums this wide stays in registers while its terms go by
 _MAP_REGISTERS = 2
 
 
-class Source(NamedTuple):
-    text: str
-    parameters: list[Parameter]
-
-
 def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
-    code = Evaluator(target.vector_bytes, checked, kernel.temporaries)
-    f, part, parts = code.f, Register("%part", "index"), Register("%parts", "index")
-    stages = analysis.with_own_axes([piece for stage in kernel.stages for piece in analysis.pieces(stage)])
-    with f.when(arithmetic.compare(f, "eq", parts, literal(0, "index"))), code.scope():
-        f.leave(code.index(analysis.nanoseconds(kernel, stages)).name)
-
+    code = Evaluator(target, checked, kernel.temporaries)
+    f, stages = code.f, kernel.stages
+    code.answer_with_cost(analysis.nanoseconds(kernel))
     rows = kernel.row.value.extent
-    flat = rows != 1 and all(not s.axes and analysis.stage_vectorises(s, kernel.row) for s in kernel.stages)
+    flat = all(stage.vector is kernel.row for stage in stages)
     block = min(code.lanes(s.value.dtype) for s in stages) * _MAP_REGISTERS if flat and stages else 1
-
-    def boundary(k: Register) -> Register:
-        """Parts are whole blocks, so that a row is in a vector, or not, however the kernel is split."""
-        share = arithmetic.binary(
-            f, "udiv", arithmetic.binary(f, "mul", code.index((rows + block - 1) // block), k), parts
-        )
-        return arithmetic.binary(
-            f, "min", arithmetic.binary(f, "mul", share, literal(block, "index")), code.index(rows)
-        )
-
-    start, stop = boundary(part), boundary(arithmetic.binary(f, "add", part, literal(1, "index")))
+    start, stop = code.share(rows, block)
     cursors = code.cursors([stage.value for stage in stages], kernel.row, start)
     for _ in code.blocks(kernel.row, start, arithmetic.binary(f, "sub", stop, start), [block]):
         code.advance(cursors)
         _row(code, kernel, stages)
-    return Source(f.module(8 * target.vector_bytes), f.parameters)
+    return f.task(8 * target.vector_bytes)
 
 
 def _touched(stage: Stage) -> list[Expr]:
@@ -57,7 +38,7 @@ def _touched(stage: Stage) -> list[Expr]:
 
 def _block(code: Evaluator, stage: Stage) -> int:
     """How many elements of its last axis a stage takes at once."""
-    if not stage.axes or not analysis.stage_vectorises(stage, stage.axes[-1]):
+    if not stage.axes or stage.vector is None:
         return 1
     registers = _SUM_REGISTERS if analysis.outer_reductions(stage.value) else _MAP_REGISTERS
     return registers * code.lanes(stage.value.dtype)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from graphc.runtime.codegen import analysis, arithmetic
+from graphc.runtime.codegen import arithmetic
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import Register
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr
+from graphc.runtime.ir.loops import vectorises
 
 if TYPE_CHECKING:
     from graphc.runtime.codegen.values import Evaluator
@@ -75,7 +76,7 @@ def runs_along_lanes(code: Evaluator, e: Expr) -> bool:
     variable, start, stop, body = e.args
     length = expr.as_dim(stop - start)
     long = not isinstance(length, int) or length > 3
-    return code.width(e) == 1 and long and analysis.vectorises(body, variable)
+    return code.width(e) == 1 and long and vectorises(body, variable)
 
 
 def reduce(code: Evaluator, e: Expr) -> Register:

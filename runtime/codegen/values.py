@@ -9,29 +9,27 @@ from contextlib import contextmanager
 from graphc.runtime.codegen import analysis, arithmetic, elementary, sums
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import TYPES, Function, Length, Register, float_bits
-from graphc.runtime.driver.dispatch import FAULT
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr
-from graphc.runtime.ir.loops import row_axis
-from graphc.runtime.jit.native import OUT_OF_BOUNDS
+from graphc.runtime.ir.frame import FAULT, OUT_OF_BOUNDS
+from graphc.runtime.ir.loops import is_consecutive, row_axis
+from graphc.runtime.process.target import Target
 
 _LINES_IN_FLIGHT = 48  # how far prefetch runs ahead, in cache lines
 _FEWEST_TURNS = 4
+_PART, _PARTS = Register("%part", "index"), Register("%parts", "index")
 
 
 class Evaluator:
     """Each loop variable is bound to a scalar start and a width: it stands for that many consecutive values."""
 
-    def __init__(self, vector_bytes: int, checked: bool, temporaries: frozenset[Buffer]) -> None:
+    def __init__(self, target: Target, checked: bool, temporaries: frozenset[Buffer]) -> None:
         self.f = Function()
-        self.vector_bytes, self.checked, self.temporaries = vector_bytes, checked, temporaries
+        self.lanes, self.checked, self.temporaries = target.lanes, checked, temporaries
         self.bound: dict[Expr, tuple[Register, int]] = {}
         self.known: dict[Expr, Register] = {}
         self._stack: dict[Buffer, str] = {}
         self._numbers: dict[Expr, Register] = {}
-
-    def lanes(self, dtype: str) -> int:
-        return self.vector_bytes // max(4, analysis.item_bytes(dtype))
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -42,6 +40,23 @@ class Evaluator:
             self.bound.popitem()
         while len(self.known) > known:
             self.known.popitem()
+
+    def answer_with_cost(self, nanoseconds: Dim) -> None:
+        """A task that is called with no parts only says how much work it is."""
+        with self.f.when(arithmetic.compare(self.f, "eq", _PARTS, literal(0, "index"))), self.scope():
+            self.f.leave(self.index(nanoseconds).name)
+
+    def share(self, length: Dim, block: int = 1) -> tuple[Register, Register]:
+        """This part's range. It is whole blocks, so that an item is in a vector, or not, however the task is split."""
+        f, blocks = self.f, self.index((length + block - 1) // block)
+
+        def boundary(k: Register) -> Register:
+            before = arithmetic.binary(f, "udiv", arithmetic.binary(f, "mul", blocks, k), _PARTS)
+            return arithmetic.binary(
+                f, "min", arithmetic.binary(f, "mul", before, literal(block, "index")), self.index(length)
+            )
+
+        return boundary(_PART), boundary(arithmetic.binary(f, "add", _PART, literal(1, "index")))
 
     def width(self, e: Expr) -> int:
         return max((self.bound[v][1] for v in e.free), default=1)
@@ -67,6 +82,8 @@ class Evaluator:
                 return start if width == 1 else arithmetic.binary(f, "add", arithmetic.splat(f, start, width), lanes)
             case "poly":
                 return self._polynomial(e, width)
+            case "load" if not all(is_consecutive(e, v) for v in e.free if self.bound[v][1] > 1):
+                return self._gather(e, width)
             case "load":
                 pointer, count = self.address(e.value, e.args)
                 kind = Register("", e.dtype, count).type
@@ -114,24 +131,28 @@ class Evaluator:
         assert total is not None
         return total
 
+    def _located(self, buffer: Buffer, index: Sequence[Expr]) -> tuple[Expr, Dim | None]:
+        """The position of `buffer[index]`, and the length of the row on the stack if the buffer is a temporary."""
+        if buffer not in self.temporaries:
+            return expr.offset(buffer.shape, index), None
+        first = (row_axis(buffer) or 0) + 1
+        length = expr.product(buffer.shape[first:])
+        if buffer not in self._stack:
+            self._stack[buffer] = self.f.on_entry(f"alloca [{length} x {TYPES[buffer.dtype]}], align 64")
+        return expr.offset(buffer.shape[first:], index[first:]), length
+
     def address(self, buffer: Buffer, index: Sequence[Expr]) -> tuple[str, int]:
         """A pointer to `buffer[index]`, and how many consecutive elements the index covers."""
-        shape, temporary = buffer.shape, buffer in self.temporaries
-        if temporary:
-            first = (row_axis(buffer) or 0) + 1
-            shape, index = shape[first:], index[first:]
-        position = expr.offset(shape, index)
+        position, stack_length = self._located(buffer, index)
         wide = [v for v in position.free if self.bound[v][1] > 1]
-        constant = 0 if temporary else expr.terms(position).get((), 0)
+        constant = expr.terms(position).get((), 0) if stack_length is None else 0
         at = self.index(position - sum(wide) - constant)
         for v in wide:
             at = arithmetic.binary(self.f, "add", at, self.bound[v][0])
         if constant:  # a parameter, so that the kernels of a model's many tables are one kernel
             at = arithmetic.binary(self.f, "add", at, Register(self.f.parameter(constant), "index"))
         count = self.width(position)
-        if temporary and buffer not in self._stack:
-            self._stack[buffer] = self.f.on_entry(f"alloca [{expr.product(shape)} x {TYPES[buffer.dtype]}], align 64")
-        return self.element(buffer, at, count, expr.product(shape) if temporary else None), count
+        return self.element(buffer, at, count, stack_length), count
 
     def element(self, buffer: Buffer, at: Register, count: int = 1, stack_length: Dim | None = None) -> str:
         f = self.f
@@ -141,8 +162,23 @@ class Evaluator:
             outside = [arithmetic.compare(f, "lt", *pair) for pair in ((at, literal(0, "index")), (room, at))]
             with f.when(arithmetic.binary(f, "or", *outside)):
                 f.leave(str(OUT_OF_BOUNDS))
-        base = f.parameter(buffer) if stack_length is None else self._stack[buffer]
-        return f.assign(f"getelementptr {TYPES[buffer.dtype]}, ptr {base}, {at}", "index").name
+        return f.element(f.parameter(buffer) if stack_length is None else self._stack[buffer], buffer.dtype, at)
+
+    def _gather(self, load: Expr, width: int) -> Register:
+        """Lane by lane, which is no slower than the gather instructions of most CPUs."""
+        position, stack_length = self._located(load.value, load.args)
+        [(variable, (first, _))] = ((v, self.bound[v]) for v in load.free if self.bound[v][1] > 1)
+        result = Register("poison", load.dtype, width)
+        for lane in range(width):
+            with self.scope():
+                own = expr.var(variable.value.extent)
+                self.bound[own] = arithmetic.binary(self.f, "add", first, literal(lane, "index")), 1
+                pointer = self.element(
+                    load.value, self.index(expr.substitute(position, {variable: own})), 1, stack_length
+                )
+            one = self.f.assign(f"load {TYPES[load.dtype]}, ptr {pointer}", load.dtype)
+            result = self.f.assign(f"insertelement {result}, {one}, i32 {lane}", load.dtype, width)
+        return result
 
     def _branch(self, e: Expr, width: int) -> Register:
         condition = self.value(e.args[0])
@@ -221,7 +257,7 @@ class Evaluator:
 
     def hoist(self, root: Expr) -> None:
         """Do the searches that are already possible, which LLVM would not move out of a loop."""
-        for e in analysis.unconditional(root):
+        for e in expr.unconditional(root):
             if e.op == "search" and e.free <= self.bound.keys():
                 self.value(e)
 

@@ -1,6 +1,5 @@
 """The numba driver: it runs a program's tasks by pointer, wave by wave, on the caller's thread and the pool's.
 
-A task is `function(frame, slots, part, parts)`. Called with no parts, it returns its work in rough nanoseconds.
 The tasks of a wave are independent, so all their parts go into one queue. The caller takes from its front and the
 pool from its back, so that from step to step the same work stays in the same cache. How work is split never changes
 a bit of the result, since each element is computed whole by one part.
@@ -12,50 +11,50 @@ from typing import Any
 
 import numpy as np
 
+from graphc.runtime.ir.frame import FAULT, OUT_OF_BOUNDS
 from graphc.runtime.jit import native
-from graphc.runtime.jit.native import OUT_OF_BOUNDS, array, atomic_add, atomic_load, atomic_swap, call, pause
+from graphc.runtime.jit.native import array, atomic_add, atomic_load, atomic_swap, call, pause
 
-# A task's columns. MOST is the most parts that it may be split into, for each thread; 0 keeps it whole.
-FUNCTION, SLOTS, ENDS_WAVE, MOST, PARTS, COLUMNS = range(6)
+# A task's columns. MOST is the most parts that it may be split into, for each thread; 0 keeps it whole. A task
+# that REUSES its last results is not run while they are VALID.
+FUNCTION, SLOTS, ENDS_WAVE, MOST, PARTS, REUSES, VALID, COLUMNS = range(8)
 
 # The pool's words. What a thread needs to take a part is in one cache line, and other counters have their own.
-BUSY, WAITING, BACK, FRAME, TASKS, TASK_COUNT, DONE, SLEEPERS = 0, 16, 17, 18, 19, 20, 32, 48
-THREADS, LOCK, UNLOCK, WAIT, BROADCAST, YIELD, GET_BLAS_THREADS, SET_BLAS_THREADS = range(80, 88)
+BUSY, WAITING, BACK, FRAME, TASKS, TASK_COUNT, DONE, SLEEPERS, STARTED = 0, 16, 17, 18, 19, 20, 32, 48, 64
+THREADS, LOCK, UNLOCK, WAIT, BROADCAST, YIELD = range(80, 86)
 MUTEX, CONDITION, POOL_WORDS = 96, 112, 128
-
-FAULT = 0  # the word of a frame in which a kernel says why the program must stop
 
 _PART_NANOSECONDS = 4000
 _SPINS = 20000  # about half a millisecond, which bridges the gap between two steps
 
 
 @native.helper
-def _run_part(frame: int, tasks: Any, item: int) -> None:
+def _run_part(frame: int, tasks: Any, item: int, thread: int) -> None:
     row = 0
     while item >= tasks[row + PARTS]:
         item -= tasks[row + PARTS]
         row += COLUMNS
-    if call(tasks[row + FUNCTION], (frame, tasks[row + SLOTS], item, tasks[row + PARTS])) == OUT_OF_BOUNDS:
+    if call(tasks[row + FUNCTION], (frame, tasks[row + SLOTS], item, tasks[row + PARTS], thread)) == OUT_OF_BOUNDS:
         atomic_swap(frame + 8 * FAULT, OUT_OF_BOUNDS)
 
 
 @native.helper
-def _help(pool: int) -> None:
+def _help(pool: int, thread: int) -> None:
     """Take parts from the back until none waits. The wave's words are read only with a part in hand, and so hold."""
     words = array(pool, POOL_WORDS, np.int64)
     while atomic_add(pool + 8 * WAITING, -1) > 0:
         item = atomic_add(pool + 8 * BACK, -1) - 1
-        _run_part(words[FRAME], array(words[TASKS], words[TASK_COUNT] * COLUMNS, np.int64), item)
+        _run_part(words[FRAME], array(words[TASKS], words[TASK_COUNT] * COLUMNS, np.int64), item, thread)
         atomic_add(pool + 8 * DONE, 1)
 
 
 def work(pool: int) -> int:
     """The life of a pool thread."""
     words = array(pool, POOL_WORDS, np.int64)
-    idle = 0
+    thread, idle = 1 + atomic_add(pool + 8 * STARTED, 1), 0  # a caller is thread 0
     while words[THREADS]:
         if atomic_load(pool + 8 * WAITING) > 0:
-            _help(pool)
+            _help(pool, thread)
             idle = 0
         elif idle < _SPINS:
             pause()
@@ -71,28 +70,25 @@ def work(pool: int) -> int:
     return 0
 
 
-def run(pool: int, frame: int, first: int, count: int, uses_blas: int) -> int:
+def run(pool: int, frame: int, first: int, count: int) -> int:
     """Run `count` tasks from the address `first`, and return the fault that stopped them, or 0."""
     words = array(pool, POOL_WORDS, np.int64)
     # The pool serves one caller at a time. Any other does its own work.
     holds_pool = atomic_swap(pool + 8 * BUSY, 1) == 0
     threads = words[THREADS] if holds_pool else 1
-    blas_threads = 0
-    if uses_blas and holds_pool and words[SET_BLAS_THREADS]:
-        blas_threads = call(words[GET_BLAS_THREADS], (0,)) & 0xFFFF
-        call(words[SET_BLAS_THREADS], (1,))
     atomic_swap(frame + 8 * FAULT, 0)
     while count and not atomic_load(frame + 8 * FAULT):
         tasks = array(first, count * COLUMNS, np.int64)
         size = total = effort = 0
         while size < count and (size == 0 or not tasks[(size - 1) * COLUMNS + ENDS_WAVE]):
             row = size * COLUMNS
-            cost = call(tasks[row + FUNCTION], (frame, tasks[row + SLOTS], 0, 0)) if threads > 1 else 0
-            tasks[row + PARTS] = max(1, min(cost // _PART_NANOSECONDS, tasks[row + MOST] * threads))
+            runs = 1 - tasks[row + VALID]
+            cost = call(tasks[row + FUNCTION], (frame, tasks[row + SLOTS], 0, 0, 0)) if threads > 1 and runs else 0
+            tasks[row + PARTS] = max(runs, min(cost // _PART_NANOSECONDS, tasks[row + MOST] * threads))
             size, total, effort = size + 1, total + tasks[row + PARTS], effort + cost
-        if total == 1 or effort < 2 * _PART_NANOSECONDS:
+        if total <= 1 or effort < 2 * _PART_NANOSECONDS:
             for item in range(total):
-                _run_part(frame, tasks, item)
+                _run_part(frame, tasks, item, 0)
         else:
             words[FRAME], words[TASKS], words[TASK_COUNT], words[BACK], words[DONE] = frame, first, size, total, 0
             atomic_swap(pool + 8 * WAITING, total - 1)
@@ -102,16 +98,16 @@ def run(pool: int, frame: int, first: int, count: int, uses_blas: int) -> int:
                 call(words[UNLOCK], (pool + 8 * MUTEX,))
             taken = spins = 0
             while not taken or atomic_add(pool + 8 * WAITING, -1) > 0:
-                _run_part(frame, tasks, taken)
+                _run_part(frame, tasks, taken, 0)
                 taken += 1
             while atomic_load(pool + 8 * DONE) < total - taken:
                 pause()
                 spins += 1
                 if spins > _SPINS:
                     call(words[YIELD], (0,))
+        for row in range(0, size * COLUMNS, COLUMNS):
+            tasks[row + VALID] = tasks[row + REUSES] and not atomic_load(frame + 8 * FAULT)
         first, count = first + 8 * COLUMNS * size, count - size
-    if blas_threads:
-        call(words[SET_BLAS_THREADS], (blas_threads,))
     if holds_pool:
         atomic_swap(pool + 8 * BUSY, 0)
     return atomic_load(frame + 8 * FAULT)

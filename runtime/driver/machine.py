@@ -4,39 +4,45 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from graphc.runtime.codegen.function import Length
-from graphc.runtime.codegen.kernel import generate
-from graphc.runtime.driver import dispatch, pool
+from graphc.runtime.codegen import steps
+from graphc.runtime.codegen.function import Callee, Length, Parameter
+from graphc.runtime.driver import dispatch, pool, tiles
 from graphc.runtime.errors import GraphcError, OutOfMemoryError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.loops import Kernel, Program, Routine, Stage, Task
+from graphc.runtime.ir.frame import FIRST_SLOT, OUT_OF_BOUNDS
+from graphc.runtime.ir.loops import (
+    PARTITION,
+    TILE_NUMBER,
+    TILE_START,
+    Builtin,
+    Kernel,
+    Program,
+    Routine,
+    Stage,
+    Step,
+    Task,
+    Tiled,
+)
 from graphc.runtime.jit import engine, native
 from graphc.runtime.memory import buffers
-from graphc.runtime.process import collector, counters, settings
-from graphc.runtime.routines import blas, patterns
+from graphc.runtime.process import collector, counters, settings, target
 
 _PARTS_PER_THREAD = 8
 _SURELY_FITS = 1 << 27
-_FIRST_SLOT = 8  # the fault has a cache line to itself
-
-
-def _one_for_each_thread(wave: Sequence[Task]) -> list[Routine]:
-    """Products of equal work that keep the threads busy undivided. Each part of one would pack an operand again."""
-    products = [task for task in wave if isinstance(task, Routine) and task.function == "gemm"]
-    equal = len({expr.product(task.sizes[:3]) for task in products}) == 1
-    return products if equal and len(products) % pool.threads() == 0 else []
+_FRAMES = Buffer("frames", (), "int64")  # one for each thread, for its tiles
+_STAGGER = 5 * buffers.ALIGNMENT  # keeps the buffers of a tile from starting at one offset in their pages
 
 
 class Machine:
     """Use: `set_size` and `bind` what the caller supplies, `plan` if a capacity changed, then `run`.
 
-    A buffer has two words in the frame, its address and its length. So has a size: its value, and the capacity for
-    which memory is planned. `tasks` are the program's, and before each wave those that work out its routines' sizes.
+    `tasks` are the program's, and before each wave the one that works out the sizes that its routines are given.
     """
 
     @collector.paused()
@@ -47,88 +53,127 @@ class Machine:
         self.tasks: list[Task] = []
         self.spans: dict[str, tuple[int, int]] = {}
         self._slots: dict[Buffer | Expr, int] = {}
-        self._arguments: dict[Routine, list[Buffer]] = {}
+        self._sizes: dict[Task, Buffer] = {}
         self._own: dict[Buffer, np.ndarray] = {}
-        self._whole: set[Task] = set()
+        self._slot_lists: list[np.ndarray] = []  # which the driver knows by address
+        self._tiled = [task for task in program.tasks() if isinstance(task, Tiled)]
         wave_ends = []
         for phase, waves in program.phases.items():
             first = len(self.tasks)
             for wave in waves:
-                self._whole.update(_one_for_each_thread(wave))
-                sizing = [k for task in wave if isinstance(task, Routine) for k in self._prepare(task)]
+                sizing = [kernel for task in wave for kernel in self._list_sizes(task)]
                 for tasks in filter(None, (sizing, wave)):
                     self.tasks += tasks
                     wave_ends.append(len(self.tasks) - 1)
             self.spans[phase] = first, len(self.tasks)
         self._table = np.zeros((len(self.tasks), dispatch.COLUMNS), np.int64)
         self._table[wave_ends, dispatch.ENDS_WAVE] = 1
-        self._slot_lists = [self._link(task, row) for task, row in zip(self.tasks, self._table, strict=True)]
+        for task, row in zip(self.tasks, self._table, strict=True):
+            row[[dispatch.FUNCTION, dispatch.SLOTS, dispatch.MOST]] = self._link(task)
+        self._valid_flags: dict[Buffer, list[int]] = defaultdict(list)  # the table's words that a new pattern clears
+        self._cells = self._table.reshape(-1).data
+        for k, task in enumerate(self.tasks):
+            for pattern in program.reused.get(task, ()):
+                self._table[k, dispatch.REUSES] = 1
+                self._valid_flags[pattern].append(k * dispatch.COLUMNS + dispatch.VALID)
         for key in (*supplied, *(b for group in program.scratch for b in group)):
             self._slot(key)
 
         called = [(k, t) for k, t in enumerate(self.tasks) if isinstance(t, Routine)]
         self._python = [(k, t, t.function) for k, t in called if callable(t.function)]
         self._found = [t.finds for _, t in called if t.finds is not None]
-        self._uses_blas = any(t.function == "gemm" for _, t in called)
-        self._blocks: dict[int, np.ndarray] = {}
-        self._frame = buffers.allocate([_FIRST_SLOT + 2 * len(self._slots)], np.int64)
+        self._blocks: dict[Hashable, np.ndarray] = {}
+        self._frame = buffers.allocate([-(-(FIRST_SLOT + 2 * len(self._slots)) // 8) * 8], np.int64)
         self._words = self._frame.data
         self._frame_address, self._table_address = buffers.address(self._frame), buffers.address(self._table)
-        self._run = native.function(dispatch.run, 5)
+        self._run = native.function(dispatch.run, 4)
+        if self._tiled:
+            self._own[_FRAMES] = buffers.allocate([pool.threads(), self._frame.size], np.int64)
+            for task in self._tiled:
+                self._own[self._sizes[task]][4] = self._frame.size
         for buffer, array in self._own.items():
             self.bind(buffer, array)
 
     def _slot(self, key: Buffer | Expr) -> int:
-        return self._slots.setdefault(key, _FIRST_SLOT + 2 * len(self._slots))
+        return self._slots.setdefault(key, FIRST_SLOT + 2 * len(self._slots))
 
-    def _owned(self, name: str, values: list[int]) -> Buffer:
+    def _owned(self, name: str, values: Sequence[int]) -> Buffer:
         buffer = Buffer(name, (len(values),), "int64")
         self._own[buffer] = np.array(values, np.int64)
         return buffer
 
-    def _prepare(self, task: Routine) -> list[Kernel]:
-        """Lay out a routine's arguments, and return the kernel that fills in its sizes, if any of them varies."""
-        if callable(task.function):
+    def _list_sizes(self, task: Task) -> list[Kernel]:
+        """Give a task that numba compiles a buffer of its sizes. Returns the kernel that fills in any that vary."""
+        if isinstance(task, Tiled):
+            cost = expr.substitute(
+                expr.as_index(sum(map(steps.nanoseconds, task.steps))), {task.length: expr.as_index(task.examples)}
+            )
+            sizes: Sequence[Dim] = (task.examples, task.partition, task.tile, expr.as_dim(cost), 0)
+        elif isinstance(task, Routine) and isinstance(task.function, Builtin):
+            sizes = task.sizes
+        else:
             return []
-        sizes, extra = list(task.sizes), []
-        if task.function == "gemm":
-            sizes += [np.dtype(task.writes[0].dtype).itemsize, blas.gemm(task.writes[0].dtype), blas.LONGEST]
-            extra = [self._owned("blas", [0] * 16 * pool.threads())]
-        listed = self._owned("sizes", [n if isinstance(n, int) else 0 for n in sizes])
-        self._arguments[task] = [listed, *task.reads, *task.writes, *extra]
+        listed = self._sizes[task] = self._owned("sizes", [n if isinstance(n, int) else 0 for n in sizes])
         varying = [(expr.as_index(k), expr.cast(n, "int64")) for k, n in enumerate(sizes) if isinstance(n, Expr)]
         stages = tuple(Stage(listed, (), (k,), n) for k, n in varying)
         return [Kernel(expr.var(1), stages, frozenset())] if stages else []
 
-    def _link(self, task: Task, row: np.ndarray) -> np.ndarray:
-        address, most, slots = 0, 0, []
-        if isinstance(task, Kernel):
-            text, parameters = generate(task, engine.host(), settings.checked())
-            if settings.debugging():
-                print(text, file=sys.stderr)
-            address, most = engine.load(text, lambda: text), _PARTS_PER_THREAD
-            for p in parameters:
-                slots.append(
-                    p if isinstance(p, int) else self._slot(p.buffer) + 1 if isinstance(p, Length) else self._slot(p)
-                )
-        else:
-            keys: list[Buffer | Expr] = [*self._arguments.get(task, task.reads + task.writes)]
-            slots = [self._slot(key) for key in keys + ([] if task.finds is None else [task.finds])]
-            if isinstance(task.function, str):
-                address = native.address(getattr(patterns, task.function), 4)
-                divided = task.function == "gemm" and blas.runs_on_pool() and task not in self._whole
-                most = divided or task.function == "expand"
-        listed = np.array(slots, np.int64)
-        row[[dispatch.FUNCTION, dispatch.SLOTS, dispatch.MOST]] = address, buffers.address(listed), most
-        return listed
+    def _listed(self, slots: Iterable[int]) -> int:
+        self._slot_lists.append(np.array(list(slots), np.int64))
+        return buffers.address(self._slot_lists[-1])
+
+    def _link(self, task: Task) -> tuple[int, int, int]:
+        """The addresses of a task's function and slots, and the most parts that it gives each thread."""
+        if isinstance(task, Tiled):
+            return (
+                native.address(tiles.run, 5),
+                self._listed(map(self._slot, self._tile_arguments(task))),
+                _PARTS_PER_THREAD,
+            )
+        if not isinstance(task, Routine):
+            return *self._compiled(task)[:2], _PARTS_PER_THREAD
+        keys: list[Buffer | Expr] = [*task.reads, *task.writes, *([] if task.finds is None else [task.finds])]
+        if not isinstance(task.function, Builtin):
+            return 0, self._listed(map(self._slot, keys)), 0
+        slots = self._listed(map(self._slot, [self._sizes[task], *keys]))
+        return native.address(task.function.function, 4), slots, _PARTS_PER_THREAD * task.function.divisible
+
+    def _compiled(self, step: Step) -> tuple[int, int, list[Buffer | Expr]]:
+        """The addresses of its function and slots, and what it reads from the frame."""
+        text, parameters = steps.generate(step, target.host(), settings.checked())
+        if settings.debugging():
+            print(text, file=sys.stderr)
+
+        def entry(p: Parameter) -> int:
+            if isinstance(p, Callee):
+                return engine.load(p.text, lambda: p.text)
+            return p if isinstance(p, int) else self._slot(p.buffer) + 1 if isinstance(p, Length) else self._slot(p)
+
+        keys = [p for p in parameters if isinstance(p, Buffer | Expr)]
+        return engine.load(text, lambda: text), self._listed(map(entry, parameters)), keys
+
+    def _tile_arguments(self, task: Tiled) -> list[Buffer]:
+        compiled = [self._compiled(step) for step in task.steps]
+        place = (TILE_START, task.length, PARTITION, TILE_NUMBER)
+        shared = {key for *_, keys in compiled for key in keys} - task.temporaries - set(place)
+        return [
+            self._sizes[task],
+            _FRAMES,
+            self._owned("steps", [word for function, slots, _ in compiled for word in (function, slots)]),
+            self._owned("shared", sorted(self._slot(key) + k for key in shared for k in (0, 1))),
+            self._owned("place", [self._slot(size) for size in place]),
+        ]
 
     def bind(self, buffer: Buffer, array: np.ndarray) -> None:
         self.bind_all((buffer,), (array,))
 
     def bind_all(self, keys: Sequence[Buffer], arrays: Sequence[np.ndarray]) -> None:
+        """The caller binds a csr input's pattern again whenever it may have changed."""
         bound, words = self.arrays, self._words
         for k, buffer in enumerate(keys):
             array = arrays[k]
+            for flag in self._valid_flags.get(buffer, ()):
+                self._cells[flag] = 0
             if bound.get(buffer) is not array:
                 slot = self._slots[buffer]
                 bound[buffer], words[slot], words[slot + 1] = array, buffers.address(array), array.size
@@ -166,10 +211,11 @@ class Machine:
 
     def plan(self) -> None:
         """Give every scratch buffer memory for the present capacities. Memory only grows."""
+        self._table[:, dispatch.VALID] = 0
         for size in self._found:
             if size.value.bound is not None:
                 self._words[self._slots[size] + 1] = self.capacity(size.value.bound)
-        groups = self.program.scratch
+        groups, threads = [*self.program.scratch, *(g for task in self._tiled for g in task.scratch)], pool.threads()
         sizes = [[math.prod(map(self.capacity, b.shape)) * np.dtype(b.dtype).itemsize for b in g] for g in groups]
         if (total := sum(map(max, sizes))) > _SURELY_FITS and total > buffers.memory_limit():
             largest = max(zip(sizes, groups, strict=True), key=lambda pair: pair[0][0])[1][0]
@@ -178,11 +224,32 @@ class Machine:
                 f"The largest belongs to {largest.name.rpartition('.')[0]}, and has shape "
                 f"{tuple(map(self.capacity, largest.shape))}."
             )
-        for k, (group, needs) in enumerate(zip(groups, sizes, strict=True)):
-            if k not in self._blocks or max(needs) > self._blocks[k].size:
-                self._blocks[k] = buffers.allocate([max(needs)], np.uint8)
-            for buffer, nbytes in zip(group, needs, strict=True):
-                self.bind(buffer, self._blocks[k][:nbytes].view(buffer.dtype))
+        needs = dict(zip(groups, sizes, strict=True))
+        for group in self.program.scratch:
+            block = self._block(group, max(needs[group]))
+            for buffer, nbytes in zip(group, needs[group], strict=True):
+                self.bind(buffer, block[:nbytes].view(buffer.dtype))
+        if self._tiled:
+            self._place_tiles(needs, threads)
+
+    def _block(self, key: Hashable, nbytes: int) -> np.ndarray:
+        if key not in self._blocks or nbytes > self._blocks[key].size:
+            self._blocks[key] = buffers.allocate([nbytes], np.uint8)
+        return self._blocks[key]
+
+    def _place_tiles(self, needs: Mapping[tuple[Buffer, ...], list[int]], threads: int) -> None:
+        """A thread runs one task at a time, so the tiles of all tasks share its memory."""
+        places, end = [], 0
+        for task in self._tiled:
+            start = 0
+            for group in task.scratch:
+                places += [(buffer, start, nbytes) for buffer, nbytes in zip(group, needs[group], strict=True)]
+                start += -(-max(needs[group]) // _STAGGER) * _STAGGER
+            end = max(end, start)
+        starts = buffers.address(self._block(_FRAMES, threads * end)) + end * np.arange(threads)
+        for buffer, start, nbytes in places:
+            slot, frames = self._slots[buffer], self._own[_FRAMES]
+            frames[:, slot], frames[:, slot + 1] = starts + start, nbytes // np.dtype(buffer.dtype).itemsize
 
     def grow(self) -> None:
         """Raise the capacity of each size that a routine found too large. The caller plans, and starts again."""
@@ -191,7 +258,7 @@ class Machine:
                 self.set_size(size, 0, self.value(size) * 5 // 4)
 
     def run(self, first: int, last: int) -> int:
-        """Run a range of tasks, and return 0, `patterns.OUT_OF_ROOM`, or the code of a failed `expr.require`."""
+        """Run a range of tasks, and return 0, `OUT_OF_ROOM`, or the code of a failed `expr.require`."""
         for k, task, function in self._python:
             if first <= k < last:
                 if fault := function(self, task, self._run_natively(first, k)):
@@ -201,7 +268,7 @@ class Machine:
 
     def _run_natively(self, first: int, last: int) -> int:
         address = self._table_address + 8 * dispatch.COLUMNS * first
-        fault = self._run(pool.address(), self._frame_address, address, last - first, self._uses_blas)
-        if fault == native.OUT_OF_BOUNDS:
+        fault = self._run(pool.address(), self._frame_address, address, last - first)
+        if fault == OUT_OF_BOUNDS:
             raise GraphcError("a kernel went out of bounds, which is a fault in graphc")
         return fault

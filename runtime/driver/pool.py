@@ -56,11 +56,6 @@ def limit(count: int) -> None:
     _words[dispatch.THREADS] = min(_words[dispatch.THREADS], count)
 
 
-def take_over_blas(get_threads: Any, set_threads: Any) -> None:
-    """Hold BLAS to one thread while a program runs, so that the pool splits its products."""
-    _words[dispatch.GET_BLAS_THREADS], _words[dispatch.SET_BLAS_THREADS] = _pointer(get_threads), _pointer(set_threads)
-
-
 def _forget_threads() -> None:
     _words[: dispatch.THREADS + 1] = 0
     address.cache_clear()

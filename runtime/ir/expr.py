@@ -558,6 +558,22 @@ def walk(*roots: Expr) -> Iterator[Expr]:
                 stack.append(a)
 
 
+def visit(root: Expr, operands: Callable[[Expr], tuple[Expr, ...]]) -> Iterator[Expr]:
+    """Like `walk`, but only into the chosen operands."""
+    seen, stack = {root}, [root]
+    while stack:
+        e = stack.pop()
+        yield e
+        fresh = [a for a in dict.fromkeys(operands(e)) if a not in seen]
+        seen.update(fresh)
+        stack += reversed(fresh)
+
+
+def unconditional(root: Expr) -> Iterator[Expr]:
+    """The subexpressions that no branch guards."""
+    return visit(root, lambda e: e.args[:1] if e.op == "branch" else e.args)
+
+
 def offset(shape: Shape, index: Sequence[Dim]) -> Expr:
     """The position of an element in C order."""
     total = const(0, "index")

@@ -6,72 +6,24 @@ import ctypes
 import ctypes.util
 import functools
 import hashlib
-import itertools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from graphc._version import __version__
-from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.jit import cache
-from graphc.runtime.process import counters, settings
-from graphc.runtime.process.forking import new_lock
+from graphc.runtime.process import counters
+from graphc.runtime.process.target import Target, host, llvm_lock
 
 ENTRY = "graphc_entry"  # the one function that a module exports
 
 _C_LIBRARY = ctypes.CDLL(
     ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "tgamma") else None, os.RTLD_GLOBAL
 )
-# What each level of x86-64 adds to the one before.
-_X86_LEVELS = {
-    "x86-64": (),
-    "x86-64-v2": ("cx16", "popcnt", "sahf", "sse4.2", "ssse3"),
-    "x86-64-v3": ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"),
-    "x86-64-v4": ("avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
-}
 _addresses: dict[str, int] = {}
-_lock = new_lock()  # around every call of llvmlite, whose own lock a forked child could inherit held
-
-
-@dataclass(frozen=True)
-class Target:
-    triple: str
-    cpu: str
-    features: str = ""
-
-    @property
-    def vector_bytes(self) -> int:
-        if "+avx512f" in self.features or self.cpu == "x86-64-v4":
-            return 64
-        return 32 if "+avx2" in self.features or self.cpu == "x86-64-v3" else 16
-
-
-@functools.cache
-def host() -> Target:
-    with _lock:
-        try:
-            features = llvm.get_host_cpu_features().flatten()
-        except RuntimeError:
-            features = ""
-        own = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    cpu = settings.cpu()
-    if cpu is None:
-        return own
-    if cpu not in (names := older_cpus(own)):
-        raise InvalidValueError(f"GRAPHC_CPU is {cpu!r}; this machine runs code for {', '.join(names)}")
-    return Target(own.triple, cpu)
-
-
-def older_cpus(target: Target) -> list[str]:
-    """The CPUs whose code runs on the target. LLVM aborts on an unknown name, and a CPU on unknown instructions."""
-    if not target.triple.startswith("x86_64"):
-        return ["generic"]
-    has = set(target.features.split(","))
-    return list(itertools.takewhile(lambda name: has.issuperset(f"+{f}" for f in _X86_LEVELS[name]), _X86_LEVELS))
 
 
 def _new_machine(target: Target) -> Any:
@@ -107,7 +59,7 @@ def _optimized(source: str, target: Target) -> Any:
 
 
 def assembly(source: str, target: Target) -> str:
-    with _lock:
+    with llvm_lock:
         return str(_machine(target).emit_assembly(_optimized(source, target)))
 
 
@@ -129,7 +81,7 @@ def _compiled(source: str) -> bytes:
 def load(identity: str, source: Callable[[], str]) -> int:
     """The address of the entry of `source()`. `identity` determines the source, which is made only on a miss."""
     key = cache_key(identity, host())
-    with _lock:
+    with llvm_lock:
         if key not in _addresses:
             name = f"{ENTRY}_{key}"
             code = cache.load(key)

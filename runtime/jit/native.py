@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from graphc.runtime.errors import GraphcError
+from graphc.runtime.ir.frame import OUT_OF_BOUNDS
 from graphc.runtime.jit import engine
 from graphc.runtime.process import settings
-
-OUT_OF_BOUNDS = -(2**62)  # what a function returns when checked mode stops it
 
 helpers: list[Callable[..., Any]] = []
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,9 +1,4 @@
-"""The kernels that are written once rather than generated: grouping ids, prefix sums, and the call to BLAS.
-
-Each is a task of the driver. Its docstring lists its sizes, which come as one buffer, and then its other
-arguments; `slots` says where in the frame each is. A buffer takes two words there, its address and its length. So
-does a size that the routine finds out, which has its value and its capacity.
-"""
+"""The routines that find sparse patterns: grouping ids, selecting, and prefix sums."""
 
 from __future__ import annotations
 
@@ -11,39 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graphc.runtime.driver.dispatch import FAULT
 from graphc.runtime.jit import native
-from graphc.runtime.jit.native import array
+from graphc.runtime.routines.record import buffer_of, builtin, found, size_of, words_of
 
 DIGIT_BITS = 11
 GROUP_COUNTERS = 6 << DIGIT_BITS  # a histogram for each digit of a 64-bit key
-OUT_OF_ROOM = -1  # the fault that asks for more capacity
-
-
-@native.helper
-def _words(frame: int, slots: int, k: int) -> Any:
-    return array(frame + 8 * array(slots, k + 1, np.int64)[k], 2, np.int64)
-
-
-@native.helper
-def _buffer(frame: int, slots: int, k: int, dtype: Any) -> Any:
-    words = _words(frame, slots, k)
-    return array(words[0], words[1], dtype)
-
-
-@native.helper
-def _size(frame: int, slots: int, k: int) -> Any:
-    return _buffer(frame, slots, 0, np.int64)[k]
-
-
-@native.helper
-def _found(frame: int, slots: int, k: int, total: int) -> bool:
-    """Record a size, and say whether the buffers have room for it."""
-    words = _words(frame, slots, k)
-    words[0] = total
-    if total > words[1]:
-        native.atomic_swap(frame + 8 * FAULT, OUT_OF_ROOM)
-    return total <= words[1]
 
 
 @native.helper
@@ -72,19 +39,20 @@ def _move_in_fours(source: Any, target: Any, counters: Any, n: int, shift: Any, 
     return n // 4 * 4
 
 
+@builtin()
 def group(frame: int, slots: int, part: int, parts: int) -> int:
     """(n, limit), keys, unique, starts, order, spare, counters, count.
 
     Sorts the n keys, all below `limit`, stably. The positions of key unique[u] are order[starts[u]:starts[u + 1]].
     """
-    n, limit = _size(frame, slots, 0), _size(frame, slots, 1)
+    n, limit = size_of(frame, slots, 0), size_of(frame, slots, 1)
     if parts == 0:
         return 6 * n
     u64 = np.uint64
-    keys, unique = _buffer(frame, slots, 1, u64), _buffer(frame, slots, 2, u64)
-    starts, order = _buffer(frame, slots, 3, np.int64), _buffer(frame, slots, 4, u64)
+    keys, unique = buffer_of(frame, slots, 1, u64), buffer_of(frame, slots, 2, u64)
+    starts, order = buffer_of(frame, slots, 3, np.int64), buffer_of(frame, slots, 4, u64)
     # Other threads read `order`, and a write at random to lines that they hold is slow: it is written once, in order.
-    spare, counters = _buffer(frame, slots, 5, u64), _buffer(frame, slots, 6, np.int64)
+    spare, counters = buffer_of(frame, slots, 5, u64), buffer_of(frame, slots, 6, np.int64)
     source, target = spare[:n], spare[n:]
     key_bits, position_bits = max(1, _bit_length(limit - 1)), _bit_length(n)
     passes = -(-key_bits // min(DIGIT_BITS, max(position_bits, 4)))
@@ -128,20 +96,21 @@ def group(frame: int, slots: int, part: int, parts: int) -> int:
         count += key != last
         last = key
     starts[count] = n
-    _words(frame, slots, 7)[0] = count
+    words_of(frame, slots, 7)[0] = count
     return 0
 
 
+@builtin()
 def select(frame: int, slots: int, part: int, parts: int) -> int:
     """(n), flags, positions, count. Lists where the n bytes are not zero."""
-    n = _size(frame, slots, 0)
+    n = size_of(frame, slots, 0)
     if parts == 0:
         return n
-    flags, positions = _buffer(frame, slots, 1, np.uint8), _buffer(frame, slots, 2, np.int64)
+    flags, positions = buffer_of(frame, slots, 1, np.uint8), buffer_of(frame, slots, 2, np.int64)
     count = 0
     for j in range(n):
         count += flags[j] != 0
-    if _found(frame, slots, 3, count):
+    if found(frame, slots, 3, count):
         at = j = 0
         while at < count:
             positions[at] = j
@@ -150,85 +119,29 @@ def select(frame: int, slots: int, part: int, parts: int) -> int:
     return 0
 
 
+@builtin()
 def scan(frame: int, slots: int, part: int, parts: int) -> int:
     """(n), lengths, starts, total. starts[j] is the sum of the first j lengths."""
-    n = _size(frame, slots, 0)
+    n = size_of(frame, slots, 0)
     if parts == 0:
         return n
-    lengths, starts = _buffer(frame, slots, 1, np.int64), _buffer(frame, slots, 2, np.int64)
+    lengths, starts = buffer_of(frame, slots, 1, np.int64), buffer_of(frame, slots, 2, np.int64)
     starts[0] = total = 0
     for j in range(n):
         total += lengths[j]
         starts[j + 1] = total
-    _found(frame, slots, 3, total)
+    found(frame, slots, 3, total)
     return 0
 
 
+@builtin(divisible=True)
 def expand(frame: int, slots: int, part: int, parts: int) -> int:
     """(n), starts, owners. owners[starts[j]:starts[j + 1]] is j."""
-    n = _size(frame, slots, 0)
-    starts, owners = _buffer(frame, slots, 1, np.int64), _buffer(frame, slots, 2, np.int64)
+    n = size_of(frame, slots, 0)
+    starts, owners = buffer_of(frame, slots, 1, np.int64), buffer_of(frame, slots, 2, np.int64)
     if parts == 0:
         return n + starts[n] // 4
     for j in range(n * part // parts, n * (part + 1) // parts):
         for e in range(starts[j], starts[j + 1]):
             owners[np.uint64(e)] = j
-    return 0
-
-
-def gemm(frame: int, slots: int, part: int, parts: int) -> int:
-    """(m, n, k, a's offset and two strides, b's, the item size, BLAS's function, the largest number that it takes),
-    a, b, c, a block for each part.
-
-    c = a @ b, where each operand has a stride of 1 along one axis. Parts divide the longer side of c.
-    """
-    m, n, k = _size(frame, slots, 0), _size(frame, slots, 1), _size(frame, slots, 2)
-    if parts == 0:
-        return m * n * k // 64
-    a_at, a_row, a_col = _size(frame, slots, 3), _size(frame, slots, 4), _size(frame, slots, 5)
-    b_at, b_row, b_col = _size(frame, slots, 6), _size(frame, slots, 7), _size(frame, slots, 8)
-    item, c_row, c_at = _size(frame, slots, 9), n, 0
-    longer = max(m, n)
-    first, last = (min(longer, (longer + 15) // 16 * part // parts * 16),
-                   min(longer, (longer + 15) // 16 * (part + 1) // parts * 16))  # fmt: skip
-    if m >= n:
-        a_at, c_at, m = a_at + first * a_row, first * n, last - first
-    else:
-        b_at, c_at, n = b_at + first * b_col, first, last - first
-    if m == 0 or n == 0:
-        return 0
-    ends = (a_at + (m - 1) * a_row + (k - 1) * a_col, b_at + (k - 1) * b_row + (n - 1) * b_col)
-    if k and (ends[0] >= _words(frame, slots, 1)[1] or ends[1] >= _words(frame, slots, 2)[1]):
-        return native.OUT_OF_BOUNDS
-    a, b = _words(frame, slots, 1)[0] + item * a_at, _words(frame, slots, 2)[0] + item * b_at
-    c = _words(frame, slots, 3)[0] + item * c_at
-    # Fortran takes everything by address, in column order: it is asked for c.T = b.T @ a.T. Each integer has 64 bits,
-    # of which a BLAS that counts in 32 reads the lower half.
-    block = _words(frame, slots, 4)[0] + 128 * part
-    ints = array(block, 16, np.int64)
-    a_plain, b_plain = a_col == 1 and a_row >= k, b_col == 1 and b_row >= n
-    ints[0], ints[1] = (ord("N") if b_plain else ord("T")), (ord("N") if a_plain else ord("T"))
-    longest = _size(frame, slots, 11)
-    ints[5] = min(longest, max(1, b_row if b_plain else max(b_col, k)))
-    ints[6], ints[7] = min(longest, max(1, a_row if a_plain else max(a_col, m))), min(longest, c_row)
-    ints[8] = ints[9] = 0
-    if item == 4:
-        array(block + 64, 1, np.float32)[0] = 1
-    else:
-        array(block + 64, 1, np.float64)[0] = 1
-    one, zero = block + 64, block + 72
-    # What is too large for BLAS goes in pieces. A piece is one element long where the stride is too large.
-    rows = 1 if max(a_row, c_row) > longest else longest
-    columns = 1 if b_col > longest else longest
-    terms = 1 if max(a_col, b_row) > longest else longest
-    for i in range(0, m, rows):
-        for j in range(0, n, columns):
-            for t in range(0, max(k, 1), terms):
-                ints[2], ints[3], ints[4] = min(columns, n - j), min(rows, m - i), min(terms, k - t)
-                left, right = a + item * (i * a_row + t * a_col), b + item * (t * b_row + j * b_col)
-                native.call(
-                    _size(frame, slots, 10),
-                    (block, block + 8, block + 16, block + 24, block + 32, one, right, block + 40, left, block + 48,
-                     one if t else zero, c + item * (i * c_row + j), block + 56),
-                )  # fmt: skip
     return 0

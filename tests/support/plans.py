@@ -2,7 +2,7 @@
 
 from graphc.executor import _binding
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.loops import Kernel
+from graphc.runtime.ir.loops import Kernel, Routine, steps_of
 
 
 def planned(symbol, optimizer=None, grad_req="write", **shapes):
@@ -16,10 +16,11 @@ def scratch_sizes(plan):
 def longest_loop(plan):
     """The most turns that any loop of the program takes, at the bound shapes."""
     lengths = []
-    for task in plan.program.tasks():
+    for task in (step for its in plan.program.tasks() for step in steps_of(its) or [its]):
         if isinstance(task, Kernel):
             inner = [e for s in task.stages for e in (*s.axes, *expr.walk(s.value)) if e.op == "var"]
             lengths += [expr.hint(v.value.extent) for v in (task.row, *inner)]
         else:
-            lengths += map(expr.hint, task.sizes[:3] if task.function == "gemm" else task.sizes[:1])
+            sizes = task.sizes[:1] if isinstance(task, Routine) else (task.m, task.n, getattr(task, "k", 0))
+            lengths += map(expr.hint, sizes)
     return max(lengths)

@@ -1,0 +1,136 @@
+"""Makes one task of the steps that a tile of the batch goes through. What only they read is stored for one tile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from graphc.passes.ir.primitives import Compute, Graph
+from graphc.passes.schedule import matrices, memory
+from graphc.passes.schedule.batches import Rows
+from graphc.passes.schedule.vectors import with_vectors
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr
+from graphc.runtime.ir.loops import PARTITION, TILE_NUMBER, TILE_START, Kernel, Stage, Step, Tiled, row_axis
+from graphc.runtime.process import target
+
+_MOST_ROWS = 128  # of a tile's narrowest layer: more gain nothing from weights that are in the cache
+
+
+def _rows(buffer: Buffer) -> Rows:
+    return Rows.of(buffer.shape[row_axis(buffer) or 0])
+
+
+def _shared(buffers: Collection[Buffer], steps: Sequence[Sequence[Compute]]) -> list[list[Buffer]]:
+    """Groups of buffers that no step needs at once. The last to be freed is used first, while it is in the cache."""
+    last = {b: k for k, step in enumerate(steps) for p in step for b in (p.target, *p.reads) if b in buffers}
+    groups: list[list[Buffer]] = []
+    for k, step in enumerate(steps):
+        for buffer in (p.target for p in step if p.target in buffers):
+            size = expr.hint(memory.nbytes(buffer))
+            free = [g for g in groups if last[g[-1]] < k and size <= expr.hint(memory.nbytes(g[0])) <= 4 * size]
+            if not free:
+                groups.append([])
+            max(free, key=lambda g: last[g[-1]], default=groups[-1]).append(buffer)
+    return groups
+
+
+def _tile_length(examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer]]) -> int:
+    """The most examples whose values leave half of the second cache to the weights, evened out over a partition."""
+    nbytes = sum(expr.hint(memory.nbytes(group[0])) for group in groups) // max(1, expr.hint(examples))
+    each = max((_rows(group[0]).each for group in groups), default=1)
+    multiple = 1 if each >= 8 else 8
+    most = min(_MOST_ROWS, target.caches().second // 2 // max(1, nbytes)) // multiple * multiple
+    most, length = max(most, -(-24 // each)), expr.hint(partition)
+    return most if length <= most else -(-length // (-(-length // most) * multiple)) * multiple
+
+
+class _Tile:
+    """Rewrites steps over the whole batch as steps over the current tile."""
+
+    def __init__(self, tile: int, local: Collection[Buffer]) -> None:
+        self.tile, self.length = tile, expr.size("tile.length", tile)
+        self.buffers = {}
+        for b in local:
+            axis = row_axis(b) or 0
+            self.buffers[b] = replace(b, shape=(*b.shape[:axis], tile * _rows(b).each, *b.shape[axis + 1 :]))
+
+    def _moved(self, e: Expr) -> Expr:
+        if e.op != "load" or e.value not in self.buffers:
+            return e
+        axis, first = row_axis(e.value) or 0, TILE_START * _rows(e.value).each
+        return self.buffers[e.value][[i - first if k == axis else i for k, i in enumerate(e.args)]]
+
+    def _row(self, variable: Expr) -> tuple[Expr, Expr]:
+        """A variable over the tile's rows, and the row of the batch that it stands for."""
+        each = Rows.of(variable.value.extent).each
+        row = expr.var(self.length * each, "row")
+        return row, TILE_START * each + row
+
+    def _stage(self, stage: Stage, variable: Expr, row: Expr, at: Expr) -> Stage:
+        element, value = (
+            expr.rewrite(expr.substitute(e, {variable: at}), self._moved)
+            for e in (stage.target[stage.index], stage.value)
+        )
+        return Stage(element.value, tuple(row if a is variable else a for a in stage.axes), element.args, value)
+
+    def kernel(self, kernel: Kernel) -> Kernel:
+        row, at = self._row(kernel.row)
+        return Kernel(row, tuple(self._stage(s, kernel.row, row, at) for s in kernel.stages), kernel.temporaries)
+
+    def whole(self, p: Compute) -> Stage:
+        return self._stage(Stage(p.target, p.axes, p.index, p.value), p.axes[0], *self._row(p.axes[0]))
+
+    def sum(self, p: Compute) -> Stage:
+        """The tile's terms of a partition's sum."""
+        k, _, _, body = p.value.args
+        each = Rows.of(k.value.extent).each
+        row = expr.var(self.tile * each, "row")
+        body = expr.rewrite(expr.substitute(body, {k: TILE_START * each + row}), self._moved)
+        return Stage(
+            p.target,
+            p.axes[1:],
+            (PARTITION, *p.index[1:]),
+            expr.reduce(p.value.value, row, 0, self.length * each, body),
+        )
+
+    def added(self, p: Compute) -> Stage:
+        stage, op = self.sum(p), p.value.value
+        before = expr.select(TILE_NUMBER > 0, stage.target[stage.index], expr.identity(op, p.target.dtype))
+        return replace(stage, value=expr.binary(op, before, stage.value))
+
+
+def tiled(
+    examples: Dim,
+    steps: Sequence[Sequence[Compute]],
+    graph: Graph,
+    kept: Collection[Buffer],
+    kernel_of: Callable[[Sequence[Compute]], Kernel],
+) -> Tiled:
+    """Each of `steps` is one product or transposition, partitions' sums, or the members of one kernel."""
+    kernels = {
+        k: kernel_of(step) for k, step in enumerate(steps) if step[0].form == "loops" and not step[0].partitioned
+    }
+    members = {p for step in steps for p in step}
+    unstored = {b for kernel in kernels.values() for b in kernel.temporaries}
+    inside = (p.target for p in members if not p.partitioned and members.issuperset(graph.readers[p.target]))
+    groups = _shared({b for b in inside if b not in kept and b not in unstored}, steps)
+    partition = graph.partitions[examples]
+    tile = _Tile(_tile_length(examples, partition, groups), [b for group in groups for b in group])
+    if not any(p.partitioned for p in members):
+        partition = expr.as_dim(expr.minimum(expr.as_index(partition), tile.tile))
+
+    def rewritten(k: int, step: Sequence[Compute]) -> Step:
+        p = step[0]
+        if k in kernels:
+            return with_vectors(tile.kernel(kernels[k]))
+        if p.form == "loops":
+            return with_vectors(Kernel(expr.var(1), tuple(map(tile.added, step)), frozenset()))
+        if p.partitioned:
+            return matrices.product(tile.sum(p), adds=TILE_NUMBER > 0)
+        return (matrices.product if p.form == "product" else matrices.transposition)(tile.whole(p))
+
+    scratch = tuple(tuple(tile.buffers[b] for b in group) for group in groups)
+    return Tiled(
+        examples, partition, tile.tile, tile.length, tuple(rewritten(*item) for item in enumerate(steps)), scratch
+    )

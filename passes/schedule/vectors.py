@@ -1,0 +1,65 @@
+"""Chooses the loops of a kernel's stages, and which of them goes in vectors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphc.passes.ir.primitives import typical
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr
+from graphc.runtime.ir.loops import Kernel, Stage, is_consecutive, is_indirect, pieces, vectorises
+
+_WHOLE_VECTORS = 16  # a row of a multiple of this many elements leaves no lane idle on any target
+_FEWEST_GATHERED = 8
+
+
+def _with_own_axes(stages: list[Stage]) -> list[Stage]:
+    """The stages, with no loop variable in two of them."""
+    seen: set[Expr] = set()
+    done = []
+    for stage in stages:
+        done.append(stage.renamed({a: expr.var(a.value.extent) for a in stage.axes if a in seen}))
+        seen.update(stage.axes)
+    return done
+
+
+def _fits(stage: Stage, variable: Expr, gathers: bool = False) -> bool:
+    if stage.sets_bit:
+        return False
+    position = expr.offset(stage.target.shape, stage.target[stage.index].args)
+    return expr.stride(position, variable) == 1 and vectorises(stage.value, variable, gathers)
+
+
+def _joined(stage: Stage) -> Stage:
+    """Short or odd rows that lie end to end in every array make one loop."""
+    while len(stage.axes) > 1 and not any(e.op == "reduce" for e in expr.walk(stage.value)):
+        outer, inner = (a.value.extent for a in stage.axes[-2:])
+        if not isinstance(inner, int) or not inner % _WHOLE_VECTORS:
+            break
+        both = expr.var(outer * inner)
+        joined = stage.renamed(dict(zip(stage.axes[-2:], expr.unravel((outer, inner), both), strict=True)))
+        counts = any(e is both for e in expr.visit(joined.value, lambda e: () if e.op == "load" else e.args))
+        if counts or not _fits(joined, both):
+            break
+        stage = replace(joined, axes=(*stage.axes[:-2], both))
+    return stage
+
+
+def _is_worth_gathering(stage: Stage, variable: Expr) -> bool:
+    """Whether there is arithmetic to gain. Elements of a table, which are prefetched one by one, stay scalar."""
+    walked = [e for e in expr.walk(stage.value) if variable in e.free]
+    scattered = [e for e in walked if e.op == "load" and not is_consecutive(e, variable)]
+    if typical(variable.value.extent) < _FEWEST_GATHERED or any(is_indirect(a) for e in scattered for a in e.args):
+        return False
+    return any(e.op in ("call", "div") for e in walked) and _fits(stage, variable, gathers=True)
+
+
+def with_vectors(kernel: Kernel) -> Kernel:
+    row = kernel.row
+    if row.value.extent != 1 and all(not s.axes and _fits(s, row) for s in kernel.stages):
+        return replace(kernel, stages=tuple(replace(s, vector=row) for s in kernel.stages))
+    stages, divided = [], [piece for stage in kernel.stages for piece in pieces(stage)]
+    for stage in map(_joined, _with_own_axes(divided)):
+        vectorised = stage.axes and (_fits(stage, stage.axes[-1]) or _is_worth_gathering(stage, stage.axes[-1]))
+        stages.append(replace(stage, vector=stage.axes[-1] if vectorised else None))
+    return replace(kernel, stages=tuple(stages))
