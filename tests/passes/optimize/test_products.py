@@ -1,4 +1,4 @@
-"""Dense products, on BLAS and in generated loops, and sums that are split into blocks."""
+"""Dense products, in register tiles and in plain loops, and sums that are split into blocks."""
 
 import itertools
 
@@ -21,11 +21,11 @@ def test_one_program_multiplies_matrices_of_any_size(flip_a, flip_b, dtype):
         np.testing.assert_array_equal(nd.dot(*given, transpose_a=flip_a, transpose_b=flip_b).asnumpy(), a @ b)
 
 
-def test_blas_reads_slices_in_place():
+def test_a_product_reads_slices_in_place():
     rng, x = np.random.default_rng(0), sym.Variable("x")
     net = sym.dot(x[:, 3:43], sym.Variable("w", shape=(50, 90))[5:45, 7:])
     tasks = list(planned(net, grad_req="null", x=(100, 60)).program.tasks())
-    assert [getattr(task, "function", "kernel") for task in tasks] == ["gemm"]
+    assert [type(task).__name__ for task in tasks] == ["Product"]
     a, w = rng.integers(-3, 4, (100, 60)), rng.integers(-3, 4, (50, 90))
     np.testing.assert_array_equal(net.eval(x=nd.array(a), w=nd.array(w))[0].asnumpy(), a[:, 3:43] @ w[5:45, 7:])
 

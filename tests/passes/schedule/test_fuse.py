@@ -10,7 +10,7 @@ import graphc
 from benchmarks.workloads import WORKLOADS, Workload
 from graphc import sym
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.loops import Kernel
+from graphc.runtime.ir.loops import Kernel, Routine
 from graphc.runtime.process import counters
 from tests.support.plans import longest_loop, planned, scratch_sizes
 
@@ -28,7 +28,7 @@ def plan_of(workload):
         ("mf", 4, {"group": 1}, 1),  # each id's gradient is the other's row, which the update overwrites
         ("bag", 6, {"group": 1}, 0),
         ("bag_rowwise", 8, {"group": 1}, 0),
-        ("deep", 10, {"group": 1, "gemm": 6}, 2),  # the first layer's input and its gradient, for BLAS
+        ("deep", 8, {"group": 1}, 2),  # the first layer's input, for its weight's gradient, and the input's gradient
     ],
 )
 def test_a_step_is_a_few_kernels_and_stores_no_rows(name, kernels, routines, large_buffers):
@@ -36,7 +36,7 @@ def test_a_step_is_a_few_kernels_and_stores_no_rows(name, kernels, routines, lar
     plan = plan_of(workload)
     tasks = list(plan.program.tasks())
     assert sum(isinstance(task, Kernel) for task in tasks) <= kernels
-    assert Counter(task.function for task in tasks if not isinstance(task, Kernel)) == routines
+    assert Counter(task.function.name for task in tasks if isinstance(task, Routine)) == routines
     rows = workload.batch * workload.fields * workload.width
     floats = [b for group in plan.program.scratch for b in group if b.dtype == "float32"]
     assert sum(expr.hint(expr.product(b.shape)) >= rows for b in floats) == large_buffers

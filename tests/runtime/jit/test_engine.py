@@ -8,11 +8,11 @@ import pytest
 
 import graphc
 from graphc import sym
-from graphc.runtime.codegen.kernel import generate
-from graphc.runtime.driver import machine
+from graphc.runtime.codegen import steps
+from graphc.runtime.codegen.steps import generate
 from graphc.runtime.jit import engine
-from graphc.runtime.jit.engine import Target
 from graphc.runtime.process import counters
+from graphc.runtime.process.target import Target, older_cpus
 from tests.support import child
 from tests.support import click_model as model
 
@@ -32,7 +32,7 @@ def kernels():
     wide = sym.softmax(sym.tanh(sym.dot(x, w))).astype("float64").log().sum()
     net = sym.Group([model.network(rows=1_000_000, width=64, init=graphc.init.Zero()), wide])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(machine, "generate", record)
+        patch.setattr(steps, "generate", record)
         adam = graphc.optimizer.Adam(lazy_update=True)
         net.simple_bind(optimizer=adam, ids=(6, 3), label=(6, 1), x=(4, 30)).step()
     return found
@@ -74,14 +74,14 @@ def test_a_cache_made_on_one_cpu_is_not_run_on_another(tmp_path, monkeypatch):
 
     monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path))
     own, before = engine.host(), counters.totals["compilations"]
-    older = Target(own.triple, engine.older_cpus(own)[0], "+64bit" if platform.machine() == "x86_64" else "+neon")
+    older = Target(own.triple, older_cpus(own)[0], "+64bit" if platform.machine() == "x86_64" else "+neon")
     assert [run_on(own, 1), run_on(older, 2), run_on(own, 3)] == [1, 2, 1]
     assert counters.totals["compilations"] == before + 2
 
 
 def test_only_a_cpu_that_this_one_includes_can_be_chosen(monkeypatch):
-    assert engine.older_cpus(Target(X86, "core2", "+cx16,+sahf,+ssse3,-sse4.2")) == ["x86-64"]
-    assert engine.older_cpus(Target(X86, "nehalem", "+cx16,+popcnt,+sahf,+sse4.2,+ssse3"))[-1] == "x86-64-v2"
+    assert older_cpus(Target(X86, "core2", "+cx16,+sahf,+ssse3,-sse4.2")) == ["x86-64"]
+    assert older_cpus(Target(X86, "nehalem", "+cx16,+popcnt,+sahf,+sse4.2,+ssse3"))[-1] == "x86-64-v2"
     monkeypatch.setenv("GRAPHC_CPU", "pentium9")
     with pytest.raises(graphc.InvalidValueError, match="GRAPHC_CPU is 'pentium9'"):
         engine.host.__wrapped__()

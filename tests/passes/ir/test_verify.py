@@ -12,6 +12,7 @@ from graphc.passes.ir.verify import verify
 from graphc.runtime.errors import UNKNOWN
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.loops import Routine
+from graphc.runtime.routines import patterns
 from tests.support.plans import planned
 
 ORIGINS = (Origin("node", "op", UNKNOWN),)
@@ -20,7 +21,7 @@ IDS, DISTINCT = expr.Buffer("ids", (4,), "int64"), expr.Buffer("distinct", (4,),
 X, DOUBLED, TABLE = (expr.Buffer(name, (4,), "float32") for name in ("x", "doubled", "table"))
 [EACH], [FOUND] = axes_for((4,)), axes_for((COUNT,))
 
-GROUP = RoutineCall(Routine("group", (IDS,), (DISTINCT,), finds=COUNT), ORIGINS)
+GROUP = RoutineCall(Routine(patterns.group, (IDS,), (DISTINCT,), finds=COUNT), ORIGINS)
 DOUBLE = Compute(DOUBLED, (EACH,), X[EACH] * 2, ORIGINS)
 WRITE = Write(TABLE, (FOUND,), (FOUND,), DOUBLED[FOUND], ORIGINS)
 
@@ -53,7 +54,18 @@ def test_a_sound_graph_passes_and_one_with_a_fault_does_not(fault):
         verify(graph_of(primitives))
 
 
-@pytest.mark.parametrize("name", ["push_gathers", "inline_views", "call_blas", "split_reductions", "inline_arithmetic"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "push_gathers",
+        "inline_views",
+        "find_products",
+        "partition_batches",
+        "find_transpositions",
+        "split_reductions",
+        "inline_arithmetic",
+    ],
+)
 def test_a_pass_that_spoils_the_graph_is_caught_before_the_next_one_runs(name, monkeypatch):
     spoilt = []
 

@@ -10,6 +10,7 @@ from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.ir.loops import Kernel, Program, Routine, Stage
 from graphc.runtime.jit import native
 from graphc.runtime.memory import buffers
+from graphc.runtime.routines import patterns
 from tests.support import child
 
 N = 64
@@ -76,7 +77,7 @@ def numba_code():
     assert memory.tolist() == [0, 1, 2, 3, 7, 5, 6, 7, 8, 9, 10, 11]
 
     lengths, starts, total = Buffer("lengths", (4,), "int64"), Buffer("starts", (5,), "int64"), expr.size("total", 1)
-    scan, memory = Routine("scan", (lengths,), (starts,), (4,), total), np.zeros(5, "int64")
+    scan, memory = Routine(patterns.scan, (lengths,), (starts,), (4,), total), np.zeros(5, "int64")
     with out_of_bounds():
         run(scan, {lengths: np.ones(4, "int64"), starts: memory[:4]}, [total])
     assert memory[4] == 0
