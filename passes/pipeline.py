@@ -162,7 +162,7 @@ def _loops(
 ) -> tuple[Graph, Program, dict[Task, tuple[Origin, ...]]]:
     """From primitives to a loop program. `supplied` are the buffers whose memory is not the program's own."""
     optimizing = _optimizing.get()
-    passes = (inline_views, find_products, partition_batches, split_reductions, inline_arithmetic, find_transpositions)
+    passes = (inline_views, find_products, find_transpositions, partition_batches, split_reductions, inline_arithmetic)
     for run in passes if optimizing else ():
         graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, optimizing)
