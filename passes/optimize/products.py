@@ -60,11 +60,8 @@ def match(p: Primitive) -> Factors | None:
     m, n, terms = (typical(extent(group)) for group in (found.rows, [found.column], [k]))
     one_matrix = len(p.axes) == len(found.rows) + 1
     few_rows = m <= _THIN and stride(found.right, k) == 1 and stride(found.left, k) == 1 and terms >= 4 * _THIN
-    return (
-        found
-        if n >= _FEWEST_COLUMNS and m * n * terms >= _LEAST_WORK and (m > 1 or one_matrix) and not few_rows
-        else None
-    )
+    large = n >= _FEWEST_COLUMNS and n * terms >= _LEAST_WORK // 8 and m * n * terms >= _LEAST_WORK
+    return found if large and (m > 1 or one_matrix) and not few_rows else None
 
 
 def _padded(length: Dim) -> Dim:
@@ -152,7 +149,7 @@ def find_transpositions(graph: Graph) -> Graph:
             loads = (e for e in expr.unconditional(p.value) if e.op == "load")
             turned = [e for e in loads if _is_worth_turning(e, p)]
             if turned == [p.value] and p.value.free == set(p.axes):
-                p = replace(p, form="transposition")
+                p = replace(p, form="transposition", stays_stored=True)
             elif turned:
                 p = replace_loads(p, lambda load: load, {e: packer.copied(e, p.axes, p) for e in turned})
         packer.done.append(p)

@@ -1,7 +1,7 @@
 """Python functions of integers and raw memory, compiled by numba and kept in the kernel cache.
 
 numba's own cache takes no lock and leaves helpers out of its key, so only its compiler is used, and a process
-with a warm cache never imports it. The functions below without a body exist only in compiled code.
+with a warm cache never imports it.
 """
 
 from __future__ import annotations
@@ -13,49 +13,39 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from graphc.runtime.errors import GraphcError
+from graphc.runtime.ir import frame
 from graphc.runtime.ir.frame import OUT_OF_BOUNDS
 from graphc.runtime.jit import engine
+from graphc.runtime.jit.intrinsics import (
+    array,
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    call,
+    helper,
+    helpers,
+    pause,
+    prefetch,
+)
 from graphc.runtime.process import settings
 
-helpers: list[Callable[..., Any]] = []
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def helper(function: F) -> F:
-    """Let compiled functions call this one."""
-    helpers.append(function)
-    return function
-
-
-def array(address: int, length: int, dtype: Any) -> Any:
-    """The memory at `address` as a vector."""
-
-
-def atomic_add(address: int, amount: int) -> Any:
-    """Add to an int64, and return what it held."""
-
-
-def atomic_swap(address: int, value: int) -> Any:
-    """Replace an int64, and return what it held."""
-
-
-def atomic_load(address: int) -> Any:
-    """Read an int64 that other threads write."""
-
-
-def call(function: int, arguments: tuple[Any, ...]) -> Any:
-    """Call the C function at an address with integers or pointers. The result is an int64."""
-
-
-def prefetch(address: int) -> None:
-    """Ask for the cache line at an address, which need not be valid."""
-
-
-def pause() -> None:
-    """Tell the CPU that this is a waiting loop."""
+__all__ = [
+    "OUT_OF_BOUNDS",
+    "address",
+    "array",
+    "atomic_add",
+    "atomic_load",
+    "atomic_swap",
+    "call",
+    "function",
+    "helper",
+    "helpers",
+    "pause",
+    "prefetch",
+]
 
 
 def _sources(function: Callable[..., Any]) -> str:
@@ -67,7 +57,11 @@ def _sources(function: Callable[..., Any]) -> str:
         modules.extend(m for m in dict.fromkeys(own) if m not in modules)
     numba = importlib.util.find_spec("numba")
     assert numba is not None and numba.origin is not None
-    others = [Path(__file__).with_name("numba_bridge.py"), Path(numba.origin).with_name("_version.py")]
+    others = [
+        Path(__file__).with_name("numba_bridge.py"),
+        Path(frame.__file__),
+        Path(numba.origin).with_name("_version.py"),
+    ]
     return "".join(path.read_text("utf-8") for path in [*(Path(inspect.getfile(m)) for m in modules if m), *others])
 
 

@@ -1,4 +1,4 @@
-"""Teaches numba the functions of `native`, and takes LLVM IR from it that needs none of numba's runtime."""
+"""Teaches numba the functions of `intrinsics`, and takes LLVM IR from it that needs none of numba's runtime."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import overload, register_jitable
 
-from graphc.runtime.jit import engine, native
+from graphc.runtime.ir.frame import OUT_OF_BOUNDS
+from graphc.runtime.jit import engine, intrinsics
 from graphc.runtime.process import settings
 
 _OPTIONS: Any = {"error_model": "numpy", "boundscheck": settings.checked()}
@@ -32,7 +33,7 @@ def _pointer(_: Any, address: Any) -> Any:
     return types.voidptr(types.int64), emit
 
 
-@overload(native.array, jit_options=_OPTIONS)
+@overload(intrinsics.array, jit_options=_OPTIONS)
 def _array(address, length, dtype):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202 (numba compares signatures)
     return lambda address, length, dtype: numba.carray(_pointer(address), length, dtype)
 
@@ -48,8 +49,8 @@ def _atomic(stub: Callable[..., Any], operation: str) -> None:
     overload(stub, jit_options=_OPTIONS, strict=False)(lambda a, b: lambda a, b: update(a, b))
 
 
-_atomic(native.atomic_add, "add")
-_atomic(native.atomic_swap, "xchg")
+_atomic(intrinsics.atomic_add, "add")
+_atomic(intrinsics.atomic_swap, "xchg")
 
 
 @intrinsic
@@ -93,10 +94,10 @@ def _prefetch(_: Any, address: Any) -> Any:
     return types.none(types.int64), emit
 
 
-overload(native.prefetch, jit_options=_OPTIONS)(lambda address: lambda address: _prefetch(address))
-overload(native.atomic_load, jit_options=_OPTIONS)(lambda address: lambda address: _load(address))
-overload(native.call, jit_options=_OPTIONS)(lambda function, arguments: lambda function, arguments: _call(function, arguments))  # fmt: skip  # noqa: E501
-overload(native.pause, jit_options=_OPTIONS)(lambda: lambda: _pause())
+overload(intrinsics.prefetch, jit_options=_OPTIONS)(lambda address: lambda address: _prefetch(address))
+overload(intrinsics.atomic_load, jit_options=_OPTIONS)(lambda address: lambda address: _load(address))
+overload(intrinsics.call, jit_options=_OPTIONS)(lambda function, arguments: lambda function, arguments: _call(function, arguments))  # fmt: skip  # noqa: E501
+overload(intrinsics.pause, jit_options=_OPTIONS)(lambda: lambda: _pause())
 
 
 @contextmanager
@@ -113,8 +114,8 @@ def _own_configuration() -> Iterator[None]:
 
 
 def llvm_source(function: Callable[..., Any], n_args: int, checked: bool) -> str:
-    """A module whose entry calls the function, and turns an exception into `native.OUT_OF_BOUNDS`."""
-    for helper in set(native.helpers) - _registered:
+    """A module whose entry calls the function, and turns an exception into `OUT_OF_BOUNDS`."""
+    for helper in set(intrinsics.helpers) - _registered:
         register_jitable(**_OPTIONS, forceinline=True)(helper)
         _registered.add(helper)
     with _own_configuration():
@@ -131,7 +132,7 @@ define i64 @{engine.ENTRY}({arguments[2:]}) {{
   %status = call i32 @"{compiled.native_name.removeprefix("cfunc.")}"(ptr %result, ptr %exception{arguments})
   %value = load i64, ptr %result
   %fine = icmp eq i32 %status, 0
-  %answer = select i1 %fine, i64 %value, i64 {native.OUT_OF_BOUNDS}
+  %answer = select i1 %fine, i64 %value, i64 {OUT_OF_BOUNDS}
   ret i64 %answer
 }}
 """

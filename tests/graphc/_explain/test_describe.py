@@ -46,7 +46,7 @@ def test_an_executor_agrees_with_its_symbol_and_adds_the_code():
     planned, bound = net.explain(**shapes), exe.explain()
     assert {name: v.stype for name, v in bound.values.items()} == exe.storage_types()
     assert [(k.phase, k.kind, k.nodes) for k in bound.kernels] == [(k.phase, k.kind, k.nodes) for k in planned.kernels]
-    assert all((k.code is not None) == (k.kind == "loop") for k in bound.kernels)
+    assert all((k.code is not None) == (k.kind not in ("group", "expand", "select", "scan")) for k in bound.kernels)
     loop = next(k for k in bound.kernels if "bag" in k.nodes)
     assert "define" in loop.code and "ret" in loop.assembly()
     with pytest.raises(graphc.GraphcError, match="executor"):

@@ -162,7 +162,7 @@ def test_what_follows_from_a_constant_pattern_is_kept_until_the_pattern_changes(
             exe.arg_dict["graph"][:] = nd.sparse.csr_matrix(graph)
         elif change == "values":
             graph = graph * 2
-            exe.arg_dict["graph"].data[:] = graph.data
+            exe.arg_dict["graph"] *= 2
         a, b = rng.integers(0, 9000, (2, 3))
         exe.forward(is_train=True, a=a, b=b)
         exe.backward()
