@@ -75,7 +75,7 @@ class _Programs(Programs):
         """A hash of what may change from step to step."""
         if variant.kind != "step" or self.training is None:
             return 0
-        return hash((self.training.optimizer.lr, self.training.optimizer.wd, self.training.optimizer.rescale_grad))
+        return hash(tuple([(its.lr, its.wd, its.rescale_grad) for its in self.training.members]))
 
     def _joins(self, runner: Runner, columns: Mapping[str, list[int]]) -> bool:
         """Tell the program the sizes of the joined batch, if it serves them."""

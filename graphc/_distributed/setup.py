@@ -10,6 +10,7 @@ from numbers import Real
 from graphc._distributed.team import Team
 from graphc._distributed.transport import Transport
 from graphc.executor._setup import Setup
+from graphc.optimizer._parts import members, title
 from graphc.passes.ir import dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.model import assembly
@@ -87,6 +88,12 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
     for name, want in setup.wanted.items():
         if want.add:
             raise UnsupportedError(f"grad_req of {name!r} is 'add', which does not work with comm=")
+    for name, spec in setup.specs.items():
+        if spec.free:
+            raise UnsupportedError(
+                f"an axis of {name!r} is None, which does not work with comm=. Pad it to one length, as "
+                "Keys(max_length=) does."
+            )
     variables = _flexible_variables(setup)
     batch = {variables[name].shape[0] for name in setup.data}
     inputs = tuple(name for name, node in variables.items() if node.shape[0] in batch)
@@ -96,9 +103,11 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
         name: (spec.shape[name in inputs :], spec.dtype, spec.layout, name in sharding.tables, name in setup.wanted)
         for name, spec in setup.specs.items()
     }
-    options = vars(setup.optimizer).items() if setup.optimizer else ()
-    facts["the optimizer"] = type(setup.optimizer).__name__
-    facts |= {f"the optimizer's {key}": value for key, value in options if key[0] != "_" and isinstance(value, Real)}
+    facts["the optimizer"] = title(setup.optimizer) if setup.optimizer else None
+    for pattern, optimizer in members(setup.optimizer).items() if setup.optimizer else ():
+        options = ((key, value) for key, value in vars(optimizer).items() if key[0] != "_" and isinstance(value, Real))
+        part = "" if pattern == "*" else f" for {pattern!r}"
+        facts |= {f"the optimizer's {key}{part}": value for key, value in options}
     gathered = team.gather("bind", (facts, {name: setup.specs[name].shape[0] for name in inputs}))
     for rank, (theirs, _) in enumerate(gathered):
         for name in {**gathered[0][0], **theirs}:

@@ -11,12 +11,13 @@ from graphc._running import policies
 from graphc._running.overlap import overlapping
 from graphc.executor import Executor, _hooks
 from graphc.executor._engine import Engine
+from graphc.executor._free_axes import parse_free_shape, specs_with_free_axes
 from graphc.executor._setup import Arguments, Setup
 from graphc.ndarray._convert import as_store, wrap
-from graphc.optimizer import Optimizer, create
+from graphc.optimizer._parts import Parts, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.memory.store import Store
-from graphc.symbol._inference import parse_dtype, parse_layout, parse_shape, parsed
+from graphc.symbol._inference import parse_dtype, parse_layout, parsed
 
 
 def prepare(
@@ -26,19 +27,18 @@ def prepare(
     type_dict: Mapping[str, Any] | None,
     stype_dict: Mapping[str, str] | None,
     fallback: str | None,
-    optimizer: Optimizer | str | None,
+    optimizer: Any,
     shapes: Mapping[str, Any],
     table_scans: str = "report",
 ) -> Setup:
     context._check(ctx)
-    optimizer = create(optimizer) if isinstance(optimizer, str) else optimizer
-    if optimizer is not None and not isinstance(optimizer, Optimizer):
-        raise InvalidTypeError(f"optimizer is {optimizer!r}; expected one such as graphc.optimizer.SGD()")
+    optimizer = None if optimizer is None else resolved(optimizer)
     arguments = Arguments(symbol._entries)
     variables = arguments.variables
-    given = parsed(shapes, variables, parse_shape, "simple_bind")
+    given = parsed(shapes, variables, parse_free_shape, "simple_bind")
     dtypes = parsed(type_dict, variables, parse_dtype, "type_dict")
-    specs = arguments.specs(given, dtypes, parsed(stype_dict, variables, parse_layout, "stype_dict"))
+    layouts = parsed(stype_dict, variables, parse_layout, "stype_dict")
+    specs = specs_with_free_axes(given, partial(arguments.specs, dtypes=dtypes, layouts=layouts))
     skipped = {name for name, spec in specs.items() if spec.layout == "csr" and variables[name].grad_stype != "csr"}
     if optimizer is not None and isinstance(grad_req, str):
         skipped |= {*given, *(name for name, spec in specs.items() if spec.layout == "csr")}
@@ -50,12 +50,20 @@ def prepare(
                 )
     requests = arguments.requests(grad_req, specs, skipped)
     trained = set(requests) if optimizer is not None else set()
+    if isinstance(optimizer, Parts):
+        optimizer.require_match(list(requests))
     for name in trained:
         if specs[name].layout == "csr":
             raise InvalidValueError(f"{name!r} is csr, and a trained weight has to be dense or row_sparse")
     # The first dimension may change for what is named here and what has no gradient, as inferred labels have not.
     data = {name for name in arguments.names if name in given or name not in requests} - trained
     data = {name for name in data if name in given or (specs[name].layout != "table" and not variables[name].init)}
+    for name, spec in specs.items():
+        if spec.free and not (name in data and (name in given or name in arguments.labels)):
+            raise ShapeError(
+                f"the shape of the parameter {name!r} ({spec.location}) depends on an axis that is bound as None. "
+                "Sum or pool over that axis first, or give it a length. If this is an input, give its shape too."
+            )
     reach_ids, only_ids, _ = arguments.id_inputs
     following = {n for n in data & reach_ids if n not in requests or (n in only_ids and requests[n] == "write")}
     specs = {

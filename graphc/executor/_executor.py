@@ -47,6 +47,12 @@ class Executor:
     def output_dict(self) -> dict[str, Any]:
         return {entry.name: out for entry, out in zip(self._engine.setup.arguments.outputs, self.outputs, strict=True)}
 
+    @property
+    def optimizer_states(self) -> dict[str, dict[str, Any]]:
+        """For each trained parameter, its optimizer's state arrays by name. They are the arrays that `step` updates."""
+        states = self._engine.training.by_weight if self._engine.training else {}
+        return {name: {state: wrap(store) for state, store in its.items()} for name, its in states.items()}
+
     def storage_types(self) -> dict[str, str]:
         """The storage type of each argument, of each result as `NAME_output`, and of each gradient as `grad(NAME)`."""
         return dict(self._engine.stypes)

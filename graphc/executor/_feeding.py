@@ -104,9 +104,10 @@ class Feeder:
             source.read()  # which may raise, and so comes before the first write
         given = source or as_numpy(value, name)
         spec = self.setup.specs[name]
-        if len(given.shape) != len(spec.shape) or given.shape[spec.flexible :] != spec.shape[spec.flexible :]:
-            advice = " Only the first dimension may change." if spec.flexible else ""
-            raise ShapeError(f"{name} has shape {given.shape}, and was bound with shape {spec.shape}.{advice}")
+        if not spec.admits(given.shape):
+            bound = tuple(None if k in spec.free else n for k, n in enumerate(spec.shape))
+            advice = " Only the first dimension may change, and any that is bound as None." if spec.flexible else ""
+            raise ShapeError(f"{name} has shape {given.shape}, and was bound with shape {bound}.{advice}")
         if ready is not None:
             return ready
         if source is not None and source.layout != "dense" and target.layout == "dense":

@@ -8,6 +8,7 @@ from typing import Any
 
 from graphc._running import policies
 from graphc.optimizer import Optimizer
+from graphc.optimizer._parts import Parts
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Entry, Variable
 from graphc.passes.model.assembly import Request, Wanted
@@ -97,7 +98,7 @@ class Setup:
     wanted: dict[str, Wanted]
     data: frozenset[str]
     policy: str
-    optimizer: Optimizer | None = None
+    optimizer: Optimizer | Parts | None = None
     table_scans: str = "report"
 
     def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:

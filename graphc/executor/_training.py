@@ -9,6 +9,7 @@ from graphc.executor._lag import Lag
 from graphc.executor._setup import Setup
 from graphc.optimizer import Optimizer
 from graphc.optimizer._apply import new_states
+from graphc.optimizer._parts import members, optimizer_of
 from graphc.passes.model.update import SETTINGS, state_name
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 from graphc.runtime.memory.store import Store
@@ -20,27 +21,32 @@ class Training:
 
     def __init__(self, setup: Setup, arrays: Mapping[str, Any]) -> None:
         assert setup.optimizer is not None
-        if type(setup.optimizer).update is not Optimizer.update:
-            title = type(setup.optimizer).__name__
-            raise InvalidTypeError(f"{title} overrides update(), which a compiled step never calls; write it as rule()")
+        self.members = list({id(its): its for its in members(setup.optimizer).values()}.values())
+        for kind in [type(its) for its in self.members]:
+            if kind.update is not Optimizer.update:
+                raise InvalidTypeError(
+                    f"{kind.__name__} overrides update(), which a compiled step never calls; write it as rule()"
+                )
         self.optimizer, self.steps = setup.optimizer, setup.optimizer.begin_num_update
         self.lock = new_lock()  # held by whatever runs a program on the weights
-        self._state_names = tuple(self.optimizer.states)
+        self._state_names = [tuple(its.states) for its in self.members]
         self.states: dict[str, Store] = {}
+        self.by_weight: dict[str, dict[str, Store]] = {}  # the same stores, by their weight's name and their own
         self._arrays: dict[str, dict[str, Store]] = {}  # each weight with its states
         for name in setup.wanted:
-            keys = [state_name(name, state) for state in self._state_names]
-            states = dict(zip(keys, new_states(self.optimizer, arrays[name]), strict=True))
+            its = optimizer_of(self.optimizer, name)
+            self.by_weight[name] = dict(zip(its.states, new_states(its, arrays[name]), strict=True))
+            states = {state_name(name, state): store for state, store in self.by_weight[name].items()}
             self.states |= states
             self._arrays[name] = {name: arrays[name]._store, **states}
-        self.stores = {**self.states, SETTINGS: Store.zeros("dense", (4,), "float64")}
+        self.stores = {**self.states, SETTINGS: Store.zeros("dense", (4 * len(self.members),), "float64")}
         self._settings = self.stores[SETTINGS].buffers[0].data
         self.lags: dict[str, Lag] = {}
         self.signature = self.optimizer._signature()
 
     def allow_lag(self, names: frozenset[str]) -> None:
         """Start again with the optimizer as it now is, under which those weights can lag."""
-        if tuple(self.optimizer.states) != self._state_names:
+        if [tuple(its.states) for its in self.members] != self._state_names:
             raise InvalidValueError("the optimizer's states have changed since it was bound; bind again")
         for behind in self.lags.values():
             behind.settle()

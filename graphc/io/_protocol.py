@@ -17,14 +17,17 @@ class _NameAndShape(NamedTuple):
 
 
 class DataDesc(_NameAndShape):
-    """One input of an iterator. It unpacks as `(name, shape)`; the shape's first axis is the batch."""
+    """One input of an iterator. It unpacks as `(name, shape)`; the shape's first axis is the batch.
+
+    Any other axis may be None, if its length changes from batch to batch.
+    """
 
     dtype: Any
     layout: str
     stype: str | None
 
     def __new__(
-        cls, name: str, shape: Sequence[int], dtype: Any = np.float32, layout: str = "NCHW", stype: str | None = None
+        cls, name: str, shape: Sequence[Any], dtype: Any = np.float32, layout: str = "NCHW", stype: str | None = None
     ) -> Self:
         description = super().__new__(cls, name, tuple(shape))
         description.dtype, description.layout, description.stype = dtype, layout, stype

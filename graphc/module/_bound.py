@@ -19,6 +19,7 @@ from graphc.module._finite import holds_nan
 from graphc.module._update import Update
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
+from graphc.optimizer._parts import Parts
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.memory.store import Store
 
@@ -32,7 +33,7 @@ def prepared(
     table_scans: str,
     requests: Any,
     policy: str,
-    optimizer: Optimizer | None = None,
+    optimizer: Optimizer | Parts | None = None,
 ) -> Setup:
     """What a variable says of its type wins over what its iterator does. Only float64 is worth passing on."""
     wide = {name: "float64" for name, d in inputs.items() if np.dtype(d.dtype) == np.float64 and name not in ids}

@@ -16,6 +16,7 @@ from graphc.io._frames.saved import SavedColumns
 from graphc.module import _optimizer_settings
 from graphc.module._model import Model
 from graphc.optimizer import Optimizer
+from graphc.optimizer._parts import Parts, title
 from graphc.runtime.errors import FormatError
 from graphc.runtime.memory.store import Store
 
@@ -54,7 +55,7 @@ def saved_states(model: Model, position: Position, checksum: int | None) -> Cont
     training = model.bound.training
     notes = {
         "states_version": _STATES_VERSION,
-        "optimizer": type(training.optimizer).__name__,
+        "optimizer": title(training.optimizer),
         "settings": _optimizer_settings.described(training.optimizer),
         "updates": training.steps,
         "epochs": position.epochs,
@@ -65,7 +66,7 @@ def saved_states(model: Model, position: Position, checksum: int | None) -> Cont
     return Contents(training.states, notes=notes)
 
 
-def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | None:
+def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | Parts | None:
     """The optimizer that states were saved with, if they describe it."""
     if (settings := saved.notes.get("settings")) is not None:
         with arrays.blaming(fname):
@@ -82,7 +83,7 @@ def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
     model.bound.run_waiting()
     training, notes = model.bound.training, saved.notes
     with arrays.blaming(fname):
-        if notes["optimizer"] != (own := type(training.optimizer).__name__):
+        if notes["optimizer"] != (own := title(training.optimizer)):
             raise FormatError(
                 f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}. "
                 "Pass optimizer= as before."
@@ -101,7 +102,9 @@ def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
     for name, store in saved.stores.items():
         store.make_table()
         training.states[name].adopt(store)
-    training.steps = training.optimizer.num_update = notes["updates"]
+    training.steps = notes["updates"]
+    for optimizer in training.members:
+        optimizer.num_update = training.steps
     return Position(notes["epochs"], notes.get("shuffle_seed"), resumed=True)
 
 

@@ -36,9 +36,13 @@ class Batch(NamedTuple):
 def descriptions(shapes: Any, what: str) -> list[DataDesc]:
     try:
         pairs = shapes.items() if isinstance(shapes, Mapping) else shapes or ()
-        return [pair if isinstance(pair, DataDesc) else DataDesc(*pair) for pair in pairs]
+        found = [pair if isinstance(pair, DataDesc) else DataDesc(*pair) for pair in pairs]
     except TypeError:
         raise InvalidTypeError(f"{what} is {shapes!r}; expected a list such as [('data', (32, 10))]") from None
+    for name, shape in found:
+        if shape and shape[0] is None:
+            raise InvalidValueError(f"the batch size of {name!r} is None. Give the usual one; it may change anyway.")
+    return found
 
 
 def provided(data: Any) -> tuple[list[Any], list[Any]]:

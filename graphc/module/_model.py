@@ -21,6 +21,7 @@ from graphc.module import _bound, _finite, _inputs, _parameters
 from graphc.module._bound import Bound
 from graphc.module._inputs import Batch, Names
 from graphc.module._roles import Roles
+from graphc.optimizer._parts import Parts
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.process.forking import new_lock
 
@@ -94,7 +95,7 @@ class Model:
                 self.bound.training.states[name].adopt(previous.states[name])
             self.bound.training.steps = previous.steps
 
-    def use(self, optimizer: optimizers.Optimizer) -> None:
+    def use(self, optimizer: optimizers.Optimizer | Parts) -> None:
         setup = self.ranks.split(self._prepare_step(optimizer))
         stepper = _bound.executor(setup, self.parameters, self.ranks)
         self.binding = Bound(self.bound.passes if self._inputs_need_grad else stepper, stepper)

@@ -32,6 +32,7 @@ from graphc.module._inputs import Batch
 from graphc.module._model import Model
 from graphc.module._roles import DEFAULT_LABELS, Roles
 from graphc.module._stopping import Best
+from graphc.optimizer._parts import Parts, resolved
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.symbol import Symbol
 from graphc.symbol._inference import require_known
@@ -217,7 +218,7 @@ class Module:
         optimizer_params: Any = DEFAULT_OPTIONS,
         force_init: bool = False,
     ) -> None:
-        """Take an optimizer as it is, or make one from its name and `optimizer_params`.
+        """Take an optimizer as it is, or make one from its name and `optimizer_params`. A dict gives one to each part.
 
         One that is made here divides gradients by the batch size, and decays only names that end in _weight or _gamma.
         Given neither, a module that was loaded with its optimizer's states takes the optimizer that was saved.
@@ -251,15 +252,16 @@ class Module:
                 raise
             self._unread_states = None
 
-    def _optimizer(self, optimizer: Any, optimizer_params: Any, options: dict[str, Any]) -> optimizers.Optimizer:
-        if isinstance(optimizer, str):
+    def _optimizer(self, given: Any, optimizer_params: Any, options: dict[str, Any]) -> optimizers.Optimizer | Parts:
+        def by_name(name: str) -> optimizers.Optimizer:
             batch_size = self._ranks.total(self.data_shapes[0].shape[0])
-            options = {"rescale_grad": 1 / max(batch_size, 1), **options}
             by_index = dict(enumerate(self.get_params()[0]))
-            optimizer = optimizers.create(optimizer, **{"sym": self.symbol, "param_idx2name": by_index, **options})
-        elif not isinstance(optimizer, optimizers.Optimizer):
-            raise InvalidTypeError(f"optimizer is {optimizer!r}; expected a name or an instance of Optimizer")
-        elif optimizer_params and optimizer_params is not DEFAULT_OPTIONS:
+            defaults = {"sym": self.symbol, "param_idx2name": by_index, "rescale_grad": 1 / max(batch_size, 1)}
+            return optimizers.create(name, **(defaults | options))
+
+        optimizer = resolved(given, by_name)
+        has_names = any(isinstance(its, str) for its in (given.values() if isinstance(given, Mapping) else [given]))
+        if not has_names and optimizer_params and optimizer_params is not DEFAULT_OPTIONS:
             warnings.warn("optimizer_params is ignored, since the optimizer is given as an instance", stacklevel=5)
         return optimizer
 

@@ -12,6 +12,7 @@ from typing import Any
 from graphc import lr_scheduler
 from graphc import optimizer as optimizers
 from graphc.optimizer import Optimizer
+from graphc.optimizer._parts import Parts
 from graphc.runtime.errors import FormatError, GraphcError
 
 _ATTRIBUTE_OF_ARGUMENT = {"learning_rate": "lr", "pwr": "power"}
@@ -19,8 +20,11 @@ _SAVED_APART = ("lr_scheduler", "param_idx2name")
 _BY_PARAMETER = ("idx2name", "lr_mult", "wd_mult")  # saved as pairs, since a key may be a number
 
 
-def described(optimizer: Optimizer) -> dict[str, Any] | None:
+def described(optimizer: Optimizer | Parts) -> dict[str, Any] | None:
     """None unless `rebuilt` makes an equal optimizer of it, which it cannot for a user's own class or schedule."""
+    if isinstance(optimizer, Parts):
+        parts = [[pattern, described(its)] for pattern, its in optimizer.by_pattern.items()]
+        return {"parts": parts} if all(settings for _, settings in parts) else None
     schedule = optimizer.lr_scheduler
     if not all(type(x).__module__.startswith("graphc.") for x in (optimizer, schedule) if x is not None):
         return None
@@ -28,12 +32,19 @@ def described(optimizer: Optimizer) -> dict[str, Any] | None:
     settings |= {key: list(getattr(optimizer, key).items()) for key in _BY_PARAMETER}
     try:
         settings = json.loads(json.dumps(settings, allow_nan=False, default=lambda number: number.item()))
-        return settings if _public(rebuilt(settings)) == _public(optimizer) else None
+        return settings if _public(_one(settings)) == _public(optimizer) else None
     except (AttributeError, TypeError, ValueError, GraphcError):
         return None
 
 
-def rebuilt(settings: Any) -> Optimizer:
+def rebuilt(settings: Any) -> Optimizer | Parts:
+    match settings:
+        case {"parts": [_, *_] as parts} if all(type(p) is list and list(map(type, p)) == [str, dict] for p in parts):
+            return Parts({pattern: _one(its) for pattern, its in parts})
+    return _one(settings)
+
+
+def _one(settings: Any) -> Optimizer:
     try:
         names, lr_mult, wd_mult = (dict(settings[key]) for key in _BY_PARAMETER)
         optimizer = optimizers.create(settings["class"], param_idx2name=names, **settings["arguments"])

@@ -47,17 +47,23 @@ class SGD(Optimizer):
 
 @register
 class AdaGrad(Optimizer):
-    """`h += g²`, `w -= lr * (g / sqrt(h + eps) + wd * w)`."""
+    """`h += g²`, `w -= lr * (g / sqrt(initial_accumulator_value + h + eps) + wd * w)`.
+
+    The initial value is added where `h` is read, so the state starts at zero and stores no row that was not trained.
+    """
 
     states = ("history",)
+    initial_accumulator_value = 0.0  # for a pickle that has none
 
-    def __init__(self, *, eps: float = 1e-7, **options: Any) -> None:
+    def __init__(self, *, eps: float = 1e-7, initial_accumulator_value: float = 0.0, **options: Any) -> None:
         super().__init__(**options)
         self.eps = number("eps", eps)
+        self.initial_accumulator_value = number("initial_accumulator_value", initial_accumulator_value)
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         history = states[0] + grad * grad
-        return weight - lr * decayed(grad / _root(history, self.eps), wd, weight), history
+        root = _root(history, self.initial_accumulator_value + self.eps)
+        return weight - lr * decayed(grad / root, wd, weight), history
 
 
 @register
@@ -65,14 +71,17 @@ class GroupAdaGrad(Optimizer):
     """AdaGrad with one history for each row: `h += mean(g², axis=1)`."""
 
     states = row_states = ("history",)
+    initial_accumulator_value = 0.0  # for a pickle that has none
 
-    def __init__(self, *, eps: float = 1e-5, **options: Any) -> None:
+    def __init__(self, *, eps: float = 1e-5, initial_accumulator_value: float = 0.0, **options: Any) -> None:
         super().__init__(**options)
         self.eps = number("eps", eps)
+        self.initial_accumulator_value = number("initial_accumulator_value", initial_accumulator_value)
 
     def rule(self, weight: Any, grad: Any, *states: Any, lr: Any, wd: Any, t: Any) -> Any:
         history = states[0] + sym.mean(grad * grad, axis=1, keepdims=True)
-        return weight - decayed(grad * (lr / _root(history, self.eps)), wd, weight, lr), history
+        root = _root(history, self.initial_accumulator_value + self.eps)
+        return weight - decayed(grad * (lr / root), wd, weight, lr), history
 
 
 @register

@@ -13,7 +13,7 @@ from graphc.runtime.ir.expr import Expr, Shape
 
 
 class Spec(NamedTuple):
-    """An input, of which the first `flexible` dimensions may change from call to call."""
+    """An input, of which the first `flexible` dimensions, and those in `free`, may change from call to call."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -21,10 +21,20 @@ class Spec(NamedTuple):
     flexible: int = 0
     location: Location = UNKNOWN
     follows_feed: bool = False  # ids are computed from it, and it takes the dtype that keeps them exact
+    free: tuple[int, ...] = ()  # the axes that were bound as None
 
     def varies(self, axis: int) -> bool:
         """A table of one row stays one that is broadcast, and another height gets another program."""
-        return axis < self.flexible and (self.layout, self.shape[axis], self.flexible) != ("table", 1, 1)
+        leading = axis < self.flexible and (self.layout, self.shape[axis], self.flexible) != ("table", 1, 1)
+        return leading or axis in self.free
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of that shape may be fed."""
+        if len(shape) != len(self.shape):
+            return False
+        if not self.free:
+            return shape[self.flexible :] == self.shape[self.flexible :]
+        return all(n == self.shape[k] or k < self.flexible or k in self.free for k, n in enumerate(shape))
 
 
 def _variables(specs: Mapping[str, Spec], shapes: Mapping[str, Shape]) -> dict[str, Node]:

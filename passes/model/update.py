@@ -16,7 +16,7 @@ from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
 
-SETTINGS = "<settings>"  # four float64 that change from step to step: lr, wd, rescale_grad and the step's number
+SETTINGS = "<settings>"  # four float64 for each optimizer of a step: lr, wd, rescale_grad and the step's number
 _ELEMENTWISE = ("map", "custom", "empty")
 _KEEP_ZERO = ("reduce", "reshape", "slice")
 _traits: weakref.WeakKeyDictionary[Rule, Traits] = weakref.WeakKeyDictionary()
@@ -38,6 +38,8 @@ class Rule:
     wd_mult: float
     catches_up: bool  # the steps that a row misses may be applied later, in closed form
     fixed: tuple[float, ...] | None = None  # numbers that are written into the graph in place of `SETTINGS`
+    part: int = 0  # which of the step's optimizers this is
+    parts: int = 1
 
 
 def state_name(weight: str, state: str) -> str:
@@ -47,8 +49,8 @@ def state_name(weight: str, state: str) -> str:
 def _settings(rule: Rule) -> list[Node]:
     if rule.fixed is not None:
         return [replace(core.full((1,), value, "float64"), weak=True) for value in rule.fixed]
-    packed = core.variable(SETTINGS, (4,), "float64", weak=True)
-    return [core.slice_axis(packed, 0, k, 1, lookup=False) for k in range(4)]
+    packed = core.variable(SETTINGS, (4 * rule.parts,), "float64", weak=True)
+    return [core.slice_axis(packed, 0, 4 * rule.part + k, 1, lookup=False) for k in range(4)]
 
 
 def _as_matrix(x: Node) -> Node:

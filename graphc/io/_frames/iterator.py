@@ -83,11 +83,6 @@ class FrameIter(PartedIter):
     def _provided(self, name: str) -> DataDesc:
         description = self._descriptions[name]
         shape: Any = (self.batch_size, *self._shapes[name])
-        if None in shape:
-            raise InvalidValueError(
-                f"{name!r} holds lists, whose length changes between batches, and a model is bound to one length. "
-                f"Give {description!r} a max_length= to pad them to."
-            )
         return DataDesc(name, shape, np.dtype(description.dtype).type, stype="default")
 
     def reset(self) -> None:

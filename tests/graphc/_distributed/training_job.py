@@ -51,6 +51,7 @@ same("rmsprop", bag(**sparse), partial(opt.RMSProp, learning_rate=0.01, centered
 same("adam_sweeping", bag(), partial(opt.Adam, learning_rate=0.05, epsilon=1e-3), fallback="ignore")
 same("adamw", bag(**sparse), partial(opt.AdamW, learning_rate=0.05, epsilon=1e-3))
 same("ftrl", bag(**sparse), opt.Ftrl)
+same("parts", bag(**sparse), lambda: {"table": opt.Ftrl(), "head_b*": lazy_decay(), "*": adagrad()})
 same("global_norm", bag(), partial(opt.SGD, learning_rate=0.5, clip_global_norm=0.7))
 same("float64", bag(dtype="float64"), partial(opt.SGD, learning_rate=0.5, clip_gradient=0.1))
 same("factorization_machine", factorization_machine(), tables=("w", "v"))

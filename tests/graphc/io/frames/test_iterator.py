@@ -135,8 +135,7 @@ def test_lists_of_no_stated_length_are_as_wide_as_each_batch_needs():
     frame = pa.Table.from_batches([pa.record_batch({"x": rows}) for rows in ([[1]], [[1, 2], [1, 2, 3]])])
     batches = FrameIter(frame, Keys("x"), batch_size=2)
     assert [batch.data[0].shape for batch in batches] == [(2, 2), (1, 3)]
-    with pytest.raises(ValueError, match="max_length="):
-        _ = batches.provide_data
+    assert batches.provide_data[0].shape == (2, None)
 
 
 def test_pyarrow_is_imported_only_when_it_is_used():

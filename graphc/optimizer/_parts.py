@@ -1,0 +1,108 @@
+"""An optimizer for each part of a model, chosen by shell patterns on the parameters' names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from graphc.optimizer._base import Optimizer, create
+from graphc.passes.model.update import Rule
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
+
+
+class Parts:
+    """Stands for one optimizer in a compiled step. Each part has its own four numbers in the step's settings."""
+
+    def __init__(self, by_pattern: Mapping[str, Optimizer]) -> None:
+        self.by_pattern = dict(by_pattern)
+        self._distinct = list({id(optimizer): optimizer for optimizer in by_pattern.values()}.values())
+
+    @property
+    def clip_global_norm(self) -> float | None:
+        return self._common("clip_global_norm")
+
+    @property
+    def begin_num_update(self) -> int:
+        return self._common("begin_num_update")
+
+    def _common(self, option: str) -> Any:
+        values = {pattern: getattr(optimizer, option) for pattern, optimizer in self.by_pattern.items()}
+        if len(distinct := set(values.values())) > 1:
+            raise InvalidValueError(f"{option} holds for the whole step, so every part needs the same; it is {values}")
+        return distinct.pop()
+
+    def require_match(self, trained: Collection[str]) -> None:
+        """Every trained parameter needs a pattern, and every pattern but a last `*` needs a parameter."""
+        for pattern in self.by_pattern:
+            if not any(fnmatchcase(name, pattern) for name in trained):
+                raise InvalidValueError(
+                    f"the optimizer's pattern {pattern!r} matches no trained parameter.{suggestion(pattern, trained)} "
+                    f"They are {', '.join(trained):.500}."
+                )
+        used = {first_match(self.by_pattern, name) for name in trained}
+        for pattern in self.by_pattern:
+            if pattern not in used and pattern != "*":
+                raise InvalidValueError(
+                    f"the optimizer's pattern {pattern!r} matches only what earlier patterns take. The first match "
+                    "wins, so put it before them."
+                )
+
+    def _signature(self) -> tuple:
+        return tuple(optimizer._signature() for optimizer in self._distinct)
+
+    def _write_settings(self, settings: Any, step: int) -> None:
+        for k, optimizer in enumerate(self._distinct):
+            optimizer._write_settings(settings[4 * k : 4 * k + 4], step)
+
+    def _took_step(self, step: int) -> None:
+        for optimizer in self._distinct:
+            optimizer._took_step(step)
+
+    def _rule(self, name: str, lr_mult: float | None, wd_mult: float | None) -> Rule:
+        optimizer = optimizer_of(self, name)
+        part = next(k for k, other in enumerate(self._distinct) if other is optimizer)
+        return replace(optimizer._rule(name, lr_mult, wd_mult), part=part, parts=len(self._distinct))
+
+
+def first_match(patterns: Iterable[str], name: str) -> str:
+    for pattern in patterns:
+        if fnmatchcase(name, pattern):
+            return pattern
+    raise InvalidValueError(
+        f"{name!r} is trained, and matches none of the optimizer's patterns {list(patterns)}. '*' takes the rest."
+    )
+
+
+def optimizer_of(optimizer: Optimizer | Parts, name: str) -> Optimizer:
+    """The optimizer that updates the parameter of that name."""
+    return optimizer.by_pattern[first_match(optimizer.by_pattern, name)] if isinstance(optimizer, Parts) else optimizer
+
+
+def members(optimizer: Optimizer | Parts) -> dict[str, Optimizer]:
+    """The optimizers by their patterns."""
+    return optimizer.by_pattern if isinstance(optimizer, Parts) else {"*": optimizer}
+
+
+def title(optimizer: Optimizer | Parts) -> str:
+    if isinstance(optimizer, Parts):
+        return "{" + ", ".join(f"{pattern!r}: {title(its)}" for pattern, its in optimizer.by_pattern.items()) + "}"
+    return type(optimizer).__name__
+
+
+def resolved(given: Any, by_name: Callable[[str], Optimizer] = create) -> Optimizer | Parts:
+    """What a user may give as an optimizer: one, its name, or a dict of either by patterns."""
+
+    def one(value: Any, what: str) -> Optimizer:
+        if not isinstance(value, str | Optimizer):
+            raise InvalidTypeError(
+                f"{what} is {value!r}; expected a name or an instance of Optimizer, one such as graphc.optimizer.SGD()"
+            )
+        return by_name(value) if isinstance(value, str) else value
+
+    if not isinstance(given, Mapping):
+        return given if isinstance(given, Parts) else one(given, "optimizer")
+    if not given or not all(isinstance(pattern, str) for pattern in given):
+        raise InvalidTypeError(f"optimizer has the keys {list(given)}; expected patterns of names, such as '*_table'")
+    return Parts({pattern: one(value, f"optimizer[{pattern!r}]") for pattern, value in given.items()})
