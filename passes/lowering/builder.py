@@ -44,7 +44,7 @@ class Builder:
         self.primitives.append(Compute(target, index, value, (self.origin,), **facts))
         return target
 
-    def _call(self, routine: Routine) -> None:
+    def call(self, routine: Routine) -> None:
         self.primitives.append(RoutineCall(routine, (self.origin,)))
 
     def group(self, keys: Buffer, limit: Dim) -> Groups:
@@ -54,7 +54,7 @@ class Builder:
         unique, starts = self.buffer("unique", (count,), "int64"), self.buffer("starts", (count + 1,), "int64")
         order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (2 * n,), "int64")
         counters = self.buffer("counters", (patterns.GROUP_COUNTERS,), "int64")
-        self._call(Routine(patterns.group, (keys,), (unique, starts, order, spare, counters), (n, limit), count))
+        self.call(Routine(patterns.group, (keys,), (unique, starts, order, spare, counters), (n, limit), count))
         self.permutations.add(order)
         return Groups(unique, starts, order)
 
@@ -63,18 +63,22 @@ class Builder:
         flags = self.compute((n,), "uint8", keep, "flags")
         count = expr.size("kept", expr.hint(n) // share, n if share == 1 else None)
         positions = self.buffer("kept", (count,), "int64")
-        self._call(Routine(patterns.select, (flags,), (positions,), (n,), count))
+        self.call(Routine(patterns.select, (flags,), (positions,), (n,), count))
         return positions
 
     def scan(self, n: Dim, length: Callable[[Expr], Dim]) -> tuple[Buffer, Expr]:
         """Where each of `n` runs starts, and their total length."""
-        lengths = self.compute((n,), "int64", length, "lengths")
-        total, starts = expr.size("total", 16 * expr.hint(n)), self.buffer("starts", (n + 1,), "int64")
-        self._call(Routine(patterns.scan, (lengths,), (starts,), (n,), total))
+        return self.starts(self.compute((n,), "int64", length, "lengths"), 16 * expr.hint(n))
+
+    def starts(self, lengths: Buffer, hint: int, bound: Dim | None = None) -> tuple[Buffer, Expr]:
+        """As `scan`, of lengths that are listed already, and whose total is thought to be `hint`."""
+        n = expr.product(lengths.shape)
+        total, starts = expr.size("total", hint, bound), self.buffer("starts", (n + 1,), "int64")
+        self.call(Routine(patterns.scan, (lengths,), (starts,), (n,), total))
         return starts, total
 
     def expand(self, starts: Buffer, total: Dim) -> Buffer:
         """For each position, the run that it is in."""
         owners = self.buffer("owners", (total,), "int64")
-        self._call(Routine(patterns.expand, (starts,), (owners,), (starts.shape[0] - 1, total)))
+        self.call(Routine(patterns.expand, (starts,), (owners,), (starts.shape[0] - 1, total)))
         return owners

@@ -97,9 +97,9 @@ class _Lowering:
             on_demand = any(x.pattern is not None for x in operands) and node.op in ("convert", "map")
             values = self.builder.compute(node.shape, node.dtype, lambda *i: element(i), on_demand=on_demand)
             value = Value("dense", node.shape, values)
-        elif (copied := self.supports.copies.pop(pattern, None)) is not None:
+        elif (in_slot := self.supports.values.pop(pattern, None)) is not None:
             value = Value(
-                storage.layout, node.shape, self.builder.compute((pattern.count,), node.dtype, copied), pattern
+                storage.layout, node.shape, self.builder.compute((pattern.count,), node.dtype, in_slot), pattern
             )
         else:
             value = tabulate(self.builder, storage.layout, node.shape, node.dtype, pattern, element)

@@ -21,6 +21,7 @@ class Slot(NamedTuple):
 
     found: Expr
     position: Expr
+    in_range: bool = False  # even if it is not found, as long as anything is stored
 
 
 def _listed_at(key: Expr) -> tuple[Buffer, Expr] | tuple[None, None]:
@@ -94,6 +95,7 @@ class Entries:
     def __init__(self, builder: Builder, width: Dim, indptr: Buffer, columns: Buffer, rows: Buffer | None) -> None:
         self.builder, self.width, self.indptr, self.columns, self._rows = builder, width, indptr, columns, rows
         self.count = columns.shape[0]
+        self.shortcuts: dict[Entries, Callable[[Expr], Slot]] = {self: lambda e: Slot(TRUE, e)}  # from their entries
 
     @property
     def rows(self) -> Buffer:
@@ -128,8 +130,14 @@ class Entries:
 
     def locate(self, row: Expr, column: Expr) -> Slot:
         source, e = _listed_at(column)
-        if e is not None and source is self.columns and self._rows is not None and row is as_index(self._rows[e]):
-            return Slot(TRUE, e)
+        for other, slot in self.shortcuts.items():
+            if (
+                e is not None
+                and source is other.columns
+                and other._rows is not None
+                and row is as_index(other._rows[e])
+            ):
+                return slot(e)
         return _search(self.columns, as_index(self.indptr[row]), as_index(self.indptr[row + 1]), column)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from graphc.passes.ir.nodes import Node
+from graphc.passes.lowering import merges
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import broadcast_index
 from graphc.passes.lowering.patterns import (
@@ -21,7 +21,7 @@ from graphc.passes.lowering.patterns import (
     piecewise,
     union_of_rows,
 )
-from graphc.passes.lowering.values import Index, Value, merged, placed
+from graphc.passes.lowering.values import Index, Value, merged, placed, tabulate
 from graphc.passes.storage.heights import Height
 from graphc.passes.storage.inference import SPARSE_AXES, Storage
 from graphc.runtime.ir import expr
@@ -33,8 +33,8 @@ class Supports:
     """Finds patterns, and remembers them, so that two gradients over the same ids share one sort."""
 
     builder: Builder
-    # For a pattern whose values are copies, the value in each slot, which saves searching for it.
-    copies: dict[Pattern, Callable[[Expr], Expr]] = field(default_factory=dict)
+    # The value in each slot, where finding the pattern has shown what it is made of, which saves searching for that.
+    values: dict[Pattern, Callable[[Expr], Expr]] = field(default_factory=dict)
     _known: dict[tuple, Pattern] = field(default_factory=dict)
 
     def _once(self, key: tuple, make: Callable[[], Pattern]) -> Pattern:
@@ -74,6 +74,9 @@ class Supports:
             if layout in ("rows", "cols"):
                 patterns = [x.pattern for x in distinct if isinstance(x.pattern, RowList | RowMask)]
                 return union_of_rows(self.builder, shape[SPARSE_AXES[layout][0]], patterns)
+            alike = [x.pattern for x in distinct if x.layout == layout and isinstance(x.pattern, Entries)]
+            if len(alike) == len(distinct) == 2:
+                return merges.union(self.builder, *alike)
             wide = [Value(x.layout, shape, x.values, x.pattern) for x in distinct]
             return self._build(layout, shape, [x.listing(SPARSE_AXES[layout]) for x in wide])
 
@@ -164,7 +167,7 @@ class Supports:
         if axis not in axes:
             return self._union(storage.layout, node.shape, operands)
         if axis != axes[0] and all(x.layout == storage.layout for x in operands):
-            return self._side_by_side(operands, axis, node.shape)
+            return self._with_values(*merges.side_by_side(self.builder, operands, [x.shape[axis] for x in operands]))
         if len(axes) == 1 and any(isinstance(x.pattern, RowMask) for x in operands):
             lengths = [x.shape[axis] for x in operands]
 
@@ -179,30 +182,9 @@ class Supports:
         in_order = axis == axes[0] and all(x.layout == storage.layout for x in operands)
         return self._build(storage.layout, node.shape, listings, canonical=in_order)
 
-    def _side_by_side(self, parts: Sequence[Value], axis: int, shape: Shape) -> Pattern:
-        """Each row is the parts' rows end to end, and so is in order already."""
-        patterns = [x.pattern for x in parts if isinstance(x.pattern, Entries)]
-        count, starts = sum(p.count for p in patterns), [0, *itertools.accumulate(x.shape[axis] for x in parts)]
-        indptr = self.builder.compute(
-            patterns[0].indptr.shape, "int64", lambda i: sum(as_index(p.indptr[i]) for p in patterns)
-        )
-        rows = self.builder.expand(indptr, count)
-
-        def from_part(read: Callable[[int, Expr], Expr]) -> Callable[[Expr], Expr]:
-            def entry(e: Expr) -> Expr:
-                row = as_index(rows[e])
-                firsts = [as_index(p.indptr[row]) for p in patterns]
-                lengths = [as_index(p.indptr[row + 1]) - first for p, first in zip(patterns, firsts, strict=True)]
-                return piecewise(e - as_index(indptr[row]), lengths, lambda k, at: read(k, firsts[k] + at))
-
-            return entry
-
-        column = from_part(lambda k, e: as_index(patterns[k].columns[e]) + starts[k])
-        joined = Entries(
-            self.builder, shape[axis], indptr, self.builder.compute((count,), "int64", column, "columns"), rows
-        )
-        self.copies[joined] = from_part(lambda k, e: parts[k].values[e])
-        return joined
+    def _with_values(self, pattern: Entries, value: Callable[[Expr], Expr]) -> Pattern:
+        self.values[pattern] = value
+        return pattern
 
     def _runs(self, x: Value, count: Dim, row: Callable[[Expr], Expr]) -> tuple[Buffer, Buffer, Buffer]:
         """The rows `row(j)` of a matrix, end to end: where each starts, and each entry's j and column."""
@@ -246,10 +228,12 @@ class Supports:
             return self.as_layout(operands[storage.causes[0]], "rows")
         if storage.layout == "cols":
             return self.as_layout(b.flipped(), "rows")
-        count, coordinates, _ = a.listing((0, 1))
-        _, owners, columns = self._runs(b, count, lambda j: as_index(coordinates(j)[1]))
-        listing = Listing(columns.shape[0], lambda e: (coordinates(as_index(owners[e]))[0], as_index(columns[e])))
-        return self._build("csr", node.shape, [listing])
+        return self._with_values(*merges.product(self.builder, self._by_rows(a), self._by_rows(b)))
+
+    def _by_rows(self, x: Value) -> Value:
+        if x.layout == "csr":
+            return x
+        return tabulate(self.builder, "csr", x.shape, x.values.dtype, self.as_layout(x, "csr"), x.at)
 
     def _empty(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         nothing = Listing(0, lambda j: [0] * len(SPARSE_AXES[storage.layout]))

@@ -49,8 +49,10 @@ class Value:
     def at(self, index: Sequence[Expr]) -> Expr:
         if self.pattern is None:
             return self.values[index]
-        found, position = self.pattern.locate(*(index[k] for k in self.axes))
+        found, position, in_range = self.pattern.locate(*(index[k] for k in self.axes))
         element = self.values[(position, *self._inner(index))]
+        if in_range:  # a branch on each element could not be predicted
+            return expr.branch(as_index(self.pattern.count) > 0, expr.select(found, element, 0), 0)
         return element if isinstance(self.pattern, RowMask) else expr.branch(found, element, 0)
 
     def listing(self, axes: Sequence[int]) -> Listing:
@@ -93,7 +95,7 @@ class Value:
             return expr.reduce(op, e, pattern.indptr[row], pattern.indptr[row + 1], body)
         columns = pattern.used_columns
         assert columns.groups is not None
-        found, u = columns.locate(index[minor])
+        found, u, _ = columns.locate(index[minor])
         total = columns.groups.combine(
             op, u, lambda p, e: inner(placed(index, major, pattern.row_in_column_order(p, e)), self.values[e])
         )
