@@ -40,7 +40,8 @@ def _arguments(operator: Operator) -> list[str]:
         default = "..." if parameter.default is REQUIRED else repr(parameter.default)
         spelt[name] = f"{name}: {parameter.kind.hint} = {default}"
     if operator.variadic:
-        return [f"*{operator.inputs[0]}: Any", *(spelt[name] for name in operator.parameters)]
+        rest = (spelt[name] for name in operator.parameters if name not in operator.positional)
+        return [*(spelt[name] for name in operator.positional), f"*{operator.inputs[0]}: Any", *rest]
     return [*(spelt[name] for name in operator.positional), "*"]
 
 
@@ -49,7 +50,8 @@ def _stub(package: str, namespace: str) -> str:
     functions, methods = {}, []
     for name, operator in calls.members(namespace):
         arguments = [*_arguments(operator), *keywords]
-        returned = "Any" if operator.numbered_outputs and package == "ndarray" else result
+        several = operator.outputs is not Operator.outputs
+        returned = "Any" if several and package == "ndarray" else result
         functions[name] = _definition(name, arguments, returned, operator.doc)
         if operator.method and name.islower() and not hasattr(arithmetic.Arithmetic, name):
             methods.append(_definition(name, ["self", *arguments[1:]], returned, operator.doc))

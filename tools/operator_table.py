@@ -16,6 +16,9 @@ _SECTIONS = {
     "binary": "Functions of two operands",
     "reductions": "Reductions",
     "products": "Products",
+    "contractions": "Einstein sums",
+    "ordering": "Ranking and sorting",
+    "sequences": "Sequences",
     "lookups": "Lookups",
     "indexing": "Indexing",
     "slicing": "Slicing and joining",
@@ -25,6 +28,7 @@ _SECTIONS = {
     "normalization": "Normalization",
     "losses": "Losses",
     "filled": "Filled arrays",
+    "sampling": "Random draws, which `sym.random` calls",
     "update_operators": "Updates",
 }
 _SHORT = {"default": "d", "row_sparse": "r", "csr": "c"}
@@ -90,7 +94,9 @@ def _case(operator: Operator, sample: Sample) -> str:
 def _row(operator: Operator) -> str:
     defaults = {name: p.default for name, p in operator.parameters.items() if p.default is not REQUIRED}
     defaults |= dict.fromkeys(operator.optional)
-    names = operator.positional if not operator.variadic else [f"*{operator.inputs[0]}", *operator.parameters]
+    names = list(operator.positional)
+    if operator.variadic:
+        names += [f"*{operator.inputs[0]}", *(name for name in operator.parameters if name not in names)]
     arguments = ", ".join(f"{name}={defaults[name]!r}" if name in defaults else name for name in names)
     call = f"`{'.' * operator.method}{calls.path_of(operator.name)}({arguments})`"
     aliases = "".join(f", `{calls.path_of(alias)}`" for alias in operator.aliases)

@@ -20,21 +20,19 @@ _MODULES = {
     "viz": _PICTURE,
 }
 
-# For these the nearest name, such as sqrt for sort, would mislead.
+# For these the nearest name, such as pow for prod, would mislead.
 OPERATORS = {
     "Custom": _OWN_OPERATOR,
     "SVMOutput": _OWN_OPERATOR,
     "SoftmaxActivation": "Use softmax.",
     "argmax_channel": "Use argmax(data, axis=1).",
     "batch_take": "Use pick(data, index, axis=1).",
-    "gather_nd": "Index with arrays of ids, as in data[rows, columns].",
-    "slice_like": "Use slice or slice_axis.",
+    "prod": "Use NumPy on the result of asnumpy().",
     "softmax_cross_entropy": "Use -pick(log_softmax(data), label).sum().",
-    **dict.fromkeys(("argsort", "cumsum", "prod", "sort", "topk"), "Use NumPy on the result of asnumpy()."),
 }
 OUT_OF_SCOPE = (
     "BilinearSampler", "Convolution", "Convolution_v1", "Correlation", "Crop", "CTCLoss", "Deconvolution",
-    "GridGenerator", "LRN", "Pooling", "Pooling_v1", "RNN", "ROIPooling", "SequenceLast", "SequenceMask",
+    "GridGenerator", "LRN", "Pooling", "Pooling_v1", "RNN", "ROIPooling",
     "SequenceReverse", "SpatialTransformer", "UpSampling", "col2im", "ctc_loss", "im2col",
 )  # fmt: skip
 _LAYERS = dict.fromkeys(

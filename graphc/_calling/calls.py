@@ -39,6 +39,8 @@ def split_arguments(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The inputs of a call by name, with None for a missing one, and its parameters, parsed."""
     if operator.variadic:
+        leading = [name for name in operator.positional if name not in keywords]
+        args, keywords = args[len(leading) :], {**dict(zip(leading, args, strict=False)), **keywords}
         if len(args) == 1 and isinstance(args[0], list | tuple):
             raise InvalidTypeError(f"{called} takes its inputs one by one: write {called}(*inputs)")
         if not args or any(x is None for x in args):
@@ -66,7 +68,9 @@ def signature(operator: Operator, keywords: Sequence[str]) -> inspect.Signature:
     defaults = {name: parameter.default for name, parameter in operator.parameters.items()}
     if operator.variadic:
         own = [_Parameter(name, _Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
-        return inspect.Signature([_Parameter(operator.inputs[0], _Parameter.VAR_POSITIONAL), *own, *rest])
+        leading = [p.replace(kind=_Parameter.POSITIONAL_OR_KEYWORD) for p in own if p.name in operator.positional]
+        inputs = _Parameter(operator.inputs[0], _Parameter.VAR_POSITIONAL)
+        return inspect.Signature([*leading, inputs, *own[len(leading) :], *rest])
     defaults = {name: ... if value is _Parameter.empty else value for name, value in defaults.items()}
     own = [_Parameter(n, _Parameter.POSITIONAL_OR_KEYWORD, default=defaults.get(n)) for n in operator.positional]
     return inspect.Signature([*own, *rest])
@@ -77,13 +81,15 @@ def docstring(operator: Operator) -> str:
     if operator.example is None or operator.reference is None:
         return operator.doc
     inputs = [np.array(x, "float32") for x in operator.example.inputs]
-    extra = {"stored": np.ones(inputs[0].shape, bool)} if operator.reads_pattern else {}
+    extra = {"pattern": np.ones(inputs[0].shape, bool)} if operator.reads_pattern else {}
     result = operator.reference(*inputs, **operator.parse(operator.example.attrs), **extra)
     values = np.atleast_1d(result[0] if operator.numbered_outputs else result)
     arrays = [f"nd.array({x})" for x in operator.example.inputs]
     if operator.positional[: len(arrays)] != operator.inputs[: len(arrays)] and not operator.variadic:
         arrays = [f"{name}={x}" for name, x in zip(operator.inputs, arrays, strict=False)]
-    arguments = ", ".join([*arrays, *(f"{key}={value!r}" for key, value in operator.example.attrs.items())])
+    settings = dict(operator.example.attrs)
+    leading = [repr(settings.pop(name)) for name in operator.positional if operator.variadic]
+    arguments = ", ".join([*leading, *arrays, *(f"{key}={value!r}" for key, value in settings.items())])
     call = f"nd.{path_of(operator.name)}({arguments}){'[0]' if operator.numbered_outputs else ''}.asnumpy()"
     if not np.array_equal(values, values.round(2)) or (values * 4 % 1).any():
         call, values = f"{call}.astype(float).round(2)", values.astype(float).round(2)
@@ -93,21 +99,21 @@ def docstring(operator: Operator) -> str:
 _docstrings: dict[Operator, str] = {}
 
 
-def _function(operator: Operator, name: str, run: Run, keywords: Sequence[str], module: str) -> Callable[..., Any]:
-    def function(*args: Any, **kwargs: Any) -> Any:
+def function(operator: Operator, name: str, run: Run, keywords: Sequence[str], module: str) -> Callable[..., Any]:
+    def made(*args: Any, **kwargs: Any) -> Any:
         return run(operator, name, args, kwargs)
 
     if operator not in _docstrings:
         _docstrings[operator] = docstring(operator)
-    function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = module, _docstrings[operator]
-    function.__signature__ = signature(operator, keywords)  # type: ignore[attr-defined]
-    return function
+    made.__name__ = made.__qualname__ = name
+    made.__module__, made.__doc__ = module, _docstrings[operator]
+    made.__signature__ = signature(operator, keywords)  # type: ignore[attr-defined]
+    return made
 
 
 def define(scope: dict[str, Any], namespace: str, run: Run, keywords: Sequence[str]) -> list[str]:
     """Put the functions of one namespace into a module's globals, and return their names."""
-    made = {name: _function(op, name, run, keywords, scope["__name__"]) for name, op in members(namespace)}
+    made = {name: function(op, name, run, keywords, scope["__name__"]) for name, op in members(namespace)}
     scope.update(made)
     return list(made)
 

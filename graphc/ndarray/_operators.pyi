@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graphc._calling.arithmetic import Arithmetic
 from graphc.ndarray._array import NDArray
 
-__all__ = ['Activation', 'BatchNorm', 'BatchNorm_v1', 'BlockGrad', 'Cast', 'Concat', 'Dropout', 'ElementWiseSum', 'Embedding', 'Flatten', 'FullyConnected', 'L2Normalization', 'LayerNorm', 'LeakyReLU', 'LinearRegressionOutput', 'LogisticRegressionOutput', 'MAERegressionOutput', 'MakeLoss', 'Reshape', 'SliceChannel', 'Softmax', 'SoftmaxOutput', 'SwapAxis', 'abs', 'adagrad_update', 'adam_update', 'add_n', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctanh', 'argmax', 'argmin', 'batch_dot', 'broadcast_add', 'broadcast_axes', 'broadcast_axis', 'broadcast_div', 'broadcast_equal', 'broadcast_floor_divide', 'broadcast_greater', 'broadcast_greater_equal', 'broadcast_hypot', 'broadcast_lesser', 'broadcast_lesser_equal', 'broadcast_like', 'broadcast_logical_and', 'broadcast_logical_or', 'broadcast_logical_xor', 'broadcast_maximum', 'broadcast_minimum', 'broadcast_minus', 'broadcast_mod', 'broadcast_mul', 'broadcast_not_equal', 'broadcast_plus', 'broadcast_power', 'broadcast_sub', 'broadcast_to', 'cast', 'cast_storage', 'cbrt', 'ceil', 'clip', 'concat', 'cos', 'cosh', 'crop', 'degrees', 'dot', 'elemwise_add', 'elemwise_div', 'elemwise_mul', 'elemwise_sub', 'embedding_bag', 'erf', 'exp', 'expand_dims', 'expm1', 'fix', 'flatten', 'flip', 'floor', 'ftrl_update', 'gamma', 'gammaln', 'hard_sigmoid', 'identity', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_not', 'make_loss', 'max', 'max_axis', 'mean', 'min', 'min_axis', 'negative', 'norm', 'one_hot', 'ones_like', 'pick', 'radians', 'rcbrt', 'reciprocal', 'relu', 'repeat', 'reshape', 'reshape_like', 'retain', 'reverse', 'rint', 'rmsprop_update', 'rmspropalex_update', 'round', 'rsqrt', 'scatter_add', 'scatter_div', 'sgd_mom_update', 'sgd_update', 'sigmoid', 'sign', 'sin', 'sinh', 'slice', 'slice_axis', 'smooth_l1', 'softmax', 'softsign', 'split', 'sqrt', 'square', 'squeeze', 'stack', 'stop_gradient', 'sum', 'sum_axis', 'swapaxes', 'take', 'tan', 'tanh', 'tile', 'transpose', 'trunc', 'where', 'zeros_like', 'add', 'subtract', 'multiply', 'divide', 'true_divide', 'modulo', 'floor_divide', 'power', 'pow', 'maximum', 'minimum', 'hypot', 'equal', 'not_equal', 'greater', 'lesser', 'greater_equal', 'lesser_equal', 'logical_and', 'logical_or', 'logical_xor']
+__all__ = ['Activation', 'BatchNorm', 'BatchNorm_v1', 'BlockGrad', 'Cast', 'Concat', 'Dropout', 'ElementWiseSum', 'Embedding', 'Flatten', 'FullyConnected', 'L2Normalization', 'LayerNorm', 'LeakyReLU', 'LinearRegressionOutput', 'LogisticRegressionOutput', 'MAERegressionOutput', 'MakeLoss', 'Reshape', 'SequenceLast', 'SequenceMask', 'SliceChannel', 'Softmax', 'SoftmaxOutput', 'SwapAxis', 'abs', 'adagrad_update', 'adam_update', 'add_n', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctanh', 'argmax', 'argmin', 'argsort', 'batch_dot', 'broadcast_add', 'broadcast_axes', 'broadcast_axis', 'broadcast_div', 'broadcast_equal', 'broadcast_floor_divide', 'broadcast_greater', 'broadcast_greater_equal', 'broadcast_hypot', 'broadcast_lesser', 'broadcast_lesser_equal', 'broadcast_like', 'broadcast_logical_and', 'broadcast_logical_or', 'broadcast_logical_xor', 'broadcast_maximum', 'broadcast_minimum', 'broadcast_minus', 'broadcast_mod', 'broadcast_mul', 'broadcast_not_equal', 'broadcast_plus', 'broadcast_power', 'broadcast_sub', 'broadcast_to', 'cast', 'cast_storage', 'cbrt', 'ceil', 'clip', 'concat', 'cos', 'cosh', 'crop', 'cumsum', 'degrees', 'dot', 'einsum', 'elemwise_add', 'elemwise_div', 'elemwise_mul', 'elemwise_sub', 'embedding_bag', 'erf', 'exp', 'expand_dims', 'expm1', 'fix', 'flatten', 'flip', 'floor', 'ftrl_update', 'gamma', 'gammaln', 'gather_nd', 'gelu', 'hard_sigmoid', 'identity', 'isfinite', 'isnan', 'log', 'log10', 'log1p', 'log2', 'log_sigmoid', 'log_softmax', 'logical_not', 'logsumexp', 'make_loss', 'max', 'max_axis', 'mean', 'min', 'min_axis', 'nan_to_num', 'negative', 'norm', 'one_hot', 'ones_like', 'pick', 'radians', 'rcbrt', 'reciprocal', 'relu', 'repeat', 'reshape', 'reshape_like', 'retain', 'reverse', 'rint', 'rmsprop_update', 'rmspropalex_update', 'round', 'rsqrt', 'scatter_add', 'scatter_div', 'segment_sum', 'sgd_mom_update', 'sgd_update', 'sigmoid', 'sign', 'sin', 'sinh', 'slice', 'slice_axis', 'slice_like', 'smooth_l1', 'softmax', 'softplus', 'softsign', 'sort', 'split', 'sqrt', 'square', 'squeeze', 'stack', 'stop_gradient', 'sum', 'sum_axis', 'swapaxes', 'take', 'tan', 'tanh', 'tile', 'topk', 'transpose', 'trunc', 'where', 'zeros_like', 'add', 'subtract', 'multiply', 'divide', 'true_divide', 'modulo', 'floor_divide', 'power', 'pow', 'maximum', 'minimum', 'hypot', 'equal', 'not_equal', 'greater', 'lesser', 'greater_equal', 'lesser_equal', 'logical_and', 'logical_or', 'logical_xor']
 
 def Activation(data: Any = None, act_type: Literal['relu', 'sigmoid', 'softrelu', 'softsign', 'tanh'] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """The function that `act_type` names, of each element. "softrelu" is log(1 + exp(x))."""
@@ -27,7 +27,7 @@ def Dropout(data: Any = None, p: float = 0.5, mode: Literal['training', 'always'
     """In training, or with `mode="always"`, each element is zero with probability `p`, and else divided by 1 - p."""
 def ElementWiseSum(*args: Any, out: Any = None, name: str | None = None) -> NDArray:
     """The sum of any number of arrays of one shape."""
-def Embedding(data: Any = None, weight: Any = None, input_dim: int | None = None, output_dim: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, mode: Literal['raise', 'clip', 'wrap'] = 'raise', *, out: Any = None, name: str | None = None) -> NDArray:
+def Embedding(data: Any = None, weight: Any = None, input_dim: int | None = None, output_dim: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, mode: Literal['raise', 'clip', 'wrap'] = 'raise', padding_id: int | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The rows of the `input_dim` x `output_dim` table `weight` at the ids in `data`."""
 def Flatten(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """A matrix with one row for each index of the first axis."""
@@ -49,6 +49,10 @@ def MakeLoss(data: Any = None, grad_scale: float = 1.0, valid_thresh: float = 0.
     """The same values, as a loss to minimise: each gets the gradient `grad_scale`, whatever the head gradient."""
 def Reshape(data: Any = None, shape: int | Sequence[int] = (), reverse: bool = False, target_shape: int | Sequence[int] = (), keep_highest: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same elements, in C order, in another shape."""
+def SequenceLast(data: Any = None, sequence_length: Any = None, use_sequence_length: bool = False, axis: int = 0, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The last step of each sequence, or zeros for an empty one. Time is `axis`, 0 or 1, and the batch is the other."""
+def SequenceMask(data: Any = None, sequence_length: Any = None, use_sequence_length: bool = False, value: float = 0, axis: int = 0, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`data`, with `value` past the end of each sequence. Time is `axis`, 0 or 1, and the batch is the other."""
 def SliceChannel(data: Any = None, num_outputs: int = ..., axis: int = 1, squeeze_axis: bool = False, *, out: Any = None, name: str | None = None) -> Any:
     """`num_outputs` equal parts along `axis`. `squeeze_axis` drops that axis from parts of length 1."""
 def Softmax(data: Any = None, label: Any = None, grad_scale: float = 1.0, ignore_label: float = -1.0, multi_output: bool = False, use_ignore: bool = False, preserve_shape: bool = False, normalization: Literal['null', 'batch', 'valid'] = 'null', out_grad: bool = False, smooth_alpha: float = 0.0, weight: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -81,6 +85,8 @@ def argmax(data: Any = None, axis: int | None = None, keepdims: bool = False, *,
     """The position of the first largest element along `axis`, or in the flat array, in the dtype of `data`."""
 def argmin(data: Any = None, axis: int | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
     """The position of the first smallest element along `axis`, or in the flat array, in the dtype of `data`."""
+def argsort(data: Any = None, axis: int | None = -1, is_ascend: bool = True, dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
+    """The positions, in `dtype`, from which `sort` takes its elements. Ties keep their order."""
 def batch_dot(lhs: Any = None, rhs: Any = None, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Literal['default', 'row_sparse', 'csr'] | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The product of each pair of matrices, which lie along the last two axes."""
 def broadcast_add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -151,10 +157,14 @@ def cosh(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArr
     """The hyperbolic cosine."""
 def crop(data: Any = None, begin: int | Sequence[int | None] = ..., end: int | Sequence[int | None] = ..., step: int | Sequence[int | None] = (), *, out: Any = None, name: str | None = None) -> NDArray:
     """`data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]`."""
+def cumsum(a: Any = None, axis: int | None = None, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """Each element plus all before it along `axis`, or in the flat array. The elements are first cast to `dtype`."""
 def degrees(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """Radians as degrees."""
 def dot(lhs: Any = None, rhs: Any = None, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Literal['default', 'row_sparse', 'csr'] | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The sum of products over the last axis of `lhs` and the first of `rhs`."""
+def einsum(subscripts: str = ..., *operands: Any, out: Any = None, name: str | None = None) -> NDArray:
+    """`np.einsum`: sums of products over named axes, as in `einsum("bqd,bkd->bqk", queries, keys)`."""
 def elemwise_add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs + rhs, of one shape."""
 def elemwise_div(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -163,8 +173,8 @@ def elemwise_mul(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str
     """lhs * rhs, of one shape."""
 def elemwise_sub(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs - rhs, of one shape."""
-def embedding_bag(data: Any = None, weight: Any = None, per_id_weights: Any = None, input_dim: int | None = None, output_dim: int | None = None, mode: Literal['sum', 'mean'] = 'sum', padding_id: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The sum or mean of the rows of `weight` over each bag of ids, which lies along the last axis of `data`."""
+def embedding_bag(data: Any = None, weight: Any = None, per_id_weights: Any = None, input_dim: int | None = None, output_dim: int | None = None, mode: Literal['sum', 'mean', 'max'] = 'sum', padding_id: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The sum, mean or max of the rows of `weight` over each bag of ids, which lies along the last axis of `data`."""
 def erf(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The error function."""
 def exp(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -187,10 +197,18 @@ def gamma(data: Any = None, *, out: Any = None, name: str | None = None) -> NDAr
     """The gamma function."""
 def gammaln(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The logarithm of the absolute value of the gamma function."""
+def gather_nd(data: Any = None, indices: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`data[indices[0], indices[1], ...]`. A negative id counts from the end, and one out of range is an error."""
+def gelu(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """x times the standard normal distribution function at x."""
 def hard_sigmoid(data: Any = None, alpha: float = 0.2, beta: float = 0.5, *, out: Any = None, name: str | None = None) -> NDArray:
     """alpha * x + beta, limited to the range from 0 to 1."""
 def identity(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values."""
+def isfinite(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where x is neither NaN nor infinite, and 0 elsewhere."""
+def isnan(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where x is NaN, and 0 elsewhere."""
 def log(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The natural logarithm."""
 def log10(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -199,22 +217,28 @@ def log1p(data: Any = None, *, out: Any = None, name: str | None = None) -> NDAr
     """log(1 + x), accurate near zero."""
 def log2(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The logarithm to base 2."""
+def log_sigmoid(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """log(sigmoid(x)), accurate where that is tiny."""
 def log_softmax(data: Any = None, axis: int = -1, temperature: float | None = None, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The logarithm of `softmax`, accurate where that is tiny."""
 def logical_not(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """1 where x is zero, and 0 elsewhere."""
+def logsumexp(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """log(sum(exp(x))), which does not overflow, along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
 def make_loss(data: Any = None, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: Literal['null', 'batch', 'valid'] = 'null', weight: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values, as a loss to minimise: each gets the gradient `grad_scale`, whatever the head gradient."""
-def max(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-def max_axis(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-def mean(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The mean along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-def min(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-def min_axis(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
+def max(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+def max_axis(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+def mean(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The mean along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+def min(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+def min_axis(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+def nan_to_num(data: Any = None, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """x, with `nan` in place of NaN, and `posinf` and `neginf`, by default the dtype's extremes, for the infinities."""
 def negative(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """-x."""
 def norm(data: Any = None, ord: int = 2, axis: int | Sequence[int] | None = None, out_dtype: DTypeLike | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -257,6 +281,8 @@ def scatter_add(lhs: Any = None, scalar: float = ..., idx: Any = None, *, out: A
     """`lhs` with `scalar` added to the rows in `idx`, or without `idx` to the values that it stores."""
 def scatter_div(lhs: Any = None, rhs: Any = None, idx: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`lhs` with the values that it stores divided by `rhs`: all of them, or those in the rows in `idx`."""
+def segment_sum(data: Any = None, segment_ids: Any = None, num_segments: int = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """`num_segments` rows, each the sum of the rows of `data` that have its id. The ids may be in any order."""
 def sgd_mom_update(weight: Any = None, grad: Any = None, mom: Any = None, lr: float = ..., momentum: float = 0.0, wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, lazy_update: bool = True, *, out: Any = None, name: str | None = None) -> NDArray:
     """One step of `optimizer.SGD`. It is lazy only if `mom` has the weight's storage type."""
 def sgd_update(weight: Any = None, grad: Any = None, lr: float = ..., wd: float = 0.0, rescale_grad: float = 1.0, clip_gradient: float = -1.0, lazy_update: bool = True, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -273,12 +299,18 @@ def slice(data: Any = None, begin: int | Sequence[int | None] = ..., end: int | 
     """`data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]`."""
 def slice_axis(data: Any = None, axis: int = ..., begin: int = ..., end: int | None = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """The elements from `begin` up to `end` along one axis. Bounds beyond the axis are an error."""
+def slice_like(data: Any = None, shape_like: Any = None, axes: int | Sequence[int] = (), *, out: Any = None, name: str | None = None) -> NDArray:
+    """The start of `data`, as long as `shape_like` on each of `axes`, or on all. Negative axes count in `data`."""
 def smooth_l1(data: Any = None, scalar: float = 1.0, *, out: Any = None, name: str | None = None) -> NDArray:
     """The Huber loss: (scalar * x)² / 2 where |x| < 1 / scalar², and |x| - 0.5 / scalar² beyond."""
-def softmax(data: Any = None, length: Any = None, axis: int = -1, temperature: float | None = None, dtype: DTypeLike | None = None, use_length: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+def softmax(data: Any = None, length: Any = None, axis: int = -1, temperature: float | None = None, dtype: DTypeLike | None = None, use_length: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
     """exp(x / temperature), scaled to sum to 1 along `axis`."""
+def softplus(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """log(1 + exp(x)), which does not overflow."""
 def softsign(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """x / (1 + |x|)."""
+def sort(data: Any = None, axis: int | None = -1, is_ascend: bool = True, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The elements in order along `axis`, or with `axis=None` those of the flat array. NaN is the largest."""
 def split(data: Any = None, num_outputs: int = ..., axis: int = 1, squeeze_axis: bool = False, *, out: Any = None, name: str | None = None) -> Any:
     """`num_outputs` equal parts along `axis`. `squeeze_axis` drops that axis from parts of length 1."""
 def sqrt(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -305,6 +337,8 @@ def tanh(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArr
     """The hyperbolic tangent."""
 def tile(data: Any = None, reps: int | Sequence[int] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """The whole array, repeated `reps` times along each axis."""
+def topk(data: Any = None, axis: int | None = -1, k: int = 1, ret_typ: Literal['value', 'indices', 'mask', 'both'] = 'indices', is_ascend: bool = False, dtype: DTypeLike = 'float32', exclude: Any = None, *, out: Any = None, name: str | None = None) -> Any:
+    """The `k` largest elements along `axis`, best first: their positions, their values, both, or a mask of them."""
 def transpose(data: Any = None, axes: int | Sequence[int] = (), *, out: Any = None, name: str | None = None) -> NDArray:
     """The axes in the order of `axes`, or reversed."""
 def trunc(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -375,6 +409,8 @@ class OperatorMethods(Arithmetic[NDArray]):
         """The position of the first largest element along `axis`, or in the flat array, in the dtype of `data`."""
     def argmin(self, axis: int | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
         """The position of the first smallest element along `axis`, or in the flat array, in the dtype of `data`."""
+    def argsort(self, axis: int | None = -1, is_ascend: bool = True, dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
+        """The positions, in `dtype`, from which `sort` takes its elements. Ties keep their order."""
     def broadcast_axes(self, axis: int | Sequence[int] = (), size: int | Sequence[int] = (), *, out: Any = None, name: str | None = None) -> NDArray:
         """The array with each axis in `axis`, which has length 1, repeated to its `size`."""
     def broadcast_axis(self, axis: int | Sequence[int] = (), size: int | Sequence[int] = (), *, out: Any = None, name: str | None = None) -> NDArray:
@@ -419,6 +455,12 @@ class OperatorMethods(Arithmetic[NDArray]):
         """The gamma function."""
     def gammaln(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """The logarithm of the absolute value of the gamma function."""
+    def gelu(self, *, out: Any = None, name: str | None = None) -> NDArray:
+        """x times the standard normal distribution function at x."""
+    def isfinite(self, *, out: Any = None, name: str | None = None) -> NDArray:
+        """1 where x is neither NaN nor infinite, and 0 elsewhere."""
+    def isnan(self, *, out: Any = None, name: str | None = None) -> NDArray:
+        """1 where x is NaN, and 0 elsewhere."""
     def log(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """The natural logarithm."""
     def log10(self, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -427,20 +469,24 @@ class OperatorMethods(Arithmetic[NDArray]):
         """log(1 + x), accurate near zero."""
     def log2(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """The logarithm to base 2."""
+    def log_sigmoid(self, *, out: Any = None, name: str | None = None) -> NDArray:
+        """log(sigmoid(x)), accurate where that is tiny."""
     def log_softmax(self, axis: int = -1, temperature: float | None = None, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
         """The logarithm of `softmax`, accurate where that is tiny."""
     def logical_not(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """1 where x is zero, and 0 elsewhere."""
-    def max(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-        """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-    def max_axis(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-        """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-    def mean(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-        """The mean along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-    def min(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-        """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
-    def min_axis(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-        """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
+    def logsumexp(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+        """log(sum(exp(x))), which does not overflow, along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
+    def max(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+    def max_axis(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The largest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+    def mean(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The mean along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+    def min(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
+    def min_axis(self, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The smallest element along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,). With `stored`, only the values that a sparse array stores count, and none give 0."""
     def negative(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """-x."""
     def norm(self, ord: int = 2, axis: int | Sequence[int] | None = None, out_dtype: DTypeLike | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -483,10 +529,16 @@ class OperatorMethods(Arithmetic[NDArray]):
         """`data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]`."""
     def slice_axis(self, axis: int = ..., begin: int = ..., end: int | None = ..., *, out: Any = None, name: str | None = None) -> NDArray:
         """The elements from `begin` up to `end` along one axis. Bounds beyond the axis are an error."""
-    def softmax(self, length: Any = None, axis: int = -1, temperature: float | None = None, dtype: DTypeLike | None = None, use_length: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    def slice_like(self, shape_like: Any = None, axes: int | Sequence[int] = (), *, out: Any = None, name: str | None = None) -> NDArray:
+        """The start of `data`, as long as `shape_like` on each of `axes`, or on all. Negative axes count in `data`."""
+    def softmax(self, length: Any = None, axis: int = -1, temperature: float | None = None, dtype: DTypeLike | None = None, use_length: bool = False, stored: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
         """exp(x / temperature), scaled to sum to 1 along `axis`."""
+    def softplus(self, *, out: Any = None, name: str | None = None) -> NDArray:
+        """log(1 + exp(x)), which does not overflow."""
     def softsign(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """x / (1 + |x|)."""
+    def sort(self, axis: int | None = -1, is_ascend: bool = True, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The elements in order along `axis`, or with `axis=None` those of the flat array. NaN is the largest."""
     def split(self, num_outputs: int = ..., axis: int = 1, squeeze_axis: bool = False, *, out: Any = None, name: str | None = None) -> Any:
         """`num_outputs` equal parts along `axis`. `squeeze_axis` drops that axis from parts of length 1."""
     def sqrt(self, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -509,6 +561,8 @@ class OperatorMethods(Arithmetic[NDArray]):
         """The hyperbolic tangent."""
     def tile(self, reps: int | Sequence[int] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
         """The whole array, repeated `reps` times along each axis."""
+    def topk(self, axis: int | None = -1, k: int = 1, ret_typ: Literal['value', 'indices', 'mask', 'both'] = 'indices', is_ascend: bool = False, dtype: DTypeLike = 'float32', exclude: Any = None, *, out: Any = None, name: str | None = None) -> Any:
+        """The `k` largest elements along `axis`, best first: their positions, their values, both, or a mask of them."""
     def trunc(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """x without its fraction."""
     def zeros_like(self, *, out: Any = None, name: str | None = None) -> NDArray:

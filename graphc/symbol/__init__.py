@@ -3,7 +3,7 @@
 import typing as _typing
 
 from graphc._calling import calls
-from graphc.symbol import _internal, _operators, contrib, sparse  # noqa: F401
+from graphc.symbol import _internal, _operators, contrib, random, sparse  # noqa: F401
 from graphc.symbol._creation import Group, Variable, arange, full, ones, var, zeros
 from graphc.symbol._loading import load, load_json
 from graphc.symbol._operators import *  # noqa: F403
@@ -19,6 +19,7 @@ __all__ = [
     "load",
     "load_json",
     "ones",
+    "random",
     "sparse",
     "var",
     "zeros",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from graphc.ndarray import _running
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Entry
-from graphc.passes.operators import Operator
+from graphc.passes.operators import OPERATORS, Operator
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location, user_location
 from graphc.symbol import _scope, _variables
 from graphc.symbol._inference import infer_storage_type
@@ -87,7 +87,12 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     if operator.on_csr is not None and len(entries) == len(operator.on_csr.inputs) and _is_csr(entries[0]):
         operator = operator.on_csr
     call = graph.Call(name, location, operator, tuple(entries), tuple(inputs), attrs, attr)
-    return Symbol(outputs(call), grouped=operator.numbered_outputs)
+    return Symbol(outputs(call), grouped=operator.numbers_outputs(attrs))
+
+
+def function(key: str, name: str, module: str) -> Callable[..., Any]:
+    """The function of the operator `key`, under another name."""
+    return calls.function(OPERATORS[key], name, run, KEYWORDS, module)
 
 
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graphc._calling.arithmetic import Arithmetic
 from graphc.symbol._symbol import Symbol
 
-__all__ = ['_add', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_dot', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_where', '_zeros']
+__all__ = ['_add', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_cumsum', '_np_dot', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_random_exponential', '_random_exponential_like', '_random_gamma', '_random_gamma_like', '_random_generalized_negative_binomial', '_random_generalized_negative_binomial_like', '_random_negative_binomial', '_random_negative_binomial_like', '_random_normal', '_random_normal_like', '_random_poisson', '_random_poisson_like', '_random_randint', '_random_randint_like', '_random_uniform', '_random_uniform_like', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_sample_exponential', '_sample_gamma', '_sample_generalized_negative_binomial', '_sample_multinomial', '_sample_negative_binomial', '_sample_normal', '_sample_poisson', '_sample_randint', '_sample_uniform', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_shuffle', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_where', '_zeros']
 
 def _add(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """lhs + rhs, of one shape."""
@@ -103,6 +103,8 @@ def _not_equal(lhs: Any = None, rhs: Any = None, *, name: str | None = None, att
     """1 where lhs != rhs, else 0, with broadcasting."""
 def _not_equal_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """1 where data != scalar, else 0."""
+def _np_cumsum(a: Any = None, axis: int | None = None, dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Each element plus all before it along `axis`, or in the flat array. The elements are first cast to `dtype`."""
 def _np_dot(a: Any = None, b: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The sum of products over the last axis of `a` and the last but one of `b`, as in NumPy."""
 def _npx_reshape(data: Any = None, newshape: int | Sequence[int] = ..., reverse: bool = False, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -117,8 +119,40 @@ def _power(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: M
     """lhs to the power of rhs, with broadcasting."""
 def _power_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """data to the power of scalar."""
-def _ragged_embedding_bag(data: Any = None, weight: Any = None, input_dim: int | None = None, output_dim: int | None = None, mode: Literal['sum', 'mean'] = 'sum', padding_id: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def _ragged_embedding_bag(data: Any = None, weight: Any = None, input_dim: int | None = None, output_dim: int | None = None, mode: Literal['sum', 'mean', 'max'] = 'sum', padding_id: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`embedding_bag` on csr data: each row is a bag, whose columns are its ids and whose values their weights."""
+def _random_exponential(lam: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Exponential, with mean 1 / `lam`."""
+def _random_exponential_like(data: Any = None, lam: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Exponential, with mean 1 / `lam`. It makes `shape` draws for each element of `data`."""
+def _random_gamma(alpha: float = 1, beta: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Gamma, with shape `alpha` and scale `beta`."""
+def _random_gamma_like(data: Any = None, alpha: float = 1, beta: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Gamma, with shape `alpha` and scale `beta`. It makes `shape` draws for each element of `data`."""
+def _random_generalized_negative_binomial(mu: float = 1, alpha: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Counts with mean `mu` and variance `mu + alpha * mu**2`."""
+def _random_generalized_negative_binomial_like(data: Any = None, mu: float = 1, alpha: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Counts with mean `mu` and variance `mu + alpha * mu**2`. It makes `shape` draws for each element of `data`."""
+def _random_negative_binomial(k: float = 1, p: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The failures before the `k`th success, which has probability `p`."""
+def _random_negative_binomial_like(data: Any = None, k: float = 1, p: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The failures before the `k`th success, which has probability `p`. It makes `shape` draws for each element of `data`."""
+def _random_normal(loc: float = 0, scale: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Normal, with mean `loc` and standard deviation `scale`."""
+def _random_normal_like(data: Any = None, loc: float = 0, scale: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Normal, with mean `loc` and standard deviation `scale`. It makes `shape` draws for each element of `data`."""
+def _random_poisson(lam: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Poisson, with mean `lam`."""
+def _random_poisson_like(data: Any = None, lam: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Poisson, with mean `lam`. It makes `shape` draws for each element of `data`."""
+def _random_randint(low: float = 0, high: float = 2, shape: int | Sequence[int] = (), dtype: DTypeLike = 'int32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Integers from `low` up to `high`, which is never drawn."""
+def _random_randint_like(data: Any = None, low: float = 0, high: float = 2, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Integers from `low` up to `high`, which is never drawn. It makes `shape` draws for each element of `data`."""
+def _random_uniform(low: float = 0, high: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Uniform from `low` up to `high`, which is never drawn."""
+def _random_uniform_like(data: Any = None, low: float = 0, high: float = 1, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Uniform from `low` up to `high`, which is never drawn. It makes `shape` draws for each element of `data`."""
 def _rdiv_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar / data."""
 def _remainder(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -133,12 +167,32 @@ def _round_to_even(data: Any = None, *, name: str | None = None, attr: Mapping[s
     """`np.rint`: the nearest whole number, and at a half the even one."""
 def _rpower_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar to the power of data."""
+def _sample_exponential(lam: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Exponential, with mean 1 / `lam`. It makes `shape` draws for each element of the parameters."""
+def _sample_gamma(alpha: Any = None, beta: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Gamma, with shape `alpha` and scale `beta`. It makes `shape` draws for each element of the parameters."""
+def _sample_generalized_negative_binomial(mu: Any = None, alpha: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Counts with mean `mu` and variance `mu + alpha * mu**2`. It makes `shape` draws for each element of the parameters."""
+def _sample_multinomial(data: Any = None, like: Any = None, shape: int | Sequence[int] = (), get_prob: bool = False, dtype: DTypeLike = 'int32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Positions along the last axis of `data`, drawn in proportion to its values, `shape` times for each run."""
+def _sample_negative_binomial(k: Any = None, p: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The failures before the `k`th success, which has probability `p`. It makes `shape` draws for each element of the parameters."""
+def _sample_normal(loc: Any = None, scale: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Normal, with mean `loc` and standard deviation `scale`. It makes `shape` draws for each element of the parameters."""
+def _sample_poisson(lam: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Poisson, with mean `lam`. It makes `shape` draws for each element of the parameters."""
+def _sample_randint(low: Any = None, high: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Integers from `low` up to `high`, which is never drawn. It makes `shape` draws for each element of the parameters."""
+def _sample_uniform(low: Any = None, high: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """Uniform from `low` up to `high`, which is never drawn. It makes `shape` draws for each element of the parameters."""
 def _scatter_elemwise_div(lhs: Any = None, rhs: Any = None, idx: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`lhs` with the values that it stores divided by `rhs`: all of them, or those in the rows in `idx`."""
 def _scatter_minus_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`scalar` taken from each value that `data` stores."""
 def _scatter_plus_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`scalar` added to each value that `data` stores."""
+def _shuffle(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The rows of `data` in a random order."""
 def _sign_or_nan(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`np.sign`: as `sign`, but NaN stays NaN."""
 def _sparse_retain(data: Any = None, indices: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:

@@ -18,8 +18,7 @@ REMEDIES = {
     "scatter_add": "sym.sparse.scatter_add to change the stored values only, or add after the product or sum "
     "that makes {value} small",
     "stored_values": f"{_NONZERO % '<this result>'} to change the nonzero values only, or {_BY_HAND}",
-    "softmax": f"for a softmax over the nonzero values only, divide {_NONZERO % 'sym.exp({value})'} by its sum along "
-    f"the axis, or {_BY_HAND}",
+    "softmax": f"sym.softmax({{value}}, stored=True) for a softmax over the stored values only, or {_BY_HAND}",
     "statistic": f"scale {{value}} without shifting it, as L2Normalization does, or {_BY_HAND}",
     "two_axes": f"keep the result to two dimensions, or {_BY_HAND}",
     "convert": f"if it is meant to be dense, {_BY_HAND}",

@@ -66,7 +66,7 @@ class Entry(NamedTuple):
     def name(self) -> str:
         if not isinstance(self.node, Call):
             return self.node.name
-        several = self.node.operator.numbered_outputs
+        several = self.node.operator.numbers_outputs(self.node.attrs)
         return f"{self.node.name}_output{self.position if several else ''}"
 
 

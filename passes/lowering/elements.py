@@ -45,6 +45,8 @@ def _reduce(node: Node, operands: Sequence[Value], index: Index, pattern: Patter
     if op == "add" or not set(axes) & set(x.axes):
         return total
     stored = x.combine("add", axes, index, lambda at, element: expr.const(1, "int64"))
+    if node.attrs.get("stored"):
+        return _only_where(stored > 0, total)
     complete = expr.equal(as_index(stored), expr.product(x.shape[k] for k in axes))
     return expr.select(complete, total, expr.binary(op, total, 0))
 
@@ -131,6 +133,22 @@ def _matmul(node: Node, operands: Sequence[Value], index: Index, pattern: Patter
     return total
 
 
+def _largest_term(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    """Its value, or, given that as a third operand, its position."""
+    (a, b, *largest), skipped = operands, node.attrs["skipped"]
+    op = "min" if largest else "max"
+
+    def term(at: Index, element: Expr) -> Expr:
+        value, counts = element * b.at((at[1], index[1])), TRUE if skipped is None else expr.not_equal(at[1], skipped)
+        if largest:
+            counts = counts & (expr.equal(value, largest[0].at(index)) | expr.not_equal(value, value))
+            value = expr.cast(at[1], "int64")
+        return expr.select(counts & a.has(at) if 1 not in a.axes else counts, value, expr.identity(op, node.dtype))
+
+    found = a.combine(op, [1], index, term)
+    return expr.select(found < expr.identity(op, node.dtype), found, -1) if largest else found
+
+
 def _uniform(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
     """SplitMix64's output function, on a counter that starts from the seed and the stream."""
 
@@ -162,6 +180,8 @@ ELEMENTS: dict[str, Callable[[Node, Sequence[Value], Index, Pattern | None], Exp
     "uniform": _uniform,
     "transpose": lambda n, xs, i, _: xs[0].at([i[n.attrs["axes"].index(k)] for k in range(len(i))]),
     "pick": lambda n, xs, i, _: xs[0].at((*i, as_index(xs[1].at(i)))),
+    "take_along": lambda n, xs, i, _: xs[0].at((*i[:-1], as_index(xs[1].at(i)))),
+    "largest_term": _largest_term,
     "place": lambda n, xs, i, p: _only_where(_is_id(xs[1], i) if p is None else TRUE, xs[0].at(i[:-1])),
     "one_hot": lambda n, xs, i, _: _is_id(xs[0], i),
     "iota": lambda n, xs, i, _: i[0],

@@ -11,6 +11,7 @@ from graphc.passes.ir.primitives import Check, Compute, Graph, Write, axes_for
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import ELEMENTS
 from graphc.passes.lowering.patterns import Entries, RowList, RowMask
+from graphc.passes.lowering.routines import ROUTINES
 from graphc.passes.lowering.supports import Supports
 from graphc.passes.lowering.values import Index, Value, merged, tabulate
 from graphc.passes.model.exact_ids import EXACT_BELOW
@@ -81,6 +82,8 @@ class _Lowering:
             node = replace(node, shape=tuple(map(self._dim, node.shape)))
         if node.op in ("variable", "ids", "refuse", "at_stored", "assign"):
             return getattr(self, f"_{node.op}")(node, *operands)
+        if node.op in ROUTINES:
+            return ROUTINES[node.op](self.builder, node, *operands)
         if node.op == "transpose" and storage.layout != "dense" and node.ndim == 2:
             return operands[0].flipped()
         if storage.layout in ("csr", "csc"):

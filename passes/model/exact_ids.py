@@ -15,7 +15,17 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS
 
 EXACT_BELOW = {"float32": 2**24, "float64": 2**53}  # from here up, two whole numbers can round to one float
-_MOVES = ("reshape", "transpose", "slice", "take", "pick", "convert", "custom", "refuse")  # of their first input
+_MOVES = (
+    "reshape",
+    "transpose",
+    "slice",
+    "take",
+    "pick",
+    "take_along",
+    "convert",
+    "custom",
+    "refuse",
+)  # of their first input
 _ROUNDING = {"floor", "ceil", "trunc", "rint", "round"}
 _ADVICE = (
     "That is too large for {dtype} to keep the last digits, on which an id depends. Give the inputs of this "

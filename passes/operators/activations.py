@@ -1,12 +1,11 @@
 """The nonlinear steps of a network, and dropout."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from graphc.passes.ir import core
+from graphc.passes.ir import core, selections
 from graphc.passes.ir import mode as run
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators import unary
@@ -36,15 +35,8 @@ def _reference_of(name: str) -> Callable[..., Any]:
 )
 def activation(data: Node, *, act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]) -> Node:
     """The function that `act_type` names, of each element. "softrelu" is log(1 + exp(x))."""
-    if act_type != "softrelu":
-        return {"relu": unary.relu, "sigmoid": unary.sigmoid, "softsign": unary.softsign, "tanh": unary.tanh}[act_type](
-            data
-        )
-    return core.elementwise(
-        lambda x: maximum(x, 0) + call("log1p", call("exp", -abs(x))),
-        data,
-        gradient=lambda g, x, y: g * unary.logistic(x),
-    )
+    functions = {"relu": unary.relu, "sigmoid": unary.sigmoid, "softsign": unary.softsign, "tanh": unary.tanh}
+    return {**functions, "softrelu": unary.softplus}[act_type](data)
 
 
 @operator(
@@ -66,7 +58,7 @@ def _leaky_reference(
     x: np.ndarray, gamma: Any = None, *, act_type: str, slope: float, lower_bound: float, upper_bound: float
 ) -> np.ndarray:
     if act_type == "gelu":
-        return x * (1 + _reference_of("erf")(x / math.sqrt(2))) / 2
+        return _reference_of("gelu")(x)
     if act_type == "selu":
         return _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x))
     if act_type == "prelu":
@@ -119,6 +111,8 @@ def leaky_relu(
         result = core.elementwise(_leaky, data, slopes)
         expect_shape("data, broadcast with gamma,", result, data.shape)
         return result
+    if act_type == "gelu":
+        return unary.gelu(data)
     if act_type == "rrelu" and run.is_training():
         draws = run.uniform(data.shape, data.dtype)
         return core.elementwise(lambda x, u: _leaky(x, u * (upper_bound - lower_bound) + lower_bound), data, draws)
@@ -127,7 +121,6 @@ def leaky_relu(
         "rrelu": lambda x: _leaky(x, (lower_bound + upper_bound) / 2),
         "elu": lambda x: _exponential(x, slope),
         "selu": lambda x: _exponential(x, _SELU_ALPHA) * _SELU_SCALE,
-        "gelu": lambda x: x * 0.5 * (1 + call("erf", x * math.sqrt(0.5))),
     }
     return core.elementwise(functions[act_type], data)
 
@@ -147,6 +140,20 @@ def probabilities(x: Node, axis: int) -> Node:
     return core.with_gradient(y, [x], gradient)
 
 
+def _stored_probabilities(x: Node, axis: int) -> Node:
+    """The softmax of the stored values, with their pattern."""
+    top = selections.stored_extreme("max", x, [axis])
+    powers = core.elementwise(lambda a, t: call("exp", a - t), x, top, pattern_of=0)
+    y = core.elementwise(lambda p, s: p / s, powers, total(powers, [axis], keepdims=True), pattern_of=0)
+
+    def gradient(g: Node) -> list[Node]:
+        weighted = core.elementwise(lambda p, head: p * head, y, g, pattern_of=0)
+        overlap = total(weighted, [axis], keepdims=True)
+        return [core.elementwise(lambda p, w, s: w - p * s, y, weighted, overlap, pattern_of=0)]
+
+    return core.with_gradient(y, [x], gradient)
+
+
 def _logits(data: Node, temperature: float | None, dtype: str | None) -> Node:
     if temperature == 0:
         raise InvalidValueError("temperature cannot be 0")
@@ -160,6 +167,8 @@ def softmax_reference(
     x: np.ndarray, length: np.ndarray | None = None, *, axis: int, temperature: float | None = None, **rest: Any
 ) -> np.ndarray:
     powers = np.exp((x - x.max(axis, keepdims=True)) / (temperature or 1))
+    if rest.get("stored"):
+        powers = powers * rest["pattern"]
     if length is not None:
         powers = powers * np.moveaxis(np.arange(x.shape[axis]) < length[..., None], -1, axis)
     return powers / np.maximum(powers.sum(axis, keepdims=True), 1e-30)
@@ -172,7 +181,14 @@ def softmax_reference(
     needs={"length": lambda attrs: attrs["use_length"]},
     reference=softmax_reference,
     example=example([[1, 1], [0, 2]]),
-    samples=[sample((5, 4)), sample((4, 3, 2), axis=1, temperature=2), sample((5, 4), Ids((5,), 5), use_length=True)],
+    reads_pattern=True,
+    samples=[
+        sample((5, 4)),
+        sample((4, 3, 2), axis=1, temperature=2),
+        sample((5, 4), stored=True),
+        sample((5, 4), axis=0, temperature=2, stored=True),
+        sample((5, 4), Ids((5,), 5), use_length=True),
+    ],
 )
 def softmax(
     data: Node,
@@ -182,12 +198,18 @@ def softmax(
     temperature: float | None = None,
     dtype: DType | None = None,
     use_length: bool = False,
+    stored: bool = False,
 ) -> Node:
     """exp(x / temperature), scaled to sum to 1 along `axis`.
 
-    With `use_length`, only the first `length` elements of each run take part, and the others give 0.
+    With `use_length`, only the first `length` elements of each run take part, and the others give 0. With `stored`,
+    only the values that a sparse array stores do, and the result has its pattern.
     """
     k, x = axis_of(data.shape, axis), _logits(data, temperature, dtype)
+    if stored and use_length:
+        raise InvalidValueError("stored and use_length cannot both be set")
+    if stored:
+        return _stored_probabilities(x, k)
     if length is None:
         return probabilities(x, k)
     expect_shape("length", length, x.shape[:k] + x.shape[k + 1 :] or (1,))

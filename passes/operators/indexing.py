@@ -1,4 +1,4 @@
-"""Python's indexing, `x[key]`, as one operator."""
+"""Indexing on several axes at once: Python's `x[key]`, as one operator, and `gather_nd`."""
 
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from graphc.passes.operators.parameters import Kind, literal
 from graphc.passes.operators.record import FIRST, operator
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.passes.operators.slicing import sliced
-from graphc.runtime.errors import IdError
+from graphc.runtime.errors import IdError, ShapeError
 from graphc.runtime.ir import expr
 
 IDS, REST = "ids", "..."
@@ -121,3 +121,31 @@ def _looked_up(x: Node, axes: list[int], arrays: list[Node]) -> Node:
     rest = [k for k in range(x.ndim) if k not in axes]
     rows = core.take(core.transpose(x, [axes[0], *rest, axes[1]]), first, 0, "python")
     return core.pick(rows, core.broadcast(core.reshape(second, shape + (1,) * len(rest)), rows.shape[:-1]), "python")
+
+
+@operator(
+    "gather_nd",
+    keeps_mask=FIRST,
+    ids=("indices",),
+    moves=True,
+    selects=True,
+    reference=lambda data, indices: data[tuple(indices.astype(int))],
+    example=example([[1, 2], [3, 4]], [[1, 0], [0, 1]]),
+    samples=[
+        sample((6, 4), Ids((2, 5), 4, -4)),
+        sample((6, 4), Ids((1, 3), 6)),
+        sample((4, 3, 3, 2), Ids((3, 2, 2), 3, -3)),
+    ],
+)
+def gather_nd(data: Node, indices: Node) -> Node:
+    """`data[indices[0], indices[1], ...]`. A negative id counts from the end, and one out of range is an error."""
+    count = expr.hint(indices.shape[0])
+    if not dims.same(indices.shape[0], count) or not 1 <= count <= data.ndim:
+        raise ShapeError(f"indices has {count} rows; expected one for each of the first 1 to {data.ndim} axes of data")
+    arrays = [core.reshape(core.slice_axis(indices, 0, k, 1), indices.shape[1:]) for k in range(count)]
+    if count == 1 or data.ndim == 2:
+        return _looked_up(data, list(range(count)), arrays)
+    flat = core.checked_ids(arrays[0], data.shape[0], "python")
+    for ids, n in zip(arrays[1:], data.shape[1:], strict=False):
+        flat = core.add(core.multiply(flat, core.full((), n, "int64")), core.checked_ids(ids, n, "python"))
+    return core.take(core.reshape(data, (expr.product(data.shape[:count]), *data.shape[count:])), flat)

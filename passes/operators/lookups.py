@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphc.passes.ir import core, dims
+from graphc.passes.ir import core, dims, selections
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axis_of, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
@@ -136,16 +136,22 @@ def _table(weight: Node, input_dim: int | None, output_dim: int | None, sparse_g
     return weight
 
 
+def _embedding_reference(data: np.ndarray, weight: np.ndarray, padding_id: int | None, **attrs: Any) -> np.ndarray:
+    counted = data != padding_id
+    return _take(weight, data * counted, **attrs) * counted[..., None]
+
+
 _EMBEDDING: dict[str, Any] = {
     "ids": ("data",),
     "typed_by_dtype": ("weight",),
     "infer": _infer_table,
     "mxnet_defaults": _CLIPS,
-    "reference": lambda data, weight, **attrs: _take(weight, data, **attrs),
+    "reference": _embedding_reference,
     "example": example([2, 0], _TABLE, input_dim=3, output_dim=2),
     "samples": [
         sample(Ids((3, 2), 6), (6, 4), input_dim=6, output_dim=4, sparse_grad=True),
         sample(Ids((5,), 6), (6, 4), input_dim=6, output_dim=4, sparse_grad=False),
+        sample(Ids((5, 3), 3, -1), (6, 4), padding_id=-1),
     ],
 }
 
@@ -167,12 +173,42 @@ def embedding(
     dtype: DType | None = None,
     sparse_grad: bool | None = None,
     mode: Mode = "raise",
+    padding_id: int | None = None,
 ) -> Node:
     """The rows of the `input_dim` x `output_dim` table `weight` at the ids in `data`.
 
-    The table's gradient is row-sparse unless `sparse_grad` is False. `mode` is that of `take`.
+    The table's gradient is row-sparse unless `sparse_grad` is False. `mode` is that of `take`. An id equal to
+    `padding_id`, which need not be a row, gives zeros and has no gradient.
     """
-    return core.take(_table(weight, input_dim, output_dim, sparse_grad), data, 0, mode)
+    table = _table(weight, input_dim, output_dim, sparse_grad)
+    if padding_id is None:
+        return core.take(table, data, 0, mode)
+    counted = core.elementwise(lambda i: ~equal(i, padding_id), core.stop_gradient(data))
+    rows = core.take(table, _without_padding(data, counted, table.shape[0], mode))
+    return choose(core.reshape(counted, (*data.shape, 1)), rows)
+
+
+def _segments_reference(data: np.ndarray, segment_ids: np.ndarray, num_segments: int) -> np.ndarray:
+    sums = np.zeros((num_segments, *data.shape[segment_ids.ndim :]), data.dtype)
+    np.add.at(sums, segment_ids.astype(int), data)
+    return sums
+
+
+@operator(
+    "segment_sum",
+    ids=("segment_ids",),
+    infer=lambda known, names, attrs: {"segment_ids": known["data"][:1]} if list(known) == ["data"] else {},
+    reference=_segments_reference,
+    example=example(_TABLE, [1, 0, 1], num_segments=2),
+    samples=[sample((5, 4), Ids((5,), 3), num_segments=4), sample((3, 2, 4), Ids((3, 2), 6), num_segments=6)],
+)
+def segment_sum(data: Node, segment_ids: Node, *, num_segments: Count) -> Node:
+    """`num_segments` rows, each the sum of the rows of `data` that have its id. The ids may be in any order.
+
+    `segment_ids` has the shape of the first axes of `data`. The result stores the rows that an id names.
+    """
+    expect_shape("segment_ids", segment_ids, data.shape[: segment_ids.ndim])
+    return core.segment_sum(data, segment_ids, num_segments)
 
 
 def _mean_of(sums: Node, counts: Node) -> Node:
@@ -180,10 +216,40 @@ def _mean_of(sums: Node, counts: Node) -> Node:
     return core.elementwise(lambda s, n: s / maximum(n, 1), sums, core.cast(counts, sums.dtype))
 
 
+def _max_reference(rows: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    return np.where(counted.any(-1, keepdims=True), np.where(counted[..., None], rows, -np.inf).max(-2), 0)
+
+
+def _max_of(rows: Node, counted: Node) -> Node:
+    """The largest of each bag's counted rows, or zero. Tied rows share the gradient, since an id may come twice."""
+    bag, lowest = rows.ndim - 2, core.full((), expr.identity("max", rows.dtype).value, rows.dtype)
+    candidates = choose(counted, rows, lowest)
+    top = core.combine("max", candidates, [bag])
+
+    def gradient(g: Node) -> list[Node]:
+        tied = core.elementwise(equal, candidates, top)
+        return [choose(tied, _mean_of(g, total(tied, [bag], keepdims=True)))]
+
+    largest = choose(total(counted, [bag], keepdims=True), core.with_gradient(top, [candidates], gradient))
+    return core.reshape(largest, (*rows.shape[:bag], rows.shape[-1]))
+
+
+def _ragged_max(data: Node, table: Node, padding_id: int | None) -> Node:
+    """Each element is computed again from the id that won it, which alone gets its gradient."""
+    winners = selections.largest_terms(data, table, padding_id)
+    found = core.elementwise(lambda w: w >= 0, winners)
+    ids = _without_padding(winners, found, table.shape[0])
+    by_rows = core.with_gradient(table, [table], lambda g: [core.cast_storage(g, "row_sparse")])
+    elements = core.transpose(selections.take_along(core.transpose(by_rows), core.transpose(ids)))
+    return choose(found, core.multiply(selections.take_along(data, ids), elements))
+
+
 def _ragged_reference(
-    data: np.ndarray, weight: np.ndarray, stored: np.ndarray, mode: str, padding_id: int | None, **sizes: Any
+    data: np.ndarray, weight: np.ndarray, pattern: np.ndarray, mode: str, padding_id: int | None, **sizes: Any
 ) -> np.ndarray:
-    counted = stored & (np.arange(len(weight)) != padding_id)
+    counted = pattern & (np.arange(len(weight)) != padding_id)
+    if mode == "max":
+        return _max_reference(data[..., None] * weight, counted)
     return (data * counted) @ weight / (np.maximum(counted.sum(1, keepdims=True), 1) if mode == "mean" else 1)
 
 
@@ -194,7 +260,11 @@ def _ragged_reference(
     reads_pattern=True,
     reference=_ragged_reference,
     example=example([[1, 0, 2]], _TABLE),
-    samples=[sample((5, 6), (6, 4)), sample((5, 6), (6, 4), mode="mean", padding_id=2)],
+    samples=[
+        sample((5, 6), (6, 4)),
+        sample((5, 6), (6, 4), mode="mean", padding_id=2),
+        sample((5, 6), (6, 4), mode="max", padding_id=2),
+    ],
 )
 def ragged_embedding_bag(
     data: Node,
@@ -202,7 +272,7 @@ def ragged_embedding_bag(
     *,
     input_dim: Count | None = None,
     output_dim: Count | None = None,
-    mode: Literal["sum", "mean"] = "sum",
+    mode: Literal["sum", "mean", "max"] = "sum",
     padding_id: int | None = None,
     dtype: DType | None = None,
     sparse_grad: bool | None = None,
@@ -210,6 +280,8 @@ def ragged_embedding_bag(
     """`embedding_bag` on csr data: each row is a bag, whose columns are its ids and whose values their weights."""
     table = _table(weight, input_dim, output_dim, sparse_grad)
     expect_shape("a csr array of bags", data, (data.shape[0], table.shape[0]))
+    if mode == "max":
+        return _ragged_max(core.cast(data, table.dtype), table, padding_id)
     members = core.stored(data)
     if padding_id is not None:
         counted = core.elementwise(lambda column: not_equal(column, padding_id), core.iota(table.shape[0]))
@@ -222,13 +294,16 @@ def _bag_reference(
     data: np.ndarray, weight: np.ndarray, scales: Any = 1, *, mode: str, padding_id: int | None, **sizes: Any
 ) -> np.ndarray:
     counted = data != padding_id
-    sums = (_take(weight, data * counted) * (scales * counted)[..., None]).sum(-2)
+    rows = _take(weight, data * counted) * (scales * counted)[..., None]
+    if mode == "max":
+        return _max_reference(rows, counted)
+    sums = rows.sum(-2)
     return sums / np.maximum(counted.sum(-1, keepdims=True), 1) if mode == "mean" else sums
 
 
-def _without_padding(ids: Node, counted: Node, rows: expr.Dim) -> Node:
+def _without_padding(ids: Node, counted: Node, rows: expr.Dim, mode: str = "raise") -> Node:
     """Padding replaced by an id that the batch has anyway, so that it adds no row to the gradient."""
-    checked = core.checked_ids(choose(counted, ids), rows)
+    checked = core.checked_ids(choose(counted, ids), rows, mode)
     flat = core.concat([core.reshape(checked, [expr.product(ids.shape)]), core.full([1], 0, "int64")], 0)
     return choose(counted, checked, core.reduce("max", flat, [0], keepdims=True))
 
@@ -245,6 +320,8 @@ def _without_padding(ids: Node, counted: Node, rows: expr.Dim) -> Node:
         sample(Ids((5, 3), 6), (6, 4)),
         sample(Ids((5, 3), 6), (6, 4), (5, 3), mode="mean"),
         sample(Ids((5, 3), 3, -1), (6, 4), mode="mean", padding_id=-1),
+        sample(Ids((5, 3), 6), (6, 4), (5, 3), mode="max"),
+        sample(Ids((5, 3), 2, -1), (6, 4), mode="max", padding_id=-1),
     ],
 )
 def embedding_bag(
@@ -254,15 +331,15 @@ def embedding_bag(
     *,
     input_dim: Count | None = None,
     output_dim: Count | None = None,
-    mode: Literal["sum", "mean"] = "sum",
+    mode: Literal["sum", "mean", "max"] = "sum",
     padding_id: int | None = None,
     dtype: DType | None = None,
     sparse_grad: bool | None = None,
 ) -> Node:
-    """The sum or mean of the rows of `weight` over each bag of ids, which lies along the last axis of `data`.
+    """The sum, mean or max of the rows of `weight` over each bag of ids, which lies along the last axis of `data`.
 
     Each row is first scaled by its element of `per_id_weights`. Ids equal to `padding_id`, which need not be a row,
-    are left out; the mean divides by the number of the others, and is zero for an empty bag. Bags of different
+    are left out; the mean divides by the number of the others, and an empty bag gives zeros. Bags of different
     lengths may be given as a csr matrix with one column for each row of `weight`, whose values are the weights.
     """
     if data.attrs.get("layout") == "csr":
@@ -279,6 +356,8 @@ def embedding_bag(
     if per_id_weights is not None:
         expect_shape("per_id_weights", per_id_weights, data.shape)
         rows = core.multiply(rows, core.reshape(per_id_weights, column))
+    if mode == "max":
+        return _max_of(rows, core.full(column, 1, "int64") if padding_id is None else core.reshape(counted, column))
     if padding_id is None:
         sums = total(rows, [bag])
         return divided(sums, expr.as_dim(maximum(expr.as_index(data.shape[bag]), 1))) if mode == "mean" else sums

@@ -7,7 +7,7 @@ import operator
 import types
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -26,6 +26,7 @@ class Kind:
     expected: str
     hint: str
     choices: tuple[str, ...] = ()
+    takes_none: bool = False  # None is a value of its own, and does not stand for the default
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ _BOUNDS = Kind(
 Number = Annotated[float, Kind(_number, "a number", "float")]  # an integer stays exact
 Count = Annotated[int, Kind(_positive, "a positive integer", "int")]
 Ints = Annotated[tuple[int, ...], _INTS]
+AxisOrFlat = Annotated[int | None, replace(_optional(_PLAIN[int]), takes_none=True)]
 Bounds = Annotated[tuple[int | None, ...], _BOUNDS]
 DType = Annotated[str, Kind(_dtype, f"one of {', '.join(DTYPES)}", "DTypeLike", DTYPES)]
 SType = Literal["default", "row_sparse", "csr"]

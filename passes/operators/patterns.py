@@ -59,8 +59,8 @@ def retain(data: Node, indices: Node) -> Node:
     ids=("idx",),
     positional=("lhs", "scalar", "idx"),
     reads_pattern=True,
-    reference=lambda lhs, idx=None, *, scalar, stored: (
-        lhs + scalar * (stored if idx is None else _named_rows(lhs, idx))
+    reference=lambda lhs, idx=None, *, scalar, pattern: (
+        lhs + scalar * (pattern if idx is None else _named_rows(lhs, idx))
     ),
     example=example(_ROWS, [1], scalar=10),
     samples=[sample((6, 4), scalar=1.5), sample((6, 4), Ids((3,), 6), scalar=1.5)],
@@ -72,8 +72,8 @@ def scatter_add(lhs: Node, idx: Node | None = None, *, scalar: Number) -> Node:
     return core.elementwise(lambda x, named: select(not_equal(named, 0), x + scalar, x), lhs, _row_mask(lhs, idx))
 
 
-def _div_reference(lhs: np.ndarray, rhs: np.ndarray, idx: np.ndarray | None = None, *, stored: Any) -> np.ndarray:
-    return np.where(stored if idx is None else stored & _named_rows(lhs, idx), lhs / rhs, lhs)
+def _div_reference(lhs: np.ndarray, rhs: np.ndarray, idx: np.ndarray | None = None, *, pattern: Any) -> np.ndarray:
+    return np.where(pattern if idx is None else pattern & _named_rows(lhs, idx), lhs / rhs, lhs)
 
 
 @operator(
@@ -100,7 +100,7 @@ def _on_stored(name: str, doc: str, function: Callable[[Any, float], Any]) -> No
         doc=doc,
         ignored=("is_int",),
         reads_pattern=True,
-        reference=lambda data, scalar, stored: np.where(stored, function(data, scalar), 0),
+        reference=lambda data, scalar, pattern: np.where(pattern, function(data, scalar), 0),
         example=example([1, 2], scalar=10),
         samples=[sample((6, 4), scalar=1.5)],
     )
@@ -115,7 +115,7 @@ _on_stored("_scatter_minus_scalar", "`scalar` taken from each value that `data` 
 @operator(
     "_contrib_getnnz",
     reads_pattern=True,
-    reference=lambda data, axis, stored: stored.sum(axis),
+    reference=lambda data, axis, pattern: pattern.sum(axis),
     example=example(_ROWS, axis=1),
     samples=[sample((6, 4)), sample((6, 4), axis=0), sample((6, 4), axis=1)],
 )

@@ -34,7 +34,7 @@ class Operator:
     typed_by_dtype: tuple[str, ...] = ()  # inputs whose default dtype is the `dtype` parameter, where that is set
     moves: bool = False  # it only moves elements, so that its inputs are ids if its outputs are
     selects: bool = False  # an output may lack some of the elements that it moves, and so says nothing of those
-    numbered_outputs: bool = False  # outputs are named NAME_output0, NAME_output1, ...
+    numbered_outputs: bool = False  # outputs are named NAME_output0, NAME_output1, ..., even if there is one
     outputs: Callable[[Attrs], int] = lambda attrs: 1
     # A mask is a result of zeros and ones that NumPy would hold as booleans.
     gives_mask: bool = False  # its result always is one
@@ -63,13 +63,17 @@ class Operator:
     example: Sample | None = None
     # reference(*NumPy inputs, **attrs) gives the outputs outside training. It serves tests and docstrings only.
     reference: Callable[..., Any] | None = None
-    reads_pattern: bool = False  # it is defined on stored entries: `reference` also gets `stored=`, its first input's
+    reads_pattern: bool = False  # it is defined on stored entries: `reference` also gets `pattern=`, its first input's
     # reference_gradient(head, *NumPy inputs, **attrs) is the first input's gradient, where that is no derivative.
     reference_gradient: Callable[..., Any] | None = None
     samples: Sequence[Sample] = ()
+    is_random: bool = False  # it has no reference and no example, and its tests are statistical
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+    def numbers_outputs(self, attrs: Attrs) -> bool:
+        return self.numbered_outputs or self.outputs(attrs) > 1
 
     def parse(self, given: Attrs, called: str | None = None) -> dict[str, Any]:
         """Every parameter's value, from those that are given as Python values or as text."""
@@ -80,7 +84,7 @@ class Operator:
                 raise InvalidTypeError(f"{owner} has no argument {key!r}.{nearest}")
         attrs = {}
         for key, parameter in self.parameters.items():
-            if key in given and (given[key] is not None or parameter.default is REQUIRED):
+            if key in given and (given[key] is not None or parameter.default is REQUIRED or parameter.kind.takes_none):
                 attrs[key] = parameter.parse(given[key], owner)
             elif parameter.default is REQUIRED:
                 raise InvalidTypeError(f"{owner} needs the argument {key!r}: {parameter.kind.expected}")

@@ -1,11 +1,13 @@
 """Operators that combine the elements along some axes."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphc.passes.ir import core, dims
+from graphc.passes.ir import core, dims, selections
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along, axes_of, axis_of, move_axis
 from graphc.passes.operators.parameters import DType, Ints
@@ -41,40 +43,98 @@ def _chosen(shape: Sequence[Dim], axis: Sequence[int] | None, exclude: bool = Fa
     return [k for k in range(len(shape)) if (k in named) != exclude]
 
 
+def _without(x: Node, axes: Sequence[int]) -> Node:
+    return core.reshape(x, [n for k, n in enumerate(x.shape) if k not in axes])
+
+
+def _stored_mean(x: Node, axes: Sequence[int]) -> Node:
+    values = core.elementwise(lambda a: a, x if x.dtype in FLOATS else core.cast(x, "float64"), pattern_of=0)
+    counts = core.cast(total(core.cast(core.stored(x), "int64"), axes, keepdims=True), values.dtype)
+    return core.elementwise(lambda s, n: s / expr.maximum(n, 1), total(values, axes, keepdims=True), counts)
+
+
+def _log_sum_exp(data: Node, axes: Sequence[int], keepdims: bool) -> Node:
+    """A sparse array stays sparse: each of its unstored zeros adds the same term."""
+    x = data if data.dtype in FLOATS else core.cast(data, "float64")
+    top = core.elementwise(lambda t: select(abs(t) < math.inf, t, 0), core.combine("max", x, axes))
+    powers = core.elementwise(lambda a, t: call("exp", a - t), x, top, pattern_of=0)
+    stored = total(core.cast(core.stored(x), "int64"), axes, keepdims=True)
+    length = core.full(top.shape, expr.product(x.shape[k] for k in axes), "int64")
+    zeros = core.cast(core.elementwise(lambda n, m: n - m, length, stored), x.dtype)
+    y = core.elementwise(
+        lambda s, n, t: call("log", s + select(n > 0, n * call("exp", -t), 0)) + t,
+        total(powers, axes, True),
+        zeros,
+        top,
+    )
+
+    def gradient(g: Node) -> list[Node]:
+        return [core.elementwise(lambda head, a, b: select(a > -math.inf, head * call("exp", a - b), 0), g, x, y)]
+
+    result = core.with_gradient(y, [x], gradient)
+    return result if keepdims else _without(result, axes)
+
+
+def _log_sum_exp_reference(data: np.ndarray, **how: Any) -> np.ndarray:
+    return np.log(np.sum(np.exp(data), **how))
+
+
 def reduction(
     names: Sequence[str],
     what: str,
     combine: Callable[[Node, Sequence[int], bool], Node],
     numpy_function: Callable[..., Any],
+    combine_stored: Callable[[Node, Sequence[int]], Node] | None = None,
     **fields: Any,
 ) -> None:
-    def reference(data: np.ndarray, axis: Sequence[int] | None, keepdims: bool, exclude: bool) -> np.ndarray:
+    """With `combine_stored`, which keeps the axes, it has the parameter `stored`, and `numpy_function` takes masks."""
+
+    def reference(data: np.ndarray, axis: Sequence[int] | None, keepdims: bool, exclude: bool, **rest: Any) -> Any:
         named = {k % data.ndim for k in axis or ()}
         axes = tuple(set(range(data.ndim)) - named if exclude or not named else named)
-        return numpy_function(data, axis=axes, keepdims=keepdims)
+        values = np.ma.array(data, mask=~rest["pattern"]) if rest.get("stored") else data
+        return np.ma.filled(numpy_function(values, axis=axes, keepdims=keepdims), 0)
 
-    @operator(
-        *names,
-        doc=f"{what} along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,).",
-        method=not names[0].startswith("_"),
-        reference=reference,
-        example=example([[1, 2], [3, 4]], axis=1),
-        samples=[
-            sample((5, 4), axis=1, keepdims=True),
-            sample((5, 4), axis=0),
-            sample((5, 4)),
-            sample((4, 3, 2), axis=-2, exclude=True),
-        ],
-        **fields,
-    )
     def expand(data: Node, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False) -> Node:
         return combine(data, _chosen(data.shape, axis, exclude), keepdims)
 
+    def expand_either(
+        data: Node, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False, stored: bool = False
+    ) -> Node:
+        axes = _chosen(data.shape, axis, exclude)
+        if not stored or combine_stored is None:
+            return combine(data, axes, keepdims)
+        result = combine_stored(data, axes)
+        return result if keepdims else _without(result, axes)
+
+    doc = f"{what} along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."
+    samples = [
+        sample((5, 4), axis=1, keepdims=True),
+        sample((5, 4), axis=0),
+        sample((5, 4)),
+        sample((4, 3, 2), axis=-2, exclude=True),
+    ]
+    if combine_stored is not None:
+        doc += " With `stored`, only the values that a sparse array stores count, and none give 0."
+        samples += [sample((5, 4), axis=0, stored=True), sample((5, 4), axis=1, stored=True)]
+    operator(
+        *names,
+        doc=doc,
+        method=not names[0].startswith("_"),
+        reference=reference,
+        reads_pattern=combine_stored is not None,
+        example=example([[1, 2], [3, 4]], axis=1),
+        samples=samples,
+        **fields,
+    )(expand if combine_stored is None else expand_either)
+
 
 reduction(["sum", "sum_axis"], "The sum", total, np.sum)
-reduction(["mean"], "The mean", average, np.mean)
-reduction(["max", "max_axis"], "The largest element", lambda *how: core.reduce("max", *how), np.max, keeps_mask=FIRST)
-reduction(["min", "min_axis"], "The smallest element", lambda *how: core.reduce("min", *how), np.min, keeps_mask=FIRST)
+reduction(["mean"], "The mean", average, np.ma.mean, _stored_mean)
+for op, what, function in (("max", "largest", np.ma.max), ("min", "smallest", np.ma.min)):
+    whole, of_stored = partial(core.reduce, op), partial(selections.stored_extreme, op)
+    reduction([op, f"{op}_axis"], f"The {what} element", whole, function, of_stored, keeps_mask=FIRST)
+reduction(["logsumexp"], "log(sum(exp(x))), which does not overflow,", _log_sum_exp, _log_sum_exp_reference)
 reduction(
     ["_square_sum"], "The sum of squares", lambda x, *how: total(square(x), *how), lambda x, **how: np.sum(x * x, **how)
 )

@@ -152,3 +152,28 @@ def stack(*data: Node, axis: int = 0) -> Node:
         if not dims.same_shape(x.shape, data[0].shape):
             raise ShapeError(f"shapes {dims.concrete(data[0].shape)} and {dims.concrete(x.shape)} differ")
     return core.concat([expand_dims(x, axis=axis) for x in data], axis_of(data[0].shape, axis, added=1))
+
+
+def _like_reference(data: np.ndarray, shape_like: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    for axis in axes or range(data.ndim):
+        data = data.take(range(shape_like.shape[axis % data.ndim]), axis)
+    return data
+
+
+@operator(
+    "slice_like",
+    method=True,
+    reference=_like_reference,
+    example=example([[1, 2, 3], [4, 5, 6]], [[0, 0]]),
+    samples=[sample((6, 4), (3, 2)), sample((6, 4), (9, 3), axes=(-1,))],
+)
+def slice_like(data: Node, shape_like: Node, *, axes: Ints = ()) -> Node:
+    """The start of `data`, as long as `shape_like` on each of `axes`, or on all. Negative axes count in `data`."""
+    shapes = f"shape {dims.concrete(data.shape)} to {dims.concrete(shape_like.shape)}"
+    if not axes and data.ndim != shape_like.ndim:
+        raise ShapeError(f"cannot cut {shapes} on all axes; name some, with axes=")
+    for k in axes_of(data.shape, axes or range(data.ndim)):
+        if k >= shape_like.ndim or not dims.holds(shape_like.shape[k] <= data.shape[k]):
+            raise ShapeError(f"cannot cut {shapes} on axis {k}")
+        data = core.slice_axis(data, k, 0, shape_like.shape[k])
+    return data

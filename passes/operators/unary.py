@@ -30,6 +30,7 @@ def unary(
 
     @operator(
         name,
+        *fields.pop("aliases", ()),
         doc=doc,
         method=not name.startswith("_"),
         reference=reference,
@@ -68,6 +69,11 @@ def _digamma(x: Expr) -> Expr:
 
 def logistic(x: Expr) -> Expr:
     return 1 / (1 + call("exp", -x))
+
+
+def _softplus(x: Expr) -> Expr:
+    x = x if x.dtype in FLOATS else cast(x, "float64")
+    return maximum(x, 0) + call("log1p", call("exp", -abs(x)))
 
 
 def _each(function: Callable[[float], float], at_zero: float) -> Callable[[np.ndarray], np.ndarray]:
@@ -138,7 +144,39 @@ sigmoid = unary("sigmoid", "1 / (1 + exp(-x)).", logistic, lambda x: 1 / (1 + np
                 lambda g, x, y: g * (y * (1 - y)))
 softsign = unary("softsign", "x / (1 + |x|).", lambda x: x / (1 + abs(x)), lambda x: x / (1 + np.abs(x)),
                  lambda g, x, y: g / (1 + abs(x)) ** 2)
+softplus = unary("softplus", "log(1 + exp(x)), which does not overflow.", _softplus, lambda x: np.logaddexp(x, 0),
+                 lambda g, x, y: g * logistic(x))
+unary("log_sigmoid", "log(sigmoid(x)), accurate where that is tiny.", lambda x: -_softplus(-x),
+      lambda x: -np.logaddexp(-x, 0), lambda g, x, y: g * logistic(-x))
+gelu = unary("gelu", "x times the standard normal distribution function at x.",
+             lambda x: x * 0.5 * (1 + call("erf", x * math.sqrt(0.5))),
+             lambda x: x * (1 + _each(math.erf, 0)(x / math.sqrt(2))) / 2)
+
+unary("isnan", "1 where x is NaN, and 0 elsewhere.", lambda x: ~equal(x, x), lambda x: 1.0 * np.isnan(x),
+      gives_mask=True, aliases=("_contrib_isnan",))
+unary("isfinite", "1 where x is neither NaN nor infinite, and 0 elsewhere.", lambda x: equal(x - x, 0),
+      lambda x: 1.0 * np.isfinite(x), gives_mask=True, aliases=("_contrib_isfinite",))
 # fmt: on
+
+
+@operator(
+    "nan_to_num",
+    reference=lambda data, **replacements: np.nan_to_num(data, **replacements),
+    example=example([1, 2]),
+    samples=[sample((5, 4), nan=1)],
+)
+def nan_to_num(data: Node, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Node:
+    """x, with `nan` in place of NaN, and `posinf` and `neginf`, by default the dtype's extremes, for the infinities.
+
+    What is replaced has no gradient.
+    """
+    if data.dtype not in FLOATS:
+        return data
+    largest = float(np.finfo(data.dtype).max)
+    above, below = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return core.elementwise(
+        lambda x: select(x > largest, above, select(x < -largest, below, select(equal(x, x), x, nan))), data
+    )
 
 
 @operator(

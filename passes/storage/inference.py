@@ -178,6 +178,10 @@ def _read_in_place(node: Node, operands: Sequence[Storage]) -> Storage:
     return Storage("dense", "it reads chosen elements")
 
 
+def _read_whole(node: Node, operands: Sequence[Storage]) -> Storage:
+    return _fallback(operands, "it runs through every element along an axis, zeros included", "convert")
+
+
 _RULES: dict[str, Callable[[Node, Sequence[Storage]], Storage]] = {
     "map": _map,
     "reduce": _reduce,
@@ -192,7 +196,8 @@ _RULES: dict[str, Callable[[Node, Sequence[Storage]], Storage]] = {
     "stored": _kept("it marks the stored values"),
     "empty": _kept("it has the storage type of its input"),
     "custom": lambda node, operands: replace(operands[0], causes=(0,), densifies=()),
-    **dict.fromkeys(("pick", "place", "at_stored", "assign"), _read_in_place),
+    **dict.fromkeys(("pick", "place", "at_stored", "assign", "take_along", "largest_term"), _read_in_place),
+    **dict.fromkeys(("top_positions", "prefix_sums", "first_above", "rejection_draws"), _read_whole),
     "ids": lambda node, operands: _fallback(operands, "ids are read one by one, zeros included", "convert"),
 }
 

@@ -9,8 +9,8 @@ from graphc._calling import calls
 from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.samples import Ids
 
-# The operators that change arrays in place are tested with the optimizers.
-RECORDS = [operator for operator in dict.fromkeys(OPERATORS.values()) if operator.on_arrays is None]
+# The operators that change arrays in place are tested with the optimizers, and the samplers by their statistics.
+RECORDS = [op for op in dict.fromkeys(OPERATORS.values()) if op.on_arrays is None and not op.is_random]
 
 
 def call(namespace, operator, inputs, attrs):
@@ -51,8 +51,8 @@ def stored_by(values, stype):
 
 def expected_outputs(operator, inputs, attrs, stored):
     with np.errstate(all="ignore"):
-        result = operator.reference(*inputs, **attrs, **({"stored": stored} if operator.reads_pattern else {}))
-    return [np.atleast_1d(x).astype(float) for x in (result if operator.numbered_outputs else [result])]
+        result = operator.reference(*inputs, **attrs, **({"pattern": stored} if operator.reads_pattern else {}))
+    return [np.atleast_1d(x).astype(float) for x in (result if operator.numbers_outputs(attrs) else [result])]
 
 
 def finite_differences(function, inputs, position, heads, step=1e-6):

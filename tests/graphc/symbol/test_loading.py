@@ -137,8 +137,8 @@ def test_half_precision_loads_as_float32():
 
 
 def test_one_error_lists_every_missing_operator():
-    with pytest.raises(graphc.UnsupportedError, match="Convolution, Pooling, topk. Convolutions"):
-        sym.load_json(mxnet_json(("topk", {}), ("Convolution", {}), ("dot", {}), ("Pooling", {})))
+    with pytest.raises(graphc.UnsupportedError, match="Convolution, Pooling, prod. Convolutions"):
+        sym.load_json(mxnet_json(("prod", {}), ("Convolution", {}), ("dot", {}), ("Pooling", {})))
 
 
 def test_parameters_are_not_evaluated(tmp_path):

@@ -122,7 +122,7 @@ def test_values_storage_and_gradients_match_the_reference(operator, sample, styp
                 for spec, x in zip(sample.inputs, values, strict=True)
             ]
             compared &= np.isfinite(got) | ~feeding_non_finite(expected, reference, regular, position)
-        if operator.reads_pattern and position == 0:
+        if operator.reads_pattern and position == 0 and attrs.get("stored", True):
             compared &= stored
         np.testing.assert_allclose(got[compared], right[compared], rtol=1e-3, atol=1e-4, err_msg=name)
 

@@ -1,0 +1,56 @@
+"""The core operations that choose elements: at known positions, or as the extremes of what a sparse array stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Dim
+
+
+def add_along(values: Node, positions: Node, length: Dim) -> Node:
+    """The transpose of `take_along`, as a flat, row-sparse array: runs of that `length`, one after the other."""
+    runs = expr.product(positions.shape[:-1])
+    starts = core.multiply(core.reshape(core.iota(runs), (*positions.shape[:-1], 1)), core.full((), length, "int64"))
+    return core.segment_sum(values, core.add(starts, positions), runs * length)
+
+
+def take_along(x: Node, positions: Node) -> Node:
+    """Several elements from each run along the last axis. The caller keeps the int64 `positions` within it.
+
+    The gradient of a matrix is csr, unless there are as many positions as elements.
+    """
+
+    def gradient(g: Node) -> list[Node]:
+        flat = add_along(g, positions, x.shape[-1])
+        stays_sparse = x.ndim <= 2 and positions.shape != x.shape
+        return [core.reshape(flat if stays_sparse else core.cast_storage(flat, "default"), x.shape)]
+
+    return core.with_gradient(Node("take_along", (x, positions), positions.shape, x.dtype), [x], gradient)
+
+
+def stored_extreme(op: str, x: Node, axes: Sequence[int]) -> Node:
+    """As `core.combine` with "min" or "max", over the stored elements alone. Where there are none, it is zero."""
+    whole = core.combine(op, x, axes)
+    if whole is x:
+        return core.elementwise(lambda a: a, x, pattern_of=0)
+    if not dims.holds(expr.product(x.shape[k] for k in axes) > 0):
+        return core.full(whole.shape, 0, x.dtype)
+    best = replace(whole, attrs={**whole.attrs, "stored": True})
+
+    def gradient(g: Node) -> list[Node]:
+        return [core.elementwise(lambda a, b, head: expr.select(expr.equal(a, b), head, 0), x, best, g, pattern_of=0)]
+
+    return core.with_gradient(best, [x], gradient)
+
+
+def largest_terms(a: Node, b: Node, skipped: int | None) -> Node:
+    """For each element of `a @ b`, which of its terms is the first largest, as int64, or -1 if it has none.
+
+    The terms are those of the values that `a` stores, outside its column `skipped`. NaN is the largest.
+    """
+    shape, attrs = (a.shape[0], b.shape[1]), {"skipped": skipped}
+    return Node("largest_term", (a, b, Node("largest_term", (a, b), shape, a.dtype, attrs)), shape, "int64", attrs)

@@ -1,0 +1,44 @@
+"""The core operations whose elements depend on each other, or need a loop of unknown length. They lower to routines.
+
+All read dense operands, and work along the last axis. Only `prefix_sums` has a gradient.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Dim
+
+
+def _widened(x: Node) -> Node:
+    return core.cast(x, x.dtype if x.dtype in FLOATS else "int64")
+
+
+def top_positions(x: Node, k: Dim, ascending: bool) -> Node:
+    """Where the k largest or smallest elements are, best first. NaN is the largest, and ties keep their order."""
+    return Node("top_positions", (_widened(x),), (*x.shape[:-1], expr.as_dim(k)), "int64", {"ascending": ascending})
+
+
+def _reversed(x: Node) -> Node:
+    return core.slice_axis(x, x.ndim - 1, x.shape[-1] - 1, x.shape[-1], -1, lookup=False)
+
+
+def prefix_sums(x: Node) -> Node:
+    """Each element plus all before it. Integers give int64."""
+    wide = _widened(x)
+    sums = Node("prefix_sums", (wide,), x.shape, wide.dtype)
+    return core.with_gradient(sums, [x], lambda g: [_reversed(prefix_sums(_reversed(g)))])
+
+
+def first_above(rising: Node, points: Node) -> Node:
+    """For each point, the first position at which its run of `rising` is larger, or else the last. Both are float64."""
+    return Node("first_above", (rising, points), points.shape, "int64")
+
+
+def rejection_draws(distribution: Literal["gamma", "poisson"], parameters: Node, uniforms: Node) -> Node:
+    """A draw for each parameter, which is a function of it and of its uniform number. All are float64."""
+    wide = core.broadcast(parameters, uniforms.shape)
+    return Node("rejection_draws", (wide, uniforms), uniforms.shape, "float64", {"poisson": distribution == "poisson"})
