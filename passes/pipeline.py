@@ -23,6 +23,7 @@ from graphc.passes.model.roots import Roots
 from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
 from graphc.passes.optimize.lookups import merge_lookups
+from graphc.passes.optimize.order import batch_first
 from graphc.passes.optimize.products import find_products, find_transpositions
 from graphc.passes.optimize.reductions import split_reductions
 from graphc.passes.schedule.batches import partition_batches
@@ -162,7 +163,15 @@ def _loops(
 ) -> tuple[Graph, Program, dict[Task, tuple[Origin, ...]]]:
     """From primitives to a loop program. `supplied` are the buffers whose memory is not the program's own."""
     optimizing = _optimizing.get()
-    passes = (inline_views, find_products, find_transpositions, partition_batches, split_reductions, inline_arithmetic)
+    passes = (
+        inline_views,
+        batch_first,
+        find_products,
+        find_transpositions,
+        partition_batches,
+        split_reductions,
+        inline_arithmetic,
+    )
     for run in passes if optimizing else ():
         graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, optimizing)

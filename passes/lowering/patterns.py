@@ -141,6 +141,15 @@ class Entries:
         return _search(self.columns, as_index(self.indptr[row]), as_index(self.indptr[row + 1]), column)
 
 
+class OnePerRow(Entries):
+    """Entry r is the only one of row r, so nothing has to be searched for."""
+
+    def locate(self, row: Expr, column: Expr) -> Slot:
+        if _listed_at(column)[0] is self.columns and (slot := super().locate(row, column)).found is TRUE:
+            return slot
+        return Slot(expr.equal(as_index(self.columns[row]), column), row, in_range=True)
+
+
 Pattern: TypeAlias = RowList | RowMask | Entries
 
 

@@ -14,6 +14,7 @@ from graphc.passes.lowering.patterns import (
     TRUE,
     Entries,
     Listing,
+    OnePerRow,
     Pattern,
     RowList,
     RowMask,
@@ -218,7 +219,7 @@ class Supports:
         def make() -> Pattern:
             height, width = node.shape
             indptr, rows = (self.builder.compute((n,), "int64", lambda i: i) for n in (height + 1, height))
-            return Entries(self.builder, width, indptr, operands[1].values, rows)
+            return OnePerRow(self.builder, width, indptr, operands[1].values, rows)
 
         return self._once(("place", operands[1].values), make)
 

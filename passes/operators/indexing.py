@@ -119,6 +119,12 @@ def _looked_up(x: Node, axes: list[int], arrays: list[Node]) -> Node:
     shape = core.broadcast_shape(*(ids.shape for ids in arrays))
     first, second = (core.broadcast(ids, shape) for ids in arrays)
     rest = [k for k in range(x.ndim) if k not in axes]
+    if axes[0] and not isinstance(x.shape[0], int):  # the same pairs of every example are one lookup
+        pairs, lengths = core.transpose(x, [*axes, *rest]), [x.shape[k] for k in axes]
+        i, j = (core.checked_ids(ids, n, "python") for ids, n in zip((first, second), lengths, strict=True))
+        flat = core.elementwise(lambda i, j: i * expr.cast(expr.as_index(lengths[1]), "int64") + j, i, j)
+        pairs = core.reshape(pairs, (expr.product(lengths), *pairs.shape[2:]))
+        return core.take(core.with_gradient(pairs, [pairs], lambda g: [core.cast_storage(g, "default")]), flat)
     rows = core.take(core.transpose(x, [axes[0], *rest, axes[1]]), first, 0, "python")
     return core.pick(rows, core.broadcast(core.reshape(second, shape + (1,) * len(rest)), rows.shape[:-1]), "python")
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from graphc.passes.ir import dims
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, axes_for, replace_loads, uses
 from graphc.passes.model.rewrites import Applied
+from graphc.passes.optimize import products
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import buffers_read, is_indirect
@@ -92,7 +93,9 @@ def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bo
             return True
         if (p.on_demand or after_fallback) and expr.hint(wanted) <= max(_SLACK * expr.hint(whole), _SMALL):
             return True
-    if not optional or expr.hint(wanted) < expr.hint(whole):
+    # Single elements of a product are dot products, which cost many times as much as in a register tile.
+    scattered = products.match(p) is not None and any(d.fixed[-1] for d in demands) and not isinstance(whole, int)
+    if not optional or expr.hint(wanted) * (_SLACK // 4 if scattered else 1) < expr.hint(whole):
         return optional
     # A large table is computed whole only while the batch stays near the size that justified it.
     known = all(e.value.given for e in expr.walk(expr.as_index(wanted + whole)) if e.op == "size")

@@ -108,8 +108,9 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
             r.axes[-1:] == tuple(a for a in u.load.args if a.free)[-1:] for r, u in readers
         )
         return readers if once and len(readers) == 1 and in_order and not jumps and not same_rows else []
-    if once:
-        return readers
+    if once:  # jumping about in one stored array is cheaper than in several
+        computed = sum(b in graph.producers and math.prod(map(typical, b.shape)) >= size for b in p.reads)
+        return [] if jumps and computed > 1 else readers
     cheap = sum(e.op != "cast" for e in operations) <= _CHEAP and not kinds & {"call", "div", "search"}
     as_large = sum(math.prod(map(typical, b.shape)) >= size for b in p.reads)
     rereads = jumps and any(math.prod(typical(v.value.extent) for v in u.load.free) > size for _, u in readers)

@@ -58,10 +58,10 @@ def match(p: Primitive) -> Factors | None:
     if not expr.is_const(start, 0) or stop is not expr.as_index(k.value.extent):
         return None
     m, n, terms = (typical(extent(group)) for group in (found.rows, [found.column], [k]))
-    one_matrix = len(p.axes) == len(found.rows) + 1
+    one_row = len(p.axes) == 1 and stride(found.right, found.column) == 1
     few_rows = m <= _THIN and stride(found.right, k) == 1 and stride(found.left, k) == 1 and terms >= 4 * _THIN
     large = n >= _FEWEST_COLUMNS and n * terms >= _LEAST_WORK // 8 and m * n * terms >= _LEAST_WORK
-    return found if large and (m > 1 or one_matrix) and not few_rows else None
+    return found if large and (m > 1 or one_row) and not few_rows else None
 
 
 def _padded(length: Dim) -> Dim:

@@ -7,16 +7,17 @@ batch, and the partitions are added in order. They do not depend on the threads,
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.passes.ir import dims
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, Use, typical
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, typical
 from graphc.passes.optimize import products
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.loops import row_axis
+from graphc.runtime.ir.loops import Stage, pieces, row_axis
 
 _PARTITIONS = 16
 _FEWEST_ROWS = 16  # in a partition, since each reads all the weights
@@ -52,16 +53,25 @@ def batch_of(p: Primitive, graph: Graph) -> Dim | None:
     return examples if examples in graph.partitions and (p.partitioned or not is_update) else None
 
 
-def reads_own_example(writer: Compute, reader: Compute, reads: Sequence[Use]) -> bool:
+def loads_by_piece(p: Compute) -> dict[Buffer, list[Expr]]:
+    """Its loads and searches. Those in a part of a concatenation are given over the range of that part."""
+    found = defaultdict(list)
+    for e in expr.walk(*(piece.value for piece in pieces(Stage(p.target, p.axes, p.index, p.value)))):
+        if e.op in ("load", "search"):
+            found[e.value].append(e)
+    return found
+
+
+def reads_own_example(writer: Compute, reader: Compute, loads: Sequence[Expr]) -> bool:
     """Whether, within one batch, each example of the reader needs only the same example of the writer."""
-    if writer.partitioned or any(use.load.op != "load" for use in reads):
+    if writer.partitioned or any(e.op != "load" for e in loads):
         return False
     buffer, variable = writer.target, row_variable(reader)
     (examples, each), axis = Rows.of(variable.value.extent), row_axis(buffer) or 0
     example, held = expr.var(examples), Rows.of(buffer.shape[axis]).each
     row = example * each + (expr.var(each) if each > 1 else 0)
-    for use in reads:
-        index = [expr.substitute(i, {variable: row}) for i in use.load.args]
+    for load in loads:
+        index = [expr.substitute(i, {variable: row}) for i in load.args]
         # After a reshape, the first index alone may not show it.
         flat = expr.offset(buffer.shape, index) // expr.product((held, *buffer.shape[axis + 1 :]))
         if index[axis] // held is not example and flat is not example:

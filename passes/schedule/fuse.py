@@ -89,6 +89,7 @@ def _dependences(
     edges = nx.DiGraph()
     edges.add_nodes_from(members)
     loads = {p: uses(p) for p in members if not isinstance(p, RoutineCall)}
+    by_piece: dict[Primitive, Any] = {p: batches.loads_by_piece(p) for p in batch if isinstance(p, Compute)}
     long = set(filter(_is_long, members))
 
     def link(first: Primitive, second: Primitive, shared: bool) -> None:
@@ -105,7 +106,7 @@ def _dependences(
             alike = (
                 isinstance(writer, Compute) and isinstance(reader, Compute) and batch.get(writer) == batch.get(reader)
             )
-            return alike and batches.reads_own_example(writer, reader, reads)  # type: ignore[arg-type]
+            return alike and batches.reads_own_example(writer, reader, by_piece[reader][buffer])  # type: ignore[arg-type]
         harmless = _lists_ids(reader, graph)  # a bad id is only copied, and the program stops before it is used
         plain = _is_loops(writer) and _is_loops(reader) and (harmless or not _stops_program(writer))
         return plain and _same_row(writer, reader, reads, packed)
@@ -193,14 +194,18 @@ def _batches(members: list[Compute | Write], edges: nx.DiGraph) -> Iterator[tupl
     """The kernels for one level's primitives over the same rows, each with how many waves it has to wait."""
     position = {p: k for k, p in enumerate(members)}
     batch: list[Compute | Write] = []
-    for component in sorted(
-        nx.weakly_connected_components(edges.subgraph(members)), key=lambda c: min(map(position.__getitem__, c))
-    ):
+
+    def is_flat(group: Iterable[Compute | Write]) -> bool:
+        """A bias or the like has its rows in vectors only if it shares no kernel with a matrix."""
+        return isinstance(_rows(members[0]), int) and all(len(p.axes) < 2 for p in group)
+
+    components = nx.weakly_connected_components(edges.subgraph(members))
+    for component in sorted(components, key=lambda c: (is_flat(c), min(map(position.__getitem__, c)))):
         joined = sorted(component, key=lambda p: (isinstance(p, Write), position[p]))
         if len(joined) > _MOST_STAGES:
             yield from enumerate(joined[k : k + _MOST_STAGES] for k in range(0, len(joined), _MOST_STAGES))
             continue
-        if len(batch) + len(joined) > _MOST_STAGES:
+        if len(batch) + len(joined) > _MOST_STAGES or (batch and is_flat(batch) != is_flat(joined)):
             yield 0, batch
             batch = []
         batch = sorted(batch + joined, key=lambda p: isinstance(p, Write))

@@ -46,10 +46,11 @@ def _joined(stage: Stage) -> Stage:
 
 
 def _is_worth_gathering(stage: Stage, variable: Expr) -> bool:
-    """Whether there is arithmetic to gain. Elements of a table, which are prefetched one by one, stay scalar."""
+    """Whether there is arithmetic to gain. Reads by a row's own ids, which are prefetched, stay scalar."""
     walked = [e for e in expr.walk(stage.value) if variable in e.free]
     scattered = [e for e in walked if e.op == "load" and not is_consecutive(e, variable)]
-    if typical(variable.value.extent) < _FEWEST_GATHERED or any(is_indirect(a) for e in scattered for a in e.args):
+    own_ids = any(is_indirect(a) and a.free != {variable} for e in scattered for a in e.args)
+    if typical(variable.value.extent) < _FEWEST_GATHERED or own_ids:
         return False
     return any(e.op in ("call", "div") for e in walked) and _fits(stage, variable, gathers=True)
 

@@ -183,3 +183,29 @@ def test_eight_lookups_of_a_table_share_one_sort():
     tasks = list(planned(net, "adagrad", **{f"ids{k}": (64, k + 1) for k in range(8)}).program.tasks())
     assert sum(isinstance(task, Routine) for task in tasks) == 1
     assert not any(isinstance(step, Product) for task in tasks for step in steps_of(task))
+
+
+@pytest.mark.generated
+def test_strided_and_chosen_elements_are_gathered_into_vectors():
+    x, chosen = sym.Variable("x"), np.arange(21) * 5 % 63
+    exe = sym.Group([sym.tanh(x[:, ::3]), sym.exp(x[:, chosen])]).simple_bind(grad_req="null", x=(5, 63))
+    values = np.random.default_rng(0).normal(size=(5, 63))
+    for found, expected in zip(
+        exe.forward(x=values), (np.tanh(values[:, ::3]), np.exp(values[:, chosen])), strict=True
+    ):
+        np.testing.assert_allclose(found.asnumpy(), expected, rtol=1e-5)
+    assert "scalar" not in "".join(
+        line for kernel in exe.explain().kernels for line in kernel.schedule if "5 x 21" in line
+    )
+
+
+@pytest.mark.generated
+def test_pairs_of_each_example_are_looked_up_example_by_example():
+    (i, j), x = np.triu_indices(9, 1), sym.Variable("x")
+    exe = sym.square((x @ x.transpose((0, 2, 1)))[:, i, j]).simple_bind(x=(200, 9, 8))
+    values = np.random.default_rng(0).integers(-2, 3, (70, 9, 8))
+    pairs = np.triu(values @ values.mT, 1)
+    np.testing.assert_array_equal(exe.forward(is_train=True, x=values)[0].asnumpy(), pairs[:, i, j] ** 2)
+    exe.backward()
+    np.testing.assert_array_equal(exe.grad_dict["x"].asnumpy(), 2 * (pairs + pairs.mT) @ values)
+    assert [k.kind for k in exe.explain().kernels if "200" in "".join(k.schedule)] == ["tiled", "tiled"]
