@@ -7,9 +7,9 @@ all of this kind. A `Write` changes rows of the caller's arrays. A `RoutineCall`
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Origin, ordered
@@ -40,8 +40,21 @@ class Check:
     advice: str = ""
 
 
+class _Loops:
+    """What a compute and a write, which are both loops around an expression, have in common."""
+
+    @cached_property
+    def sizes(self: Any) -> tuple[Expr, ...]:
+        """Those that have to be known before it runs."""
+        return _sizes_in(self.value, *self.index, *(a.value.extent for a in self.axes))
+
+
+def _sizes_in(*roots: Dim) -> tuple[Expr, ...]:
+    return tuple(e for e in expr.walk(*(n for n in roots if isinstance(n, Expr))) if e.op == "size")
+
+
 @dataclass(frozen=True, eq=False)
-class Compute:
+class Compute(_Loops):
     target: Buffer
     index: tuple[Expr, ...]  # from `axes_for`
     value: Expr
@@ -54,7 +67,7 @@ class Compute:
     form: str = "loops"  # or "product" or "transposition", whose operands have to be loads
     partitioned: bool = False  # its first axis runs over the partitions of a batch, and it sums over one
 
-    @property
+    @cached_property
     def axes(self) -> tuple[Expr, ...]:
         return tuple(i for i in self.index if i.op == "var")
 
@@ -71,7 +84,7 @@ class Compute:
 
 
 @dataclass(frozen=True, eq=False)
-class Write:
+class Write(_Loops):
     """`target[index] = value` over `axes`, no element twice, after every read of `target`."""
 
     target: Buffer
@@ -103,18 +116,12 @@ class RoutineCall:
     def writes(self) -> tuple[Buffer, ...]:
         return self.routine.writes
 
+    @cached_property
+    def sizes(self) -> tuple[Expr, ...]:
+        return _sizes_in(*self.routine.sizes)
+
 
 Primitive: TypeAlias = Compute | Write | RoutineCall
-
-
-def sizes_used(primitive: Primitive) -> Iterator[Expr]:
-    """The sizes that have to be known before it runs."""
-    if isinstance(primitive, RoutineCall):
-        roots = [n for n in primitive.routine.sizes if isinstance(n, Expr)]
-    else:
-        extents = (a.value.extent for a in primitive.axes)
-        roots = [primitive.value, *primitive.index, *(n for n in extents if isinstance(n, Expr))]
-    return (e for e in expr.walk(*roots) if e.op == "size")
 
 
 @dataclass(frozen=True)
@@ -147,8 +154,8 @@ class Graph:
         return found
 
     def needs(self, primitive: Primitive) -> list[Primitive]:
-        keys: list[Buffer | Expr] = [*primitive.reads, *sizes_used(primitive)]
-        return list(dict.fromkeys(self.producers[key] for key in keys if key in self.producers))
+        producers = self.producers
+        return list(dict.fromkeys(producers[key] for key in (*primitive.reads, *primitive.sizes) if key in producers))
 
     def roots(self, phase: str | None = None) -> list[Primitive]:
         made = [self.producers[b] for b, its in self.results.items() if phase in (None, its)]

@@ -134,7 +134,7 @@ def find_products(graph: Graph) -> Graph:
 
 def _is_worth_turning(load: Expr, p: Compute) -> bool:
     axes = [a for a in p.axes if a in load.free]
-    if p.axes[-1] not in axes or not _turns(load, axes):
+    if p.axes[-1] not in axes or load.args[-1] is p.axes[-1] or not _turns(load, axes):
         return False
     along = next(a for a in axes if stride(load, a) == 1)
     sides = [typical(a.value.extent) for a in (along, axes[-1])]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _COMPARISONS = ("lt", "le", "eq", "ne")
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
 _interning = new_lock()
+_serial = operator.attrgetter("serial")
 _CLOSED: frozenset[Expr] = frozenset()
 
 
@@ -287,10 +289,12 @@ def terms(e: Expr) -> Terms:
 def from_terms(parts: Terms) -> Expr:
     parts = {m: c for m, c in parts.items() if c}
     if not any(parts):
-        return const(parts.get((), 0), "index")
-    atoms = sorted({a for m in parts for a in m}, key=lambda a: a.serial)
-    if parts == {(atoms[0],): 1}:
-        return atoms[0]
+        return make("const", (), "index", int(parts.get((), 0)))
+    if len(parts) == 1:
+        [(monomial, c)] = parts.items()
+        if len(monomial) == 1:
+            return monomial[0] if c == 1 else make("poly", monomial, "index", (((0,), c),))
+    atoms = sorted({a for m in parts for a in m}, key=_serial)
     position = {a: p for p, a in enumerate(atoms)}
     layout = sorted((tuple(sorted(position[a] for a in m)), c) for m, c in parts.items())
     return make("poly", tuple(atoms), "index", tuple(layout))
@@ -303,7 +307,7 @@ def _add_terms(a: Terms, b: Terms, sign: int = 1) -> Terms:
 def _multiply_terms(a: Terms, b: Terms) -> Terms:
     out: Terms = {}
     for (m, c), (n, d) in itertools.product(a.items(), b.items()):
-        key = tuple(sorted(m + n, key=lambda atom: atom.serial))
+        key = tuple(sorted(m + n, key=_serial)) if m and n else m or n
         out[key] = out.get(key, 0) + c * d
     return out
 
@@ -576,10 +580,14 @@ def unconditional(root: Expr) -> Iterator[Expr]:
 
 def offset(shape: Shape, index: Sequence[Dim]) -> Expr:
     """The position of an element in C order."""
-    total = const(0, "index")
+    total: Terms = {}
     for extent, i in zip(shape, index, strict=True):
-        total = total * extent + i
-    return total
+        if isinstance(extent, int):
+            total = {monomial: c * int(extent) for monomial, c in total.items()}
+        else:
+            total = _multiply_terms(total, terms(extent))
+        total = _add_terms(total, terms(as_index(i)))
+    return from_terms(total)
 
 
 def unravel(shape: Shape, position: Dim) -> tuple[Expr, ...]:
