@@ -27,6 +27,7 @@ def _lazy(module: str, name: str) -> Callable[..., Any]:
 CLASS_OF_STYPE.update(
     default=ndarray.NDArray, row_sparse=ndarray.sparse.RowSparseNDArray, csr=ndarray.sparse.CSRNDArray
 )
+CLASS_OF_STYPE["keyed"] = ndarray.sparse.KeyedNDArray
 _building.Symbol = Symbol
 
 # The file formats are written in arrays, and the optimizers in symbols.

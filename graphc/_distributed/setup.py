@@ -94,6 +94,8 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
                 f"an axis of {name!r} is None, which does not work with comm=. Pad it to one length, as "
                 "Keys(max_length=) does."
             )
+    for name in (name for name, spec in setup.specs.items() if spec.keyed):
+        raise UnsupportedError(f"{name!r} is a keyed table, which does not work with comm=")
     variables = _flexible_variables(setup)
     batch = {variables[name].shape[0] for name in setup.data}
     inputs = tuple(name for name, node in variables.items() if node.shape[0] in batch)

@@ -16,6 +16,7 @@ from graphc.executor._engine import Engine
 from graphc.executor._setup import Setup
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Call, Entry, Variable
+from graphc.passes.ir.keyed import tables_of
 from graphc.passes.ir.nodes import Origin
 from graphc.passes.model.assembly import grad_name
 from graphc.passes.model.expand import Expander
@@ -140,7 +141,7 @@ def _updates(plan: ModelPlan, values: Mapping[str, ValueRecord]) -> Iterator[tup
         yield name, value, Link(f"{value.name} is {spoken(value.stype)} because {why}", assignment.origin)
         for state in (state_name(name, state) for state in rule.states):
             x = assignments[state].inputs[0]
-            nbytes = sizes.value_bytes({state: x}, model.storages)[state]
+            nbytes = 0 if tables_of(model.named[name]) else sizes.value_bytes({state: x}, model.storages)[state]
             value = ValueRecord(state, "update", dims.concrete(x.shape), x.dtype, weight.stype, nbytes, False)
             why = f"{state} is {spoken(value.stype)} because a state has the storage type of its weight"
             yield name, value, Link(why, model.named[name].origin)

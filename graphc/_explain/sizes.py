@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc.executor._setup import Setup
 from graphc.passes.ir import dims
+from graphc.passes.ir.keyed import tables_of
 from graphc.passes.ir.nodes import Node
 from graphc.passes.lowering.lower import lower
 from graphc.passes.pipeline import ModelPlan
@@ -34,7 +35,8 @@ def is_whole(node: Node, storages: Storages) -> bool:
 
 
 def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]:
-    """A sparse value gets the size that lowering expects of its buffers."""
+    """A sparse value gets the size that lowering expects of its buffers. A keyed table starts with no rows."""
+    empty = {name: 0 for name, node in named.items() if is_whole(node, storages) and tables_of(node)}
     sparse = {name: node for name, node in named.items() if not is_whole(node, storages)}
     new = insert_fallbacks(sparse.values(), storages)
     parts = lower({name: ("forward", new[node]) for name, node in sparse.items()}, [], storages).results
@@ -43,7 +45,7 @@ def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]
         if name in sparse
         else math.prod(dims.concrete(node.shape)) * np.dtype(node.dtype).itemsize
         for name, node in named.items()
-    }
+    } | empty
 
 
 def memory_bytes(setup: Setup, plan: ModelPlan, values: Mapping[str, int]) -> dict[str, int]:
@@ -51,8 +53,9 @@ def memory_bytes(setup: Setup, plan: ModelPlan, values: Mapping[str, int]) -> di
     for name, spec in setup.specs.items():
         fed = name in setup.data or (spec.flexible and name not in setup.wanted)
         found["inputs" if fed else "parameters"] += values[name]
+    keyed = tuple(f"({name})" for name, spec in setup.specs.items() if spec.keyed)
     for name, parts in plan.inputs.items():
-        if name not in setup.specs:
+        if name not in setup.specs and not name.endswith(keyed):
             owned = "gradients" if name.startswith("grad(") else "optimizer_state"
             found[owned if name.endswith(")") else "inputs"] += _total(parts.buffers)
     for key, parts in plan.results.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc._disk.access import PathLike, blaming, file_name, reading
 from graphc._disk.atomic import replacing
-from graphc._files import container, mxnet, npz, shards
+from graphc._files import container, keyed, mxnet, npz, shards
 from graphc._files.container import Contents
 from graphc._files.source import Source
 from graphc.ndarray._convert import as_store, wrap
@@ -51,11 +51,13 @@ def read(path: PathLike, part: str = "params") -> Contents:
 
 
 def unread(path: PathLike, part: str) -> Contents:
-    """As `read`, with a `shards.Unread` in place of each store."""
+    """As `read`, with a `shards.Unread` in place of each store, unless the file holds a keyed table."""
     if not shards.has_arrays(path):
         _read(path)  # raises the error that names the fault, unless the file is one of NumPy's
         raise FormatError(f"cannot load {file_name(path)} in parts: read it with nd.load, and write it with nd.save")
     arrays, notes = shards.unread(path, part)
+    if keyed.KEY in notes:
+        return read(path, part)
     return Contents(arrays, notes=notes)  # type: ignore[arg-type]
 
 

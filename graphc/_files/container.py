@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from graphc._files import keyed
 from graphc._files.source import BFLOAT16, MOST_ARRAYS, PARTS_OF_STYPE, Source, Span
 from graphc.ndarray._values import BLOCK, checked_shape, row_blocks
 from graphc.runtime.errors import FormatError, InvalidValueError
@@ -48,6 +49,8 @@ class _Tensor(NamedTuple):
 
 
 def write(file: BinaryIO, contents: Contents) -> None:
+    stores, notes = keyed.flattened(contents.stores, contents.notes)
+    contents = contents._replace(stores=stores, notes=notes)
     tensors: dict[str, _Tensor] = {}
     arrays = []
     for name, store in contents.stores.items():
@@ -78,7 +81,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
 
 def checksum(stores: Mapping[str, Store]) -> int:
     """A number that tells the stored values of these arrays from others."""
-    value = 0
+    value, stores = 0, keyed.flattened(stores, {})[0]
     for name in sorted(stores):
         for piece in _tensors(stores[name])[0].pieces:
             value = zlib.crc32(piece.reshape(-1).view(np.uint8).data, value)
@@ -116,7 +119,8 @@ def read(source: Source) -> Contents:
         spans = _spans(header, start, source, _DTYPES | _WIDENED)
         return Contents({name: source.store("default", span.shape, [span]) for name, span in spans.items()})
     listed, named, notes = _listing(header, metadata, start, source)
-    return Contents({name: source.store(*its) for name, its in listed.items()}, named, notes)
+    stores, notes = keyed.gathered({name: source.store(*its) for name, its in listed.items()}, notes)
+    return Contents(stores, named, notes)
 
 
 def listing(source: Source) -> tuple[dict[str, Listed], bool, dict[str, Any]]:

@@ -9,13 +9,14 @@ from typing import Any
 from graphc import context, initializer
 from graphc._running import policies
 from graphc._running.overlap import overlapping
-from graphc.executor import Executor, _hooks
+from graphc.executor import Executor, _hooks, _keyed
 from graphc.executor._engine import Engine
 from graphc.executor._free_axes import parse_free_shape, specs_with_free_axes
 from graphc.executor._setup import Arguments, Setup
 from graphc.ndarray._convert import as_store, wrap
 from graphc.optimizer._parts import Parts, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 from graphc.symbol._inference import parse_dtype, parse_layout, parsed
 
@@ -80,8 +81,10 @@ def allocate(setup: Setup) -> dict[str, Store]:
     """Every argument and auxiliary state, with its first values."""
     stores = {}
     for name, spec in setup.specs.items():
-        store = stores[name] = Store.zeros(spec.layout, spec.shape, spec.dtype)
-        if (init := setup.arguments.variables[name].init) is not None:
+        store = stores[name] = _keyed.new_store(spec)
+        if isinstance(store, KeyedStore):
+            _keyed.initialize(name, store)
+        elif (init := setup.arguments.variables[name].init) is not None:
             initializer._create(init)._fill(name, store, *setup.rows_held(name))
             store.write()  # it has a value, even if the initializer left it zero
         elif setup.optimizer is not None and (name in setup.wanted or name in setup.arguments.auxiliary):
@@ -133,6 +136,8 @@ def bind(
         )
     arrays = {name: _shared(name, given[name], None) for name in arguments.variables}
     stores = {name: array._store for name, array in arrays.items()}
+    for name, store in stores.items():
+        _keyed.require_kind(name, arguments.variables[name].keyed, store)
     layouts = {name: "table" if store.layout == "rows" else store.layout for name, store in stores.items()}
     specs = arguments.specs({n: s.shape for n, s in stores.items()}, {n: s.dtype for n, s in stores.items()}, layouts)
 
@@ -141,6 +146,7 @@ def bind(
     for name in requests:
         if not hasattr(grads[name], "_store"):
             raise InvalidTypeError(f"args_grad[{name!r}] receives the gradient in place, so it has to be an NDArray")
+        _keyed.require_kind(f"args_grad[{name!r}]", arguments.variables[name].keyed, grads[name]._store)
         if _shared(f"args_grad[{name!r}]", grads[name], stores[name].dtype).shape != stores[name].shape:
             raise ShapeError(
                 f"args_grad[{name!r}] has shape {grads[name].shape}, and its argument {stores[name].shape}"

@@ -11,6 +11,7 @@ from graphc._running.signals import uninterrupted
 from graphc.executor import _traps
 from graphc.executor._accumulating import SparseSum
 from graphc.executor._feeding import Feeder
+from graphc.executor._keyed import KeyedTables, new_store
 from graphc.executor._named_arrays import Gradients, NamedArrays
 from graphc.executor._programs import Programs, Variant
 from graphc.executor._setup import Setup
@@ -21,6 +22,7 @@ from graphc.passes.ir.mode import SEED
 from graphc.passes.model.assembly import grad_name, head_name
 from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import GraphcError, InvalidValueError, ShapeError
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 from graphc.runtime.process.forking import new_lock
 
@@ -45,6 +47,8 @@ class Engine:
         grads = {
             name: grads[name]
             if name in grads
+            else wrap(new_store(setup.specs[name]))
+            if setup.specs[name].keyed
             else wrap(Store.zeros(LAYOUT_OF_STYPE[self.stypes[grad_name(name)]], *setup.specs[name][:2]))
             for name in setup.wanted
         }
@@ -59,7 +63,9 @@ class Engine:
         self.inputs |= {grad_name(name): store for name, store in self.grads.items()}
         self.inputs[SEED] = Store.zeros("dense", (1,), "int64")
         self.results: dict[Hashable, Store] = {("output", k): out._store for k, out in enumerate(self.outputs)}
-        self.results |= {("grad", name): store for name, store in self.grads.items() if not setup.wanted[name].add}
+        self.keyed = KeyedTables(arguments.variables, self.inputs, setup.wanted)
+        written = (name for name, want in setup.wanted.items() if not want.add and not setup.specs[name].keyed)
+        self.results |= {("grad", name): self.grads[name] for name in written}
         self.feeder = Feeder(setup, self.inputs)
         self.training = None if setup.optimizer is None else Training(setup, arrays)
         if self.training:
@@ -87,7 +93,10 @@ class Engine:
             runner = self._runner(variant, "forward", feed)
             if SEED in runner.plan.inputs:
                 self._draw_seed()
-            runner.run("forward")
+            if self.keyed:
+                self.keyed.run(is_train, runner.run, "forward")
+            else:
+                runner.run("forward")
             if is_train and runner.reads["states"]:
                 runner.run("states")
             self._last = runner, is_train
@@ -108,7 +117,10 @@ class Engine:
                 self._set_fused_away(False)
             for name, total in self._sums.items():
                 total.require_fit(name, self.inputs[name].shape)
-            runner.run("backward")
+            if self.keyed:
+                self.keyed.backward(runner, self.results, self.grads)
+            else:
+                runner.run("backward")
             for name, total in self._sums.items():
                 total.add(self.results["grad", name])
             self._heads, self._last = heads, (runner, training)
@@ -126,7 +138,9 @@ class Engine:
             runner = self._runner(Variant("step", True, (), lagging) if lagging else _STEP, "step", feed)
             if SEED in runner.plan.inputs:
                 self._draw_seed()
-            if lagging:  # a signal must not come between the update of the rows and the record of the step
+            if self.keyed:  # a signal must not come between the update and the commit of the new keys
+                uninterrupted(self.keyed.run, True, self._take_step, runner, training, lagging)
+            elif lagging:  # a signal must not come between the update of the rows and the record of the step
                 uninterrupted(self._take_step, runner, training, lagging)
             else:
                 self._take_step(runner, training, lagging)
@@ -214,7 +228,9 @@ class Engine:
     def _set_fused_away(self, fused: bool) -> None:
         self._fused_away = fused
         for name, store in self.grads.items():
-            if not self.setup.wanted[name].add:
+            if isinstance(store, KeyedStore):
+                store.no_value = _FUSED_AWAY.format(name) if fused else None
+            elif not self.setup.wanted[name].add:
                 store.missing = _FUSED_AWAY.format(name) if fused else None
                 store.touch()
 

@@ -13,6 +13,7 @@ from graphc.executor._engine import Engine
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.ndarray._values import check_cast
 from graphc.runtime.errors import InvalidTypeError, ShapeError, UnsupportedError
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.symbol._inference import require_known
 
 
@@ -67,7 +68,7 @@ class Executor:
 
     def profile(self, /, **feed: Any) -> Any:
         """Each kernel's time and bytes moved on those inputs. The weights and states stay as they were."""
-        with self._engine.lock:
+        with self._engine.lock, self._engine.keyed.locked():
             return _hooks.profile_executor(self._engine, feed)
 
     def copy_params_from(
@@ -85,6 +86,9 @@ class Executor:
             require_known(() if allow_extra_params else given, own, what)
             pairs += [(name, own[name]._store, as_store(value, name)) for name, value in given.items() if name in own]
         for name, target, source in pairs:
+            if isinstance(target, KeyedStore):
+                target.require_like(source, name)
+                continue
             if source.shape != target.shape:
                 raise ShapeError(f"{name} has shape {source.shape}, and was bound with shape {target.shape}")
             check_cast(source.read()[0], target.dtype, name)

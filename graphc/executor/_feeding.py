@@ -115,6 +115,8 @@ class Feeder:
             policies.report_conversion(name, source, reason, "declare", self.setup.policy)
         elif target.layout == "dense":
             values = as_numpy(value, name, None if spec.follows_feed else target.dtype)
+            if values.dtype == np.uint64 and name in self.setup.arguments.keys:
+                values = values.view(np.int64)
             dtype = _exact_dtype(values, target.dtype) if spec.follows_feed else target.dtype
             are_ids = name in self.setup.arguments.ids or (
                 name in self.setup.arguments.id_inputs.some and dtype == "int64"

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 
 from graphc.ndarray._convert import assign
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.symbol._inference import require_known
 
 
@@ -41,6 +42,8 @@ class NamedArrays(dict[str, Any]):
 class Gradients(NamedArrays):
     def __getitem__(self, name: str) -> Any:
         array = super().__getitem__(name)
-        if array is not None:
+        if array is not None and isinstance(array._store, KeyedStore):
+            array._store.require_value()
+        elif array is not None:
             array._store.read()
         return array

@@ -13,6 +13,8 @@ from graphc.ndarray._layouts import stored_indices, stored_values
 from graphc.ndarray._values import as_numpy
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Call
+from graphc.passes.ir.keyed import tables_of
+from graphc.passes.model.expand import Expander
 from graphc.runtime.errors import InvalidValueError, Location
 from graphc.symbol import Symbol
 from graphc.symbol._inference import require_known
@@ -43,6 +45,10 @@ def find_not_finite(symbol: Symbol, arrays: Mapping[str, Any], is_train: bool = 
         raise InvalidValueError(f"missing input: no array for {', '.join(map(repr, missing))}")
     values = {name: wrap(as_store(array, name)) for name, array in arrays.items()}
     entries = symbol.get_internals()._entries
+    if any(variable.keyed for variable in variables.values()):  # what is made from such a table has no whole value
+        shapes = {name: array.shape for name, array in values.items()}
+        nodes = Expander(entries, shapes=shapes, exact=False).expand(False).values
+        entries = [e for e in entries if not isinstance(e.node, Call) or not tables_of(nodes[e])]
     computed = [entry for entry in entries if isinstance(entry.node, Call)]
     outputs = dict(zip(computed, _evaluate(Symbol(computed), values, is_train) if computed else (), strict=True))
     for entry in entries:

@@ -19,6 +19,7 @@ from graphc.passes.model.inputs import Spec
 from graphc.passes.pipeline import ModelPlan
 from graphc.passes.schedule.scans import Scan
 from graphc.runtime.errors import ShapeError
+from graphc.runtime.keyed.store import by_slot
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
 
 
@@ -131,5 +132,6 @@ class Programs:
         runner = Runner(plan)
         training = self.training
         own = [training.lags[name] for name in variant.lagging] if training else []
-        runner.attach(self.inputs | plan.constants | (training.stores if training else {}), self.results, own)
+        stores = self.inputs | plan.constants | (training.stores if training else {})
+        runner.attach(by_slot(stores), self.results, own)
         return runner

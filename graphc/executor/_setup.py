@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphc._running import policies
@@ -15,6 +15,7 @@ from graphc.passes.model.assembly import Request, Wanted
 from graphc.passes.model.exact_ids import IdInputs
 from graphc.passes.model.expand import Expander, used_only_as, with_exact_ids
 from graphc.passes.model.inputs import Spec
+from graphc.passes.model.keyed import key_inputs
 from graphc.passes.model.update import Rule
 from graphc.passes.pipeline import ModelPlan, plan_model
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
@@ -35,6 +36,7 @@ class Arguments:
         self.ids = used_only_as(order, outputs, ["ids"], every_use=True)
         self.labels = used_only_as(order, outputs, ["ids", "labels"], every_use=True) - self.ids
         self.id_inputs = IdInputs(set(), set(), set())  # which `specs` finds
+        self.keys: set[str] = set()  # likewise: the variables from which a keyed table's keys come
 
     def by_name(self, given: Any, what: str, names: Sequence[str] | None = None) -> dict[str, Any]:
         """A list in the order of the arguments, or a dict, as a dict."""
@@ -60,7 +62,12 @@ class Arguments:
                 f"missing input: no shape is given or can be inferred for {listed}. Pass {missing[0].name}=(...)."
             )
         nodes = ((v, found[name]) for name, v in self.variables.items())
-        return {v.name: Spec(dims.concrete(x.shape), x.dtype, x.attrs["layout"], 0, v.location) for v, x in nodes}
+        if any(v.keyed for v in self.variables.values()):
+            self.keys = key_inputs(expansion.values[entry] for entry in self.outputs if entry in expansion.values)
+        return {
+            v.name: Spec(dims.concrete(x.shape), x.dtype, x.attrs["layout"], 0, v.location, keyed=v.keyed)
+            for v, x in nodes
+        }
 
     def requests(self, grad_req: Any, specs: Mapping[str, Spec], skipped: set[str]) -> dict[str, str]:
         """`write` or `add` for each argument whose gradient is wanted. A blanket string passes over `skipped`."""
@@ -109,9 +116,10 @@ class Setup:
         if self.optimizer is None:
             return {}
         variables = self.arguments.variables
-        return {
+        rules = {
             name: self.optimizer._rule(name, variables[name].lr_mult, variables[name].wd_mult) for name in self.wanted
         }
+        return {name: replace(rule, lazy=True) if variables[name].keyed else rule for name, rule in rules.items()}
 
     def plan(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ModelPlan:
         return plan_model(request, specs or self.specs)

@@ -112,8 +112,9 @@ class Bound:
         written = [*passes.aux_arrays, *(passes.grad_dict[name] for name in wanted if wanted[name].add)]
         before, random = [array.copy() for array in written], seeds.get_state()
         try:
-            outputs = passes.forward(True, **feed)
-            passes.backward()
+            with engine_of(passes).keyed.on_trial():
+                outputs = passes.forward(True, **feed)
+                passes.backward()
             results = [*passes.aux_arrays, *(passes.grad_dict[name] for name in wanted)]
             return all(map(is_finite, results)) and not any(holds_nan(out._store.read()[0]) for out in outputs)
         finally:

@@ -91,7 +91,8 @@ class Model:
         if previous is not None:
             self.use(previous.optimizer)
             for name in previous.states.keys() & self.bound.training.states.keys():
-                previous.states[name].read()  # reading applies the momentum and decay that its rows have missed
+                if previous.states[name].deferred:
+                    previous.states[name].read()  # reading applies the momentum and decay that its rows have missed
                 self.bound.training.states[name].adopt(previous.states[name])
             self.bound.training.steps = previous.steps
 

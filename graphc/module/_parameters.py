@@ -8,10 +8,12 @@ from typing import Any
 from graphc import initializer as initializers
 from graphc._distributed.module import Alone
 from graphc._files.shards import Unread
+from graphc.executor import _keyed
 from graphc.executor._setup import Setup
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
 from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
 
 
@@ -29,6 +31,8 @@ def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any,
             value.read_into(array._store)
         elif name in given:
             assign(array._store, given[name], name)
+        elif isinstance(array._store, KeyedStore):
+            _keyed.initialize(name, array._store)
         else:
             own = setup.arguments.variables[name].init
             (blanket if own is None else initializers._create(own))._fill(name, array._store, *setup.rows_held(name))
@@ -37,6 +41,9 @@ def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any,
 def _check_fit(name: str, value: Any, target: Store) -> None:
     """Raise what `assign` would, so that one bad value leaves every parameter as it was."""
     store = existing_store(value)
+    if isinstance(target, KeyedStore):
+        target.require_like(store, name)
+        return
     values = as_numpy(value, name) if store is None else store.read()[0]
     if (shape := (store or values).shape) != target.shape:
         raise ShapeError(f"{name} has shape {shape}, and the model needs {target.shape}")
@@ -48,13 +55,15 @@ def fitted(name: str, setup: Setup, array: Any, initialized: bool) -> Any:
     spec = setup.specs[name]
     if initialized and array is None:
         raise InvalidValueError(f"there is no value for {name!r}. If it is an input, name it in data_names.")
+    if array is not None:
+        _keyed.require_kind(name, spec.keyed, array._store)
     if array is not None and array.shape == spec.shape:
         if (array.stype, array._store.dtype) == (STYPE_OF_LAYOUT[spec.layout], spec.dtype):
             array._store.make_table()
             return array
     elif initialized:
         raise ShapeError(f"{name} has shape {array.shape}, and inputs of these shapes need {spec.shape}")
-    fresh = Store.zeros(spec.layout, spec.shape, spec.dtype)
+    fresh = _keyed.new_store(spec)
     if initialized:
         assign(fresh, array, name)
     return wrap(fresh)

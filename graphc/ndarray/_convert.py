@@ -11,6 +11,7 @@ from graphc.ndarray import _frames, _layouts
 from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, check_cast, converted, copied, nearest_dtype, row_blocks
 from graphc.runtime.errors import ShapeError
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 
 CLASS_OF_STYPE: dict[str, type[Any]] = {}  # `graphc/_wiring.py` fills it
@@ -18,7 +19,7 @@ CLASS_OF_STYPE: dict[str, type[Any]] = {}  # `graphc/_wiring.py` fills it
 
 def wrap(store: Store) -> Any:
     """An array of the store's storage type, which shares it."""
-    array = object.__new__(CLASS_OF_STYPE[store.stype])
+    array = object.__new__(CLASS_OF_STYPE["keyed" if type(store) is KeyedStore else store.stype])
     array._store = store
     return array
 
@@ -71,7 +72,9 @@ def sparse_in_dtype(source: Store, dtype: str, name: str) -> Store:
 def assign(target: Store, value: Any, name: str) -> None:
     """Overwrite all of `target`, which keeps its shape, dtype and layout. An error leaves it as it was."""
     source = existing_store(value)
-    if source is target:
+    if isinstance(target, KeyedStore):
+        target.adopt(target.require_like(source, name))
+    elif source is target:
         target.write()
     elif source is not None and source.layout != "dense" and source.shape == target.shape:
         _assign_sparse(target, sparse_in_dtype(source, target.dtype, name))

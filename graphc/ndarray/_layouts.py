@@ -11,6 +11,7 @@ import scipy.sparse
 
 from graphc.ndarray._values import row_blocks
 from graphc.runtime.errors import InvalidValueError, OutOfMemoryError, ShapeError, suggestion
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.buffers import allocate, memory_limit
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 
@@ -76,17 +77,23 @@ def scipy_view(store: Store) -> Any:
 
 def stored_values(store: Store) -> np.ndarray:
     """The values that a store holds, compact. They may be its own buffer."""
+    if isinstance(store, KeyedStore):
+        return store.items()[1]
     return store.stored_rows()[0] if store.stype == "row_sparse" else store.read()[0]
 
 
 def stored_indices(store: Store) -> np.ndarray:
     """The rows that a row-sparse store holds, found without reading their values."""
+    if isinstance(store, KeyedStore):
+        return store.sorted_keys()[0]
     values, marks = store.read()
     return Store(store.layout, store.shape, [values[..., None][..., :0], marks], store.count).stored_rows()[1]
 
 
 def with_values(store: Store, values: np.ndarray, dtype: Any = None) -> Store:
     """A new store with the pattern of `store`, and a copy of `values` in place of its `stored_values`."""
+    if isinstance(store, KeyedStore):
+        raise InvalidValueError(str(store.missing))
     if store.layout == "dense":
         return Store("dense", store.shape, [_own(values, dtype)])
     if store.layout == "csr":
@@ -139,6 +146,7 @@ def sparsified(values: np.ndarray, stype: str, dtype: str) -> Store:
 def in_stype(store: Store, stype: str) -> Store:
     """A copy of `store` in that storage type. Between two sparse types it costs the stored rows alone."""
     check_rank(stype, store.shape)
+    store.read()  # which may raise
     if stype == store.stype:
         return with_values(store, stored_values(store))
     if stype == "default":

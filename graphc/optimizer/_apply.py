@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphc._running import policies
@@ -16,6 +17,7 @@ from graphc.passes.model.inputs import Spec
 from graphc.passes.pipeline import plan_update
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, user_location
 from graphc.runtime.ir.expr import FLOATS
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.buffers import memory_limit, use_huge_pages
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.forking import new_lock
@@ -40,6 +42,8 @@ def state_shapes(optimizer: Optimizer, shape: tuple[int, ...]) -> list[tuple[int
 
 def new_states(optimizer: Optimizer, weight: Any) -> list[Store]:
     store = own_store(weight, "the weight")
+    if isinstance(store, KeyedStore):
+        return [store.companion(shape[1]) for shape in state_shapes(optimizer, store.shape)]
     layout = "dense" if store.layout == "dense" else "table"
     states = [Store.zeros(layout, shape, store.dtype) for shape in state_shapes(optimizer, store.shape)]
     # A state comes to hold the rows that its weight does. Where those are few, small pages keep it small.
@@ -66,6 +70,13 @@ def named_inputs(optimizer: Optimizer, name: str, stores: Sequence[Store]) -> di
     return inputs
 
 
+def _by_slot(table: KeyedStore, grad: Store, states: Sequence[Store]) -> list[Store]:
+    own = [s.by_slot for s in states if isinstance(s, KeyedStore) and s.index is table.index]
+    if len(own) < len(states):
+        raise InvalidValueError("the state of a keyed table has to be the one that create_state made for that table")
+    return [table.by_slot, table.for_update(grad), *own]
+
+
 class Applier:
     """Updates one parameter. Its optimizer holds it, so it does not hold the optimizer, which would be a cycle."""
 
@@ -85,11 +96,18 @@ class Applier:
             as_store(grad, "the gradient"),
             *(own_store(s, "the state") for s in states),
         ]
+        if isinstance(table := stores[0], KeyedStore):
+            with table.index.lock:
+                self._apply(optimizer, _by_slot(table, stores[1], stores[2:]), step, lazy=True)
+        else:
+            self._apply(optimizer, stores, step)
+
+    def _apply(self, optimizer: Optimizer, stores: Sequence[Store], step: int, **forced: Any) -> None:
         with self.lock:
             key = (optimizer._signature(), *stores)
             if key != self.attached or not self.runner.serves("step"):
                 self.attached = ()
-                self._attach(optimizer, stores)
+                self._attach(optimizer, stores, forced)
                 self.attached = key
             elif self.runner.plan.fallbacks and policies.policy() == "error":
                 policies.enforce(self.runner.plan.fallbacks, "error")
@@ -99,7 +117,7 @@ class Applier:
             store.owner.writes += 1
         optimizer._took_step(step)
 
-    def _attach(self, optimizer: Optimizer, stores: Sequence[Store]) -> None:
+    def _attach(self, optimizer: Optimizer, stores: Sequence[Store], forced: dict[str, Any]) -> None:
         name = str(optimizer.idx2name.get(self.index, f"parameter {self.index}"))
         if optimizer.clip_global_norm is not None:
             raise InvalidValueError(REFUSAL)
@@ -107,7 +125,7 @@ class Applier:
 
         def make() -> Runner:
             specs = {n: Spec(s.shape, s.dtype, s.layout, location=user_location()) for n, s in inputs.items()}
-            plan = plan_update(Request(rules={name: optimizer._rule(self.index)}), specs)
+            plan = plan_update(Request(rules={name: replace(optimizer._rule(self.index), **forced)}), specs)
             policies.enforce(plan.fallbacks, policies.policy())
             return Runner(plan)
 

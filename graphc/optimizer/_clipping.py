@@ -14,6 +14,7 @@ from graphc.passes.ir.nodes import Node
 from graphc.passes.model import update
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 from graphc.runtime.ir.expr import FLOATS
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 
 
@@ -24,6 +25,14 @@ def _scaled(values: Node, factor: Node) -> Node:
 def _scaled_rows(table: Node, factor: Node) -> Node:
     rows = core.at_stored(table, table, update.stored_shape(table, "rows"))
     return core.assign(table, core.multiply(rows, core.cast(factor, table.dtype)), table)
+
+
+def _values(grad: Store) -> Store:
+    """The stored values alone matter, so they are taken as a dense vector wherever they lie together."""
+    if grad.layout == "table" and not isinstance(grad, KeyedStore):
+        return grad
+    values = grad.used_memory() if isinstance(grad, KeyedStore) else grad.write()[0]
+    return Store("dense", (values.size,), [values.reshape(-1)])
 
 
 def clip_global_norm(grads: Iterable[Any] | Mapping[str, Any], max_norm: float) -> float:
@@ -41,11 +50,7 @@ def clip_global_norm(grads: Iterable[Any] | Mapping[str, Any], max_norm: float) 
             stores[f"gradient {k}"] = grad._store
     for first, second in overlapping(stores):
         raise InvalidValueError(f"{first} and {second} share memory, so it would be scaled twice")
-    # The stored values alone matter, so they are taken as a dense vector wherever they lie together.
-    parts = [
-        s if s.layout == "table" else Store("dense", (s.read()[0].size,), [s.write()[0].reshape(-1)])
-        for s in stores.values()
-    ]
+    parts = list(map(_values, stores.values()))
     norms = [eager.evaluate("norm", lambda g: update.global_norm([g]), [p], "norm")[0].buffers[0][0] for p in parts]
     norm = math.hypot(*norms)
     if limit < norm < math.inf:

@@ -5,12 +5,14 @@ import typing as _typing
 from graphc._calling import calls
 from graphc.symbol import _internal, _operators, contrib, random, sparse  # noqa: F401
 from graphc.symbol._creation import Group, Variable, arange, full, ones, var, zeros
+from graphc.symbol._keyed import KeyedTable
 from graphc.symbol._loading import load, load_json
 from graphc.symbol._operators import *  # noqa: F403
 from graphc.symbol._symbol import Symbol
 
 __all__ = [
     "Group",
+    "KeyedTable",
     "Symbol",
     "Variable",
     "arange",

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphc.passes.ir import dims
+from graphc.passes.ir import dims, keyed
 from graphc.passes.ir.nodes import Node
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
@@ -20,9 +20,12 @@ def _node(op: str, inputs: Sequence[Node], shape: Sequence[Dim], dtype: str, /, 
     return Node(op, tuple(inputs), tuple(expr.as_dim(n) for n in shape), dtype, attrs, weak)
 
 
-def variable(name: str, shape: Shape, dtype: str, layout: str = "dense", weak: bool = False) -> Node:
+def variable(
+    name: str, shape: Shape, dtype: str, layout: str = "dense", weak: bool = False, by_key: bool = False
+) -> Node:
     """An array that the caller supplies, in one of the layouts of `runtime.store.Store`."""
-    return Node("variable", (), tuple(expr.as_dim(n) for n in shape), dtype, {"name": name, "layout": layout}, weak)
+    attrs = {"name": name, "layout": layout, **({"keyed": True} if by_key else {})}
+    return Node("variable", (), tuple(expr.as_dim(n) for n in shape), dtype, attrs, weak)
 
 
 def full(shape: Sequence[Dim], value: Dim | float, dtype: str) -> Node:
@@ -223,11 +226,13 @@ def refusing(x: Node, value: float | Callable[[Expr], Expr], advice: str) -> Nod
 
 
 def take(x: Node, ids: Node, axis: int = 0, mode: str = "raise") -> Node:
-    """The slices of `x` along `axis` at `ids`, whose axes replace that one."""
+    """The slices of `x` along `axis` at `ids`, whose axes replace that one. A keyed table's ids are keys."""
     if axis:
         rows = take(transpose(x, [axis, *(k for k in range(x.ndim) if k != axis)]), ids, 0, mode)
         n = ids.ndim
         return transpose(rows, [*range(n, n + axis), *range(n), *range(n + axis, rows.ndim)])
+    if tables := keyed.tables_of(x):
+        ids = keyed.slots(tables[0], ids)
     return _node("take", (x, checked_ids(ids, x.shape[0], mode)), ids.shape + x.shape[1:], x.dtype)
 
 

@@ -13,6 +13,8 @@ from graphc.runtime.memory.store import Store
 if TYPE_CHECKING:
     from graphc.passes.operators.record import Operator
 
+KEYED = "__keyed__"  # the attribute that makes a variable a keyed table, and holds its settings
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Variable:
@@ -29,6 +31,10 @@ class Variable:
     lr_mult: float | None = None
     wd_mult: float | None = None
     extra: Mapping[str, str] = field(default_factory=dict)  # the user's own attributes
+
+    @property
+    def keyed(self) -> bool:
+        return KEYED in self.extra
 
 
 @dataclass(frozen=True, eq=False, repr=False)

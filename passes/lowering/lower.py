@@ -6,10 +6,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.passes.ir import dims
+from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, Write, axes_for
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import ELEMENTS
+from graphc.passes.lowering.keys import Lookups
 from graphc.passes.lowering.patterns import Entries, RowList, RowMask
 from graphc.passes.lowering.routines import ROUTINES
 from graphc.passes.lowering.supports import Supports
@@ -68,6 +70,7 @@ class _Lowering:
     def __init__(self, storages: Storages, heights: Heights) -> None:
         self.storages, self.heights, self.builder = storages, heights, Builder()
         self.supports = Supports(self.builder)
+        self.lookups = Lookups(self.builder)
         self.values: dict[Node, Value] = {}
         self.inputs: dict[str, Parts] = {}
         self.results: dict[Buffer, str] = {}
@@ -156,8 +159,11 @@ class _Lowering:
         self.inputs[name] = Parts(layout, shape, (values, indices, indptr), count)
         return Value("csr", shape, values, Entries(builder, shape[1], indptr, indices, None))
 
-    def _ids(self, node: Node, source: Value) -> Value:
+    def _ids(self, node: Node, source: Value, *counted: Value) -> Value:
         length, mode = node.attrs["length"], node.attrs["mode"]
+        if mode == KEYS:
+            source, mode = self.lookups.slots(node.attrs["table"], source, *counted), "raise"
+            self.inputs |= {name: Parts("dense", b.shape, (b,)) for name, b in self.lookups.headers.items()}
         target = self.builder.buffer("ids", node.shape, "int64")
         index = axes_for(node.shape)
         given, limit = source.at(index), expr.cast(as_index(length), "int64")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphc.passes.ir import core
 from graphc.passes.ir.graph import Call, Entry
 from graphc.passes.ir.nodes import Node, Origin, blaming, ordered, working_for
-from graphc.passes.model import lag, update
+from graphc.passes.model import keyed, lag, update
 from graphc.passes.model.expand import Expander, Expansion
 from graphc.passes.model.gradient import gradients
 from graphc.passes.model.rewrites import before_gradient, simplify
@@ -132,6 +132,8 @@ def expand(model: Model) -> None:
     catch_up(model)
     request, inputs = model.request, model.inputs()
     expansion = expanded(request, inputs)
+    if any(x.attrs.get("keyed") for x in inputs.values()):
+        keyed.check((expansion.values[e] for e in request.outputs), expansion.updates)
     model.named = inputs | {e.name: node for e, node in expansion.values.items() if isinstance(e.node, Call)}
     model.constants, phase = expansion.constants, "step" if request.stepping else "forward"
     model.roots.effects = [("step" if request.stepping else "states", node) for node in expansion.updates]
@@ -202,6 +204,8 @@ def _delivered(model: Model, name: str, want: Wanted, stepping: bool) -> Node:
     with working_for(replace((grad or variable).origin, phase="backward")):
         if grad is None:
             grad = core.empty(variable.shape, variable.dtype, want.stype or model.storages[variable].stype)
+        if variable.attrs.get("keyed"):
+            keyed.check_gradient(name, want.add, want.stype or "row_sparse", model.storages[grad].stype)
         if want.stored_only:
             grad = core.elementwise(lambda mask, g: expr.select(mask, g, 0), core.stored(variable), grad, pattern_of=0)
         layout = model.storages[grad].layout
@@ -232,7 +236,8 @@ def clip(model: Model, norm_of: Callable[[Sequence[Node]], Node] = update.global
     if request.clip_norm is not None and grads:
         first = next(iter(grads.values())).origin
         with working_for(Origin("global_norm", "clip_global_norm", first.location, "update")):
-            norm = norm_of(list(grads.values()))
+            by_key = {name for name in grads if model.variables[name].attrs.get("keyed")}
+            norm = norm_of([keyed.without_absent(g) if name in by_key else g for name, g in grads.items()])
         for name, grad in grads.items():
             with working_for(update.origin_of(name, request.rules[name], grad)):
                 grads[name] = update.clipped(grad, norm, request.clip_norm)

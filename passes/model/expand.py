@@ -168,7 +168,7 @@ class Expander:
         if (layout == "csr" and len(shape) != 2) or not shape:
             raise ShapeError(f"variable {name!r} at {variable.location} cannot be {layout} with shape {found}")
         with working_for(Origin(name, "Variable", variable.location)):
-            self.result.variables[name] = core.variable(name, shape, dtype, layout)
+            self.result.variables[name] = core.variable(name, shape, dtype, layout, by_key=variable.keyed)
 
     def _resolve(self, entry: Entry, user: Call | None, role: str) -> Node | None:
         source = entry.node

@@ -22,11 +22,12 @@ class Spec(NamedTuple):
     location: Location = UNKNOWN
     follows_feed: bool = False  # ids are computed from it, and it takes the dtype that keeps them exact
     free: tuple[int, ...] = ()  # the axes that were bound as None
+    keyed: bool = False
 
     def varies(self, axis: int) -> bool:
         """A table of one row stays one that is broadcast, and another height gets another program."""
         leading = axis < self.flexible and (self.layout, self.shape[axis], self.flexible) != ("table", 1, 1)
-        return leading or axis in self.free
+        return (leading and not self.keyed) or axis in self.free
 
     def admits(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of that shape may be fed."""
@@ -41,7 +42,7 @@ def _variables(specs: Mapping[str, Spec], shapes: Mapping[str, Shape]) -> dict[s
     nodes = {}
     for name, spec in specs.items():
         with working_for(Origin(name, "Variable", spec.location)):
-            nodes[name] = core.variable(name, shapes[name], spec.dtype, spec.layout)
+            nodes[name] = core.variable(name, shapes[name], spec.dtype, spec.layout, by_key=spec.keyed)
     return nodes
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphc.passes.ir import core, dims, selections
+from graphc.passes.ir import core, dims, keyed, selections
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axis_of, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
@@ -184,7 +184,7 @@ def embedding(
     if padding_id is None:
         return core.take(table, data, 0, mode)
     counted = core.elementwise(lambda i: ~equal(i, padding_id), core.stop_gradient(data))
-    rows = core.take(table, _without_padding(data, counted, table.shape[0], mode))
+    rows = core.take(table, _without_padding(data, counted, table, mode))
     return choose(core.reshape(counted, (*data.shape, 1)), rows)
 
 
@@ -238,7 +238,7 @@ def _ragged_max(data: Node, table: Node, padding_id: int | None) -> Node:
     """Each element is computed again from the id that won it, which alone gets its gradient."""
     winners = selections.largest_terms(data, table, padding_id)
     found = core.elementwise(lambda w: w >= 0, winners)
-    ids = _without_padding(winners, found, table.shape[0])
+    ids = _without_padding(winners, found, table)
     by_rows = core.with_gradient(table, [table], lambda g: [core.cast_storage(g, "row_sparse")])
     elements = core.transpose(selections.take_along(core.transpose(by_rows), core.transpose(ids)))
     return choose(found, core.multiply(selections.take_along(data, ids), elements))
@@ -301,9 +301,11 @@ def _bag_reference(
     return sums / np.maximum(counted.sum(-1, keepdims=True), 1) if mode == "mean" else sums
 
 
-def _without_padding(ids: Node, counted: Node, rows: expr.Dim, mode: str = "raise") -> Node:
+def _without_padding(ids: Node, counted: Node, table: Node, mode: str = "raise") -> Node:
     """Padding replaced by an id that the batch has anyway, so that it adds no row to the gradient."""
-    checked = core.checked_ids(choose(counted, ids), rows, mode)
+    if names := keyed.tables_of(table):
+        return keyed.slots(names[0], ids, counted)
+    checked = core.checked_ids(choose(counted, ids), table.shape[0], mode)
     flat = core.concat([core.reshape(checked, [expr.product(ids.shape)]), core.full([1], 0, "int64")], 0)
     return choose(counted, checked, core.reduce("max", flat, [0], keepdims=True))
 
@@ -352,7 +354,7 @@ def embedding_bag(
         rows = core.take(table, data)
     else:
         counted = core.elementwise(lambda i: ~equal(i, padding_id), core.stop_gradient(data))
-        rows = core.take(table, _without_padding(data, counted, table.shape[0]))
+        rows = core.take(table, _without_padding(data, counted, table))
     if per_id_weights is not None:
         expect_shape("per_id_weights", per_id_weights, data.shape)
         rows = core.multiply(rows, core.reshape(per_id_weights, column))

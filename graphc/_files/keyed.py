@@ -1,0 +1,77 @@
+"""A keyed array in a file is several dense ones, and a note that says so."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphc.runtime.errors import FormatError
+from graphc.runtime.keyed.index import Layout
+from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.memory.store import Store
+from graphc.runtime.routines.keys import CANDIDATES, SLOTS
+
+KEY = "keyed"
+_VERSION = 1
+_PARTS = ("rows", "slots", "keys", "stamps", "candidates")
+
+
+def part_name(name: str, part: str) -> str:
+    return f"{name}<{part}>"
+
+
+def flattened(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> tuple[dict[str, Store], dict[str, Any]]:
+    plain, tables = {}, {}
+    for name, store in stores.items():
+        if isinstance(store, KeyedStore):
+            layout, rows = store.snapshot()
+            candidates = layout.candidates[: 0 if store.is_companion else None]
+            parts = zip(_PARTS, (rows, layout.slots, layout.keys, layout.stamps, candidates), strict=True)
+            plain |= {part_name(name, p): Store("dense", x.shape, [np.ascontiguousarray(x)]) for p, x in parts}
+            tables[name] = {"version": _VERSION, "clock": layout.clock, "seed": layout.seed}
+        else:
+            plain[name] = store
+    return plain, {**notes, KEY: tables} if tables else dict(notes)
+
+
+def gathered(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> tuple[dict[str, Store], dict[str, Any]]:
+    """The inverse of `flattened`."""
+    rest, others = dict(notes), dict(stores)
+    if not isinstance(tables := rest.pop(KEY, {}), dict):
+        raise FormatError("its list of keyed tables is not valid")
+    made = {part_name(name, "rows"): (name, _table(name, facts, others)) for name, facts in tables.items()}
+    return dict(made.get(key, (key, stores[key])) for key in stores if key in made or key in others), rest
+
+
+def _table(name: str, facts: Any, stores: dict[str, Store]) -> KeyedStore:
+    if not isinstance(facts, dict) or facts.get("version") != _VERSION:
+        raise FormatError(f"{name!r} is not a keyed table of format version {_VERSION}")
+    parts = [stores.pop(part_name(name, part), None) for part in _PARTS]
+    arrays = [part.buffers[0] for part in parts if part is not None and part.layout == "dense"]
+    if len(arrays) == len(_PARTS):
+        rows, slots, keys, stamps, candidates = arrays
+        layout = Layout(slots, keys, stamps, candidates, facts.get("clock", -1), facts.get("seed", -1))
+        if _is_valid(layout, rows):
+            table = KeyedStore(rows.shape[1], rows.dtype.name)
+            table.restore(layout, rows)
+            if np.array_equal(table.index.find(keys), slots):  # no key comes twice
+                return table
+    raise FormatError(f"the parts of its keyed table {name!r} do not fit together")
+
+
+def _is_valid(layout: Layout, rows: np.ndarray) -> bool:
+    """Compiled code trusts the slots, so all that a file says of them is checked."""
+    slots, keys, stamps, candidates, clock, seed = layout
+    return bool(
+        all(type(n) is int and 0 <= n < most for n, most in ((clock, 2**46), (seed, 2**63)))
+        and (rows.ndim, rows.dtype.kind) == (2, "f")
+        and rows.shape[1] > 0
+        and slots.shape == keys.shape == stamps.shape == rows.shape[:1]
+        and candidates.shape[1:] == (3,)
+        and all(x.dtype == np.int64 for x in (slots, keys, stamps, candidates))
+        and ((slots > 0) & (slots < SLOTS) & (stamps > 0) & (stamps <= 2 * clock + 1)).all()
+        and (np.diff(slots) > 0).all()
+        and ((candidates[:, 0] >= 0) & (candidates[:, 0] < CANDIDATES)).all()
+    )

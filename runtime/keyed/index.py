@@ -1,0 +1,219 @@
+"""Which key has which slot of a keyed table, when each was last used, and which keys wait for admission."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphc.runtime.errors import OutOfMemoryError
+from graphc.runtime.jit import native
+from graphc.runtime.memory.buffers import address, memory_limit, reserve, use_huge_pages
+from graphc.runtime.memory.store import Store
+from graphc.runtime.process.forking import new_lock
+from graphc.runtime.routines import keys as routines
+from graphc.runtime.routines.keys import CLOCK, FULL, MODE, ROWS, SLOTS, TOP, WRITTEN
+
+_BYTES_PER_KEY = 32
+_HUGE_FROM = 1 << 16  # rows. A huge page for each array would be most of a smaller table's memory.
+
+
+class Layout(NamedTuple):
+    """All that an index holds: each row's slot, key and stamp, by slot, and each candidate's place, key and count."""
+
+    slots: np.ndarray
+    keys: np.ndarray
+    stamps: np.ndarray
+    candidates: np.ndarray
+    clock: int
+    seed: int
+
+
+class KeyIndex:
+    """Every array is reserved once at its largest size, so nothing moves when the table grows. Hold `lock` to use it.
+
+    `clock` counts the training steps. A row's stamp is twice the step that last used it, or one more if it was written
+    after that step. A step is `begin`, a program's run, and then `commit` or `undo`.
+    """
+
+    def __init__(self) -> None:
+        self.lock = new_lock()
+        self.max_rows: int | None = None
+        self.version = 0  # it changes whenever a key's slot may have
+        self.on_trial = False  # steps are left uncommitted, for the caller to undo
+        self.header = Store.zeros("dense", (routines.HEADER_WORDS,), "int64")
+        self.bitmap = reserve([SLOTS // 8], np.uint8)
+        self.words = self.header.buffers[0].data
+        self._stores = weakref.WeakSet[Store]()
+        self._records = reserve([SLOTS, 2], np.int64)
+        self._buckets = reserve([2 * SLOTS], np.int32)
+        self._candidates = reserve([routines.CANDIDATES, 2], np.int64)
+        self._journal = reserve([routines.JOURNAL_LENGTH, 2], np.int64)
+        self._oldest = np.zeros((0, 2), np.int64)  # the next to be evicted: slots, with the stamps that they had
+        self._counts = self._huge = False
+        arrays = self._records, self._buckets, self.bitmap, self._candidates, self._journal
+        self.header.buffers[0][routines.RECORDS_AT : routines.JOURNAL_AT + 1] = list(map(address, arrays))
+        self.bitmap[0] = self.words[TOP] = self.words[routines.CURSOR] = self.words[routines.MIN_COUNT] = 1
+        self.words[routines.MASK] = routines.FEWEST_BUCKETS - 1
+
+    def __len__(self) -> int:
+        return self.words[ROWS]
+
+    @property
+    def clock(self) -> int:
+        return self.words[CLOCK]
+
+    def new_rows(self, width: int, dtype: str) -> Store:
+        """Zeros for every slot. A slot's row becomes zeros again when its key goes."""
+        store = Store("table", (SLOTS, width), [reserve((SLOTS, width), dtype), self.bitmap])
+        self._stores.add(store)
+        self._huge = False
+        row_bytes = sum(s.buffers[0][0].nbytes for s in self._stores)
+        self.words[routines.MOST_ROWS] = min(SLOTS - 1, memory_limit() // (row_bytes + _BYTES_PER_KEY))
+        return store
+
+    def admit(self, min_count: int, max_rows: int | None) -> None:
+        self.words[routines.MIN_COUNT], self.max_rows = min_count, max_rows
+        self._counts |= min_count > 1
+
+    def draw_into(self, values: np.ndarray, means: np.ndarray, quantiles: np.ndarray) -> None:
+        """Have training write a new key's first value to `values`."""
+        self._drawing = values, np.array(quantiles, np.float64), np.array(means, np.float64)
+        self.header.buffers[0][routines.VALUES_AT : routines.MEANS_AT + 1] = list(map(address, self._drawing))
+        self.words[routines.WIDTH], self.words[routines.ITEM_SIZE] = values.shape[1], values.itemsize
+
+    def slots(self) -> np.ndarray:
+        """The slots in use, in order."""
+        return np.flatnonzero(self._records[: self.words[TOP], 1])
+
+    def keys_of(self, slots: np.ndarray) -> np.ndarray:
+        return self._records[slots, 0]
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The slot of each key in a vector of int64, or 0."""
+        keys, slots = np.ascontiguousarray(keys), np.empty(len(keys), np.int64)
+        self._call(routines.resolve, address(keys), address(slots), len(keys))
+        return slots
+
+    def add(self, keys: np.ndarray) -> np.ndarray:
+        """As `find`, with a slot for every key. The caller writes their rows."""
+        self.words[MODE], self.words[FULL] = routines.ASSIGN, 0
+        try:
+            slots = self.find(keys)
+            self.require_room()
+            self.words[WRITTEN] = 0
+        finally:
+            self.undo()
+        self._grown()
+        return slots
+
+    def mark_written(self, slots: np.ndarray) -> None:
+        self._records[slots, 1] = 2 * self.clock + 1
+
+    def begin(self) -> None:
+        self.words[MODE], self.words[FULL], self.words[routines.MISSED] = routines.TRAIN, 0, 0
+
+    def commit(self) -> None:
+        words = self.words
+        words[MODE] = routines.READ
+        if words[routines.MISSED]:  # the update took all the keys that have no row for one key
+            for store in self._stores:
+                store.buffers[0][0] = 0
+        if not self.on_trial:
+            words[WRITTEN] = 0
+            words[CLOCK] += 1
+            self._grown()
+            self.trim()
+
+    def undo(self) -> None:
+        self.words[MODE] = routines.READ
+        if self.words[WRITTEN]:
+            self._call(routines.undo)
+            self.version += 1
+
+    def require_room(self, name: str = "the keyed table") -> None:
+        if self.words[FULL]:
+            raise OutOfMemoryError(
+                f"{name} has no room for these keys: it can hold {self.words[routines.MOST_ROWS]:,} rows with their "
+                f"optimizer states, and take {routines.JOURNAL_LENGTH // 3:,} keys in one call. Nothing was updated. "
+                "Give it max_rows=, or call evict."
+            ) from None
+
+    def evict(self, idle_steps: int) -> int:
+        stamps = self._records[: self.words[TOP], 1]
+        idle = np.flatnonzero((stamps != 0) & (stamps // 2 <= self.clock - idle_steps))
+        self._remove(idle)
+        return len(idle)
+
+    def trim(self) -> None:
+        """Evict down to `max_rows`, the longest unused first, but no row that was used in the last step or since."""
+        while self.max_rows is not None and (surplus := len(self) - self.max_rows) > 0:
+            if not len(self._oldest):
+                self._oldest = self._find_oldest(surplus + len(self) // 8)
+                if not len(self._oldest):
+                    return
+            (slots, stamps), self._oldest = self._oldest[:surplus].T, self._oldest[surplus:]
+            self._remove(slots[self._records[slots, 1] == stamps])
+
+    def _find_oldest(self, count: int) -> np.ndarray:
+        """One scan serves many steps. A row that is used in the meantime has another stamp, and is passed over."""
+        stamps = self._records[: self.words[TOP], 1]
+        old = (stamps != 0) & (stamps < 2 * self.clock)
+        if count < np.count_nonzero(old):
+            times = stamps[old]
+            times.partition(count)
+            old &= stamps <= times[count]
+        slots = np.flatnonzero(old)
+        slots = slots[np.argsort(stamps[slots], kind="stable")]
+        return np.stack([slots, stamps[slots]], 1)
+
+    def layout(self) -> Layout:
+        slots = self.slots()
+        places = np.flatnonzero(self._candidates[:, 1]) if self._counts else slots[:0]
+        candidates = np.column_stack([places, self._candidates[places]])
+        keys, stamps = self._records[slots, 0], self._records[slots, 1]
+        return Layout(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
+
+    def restore(self, layout: Layout) -> None:
+        """Hold exactly those keys, with zeros for all their rows."""
+        words, top = self.words, int(layout.slots[-1]) + 1 if len(layout.slots) else 1
+        if len(layout.slots) > words[routines.MOST_ROWS]:
+            raise OutOfMemoryError(f"a keyed table of {len(layout.slots):,} rows does not fit in memory")
+        for values in (self._records, *(store.buffers[0] for store in self._stores)):
+            values[: words[TOP]] = 0
+        self.bitmap[: (words[TOP] + 7) // 8] = 0
+        if self._counts:
+            self._candidates[np.flatnonzero(self._candidates[:, 1])] = 0
+        self._huge_pages(len(layout.slots))
+        self._records[layout.slots, 0], self._records[layout.slots, 1] = layout.keys, layout.stamps
+        used = self._records[:top, 1] != 0
+        used[0] = True
+        self.bitmap[: (top + 7) // 8] = np.packbits(used, bitorder="little")
+        self._candidates[layout.candidates[:, 0]] = layout.candidates[:, 1:]
+        self._counts |= len(layout.candidates) > 0
+        words[ROWS], words[TOP], words[routines.CURSOR] = len(layout.slots), top, 1
+        words[CLOCK], words[routines.SEED] = layout.clock, layout.seed
+        self._oldest = self._oldest[:0]
+        self._call(routines.rehash)
+        self._grown()
+
+    def _remove(self, slots: np.ndarray) -> None:
+        self._call(routines.remove, address(slots), len(slots))
+        for store in self._stores:
+            store.buffers[0][slots] = 0
+        self.version += 1
+
+    def _grown(self) -> None:
+        self.version += 1
+        if not self._huge:
+            self._huge_pages(len(self))
+
+    def _huge_pages(self, rows: int) -> None:
+        self._huge = rows >= _HUGE_FROM
+        for array in (self._records, self._buckets, *(s.buffers[0] for s in self._stores)) if self._huge else ():
+            use_huge_pages(array)
+
+    def _call(self, function: Callable[..., int], *arguments: int) -> None:
+        native.function(function, 1 + len(arguments))(address(self.header.buffers[0]), *arguments)
