@@ -29,7 +29,7 @@ def main() -> None:
     torch.manual_seed(0)
     start = time.perf_counter()
     parts = (torch.from_numpy(given[name]) for name in ("indptr", "indices", "data"))
-    graph = torch.sparse_csr_tensor(*parts, (users + items, users + items))
+    graph = torch.sparse_csr_tensor(*parts, (users + items, users + items), check_invariants=False)
     user, item = (torch.from_numpy(given[name]).long() for name in ("user", "item"))
     table = torch.nn.Parameter(0.1 * torch.randn(users + items, width))
     optimizer = torch.optim.Adam([table], lr=rate, fused=True)

@@ -35,6 +35,8 @@ def matrices(train: np.ndarray, test: np.ndarray | None) -> tuple[Matrix, Matrix
         raise SystemExit("there are too few pairs to train on some and test on others")
     users, items = (np.unique(column, return_inverse=True)[1] for column in pairs.T)
     shape = users.max() + 1, items.max() + 1
+    if shape[1] < BEST:
+        raise SystemExit(f"there are fewer items than the {BEST} to recommend")
     seen, unseen = (Matrix((np.ones(rows.sum()), (users[rows], items[rows])), shape) for rows in (~held, held))
     return seen.sign().astype("float32"), unseen.sign().astype("float32")
 
@@ -56,35 +58,35 @@ def lightgcn(users: int, items: int) -> tuple[sym.Symbol, sym.Symbol]:
         layers.append(graph @ layers[-1])
     vectors = sym.add_n(*layers) / len(layers)
 
-    nodes = user, chosen, other = sym.Variable("user"), sym.Variable("chosen"), sym.Variable("other")
+    user, chosen = sym.Variable("user"), sym.Variable("chosen")
+    other = sym.random.randint_like(chosen, users, users + items, dtype="int64")
     margin = (vectors[user] * (vectors[chosen] - vectors[other])).sum(axis=1)
-    squares = sym.add_n(*((table[node] ** 2).sum(axis=1) for node in nodes))
-    return (PENALTY / 2 * squares - sym.log(sym.sigmoid(margin))).mean(), vectors
+    squares = sym.add_n(*((table[node] ** 2).sum(axis=1) for node in (user, chosen, other)))
+    return (PENALTY / 2 * squares - sym.log_sigmoid(margin)).mean(), vectors
 
 
 def trained(seen: Matrix, epochs: int) -> nd.NDArray:
     """The vectors of the users, and then of the items."""
     (users, items), (user, item) = seen.shape, seen.nonzero()
     loss, vectors = lightgcn(users, items)
-    shapes = dict.fromkeys(["user", "chosen", "other"], (BATCH,))
-    exe = loss.simple_bind(optimizer=graphc.optimizer.Adam(learning_rate=RATE), **shapes)
+    exe = loss.simple_bind(optimizer=graphc.optimizer.Adam(learning_rate=RATE), user=(BATCH,), chosen=(BATCH,))
     exe.arg_dict["graph"][:] = nd.sparse.csr_matrix(neighbours(seen))
     print(exe.fallback_report())
     rng = np.random.default_rng(0)
     for _ in range(epochs):
         for rows in np.split(rng.permutation(len(user)), range(BATCH, len(user), BATCH)):
-            exe.step(user=user[rows], chosen=users + item[rows], other=users + rng.integers(items, size=len(rows)))
+            exe.step(user=user[rows], chosen=users + item[rows])
     return vectors.eval(graph=exe.arg_dict["graph"], table=exe.arg_dict["table"])[0]
 
 
 def quality(vectors: nd.NDArray, seen: Matrix, unseen: Matrix) -> dict[str, float]:
     """How well each user's best items, less those already seen, match those that were held out."""
-    users, metric = seen.shape[0], graphc.metric.create([f"recall@{BEST}", f"ndcg@{BEST}"])
-    for start in range(0, users, 1024):
-        rows = slice(start, min(start + 1024, users))
-        scores = (vectors[rows] @ vectors[users:].T).asnumpy()
-        scores[seen[rows].nonzero()] = -np.inf
-        metric.update(nd.sparse.csr_matrix(unseen[rows]), scores)
+    users = seen.shape[0]
+    scores = sym.Variable("users") @ sym.Variable("items").T  # which topk never stores whole
+    best = sym.topk(scores, k=BEST, exclude=sym.Variable("seen", stype="csr"), dtype="int64")
+    [found] = best.eval(users=vectors[:users], items=vectors[users:], seen=nd.sparse.csr_matrix(seen))
+    metric = graphc.metric.create([f"recall@{BEST}", f"ndcg@{BEST}"])
+    metric.update(nd.sparse.csr_matrix(unseen), found)
     return dict(metric.get_name_value())
 
 

@@ -33,8 +33,8 @@ def histories(events: np.ndarray, length: int) -> np.ndarray:
     events = events[np.argsort(events[:, 0], kind="stable")]
     items = np.unique(events[:, 1], return_inverse=True)[1] + 1
     lists = [its[-length:] for its in np.split(items, np.flatnonzero(np.diff(events[:, 0])) + 1) if len(its) > 2]
-    if not lists:
-        raise SystemExit("no user has three items")
+    if not lists or max(map(max, lists)) < 10:
+        raise SystemExit("there are too few events: ten items are needed, and a user who has three")
     return np.stack([np.pad(its, (length - len(its), 0)) for its in lists])
 
 
@@ -43,11 +43,12 @@ def dense(x: sym.Symbol, name: str) -> sym.Symbol:
 
 
 def sasrec(items: int, length: int) -> tuple[sym.Symbol, sym.Symbol]:
-    """The loss of every next item against random ones, and the scores of all items after the whole history."""
+    """The loss of every next item against random ones, and the ten best items after the whole history."""
     history, following = sym.Variable("history"), sym.Variable("following")
     table = sym.Variable("table", shape=(items, WIDTH), stype="row_sparse", init=graphc.init.Normal(0.1))
-    x = table[history] + sym.Variable("positions", shape=(1, length, WIDTH), init=graphc.init.Normal(0.02))
-    place = sym.arange(length)
+    positions = sym.Variable("positions", shape=(length, WIDTH), init=graphc.init.Normal(0.02), grad_stype="default")
+    place = sym.contrib.arange_like(history, axis=1)
+    x = table[history] + positions[place.reverse(axis=0)]  # counted back from the newest item
     visible = (place.reshape((1, 1, -1)) <= place.reshape((1, -1, 1))) * (history > 0).expand_dims(1)
     for k in range(BLOCKS):
         y = sym.LayerNorm(x, name=f"before_attention{k}")
@@ -57,10 +58,10 @@ def sasrec(items: int, length: int) -> tuple[sym.Symbol, sym.Symbol]:
         x = x + sym.Dropout(dense(sym.relu(dense(y, f"inner{k}")), f"outer{k}"), p=0.2)
     x = sym.LayerNorm(x, name="last")
 
-    others = table[sym.Variable("others")]
+    others = table[sym.random.randint(1, items, shape=NEGATIVES)]
     scores = sym.concat((x * table[following]).sum(axis=2, keepdims=True), x @ others.T, dim=2)
     loss = (-sym.log_softmax(scores)[:, :, 0] * (history > 0)).mean()
-    return loss, x[:, -1] @ table.T
+    return loss, 1 + sym.topk(x[:, -1] @ table[1:].T, k=10, dtype="int64")
 
 
 def main() -> None:
@@ -77,18 +78,17 @@ def main() -> None:
 
     source = args.events, args.user, args.item, args.time, args.header
     lists = histories(read_events(*source) if args.events else generated_events(args.rows), args.length + 2)
-    items, shape = int(lists.max()) + 1, (BATCH, args.length)
-    loss, scores = sasrec(items, args.length)
-    exe = loss.simple_bind(
-        optimizer=graphc.optimizer.Adam(learning_rate=0.005), history=shape, following=shape, others=(NEGATIVES,)
-    )
+    items, shape = int(lists.max()) + 1, (BATCH, None)
+    loss, best = sasrec(items, args.length)
+    exe = loss.simple_bind(optimizer=graphc.optimizer.Adam(learning_rate=0.005), history=shape, following=shape)
     print(exe.fallback_report())
     rng = np.random.default_rng(0)
     for _ in range(args.epochs):  # on all but each user's last item
         for batch in np.split(rng.permutation(lists), range(BATCH, len(lists), BATCH)):
-            exe.step(history=batch[:, :-2], following=batch[:, 1:-1], others=rng.integers(1, items, NEGATIVES))
+            start = batch.any(axis=0).argmax()  # a batch is as long as its longest history
+            exe.step(history=batch[:, start:-2], following=batch[:, start + 1 : -1])
 
-    ranker = scores.simple_bind(grad_req="null", history=shape)
+    ranker = best.simple_bind(grad_req="null", history=shape)
     ranker.copy_params_from({name: exe.arg_dict[name] for name in ranker.arg_dict if name != "history"})
     metric = graphc.metric.create(["recall@10", "ndcg@10", "mrr@10"])
     for batch in np.split(lists, range(BATCH, len(lists), BATCH)):

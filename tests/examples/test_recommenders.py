@@ -23,5 +23,5 @@ def test_sasrec_learns_which_item_follows(run, tmp_path):
 
 @pytest.mark.parametrize("name", ["lightgcn", "sasrec"])
 def test_too_small_a_file_ends_an_example_with_one_line(run, tmp_path, name):
-    with pytest.raises(SystemExit, match=r"too few pairs|no user has three"):
+    with pytest.raises(SystemExit, match="too few"):
         run(name, written(tmp_path / "one.csv", [("user", "item")], [(1, 2)]))
