@@ -26,8 +26,11 @@ def take_along(x: Node, positions: Node) -> Node:
 
     def gradient(g: Node) -> list[Node]:
         flat = add_along(g, positions, x.shape[-1])
-        stays_sparse = x.ndim <= 2 and positions.shape != x.shape
-        return [core.reshape(flat if stays_sparse else core.cast_storage(flat, "default"), x.shape)]
+        if x.ndim > 2 or positions.shape == x.shape:
+            flat = core.cast_storage(flat, "default")
+        elif x.ndim == 2:  # a row-sparse array would be reshaped into whole rows
+            flat = core.cast_storage(core.reshape(flat, (1, *flat.shape)), "csr")
+        return [core.reshape(flat, x.shape)]
 
     return core.with_gradient(Node("take_along", (x, positions), positions.shape, x.dtype), [x], gradient)
 

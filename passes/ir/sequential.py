@@ -1,6 +1,7 @@
 """The core operations whose elements depend on each other, or need a loop of unknown length. They lower to routines.
 
-All read dense operands, and work along the last axis. Only `prefix_sums` has a gradient.
+They work along the last axis, and all but `top_of_product` read dense operands.
+Only `prefix_sums` has a gradient.
 """
 
 from __future__ import annotations
@@ -20,6 +21,17 @@ def _widened(x: Node) -> Node:
 def top_positions(x: Node, k: Dim, ascending: bool) -> Node:
     """Where the k largest or smallest elements are, best first. NaN is the largest, and ties keep their order."""
     return Node("top_positions", (_widened(x),), (*x.shape[:-1], expr.as_dim(k)), "int64", {"ascending": ascending})
+
+
+def top_of_product(users: Node, items: Node, bias: Node, excluded: Node, k: Dim, nan_last: bool) -> tuple[Node, Node]:
+    """The k largest values in each row of `users @ items.T + bias`, best first, and their positions.
+
+    A value counts as minus infinity where `excluded` is not zero. NaN is the largest, or with `nan_last` the smallest.
+    """
+    inputs, shape = (users, items, bias, core.cast_storage(excluded, "csr")), (users.shape[0], k)
+    both = Node("top_of_product", inputs, (2, *shape), "float64", {"nan_last": nan_last})
+    values, positions = (core.reshape(core.slice_axis(both, 0, half, 1, lookup=False), shape) for half in (0, 1))
+    return core.cast(values, users.dtype), core.cast(positions, "int64")
 
 
 def _reversed(x: Node) -> Node:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 from graphc.passes.ir.nodes import Node
 from graphc.passes.lowering.builder import Builder
+from graphc.passes.lowering.patterns import Entries, RowMask
 from graphc.passes.lowering.values import Value
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim
 from graphc.runtime.ir.loops import Builtin, Routine
-from graphc.runtime.routines import draws, runs
+from graphc.runtime.routines import draws, retrieval, runs
 
 
 def _call(
@@ -30,6 +31,31 @@ def _top_positions(builder: Builder, node: Node, x: Value) -> Value:
     return _call(builder, runs.top_positions, node, [x], sizes, builder.buffer("keys", node.shape, "int64"))
 
 
+def _whole(builder: Builder, x: Value) -> Buffer:
+    """A buffer with every element of `x`. A table is held so already."""
+    if x.layout == "dense" or (x.layout == "rows" and isinstance(x.pattern, RowMask)):
+        return x.values
+    return builder.compute(x.shape, x.values.dtype, lambda *i: x.at(i))
+
+
+def _top_of_product(builder: Builder, node: Node, users: Value, items: Value, bias: Value, excluded: Value) -> Value:
+    (m, depth), n, k, dtype, pattern = users.shape, items.shape[0], node.shape[2], users.values.dtype, excluded.pattern
+    assert isinstance(pattern, Entries)
+    flags = builder.compute((pattern.count,), "uint8", lambda e: expr.not_equal(excluded.values[e], 0), "flags")
+    reads = (*(_whole(builder, x) for x in (users, items, bias)), pattern.indptr, pattern.columns, flags)
+    workers = retrieval.WORKERS
+    most_heaps = expr.minimum(expr.as_index(workers * m), m + workers * retrieval.BLOCK)
+    heaps = [builder.buffer(role, (most_heaps, k), "int64") for role in ("keys", "positions")]
+    scratch = builder.buffer("tiles", (workers, retrieval.SCRATCH + depth * retrieval.TILE_COLUMNS), dtype)
+    masks = builder.buffer("masks", (workers, retrieval.TILE_ROWS), "int64")
+    sizes = m, n, depth, k, int(node.attrs["nan_last"]), 4 if dtype == "float32" else 8
+    builder.call(Routine(retrieval.score_items, reads, (*heaps, scratch, masks), sizes))
+    result = builder.buffer("best", node.shape, "float64")
+    merged = [builder.buffer(role, (m, k), "int64") for role in ("keys", "positions")]
+    builder.call(Routine(retrieval.merge_heaps, tuple(heaps), (result, *merged), (m, n, k)))
+    return Value("dense", node.shape, result)
+
+
 def _prefix_sums(builder: Builder, node: Node, x: Value) -> Value:
     return _call(builder, runs.prefix_sums, node, [x], (*_as_matrix(x), runs.DTYPES.index(node.dtype)))
 
@@ -44,6 +70,7 @@ def _rejection_draws(builder: Builder, node: Node, *operands: Value) -> Value:
 
 ROUTINES: dict[str, Callable[..., Value]] = {
     "top_positions": _top_positions,
+    "top_of_product": _top_of_product,
     "prefix_sums": _prefix_sums,
     "first_above": _first_above,
     "rejection_draws": _rejection_draws,

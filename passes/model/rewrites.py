@@ -8,6 +8,7 @@ from typing import NamedTuple
 from graphc.passes.ir import algebra, core
 from graphc.passes.ir.nodes import Node, Origin, transform
 from graphc.passes.model.logarithms import log_to_log_softmax, log_to_softplus
+from graphc.passes.model.ranked_products import rank_products
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS
 
@@ -157,4 +158,7 @@ def simplify(roots: Iterable[Node]) -> dict[Node, Node]:
         attrs = tuple(item for item in node.attrs.items() if item[0] != "gradient")
         return seen.setdefault((node.op, node.inputs, node.shape, node.dtype, attrs), node)
 
-    return transform(roots, rule)
+    roots = list(roots)
+    merged = transform(roots, rule)
+    ranked = rank_products([merged[x] for x in roots])
+    return {old: ranked.get(new, new) for old, new in merged.items()}

@@ -100,6 +100,9 @@ def topk(
     `is_ascend` takes the smallest, `axis=None` ranks the flat array, and a `k` below 1 takes all. Positions have
     `dtype`. Ties keep their order, and NaN is the largest. Where `exclude`, which has the shape of `data` and is
     usually csr, is not zero, an element counts as minus infinity, or with `is_ascend` as infinity.
+
+    Along the rows of a `dot` or a `FullyConnected` that nothing else reads, the product is never stored, unless a
+    factor is csr. Any other step between the two, such as a sigmoid, needs it.
     """
     runs = _as_runs(data, axis)
     if not dims.holds(k <= runs.shape[-1]):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from graphc.runtime.codegen import steps
+from graphc.runtime.codegen import ranking, steps
 from graphc.runtime.codegen.function import Callee, Length, Parameter
 from graphc.runtime.driver import dispatch, pool, tiles
 from graphc.runtime.errors import GraphcError, OutOfMemoryError
@@ -32,11 +32,16 @@ from graphc.runtime.ir.loops import (
 from graphc.runtime.jit import engine, native
 from graphc.runtime.memory import buffers
 from graphc.runtime.process import collector, counters, settings, target
+from graphc.runtime.routines.retrieval import score_items
 
 _PARTS_PER_THREAD = 8
 _SURELY_FITS = 1 << 27
 _FRAMES = Buffer("frames", (), "int64")  # one for each thread, for its tiles
 _STAGGER = 5 * buffers.ALIGNMENT  # keeps the buffers of a tile from starting at one offset in their pages
+
+
+def _address(callee: Callee) -> int:
+    return engine.load(callee.text, lambda: callee.text)
 
 
 class Machine:
@@ -110,7 +115,8 @@ class Machine:
             )
             sizes: Sequence[Dim] = (task.examples, task.partition, task.tile, expr.as_dim(cost), 0)
         elif isinstance(task, Routine) and isinstance(task.function, Builtin):
-            sizes = task.sizes
+            loops = ranking.loops(target.host(), task.reads[0].dtype) if task.function is score_items else ()
+            sizes = (*task.sizes, *(_address(x) if isinstance(x, Callee) else x for x in loops))
         else:
             return []
         listed = self._sizes[task] = self._owned("sizes", [n if isinstance(n, int) else 0 for n in sizes])
@@ -146,7 +152,7 @@ class Machine:
 
         def entry(p: Parameter) -> int:
             if isinstance(p, Callee):
-                return engine.load(p.text, lambda: p.text)
+                return _address(p)
             return p if isinstance(p, int) else self._slot(p.buffer) + 1 if isinstance(p, Length) else self._slot(p)
 
         keys = [p for p in parameters if isinstance(p, Buffer | Expr)]
