@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import graphc
+
 
 def written(path, header, rows, delimiter=","):
     path.write_text("".join(delimiter.join(map(str, row)) + "\n" for row in [*header, *rows]))
@@ -25,3 +27,21 @@ def test_sasrec_learns_which_item_follows(run, tmp_path):
 def test_too_small_a_file_ends_an_example_with_one_line(run, tmp_path, name):
     with pytest.raises(SystemExit, match="too few"):
         run(name, written(tmp_path / "one.csv", [("user", "item")], [(1, 2)]))
+
+
+def test_deepfm_learns_a_raw_file_and_a_loaded_model_scores_it(run, tmp_path):
+    rows = [((k % 4 + k % 5) % 2, f"site{k % 4}", 2**63 + k % 5, k % 3 or "") for k in range(4000)]
+    file = written(tmp_path / "clicks.csv", [("label", "site", "app", "price")], rows)
+    options = "--keys", "site", "app", "--numbers", "price", "--save", tmp_path / "model"
+    assert run("deepfm", file, "--valid", file, *options).items() >= {("Keys", "9"), ("AUC", "1.0000")}
+    scores = graphc.mod.Module.load(tmp_path / "model", 0).predict(file).asnumpy()
+    labels = np.array([row[0] for row in rows], bool)
+    assert scores[labels].min() > scores[~labels].max()
+    assert float(run("deepfm", "--rows", 20_000)["AUC"]) > 0.75
+
+
+def test_two_towers_retrieve_a_users_genre(run, tmp_path):
+    rows = [(f"u{user}", f"i{user % 30 * 10 + k}") for user in range(300) for k in range(10)]
+    file = written(tmp_path / "pairs.csv", [("user", "item")], rows)
+    assert float(run("two_tower", file, "--epochs", 10)["recall@20 on the training rows"]) > 0.8  # by chance, 0.07
+    assert float(run("two_tower", "--rows", 20_000)["recall@20"]) > 0.5  # by chance, 0.02
