@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc._disk.access import PathLike, blaming, file_name, reading
 from graphc._disk.atomic import replacing
-from graphc._files import container, keyed, mxnet, npz, shards
+from graphc._files import changes, container, keyed, mxnet, npz, shards
 from graphc._files.container import Contents
 from graphc._files.source import Source
 from graphc.ndarray._convert import as_store, wrap
@@ -47,16 +47,21 @@ def stores_of(arrays: Mapping[str, Any]) -> dict[str, Store]:
 def read(path: PathLike, part: str = "params") -> Contents:
     """Of a checkpoint from several ranks, that part, put together."""
     contents = _read(path)
-    return shards.whole(path, part) if shards.KEY in contents.notes else contents
+    if shards.KEY in contents.notes:
+        return shards.whole(path, part)
+    contents = changes.applied(path) if changes.KEY in contents.notes else contents
+    with blaming(path):
+        stores, notes = keyed.gathered(contents.stores, contents.notes)
+    return Contents(stores, contents.named, notes)
 
 
 def unread(path: PathLike, part: str) -> Contents:
-    """As `read`, with a `shards.Unread` in place of each store, unless the file holds a keyed table."""
+    """As `read`, with a `shards.Unread` in place of each store, unless the file holds a keyed table or only changes."""
     if not shards.has_arrays(path):
         _read(path)  # raises the error that names the fault, unless the file is one of NumPy's
         raise FormatError(f"cannot load {file_name(path)} in parts: read it with nd.load, and write it with nd.save")
     arrays, notes = shards.unread(path, part)
-    if keyed.KEY in notes:
+    if keyed.KEY in notes or changes.KEY in notes:
         return read(path, part)
     return Contents(arrays, notes=notes)  # type: ignore[arg-type]
 

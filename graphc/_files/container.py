@@ -119,8 +119,7 @@ def read(source: Source) -> Contents:
         spans = _spans(header, start, source, _DTYPES | _WIDENED)
         return Contents({name: source.store("default", span.shape, [span]) for name, span in spans.items()})
     listed, named, notes = _listing(header, metadata, start, source)
-    stores, notes = keyed.gathered({name: source.store(*its) for name, its in listed.items()}, notes)
-    return Contents(stores, named, notes)
+    return Contents({name: source.store(*its) for name, its in listed.items()}, named, notes)
 
 
 def listing(source: Source) -> tuple[dict[str, Listed], bool, dict[str, Any]]:

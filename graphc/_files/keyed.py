@@ -14,6 +14,7 @@ from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import CANDIDATES, SLOTS
 
 KEY = "keyed"
+IDENTITY = "identity"  # the note that tells one saving from every other
 _VERSION = 1
 _PARTS = ("rows", "slots", "keys", "stamps", "candidates")
 
@@ -22,18 +23,50 @@ def part_name(name: str, part: str) -> str:
     return f"{name}<{part}>"
 
 
-def flattened(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> tuple[dict[str, Store], dict[str, Any]]:
+def flattened(
+    stores: Mapping[str, Store], notes: Mapping[str, Any], since: Mapping[str, int] = {}
+) -> tuple[dict[str, Store], dict[str, Any]]:
+    """Of a table in `since`, only what changed after that step, and the bitmap that shows which rows were evicted."""
     plain, tables = {}, {}
     for name, store in stores.items():
         if isinstance(store, KeyedStore):
-            layout, rows = store.snapshot()
+            layout, rows = store.snapshot(since.get(name, 0))
             candidates = layout.candidates[: 0 if store.is_companion else None]
-            parts = zip(_PARTS, (rows, layout.slots, layout.keys, layout.stamps, candidates), strict=True)
-            plain |= {part_name(name, p): Store("dense", x.shape, [np.ascontiguousarray(x)]) for p, x in parts}
+            parts = dict(zip(_PARTS, (rows, layout.slots, layout.keys, layout.stamps, candidates), strict=True))
+            parts |= {"held": store.index.marks()} if name in since else {}
+            plain |= {part_name(name, p): _dense(x) for p, x in parts.items()}
             tables[name] = {"version": _VERSION, "clock": layout.clock, "seed": layout.seed}
         else:
             plain[name] = store
     return plain, {**notes, KEY: tables} if tables else dict(notes)
+
+
+def _dense(values: np.ndarray) -> Store:
+    return Store("dense", values.shape, [np.ascontiguousarray(values)])
+
+
+def note_saved(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> None:
+    """Let the keyed tables know that they equal those of the file with these notes."""
+    for store in stores.values():
+        if isinstance(store, KeyedStore) and isinstance(identity := notes.get(IDENTITY), str):
+            store.saved_in.add(identity)
+
+
+def merge(name: str, earlier: Mapping[str, Store], stores: dict[str, Store]) -> None:
+    """Complete the parts of a table's changes, in `stores`, with what still holds of its earlier parts."""
+    try:
+        old, new = ({p: group[part_name(name, p)].buffers[0] for p in _PARTS} for group in (earlier, stores))
+        held = np.unpackbits(stores.pop(part_name(name, "held")).buffers[0], bitorder="little").astype(bool)
+        held[new["slots"]] = False
+        kept = np.flatnonzero(old["slots"] < len(held))
+        kept = kept[held[old["slots"][kept]]]
+        at = old["slots"][kept].searchsorted(new["slots"])
+        merged = {p: np.insert(old[p] if len(kept) == len(old[p]) else old[p][kept], at, new[p], 0) for p in _PARTS[:4]}
+        waiting = old["candidates"][~np.isin(old["candidates"][:, 0], new["candidates"][:, 0])]
+        merged["candidates"] = np.concatenate([waiting, new["candidates"]])
+    except (KeyError, IndexError, TypeError, ValueError):
+        raise FormatError(f"its changes to {name!r} do not fit the earlier checkpoint") from None
+    stores |= {part_name(name, p): _dense(x) for p, x in merged.items()}
 
 
 def gathered(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> tuple[dict[str, Store], dict[str, Any]]:
@@ -42,6 +75,7 @@ def gathered(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> tuple[dic
     if not isinstance(tables := rest.pop(KEY, {}), dict):
         raise FormatError("its list of keyed tables is not valid")
     made = {part_name(name, "rows"): (name, _table(name, facts, others)) for name, facts in tables.items()}
+    note_saved(dict(made.values()), notes)
     return dict(made.get(key, (key, stores[key])) for key in stores if key in made or key in others), rest
 
 

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import numbers
+import os
+import secrets
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from graphc._disk.access import PathLike, reading
 from graphc._distributed.module import Alone
-from graphc._files import arrays, checkpoints, container, shards
+from graphc._files import arrays, changes, checkpoints, container, keyed, shards
 from graphc._files.container import Contents, field
 from graphc._running import seeds
 from graphc.io import FrameIter, NDArrayIter
 from graphc.io._frames.saved import SavedColumns
-from graphc.module import _optimizer_settings
+from graphc.module import _growing, _optimizer_settings
 from graphc.module._model import Model
 from graphc.optimizer import Optimizer
 from graphc.optimizer._parts import Parts, title
-from graphc.runtime.errors import FormatError
+from graphc.runtime.errors import FormatError, InvalidValueError, UnsupportedError
 from graphc.runtime.memory.store import Store
 
 _STATES_VERSION = 2  # version 1 lacks the optimizer's settings
@@ -66,6 +69,34 @@ def saved_states(model: Model, position: Position, checksum: int | None) -> Cont
     return Contents(training.states, notes=notes)
 
 
+def save(
+    model: Model, position: Position, params: Contents, prefix: PathLike, epoch: int, with_states: bool, since: Any
+) -> None:
+    """Write a checkpoint's files. With `since`, they hold the changes since that epoch's."""
+    ranks, whole = model.ranks, {"params": params}
+    paths = {part: checkpoints.path(prefix, epoch, part) for part in ("params", "states")}
+    if since is not None and ranks.shards:
+        raise UnsupportedError("since= does not work with comm=")
+    if since is not None and not (isinstance(since, numbers.Integral) and 0 <= since < epoch):
+        raise InvalidValueError(f"since is {since!r}; expected the epoch of a checkpoint before {epoch}")
+    if with_states:
+        checksum = None if ranks.shards or since is not None else container.checksum(params.stores)
+        whole["states"] = saved_states(model, position, checksum)
+    identity = {} if ranks.shards else {keyed.IDENTITY: secrets.token_hex(8)}
+    parts = {}
+    for part, contents in whole.items():
+        contents = contents._replace(notes={**contents.notes, **identity})
+        if since is not None:
+            earlier = checkpoints.path(prefix, since, part)
+            if part == "params" or os.path.exists(earlier):
+                contents = changes.since(earlier, contents)
+        parts[part] = paths[part], contents
+    texts = {checkpoints.symbol_path(prefix): model.roles.symbol.tojson()}
+    ranks.write(parts, texts, model.setup if model.binding else None)
+    for contents in whole.values():
+        keyed.note_saved(contents.stores, identity)
+
+
 def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | Parts | None:
     """The optimizer that states were saved with, if they describe it."""
     if (settings := saved.notes.get("settings")) is not None:
@@ -79,7 +110,7 @@ def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | Parts | Non
     return None
 
 
-def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
+def restore_states(model: Model, fname: PathLike, saved: Contents, grow: bool = False) -> Position:
     model.bound.run_waiting()
     training, notes = model.bound.training, saved.notes
     with arrays.blaming(fname):
@@ -90,6 +121,9 @@ def restore_states(model: Model, fname: PathLike, saved: Contents) -> Position:
             )
         own_rows = model.ranks.own(saved.stores, model.setup)
         saved = saved._replace(stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()})
+        if grow:
+            taller = {n: _growing.grown(s, training.states.get(n, s)) for n, s in saved.stores.items()}
+            saved = saved._replace(stores=taller)
         found, needed = (
             {name: (s.shape, s.dtype, s.stype) for name, s in stores.items()}
             for stores in (saved.stores, training.states)
@@ -125,7 +159,11 @@ def states_beside(prefix: PathLike, epoch: int, params: Contents, ranks: Alone) 
     fname = checkpoints.path(prefix, epoch, "params")
     path = fname if shards.KEY in (shards.notes_of(fname) or ()) else checkpoints.path(prefix, epoch, "states")
     states = read_states(path, ranks)
-    if (saved_with := states.notes.get("parameters")) is not None and saved_with != ranks.checksum(params.stores):
+    if (saved_with := states.notes.get("parameters")) is not None:
+        foreign = saved_with != ranks.checksum(params.stores)
+    else:  # a checkpoint of changes takes no checksum, which would read every row
+        foreign = states.notes.get(keyed.IDENTITY) not in (None, params.notes.get(keyed.IDENTITY))
+    if foreign:
         raise FormatError(f"cannot load {path}: it was saved with other parameters than those in {fname}")
     return path, states
 

@@ -15,7 +15,7 @@ from graphc import symbol as sym
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._disk.access import PathLike
 from graphc._distributed.module import Alone, Ranks, collective
-from graphc._files import arrays, checkpoints, container
+from graphc._files import arrays, checkpoints
 from graphc._files.container import Contents
 from graphc._running import policies
 from graphc.callback import EarlyStopping
@@ -486,18 +486,16 @@ class Module:
         return _scoring.forward_all(self._model, data, limit, reset, use, scoring)
 
     @collective
-    def save_checkpoint(self, prefix: PathLike, epoch: int, save_optimizer_states: bool = False) -> None:
+    def save_checkpoint(
+        self, prefix: PathLike, epoch: int, save_optimizer_states: bool = False, *, since: int | None = None
+    ) -> None:
         """Write PREFIX-symbol.json, PREFIX-EPOCH.params, and if asked PREFIX-EPOCH.states.
 
+        With `since`, the files hold only the rows that changed after that epoch's checkpoint, which loading then needs.
         With `comm`, each rank writes one file, and PREFIX-EPOCH.params is their manifest, for the states too.
         """
         params = _checkpoints.saved_parameters(self._model, *self.get_params())
-        parts = {"params": (checkpoints.path(prefix, epoch, "params"), params)}
-        if save_optimizer_states:
-            checksum = None if self._ranks.shards else container.checksum(params.stores)
-            states = _checkpoints.saved_states(self._model, self._position, checksum)
-            parts["states"] = checkpoints.path(prefix, epoch, "states"), states
-        self._write(parts, {checkpoints.symbol_path(prefix): self.symbol.tojson()})
+        _checkpoints.save(self._model, self._position, params, prefix, epoch, save_optimizer_states, since)
 
     @collective
     def save_params(self, fname: PathLike) -> None:
@@ -505,9 +503,12 @@ class Module:
         self._write({"params": (fname, _checkpoints.saved_parameters(self._model, *self.get_params()))}, {})
 
     @collective
-    def load_params(self, fname: PathLike) -> None:
-        """Copy the parameters in from a file."""
-        self.set_params(*checkpoints.read_parameters(fname, arrays.unread)[:2])
+    def load_params(self, fname: PathLike, *, grow: bool = False) -> None:
+        """Copy the parameters in from a file. With `grow` they may be taller, and new rows are initialised."""
+        given = checkpoints.read_parameters(fname, arrays.read if self._grows(grow) else arrays.unread)[:2]
+        if grow and self._model.bound:
+            given = _parameters.grown(self._model.parameters, given[0], self._model.setup), given[1]
+        self.set_params(*given)
 
     @collective
     def save_optimizer_states(self, fname: PathLike) -> None:
@@ -515,10 +516,16 @@ class Module:
         self._write({"states": (fname, _checkpoints.saved_states(self._model, self._position, None))}, {})
 
     @collective
-    def load_optimizer_states(self, fname: PathLike) -> None:
-        """Go back to what `save_optimizer_states` wrote."""
+    def load_optimizer_states(self, fname: PathLike, *, grow: bool = False) -> None:
+        """Go back to what `save_optimizer_states` wrote. With `grow`, the rows that a table has gained start fresh."""
         self._ready.run_waiting()
-        self._position = _checkpoints.restore_states(self._model, fname, _checkpoints.read_states(fname, self._ranks))
+        saved = _checkpoints.read_states(fname, self._ranks)
+        self._position = _checkpoints.restore_states(self._model, fname, saved, self._grows(grow))
+
+    def _grows(self, grow: bool) -> bool:
+        if grow and self._ranks.shards:
+            raise UnsupportedError("grow=True does not work with comm=. Grow the checkpoint in one process.")
+        return grow
 
     def _write(self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[str, str]) -> None:
         self._ranks.write(parts, texts, self._model.setup if self.binded else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from graphc import initializer as initializers
@@ -10,6 +11,7 @@ from graphc._distributed.module import Alone
 from graphc._files.shards import Unread
 from graphc.executor import _keyed
 from graphc.executor._setup import Setup
+from graphc.module import _growing
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
 from graphc.runtime.errors import InvalidValueError, ShapeError
@@ -36,6 +38,16 @@ def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any,
         else:
             own = setup.arguments.variables[name].init
             (blanket if own is None else initializers._create(own))._fill(name, array._store, *setup.rows_held(name))
+
+
+def grown(parameters: Mapping[str, Any], saved: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+    """The saved parameters, with rows from the variable's initializer below those of any that is too short."""
+    taller = dict(saved)
+    for name in saved.keys() & parameters.keys():
+        own = setup.arguments.variables[name].init
+        init = initializers._default() if own is None else initializers._create(own)
+        taller[name] = wrap(_growing.grown(saved[name]._store, parameters[name]._store, partial(init._fill, name)))
+    return taller
 
 
 def _check_fit(name: str, value: Any, target: Store) -> None:

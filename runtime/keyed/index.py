@@ -88,6 +88,10 @@ class KeyIndex:
         """The slots in use, in order."""
         return np.flatnonzero(self._records[: self.words[TOP], 1])
 
+    def marks(self) -> np.ndarray:
+        """The part of the bitmap that has been in use."""
+        return self.bitmap[: (self.words[TOP] + 7) // 8]
+
     def keys_of(self, slots: np.ndarray) -> np.ndarray:
         return self._records[slots, 0]
 
@@ -169,9 +173,12 @@ class KeyIndex:
         slots = slots[np.argsort(stamps[slots], kind="stable")]
         return np.stack([slots, stamps[slots]], 1)
 
-    def layout(self) -> Layout:
-        slots = self.slots()
-        places = np.flatnonzero(self._candidates[:, 1]) if self._counts else slots[:0]
+    def layout(self, since: int = 0) -> Layout:
+        """Of the rows and the candidates, those that may have changed after step `since`."""
+        slots = np.flatnonzero(self._records[: self.words[TOP], 1] > 2 * since)
+        places = (
+            np.flatnonzero(self._candidates[:, 1] >= (since + 1) << routines.COUNT_BITS) if self._counts else slots[:0]
+        )
         candidates = np.column_stack([places, self._candidates[places]])
         keys, stamps = self._records[slots, 0], self._records[slots, 1]
         return Layout(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
@@ -183,7 +190,7 @@ class KeyIndex:
             raise OutOfMemoryError(f"a keyed table of {len(layout.slots):,} rows does not fit in memory")
         for values in (self._records, *(store.buffers[0] for store in self._stores)):
             values[: words[TOP]] = 0
-        self.bitmap[: (words[TOP] + 7) // 8] = 0
+        self.marks()[:] = 0
         if self._counts:
             self._candidates[np.flatnonzero(self._candidates[:, 1])] = 0
         self._huge_pages(len(layout.slots))

@@ -29,7 +29,7 @@ class KeyedStore(Store):
     An optimizer's state is made by `companion`: it shares the table's index, and so gains and loses the same keys.
     """
 
-    __slots__ = ("_companions", "_gradient", "by_slot", "index", "is_companion", "no_value")
+    __slots__ = ("_companions", "_gradient", "by_slot", "index", "is_companion", "no_value", "saved_in")
 
     def __init__(self, width: int, dtype: str, index: KeyIndex | None = None) -> None:
         self.index: KeyIndex = KeyIndex() if index is None else index
@@ -38,6 +38,7 @@ class KeyedStore(Store):
         super().__init__("table", self.by_slot.shape, self.by_slot.buffers)
         self.missing = _BY_KEY_ONLY
         self.no_value: str | None = None  # as `missing` is for other stores
+        self.saved_in: set[str] = set()  # the files from whose contents only steps and assignments have led here
         self._companions = weakref.WeakSet[KeyedStore]()
         self._gradient = Store.zeros("rows", self.shape, dtype)
 
@@ -83,11 +84,11 @@ class KeyedStore(Store):
         order = np.argsort(keys)
         return keys[order], slots[order]
 
-    def snapshot(self) -> tuple[Layout, np.ndarray]:
+    def snapshot(self, since: int = 0) -> tuple[Layout, np.ndarray]:
         """The index's contents, and the rows in that order, which are no copy unless some slot between is free."""
         self.require_value()
         with self.index.lock:
-            layout = self.index.layout()
+            layout = self.index.layout(since)
             count = len(layout.slots)
             packed = not count or layout.slots[-1] == count
             return layout, self.buffers[0][slice(1, count + 1) if packed else layout.slots]
@@ -96,7 +97,7 @@ class KeyedStore(Store):
         """Become that snapshot. A key that stays keeps its optimizer state."""
         with self.index.lock:
             kept = [(state, state.items()) for state in self._companions]
-            self.index.restore(layout)
+            self._restart(layout)
             self.buffers[0][layout.slots] = rows
             for state, (keys, values) in kept:
                 state.overwrite(keys, values)
@@ -108,7 +109,12 @@ class KeyedStore(Store):
             self.buffers[0][0] = 0
 
     def clear(self, seed: int = 0) -> None:
-        self.index.restore(Layout(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
+        self._restart(Layout(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
+
+    def _restart(self, layout: Layout) -> None:
+        self.index.restore(layout)
+        for store in (self, *self._companions):
+            store.saved_in = set()
 
     def require_like(self, source: object, name: str) -> KeyedStore:
         if not isinstance(source, KeyedStore):
@@ -128,10 +134,14 @@ class KeyedStore(Store):
             rows = rows.copy()
         if not self.is_companion:
             self.restore(layout, rows)
+            self.saved_in = set(source.saved_in)
             return
         with self.index.lock:
             self.buffers[0][self.index.slots()] = 0
             self.overwrite(layout.keys, rows)
+            own = self.index.layout()
+            same_time = own.clock == layout.clock and all(map(np.array_equal, own[:3], layout[:3]))
+            self.saved_in = set(source.saved_in if same_time else ())
 
     def copy(self) -> KeyedStore:
         made = KeyedStore(self.shape[1], self.dtype)

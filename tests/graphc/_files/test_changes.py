@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+import graphc
+from graphc import sym
+from graphc.io import DataBatch
+from graphc.module import Module
+
+ROWS = 20_000
+
+
+def module_of(table, seed=0):
+    graphc.random.seed(seed)
+    return ready(Module(sym.LinearRegressionOutput(table[sym.Variable("data")], name="fit")))
+
+
+def ready(module):
+    module.bind([("data", (8,))], [("fit_label", (8, 16))])
+    module.init_params()
+    module.init_optimizer(optimizer="adagrad", optimizer_params={"learning_rate": 0.1})
+    return module
+
+
+def plain(rows=ROWS, stype="row_sparse"):
+    return sym.Variable("items", shape=(rows, 16), stype=stype, init=graphc.init.Normal(1))
+
+
+def train(module, *batches):
+    for ids in batches:
+        module.forward_backward(DataBatch([graphc.nd.array(ids, dtype="int64")], [graphc.nd.ones((len(ids), 16))]))
+        module.update()
+
+
+def held(module):
+    arrays = module.get_params()[0]["items"], *module.executor.optimizer_states["items"].values()
+    return [x.asnumpy() for a in arrays for x in ((a,) if a.stype == "default" else (a.indices, a.data))]
+
+
+def assert_same(a, b):
+    for x, y in zip(held(a), held(b), strict=True):
+        np.testing.assert_array_equal(x, y)
+
+
+@pytest.mark.parametrize("kind", ["keyed", "row_sparse", "default"])
+def test_a_chain_of_small_files_resumes_with_the_same_bits(kind, tmp_path):
+    table = sym.KeyedTable("items", 16, min_count=2, max_rows=ROWS) if kind == "keyed" else plain(stype=kind)
+    module, prefix, random = module_of(table), tmp_path / "m", np.random.default_rng(0)
+    train(module, np.arange(ROWS), np.arange(ROWS))
+    module.save_checkpoint(prefix, 0, True)
+    beyond = ROWS if kind == "keyed" else 0  # new keys evict old ones, and some are left waiting
+    days = [[random.integers(ROWS - 200, ROWS, 100), random.integers(0, 100, 50) + beyond] * 2 for _ in range(4)]
+    for epoch in (1, 2, 3):
+        train(module, *days[epoch - 1][:3])
+        module.save_checkpoint(prefix, epoch, True, since=epoch - 1)
+        loaded = ready(Module.load(prefix, epoch, True))
+        assert_same(loaded, module)
+        for part in ("params", "states"):
+            sizes = [(tmp_path / f"m-{k:04d}.{part}").stat().st_size for k in (epoch, 0)]
+            assert sizes[0] < 0.03 * sizes[1]
+    train(module, *days[3]), train(loaded, *days[3])
+    loaded.save_checkpoint(prefix, 4, True, since=3)
+    assert (tmp_path / "m-0004.states").stat().st_size < 0.03 * sizes[1]
+    assert_same(ready(Module.load(prefix, 4, True)), module)
+
+
+def test_changes_record_evictions_and_assignments(tmp_path):
+    module = module_of(sym.KeyedTable("items", 16))
+    train(module, [1, 2, 3], [3, 4])
+    module.save_checkpoint(tmp_path / "m", 0)
+    table = module.get_params()[0]["items"]
+    table.evict(idle_steps=1)
+    table[[4, -9]] = 2
+    module.save_checkpoint(tmp_path / "m", 1, True, since=0)
+    loaded = ready(Module.load(tmp_path / "m", 1, True))
+    assert loaded.get_params()[0]["items"].indices.tolist() == [-9, 3, 4]
+    assert_same(loaded, module)
+
+
+def test_changes_record_the_rows_that_a_plain_table_lost(tmp_path):
+    module = module_of(plain())
+    module.save_checkpoint(tmp_path / "m", 0)
+    table = module.get_params()[0]["items"]
+    table.retain(graphc.nd.arange(5, ROWS, dtype="int64")).copyto(table)
+    module.save_checkpoint(tmp_path / "m", 1, True, since=0)
+    assert (tmp_path / "m-0001.params").stat().st_size < 2000
+    assert_same(ready(Module.load(tmp_path / "m", 1, True)), module)
+
+
+def test_a_table_of_another_descent_is_written_whole(tmp_path):
+    first, other = (module_of(sym.KeyedTable("items", 16), seed) for seed in (0, 1))
+    train(first, [1], [2]), train(other, [5], [6], [7])
+    first.save_checkpoint(tmp_path / "m", 0, True)
+    other.save_checkpoint(tmp_path / "m", 1, True, since=0)
+    assert_same(ready(Module.load(tmp_path / "m", 1, True)), other)
+
+
+def test_a_missing_or_foreign_link_is_refused_by_name(tmp_path):
+    module, prefix = module_of(sym.KeyedTable("items", 16)), tmp_path / "m"
+    module.save_checkpoint(prefix, 0)
+    for epoch in (1, 2):
+        train(module, [epoch])
+        module.save_checkpoint(prefix, epoch, since=epoch - 1)
+    with pytest.raises(ValueError, match="a checkpoint before 2"):
+        module.save_checkpoint(prefix, 2, since=2)
+    module.save_checkpoint(prefix, 0)
+    with pytest.raises(graphc.FormatError, match=r"since m-0000\.params, and that file is now another"):
+        Module.load(prefix, 2)
+    (tmp_path / "m-0001.params").unlink()
+    with pytest.raises(graphc.FormatError, match=r"since m-0001\.params, which is missing"):
+        Module.load(prefix, 2)
+    with pytest.raises(graphc.FormatError, match="missing"):
+        module.save_checkpoint(prefix, 3, since=2)
+    assert not (tmp_path / "m-0003.params").exists()
+
+
+@pytest.mark.parametrize("stype", ["row_sparse", "default"])
+def test_a_checkpoint_loads_into_a_taller_table_when_asked(stype, tmp_path):
+    short, tall = module_of(plain(10, stype)), module_of(plain(25, stype), 1)
+    train(short, [1, 9])
+    short.save_checkpoint(tmp_path / "m", 0, True)
+    fresh = tall.get_params()[0]["items"].asnumpy()
+    train(tall, [1, 20])
+    with pytest.raises(ValueError, match="shape"):
+        tall.load_params(tmp_path / "m-0000.params")
+    tall.load_params(tmp_path / "m-0000.params", grow=True)
+    tall.load_optimizer_states(tmp_path / "m-0000.states", grow=True)
+    assert not tall.executor.optimizer_states["items"]["history"].asnumpy()[10:].any()
+    train(short, [1, 2]), train(tall, [1, 2])
+    expected = np.concatenate([short.get_params()[0]["items"].asnumpy(), fresh[10:]])
+    np.testing.assert_array_equal(tall.get_params()[0]["items"].asnumpy(), expected)
