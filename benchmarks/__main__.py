@@ -5,7 +5,18 @@ import importlib.util
 import subprocess
 import sys
 
-NAMES = ["steps", "floors", "spellings", "catching_up", "binding", "reading", "fitting", "frames", "distributed"]
+NAMES = [
+    "steps",
+    "floors",
+    "spellings",
+    "catching_up",
+    "binding",
+    "reading",
+    "fitting",
+    "frames",
+    "keyed",
+    "distributed",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
