@@ -4,7 +4,12 @@ from typing import TYPE_CHECKING
 
 from graphc import (
     _wiring,  # noqa: F401
+    autograd,
     base,
+    gluon,
+    kvstore,
+    np,
+    npx,
     callback,
     context,
     executor,
@@ -18,14 +23,17 @@ from graphc import (
     optimizer,
     random,
     symbol,
+    test_utils,
 )
 from graphc import initializer as init
+from graphc import kvstore as kv
 from graphc import module as mod
 from graphc import ndarray as nd
 from graphc import symbol as sym
 from graphc._calling import absent
 from graphc._running.policies import FallbackError, FallbackWarning, fallback
 from graphc._version import __version__
+from graphc.base import MXNetError
 from graphc.context import Context, cpu, current_context, gpu
 from graphc.executor._function import value_and_grad
 from graphc.optimizer._clipping import clip_global_norm
@@ -51,10 +59,12 @@ __all__ = [
     "IdError",
     "InvalidTypeError",
     "InvalidValueError",
+    "MXNetError",
     "OutOfMemoryError",
     "ShapeError",
     "UnsupportedError",
     "__version__",
+    "autograd",
     "base",
     "callback",
     "clip_global_norm",
@@ -63,10 +73,13 @@ __all__ = [
     "current_context",
     "executor",
     "fallback",
+    "gluon",
     "gpu",
     "init",
     "initializer",
     "io",
+    "kv",
+    "kvstore",
     "lr_scheduler",
     "metric",
     "mod",
@@ -74,10 +87,13 @@ __all__ = [
     "module",
     "nd",
     "ndarray",
+    "np",
+    "npx",
     "optimizer",
     "random",
     "sym",
     "symbol",
+    "test_utils",
     "value_and_grad",
 ]
 

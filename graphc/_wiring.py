@@ -12,6 +12,8 @@ from typing import Any
 from graphc import ndarray
 from graphc._calling import absent, update_operators
 from graphc._files import arrays
+from graphc.autograd import _interface, _recorder, _tracked
+from graphc.ndarray import _recording
 from graphc.executor import _binding, _hooks
 from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.optimizer import _as_operator
@@ -33,6 +35,10 @@ _building.Symbol = Symbol
 # The file formats are written in arrays, and the optimizers in symbols.
 ndarray.load, ndarray.save = arrays.load, arrays.save
 update_operators.in_graph, update_operators.on_arrays = _as_operator.in_graph, _as_operator.on_arrays
+
+_recording.run, _recording.combine, _recording.in_place = _recorder.run, _recorder.combine, _recorder.in_place
+_recording.attach_grad, _recording.backward = _interface.attach_grad, _interface.backward
+_recording.refuse_write = _tracked.refuse_write
 
 Symbol._simple_bind = _binding.simple_bind
 Symbol._bind = _binding.bind

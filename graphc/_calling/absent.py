@@ -6,14 +6,9 @@ from typing import Any
 
 from graphc.runtime.errors import UnsupportedError
 
-_PROCESSES = "To train in several processes, pass comm= to simple_bind or Module."
 _OWN_OPERATOR = "Write it with graphc.sym's operators, whose gradient is derived, and put a loss in sym.MakeLoss."
 _PICTURE = "Use symbol.explain(...), which prints, and has to_html() and to_dot()."
 _MODULES = {
-    "autograd": "Write the loss as a function and use graphc.value_and_grad(f).",
-    "gluon": "Write the model with graphc.sym, or as a function for graphc.value_and_grad(f).",
-    "kv": _PROCESSES,
-    "kvstore": _PROCESSES,
     "operator": _OWN_OPERATOR,
     "profiler": "Use the executor's profile().",
     "visualization": _PICTURE,
@@ -48,7 +43,7 @@ class AbsentAttributeError(UnsupportedError, AttributeError):
 
 
 class AbsentModuleError(UnsupportedError, ModuleNotFoundError):
-    """It has no `name`: with one, `from graphc import gluon` would replace it by an error without the advice."""
+    """It has no `name`: with one, `from graphc import viz` would replace it by an error without the advice."""
 
 
 def refuse_operator(name: str) -> None:
@@ -64,7 +59,7 @@ def refuse_module(name: str) -> None:
 
 
 class Finder:
-    """Last on `sys.meta_path`, it gives `import graphc.gluon` the error of `graphc.gluon`, and finds nothing."""
+    """Last on `sys.meta_path`, it gives `import graphc.viz` the error of `graphc.viz`, and finds nothing."""
 
     @staticmethod
     def find_spec(fullname: str, path: Any = None, target: Any = None) -> None:

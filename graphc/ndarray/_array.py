@@ -11,7 +11,7 @@ import numpy as np
 from graphc._calling import calls, ufuncs
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check, cpu
-from graphc.ndarray import _in_place, _indexing, _layouts, _masks, _numpy, _pickling
+from graphc.ndarray import _in_place, _indexing, _layouts, _masks, _numpy, _pickling, _recording
 from graphc.ndarray._convert import assign, wrap
 from graphc.ndarray._operators import OperatorMethods
 from graphc.ndarray._values import check_cast, checked_dtype, checked_shape, dtype_of
@@ -139,23 +139,31 @@ class NDArray(OperatorMethods):
         self._store.read()
 
     def detach(self) -> Any:
-        """An array that shares this one's memory. Arrays record no history, so there is none to drop."""
+        """An array that shares this one's memory, and through which no gradient flows."""
         return wrap(self._store)
 
-    def attach_grad(self, *args: Any, **kwargs: Any) -> None:
-        """Refused: arrays record no history."""
-        raise UnsupportedError(
-            "graphc has no autograd, and its arrays record no history. "
-            "Use graphc.value_and_grad(f), or bind a symbol and call the executor's backward."
-        )
+    @checked_keywords
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Have `autograd` follow this array, and give it a `grad`, by default of its own storage type."""
+        _recording.attach_grad(self, grad_req, stype)
 
-    backward = attach_grad
+    @property
+    def grad(self) -> Any:
+        """The gradient, or None without `attach_grad`."""
+        return None
+
+    @checked_keywords
+    def backward(self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
+        """`autograd.backward` of this array."""
+        _recording.backward([self], None if out_grad is None else [out_grad], retain_graph)
 
     def __getitem__(self, key: Any) -> Any:
         part = _indexing.read(self._store, key)
         return self if part is self._store else _masks.like(self, wrap(part))
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if _recording.scopes:
+            _recording.refuse_write(self, value)
         _indexing.write(self._store, key, value)
 
     __iadd__ = _in_place.method(operator.add, "+=")

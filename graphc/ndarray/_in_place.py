@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc._running import eager
-from graphc.ndarray import _masks
+from graphc.ndarray import _masks, _recording
 from graphc.ndarray._convert import assign, existing_store, sparse_in_dtype, wrap
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.memory.store import Store
@@ -24,6 +24,8 @@ def method(function: Callable[[Any, Any], Any], symbol: str) -> Callable[[Any, A
     """The in-place form of one of Python's binary operators."""
 
     def update(self: Any, other: Any) -> Any:
+        if _recording.scopes and _recording.in_place(function, symbol, self, other) is not None:
+            return self
         target, operand = self._store, existing_store(other)
         if operand is not None and operand.layout != "dense":
             fits = operand.shape == target.shape and target.layout != "csr" and target.dtype.startswith("float")

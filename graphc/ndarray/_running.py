@@ -11,6 +11,7 @@ import scipy.sparse
 
 from graphc._calling import arithmetic, calls
 from graphc._running.eager import invoke
+from graphc.ndarray import _recording
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
@@ -24,7 +25,7 @@ _MOST_OPERANDS = 16
 
 
 def is_operand(value: Any) -> bool:
-    known = isinstance(value, list | tuple | np.ndarray) or hasattr(value, "_store") or arithmetic.is_number(value)
+    known = isinstance(value, list | tuple | np.ndarray) or hasattr(value, "_is_mask") or arithmetic.is_number(value)
     return known or scipy.sparse.issparse(value) or hasattr(value, "__dlpack__")
 
 
@@ -68,6 +69,8 @@ def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], at
 
 
 def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if _recording.scopes and (recorded := _recording.run(operator, called, args, keywords)) is not None:
+        return recorded
     out = keywords.pop("out", None)
     keywords.pop("name", None)
     if "dtype" not in operator.parameters and keywords.get("dtype", ...) is None:
@@ -101,6 +104,8 @@ def _as_data(operator: Operator, array: Store, number: float) -> bool:
 
 
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
+    if _recording.scopes and (recorded := _recording.combine(family, lhs, rhs, keywords)) is not None:
+        return recorded
     operator, args = arithmetic.choose_operator(family, lhs, rhs)
     if operator is not FAMILIES[family].arrays and hasattr(args[0], "_store"):
         array, number_first = args[0]._store, args[0] is rhs

@@ -27,6 +27,7 @@ class Wanted(NamedTuple):
     add: bool = False
     stype: str | None = None
     stored_only: bool = False  # of a csr variable's stored values
+    kept: bool = False  # a step stores it, beside using it
 
 
 @dataclass(frozen=True)
@@ -217,7 +218,7 @@ def _delivered(model: Model, name: str, want: Wanted, stepping: bool) -> Node:
         if want.add and stepping:  # else the executor adds it, when the sum is read
             layout = LAYOUT_OF_STYPE[model.storages[grad].stype]
             grad = core.add(core.variable(grad_name(name), variable.shape, variable.dtype, layout), grad)
-        if want.add or not stepping:
+        if want.add or want.kept or not stepping:
             model.roots.results["grad", name] = phase, grad
         return grad
 

@@ -13,7 +13,7 @@ def test_importing_graphc_leaves_out_the_slow_and_the_optional_packages():
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("gluon", "value_and_grad"), ("autograd", "value_and_grad"), ("kvstore", "comm="), ("kv", "comm=")],
+    [("operator", "MakeLoss"), ("profiler", "profile")],
 )
 def test_what_is_out_of_scope_says_what_to_use(name, advice):
     with pytest.raises(graphc.UnsupportedError, match=advice):
@@ -46,7 +46,7 @@ def test_a_module_that_is_out_of_scope_is_no_attribute(name):
 
 @pytest.mark.parametrize("error", [graphc.UnsupportedError, ImportError])
 @pytest.mark.parametrize(
-    ("statement", "advice"), [("from graphc import viz", "explain"), ("import graphc.gluon", "value_and_grad")]
+    ("statement", "advice"), [("from graphc import viz", "explain"), ("import graphc.operator", "MakeLoss")]
 )
 def test_importing_what_is_out_of_scope_keeps_the_advice(statement, advice, error):
     with pytest.raises(error, match=advice):

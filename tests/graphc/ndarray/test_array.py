@@ -165,11 +165,6 @@ def test_reading_applies_deferred_updates_first(layout, read):
     assert array._store.deferred is None
 
 
-def test_autograd_points_to_value_and_grad():
-    with pytest.raises(graphc.UnsupportedError, match="value_and_grad"):
-        nd.zeros(1).attach_grad()
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_detached_array_shares_its_memory(layout):
     array = in_layout(MATRIX, layout)

@@ -1,0 +1,219 @@
+"""Records a call of an operator. A call like an earlier one costs a look-up: its arguments are not parsed again."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc._calling import arithmetic, calls
+from graphc._running import seeds
+from graphc._running.eager import _hashable
+from graphc.autograd import _computing
+from graphc.autograd._tape import Kind, Leaf, Node, Operation, Value, state
+from graphc.autograd._tracked import Tracked, recorded, refuse_write
+from graphc.ndarray import NDArray, _running
+from graphc.ndarray._convert import wrap
+from graphc.passes.ir import core, dims, mode
+from graphc.passes.ir.graph import Call
+from graphc.passes.model import expand
+from graphc.passes.operators import OPERATORS, Operator
+from graphc.passes.operators.binary import FAMILIES
+from graphc.passes.storage.inference import Storages
+from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError, user_location
+from graphc.runtime.memory.store import Store
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LARGEST_COPY = 1 << 24  # bytes. A larger input is read in place, and must not change until it has been used
+_MOST_REMEMBERED = 4096
+_TRAINS_DIFFERENTLY = {OPERATORS[name] for name in ("BatchNorm", "Dropout", "LeakyReLU")}
+
+
+class _Form(NamedTuple):
+    """What is the same for all calls with these parameters and these kinds of inputs."""
+
+    operation: Operation
+    order: tuple[int, ...]  # where each input is among the call's arrays
+    outputs: tuple[Kind, ...]
+
+
+_forms: dict[Hashable, _Form] = {}
+_operations: dict[Hashable, Operation] = {}
+
+
+def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    if len(table) >= _MOST_REMEMBERED:
+        table.clear()
+    return table.setdefault(key, value)
+
+
+def _kind(array: Any) -> tuple[Any, ...]:
+    if isinstance(array, Tracked) and array._value is not None:
+        return array._kind
+    store = array._store
+    return store.shape, store.dtype, store.layout
+
+
+def _form(operator: Operator, inputs: dict[str, Any], attrs: dict[str, Any], arrays: list[Any]) -> _Form:
+    kinds = [_kind(x) for x in inputs.values()]
+    if operator.on_csr is not None and kinds[0][2] == "csr" and len(kinds) == len(operator.on_csr.inputs):
+        operator = operator.on_csr
+    roles, training = tuple(inputs), state.training or operator not in _TRAINS_DIFFERENTLY
+    with mode.expanding(training) as run:
+        nodes = [core.variable(role, *kind) for role, kind in zip(roles, kinds, strict=True)]
+        made = expand.call(Call(operator.name, user_location(), operator, (), roles, attrs), nodes)
+    storages = Storages()
+    outputs = tuple(Kind(dims.concrete(x.shape), x.dtype, storages[x].layout) for x in made)
+    operation = Operation(operator, roles, attrs, training, bool(run.streams), bool(run.updates))
+    operation = _remember(_operations, (operator, roles, _hashable(list(attrs.items())), training), operation)
+    order = tuple(next(k for k, x in enumerate(arrays) if x is value) for value in inputs.values())
+    return _Form(operation, order, outputs)
+
+
+def _copy(store: Store, name: str) -> Leaf:
+    """An input without a gradient. An array that is used twice stays one input, so that its lookups share work."""
+    buffers = store.read()
+    if store.layout == "table" or buffers[0].nbytes > _LARGEST_COPY:
+        return Leaf(store, store.owner.writes, name, batched=store.layout != "table")
+    if (last := state.copies.get(id(store))) is not None:
+        old = last.store
+        alike = (old.shape, old.dtype, old.layout) == (store.shape, store.dtype, store.layout)
+        if alike and all(a.tobytes() == b.tobytes() for a, b in zip(old.buffers, buffers, strict=True)):
+            return last
+    copy = Store(store.layout, store.shape, [buffer.copy() for buffer in buffers], store.count)
+    leaf = state.copies[id(store)] = Leaf(copy, None, name, batched=True)
+    return leaf
+
+
+def value_of(array: Any, role: str) -> Value:
+    """The array as an input of the graph."""
+    if not isinstance(array, Tracked):
+        return _copy(array._store, role), 0
+    if (value := array._value) is not None:
+        node, k = value
+        if node.spent:
+            return _copy(array._store, role), 0
+        if k in node.known and node.known[k][0].writes != node.known[k][1]:
+            raise InvalidValueError("this array was changed in place after it was recorded. Use its detach().")
+        return value
+    leaf = array._leaf
+    store = leaf.store
+    owner = store.base or store
+    if owner.exports:  # NumPy can change it unseen
+        if leaf.gradient is None:
+            return _copy(store, leaf.name), 0
+        copy = _copy(store, leaf.name)
+        copy.gradient, copy.batched = leaf.gradient, False
+        return copy, 0
+    if leaf.writes is not None and leaf.writes != owner.writes:
+        leaf = array._leaf = Leaf(store, owner.writes, leaf.name, leaf.gradient)
+    return leaf, 0
+
+
+def _state_of(array: Any, role: str, updated: bool) -> Value:
+    store = array._store
+    if not updated:
+        return _copy(store, role), 0
+    earlier = (x for node in state.updating for x, _ in node.inputs if type(x) is Leaf and x.store is store)
+    return next(earlier, None) or Leaf(store, None, role), 0
+
+
+def _line() -> tuple[str, int]:
+    frame: Any = sys._getframe(2)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The recorded result, or None for a call that needs no record."""
+    given = (*args, *keywords.values()) if keywords else args
+    arrays = [x for x in given if isinstance(x, NDArray)]
+    tracked = state.recording and any([isinstance(x, Tracked) for x in arrays])
+    if not (tracked or (state.training and operator in _TRAINS_DIFFERENTLY)) or operator.on_arrays is not None:
+        return None
+    if keywords.get("out") is not None:
+        raise UnsupportedError(f"{called}: out= cannot be recorded. Use the result.")
+    kinds = [_kind(x) if isinstance(x, NDArray) else (type(x), x) for x in given]
+    twins = [[x is y for y in arrays].index(True) for x in arrays] if len(arrays) > 1 else ()
+    key: Hashable = (operator, state.training, *keywords, *kinds, *twins)
+    try:
+        form = _forms.get(key)
+    except TypeError:  # a list or one of NumPy's arrays is among the arguments
+        form = key = None
+    if form is None:
+        unused = ("name", "out", *(() if "dtype" in operator.parameters or keywords.get("dtype") else ("dtype",)))
+        inputs, attrs = calls.split_arguments(operator, called, args, {k: keywords[k] for k in keywords if k not in unused})
+        if not all(isinstance(x, NDArray) for x in inputs.values()):
+            inputs = _as_arrays(inputs, called, operator)
+            key, arrays = None, list(inputs.values())
+        form = _form(operator, inputs, attrs, arrays)
+        if key is not None:
+            _remember(_forms, key, form)
+    results = _record(form, arrays)
+    if not state.recording:
+        results = [wrap(x._store) for x in results]
+    return results[0] if len(results) == 1 else results
+
+
+def _as_arrays(inputs: dict[str, Any], called: str, operator: Operator) -> dict[str, Any]:
+    """Only the dtype of the arrays matters to the conversion of the others, so they stay uncomputed."""
+    stand_ins = {role: np.zeros(1, x.dtype) if isinstance(x, NDArray) else x for role, x in inputs.items()}
+    stores = _running._stores(stand_ins, called, operator.ids)
+    return {role: x if isinstance(x, NDArray) else wrap(s) for (role, x), s in zip(inputs.items(), stores, strict=True)}
+
+
+def _record(form: _Form, arrays: list[Any]) -> list[Any]:
+    operation = form.operation
+    auxiliary = operation.operator.auxiliary
+    inputs = [
+        _state_of(arrays[k], role, operation.stateful) if role in auxiliary else value_of(arrays[k], role)
+        for k, role in zip(form.order, operation.roles, strict=True)
+    ]
+    if operation.random:
+        inputs.append((Leaf(Store("dense", (1,), [np.array([seeds.next_seed()], "int64")]), None, "seed"), 0))
+    node = Node(operation, inputs, _line())
+    if operation.stateful:
+        state.updating.append(node)
+        _computing.WaitingStates(state.updating).mark(True)
+    results = [recorded((node, k), kind) for k, kind in enumerate(form.outputs)]
+    state.unread += map(weakref.ref, results)
+    return results
+
+
+def _number(value: float, dtype: str) -> Any:
+    with np.errstate(over="ignore"):
+        array = wrap(Store("dense", (1,), [np.array([value], dtype)]))
+    return Tracked.make(array, Leaf(array._store, None, "number"))
+
+
+def combine(family: str, lhs: Any, rhs: Any, keywords: dict[str, Any]) -> Any:
+    """One of Python's operators. A number is an input where it can be, so that a new one is no new program."""
+    if not (state.recording and (isinstance(lhs, Tracked) or isinstance(rhs, Tracked))):
+        return None
+    operator, args = arithmetic.choose_operator(family, lhs, rhs)
+    if operator is not FAMILIES[family].arrays:
+        kind, scalar = Kind(*_kind(args[0])), operator.parse({"scalar": args[1]})["scalar"]
+        if _running._as_data(operator, kind, scalar):  # type: ignore[arg-type]
+            number = _number(scalar, kind.dtype)
+            operator, args = FAMILIES[family].arrays, (number, rhs) if args[0] is rhs else (lhs, number)
+    return run(operator, operator.name, args, keywords)
+
+
+def in_place(function: Any, symbol: str, target: Any, other: Any) -> Any:
+    """`target += other` and its kin. The target becomes the recorded result."""
+    if not (state.recording and (isinstance(target, Tracked) or isinstance(other, Tracked))):
+        return None
+    is_view = "_store" in vars(target) and target._store.base is not None
+    if is_view or (isinstance(target, Tracked) and target._value is None):
+        refuse_write(target, other)
+    result = function(target, other)
+    if (result.shape, result.dtype) != (target.shape, target.dtype):
+        raise ShapeError(f"{symbol} gives {result.shape} {result.dtype}, and the target is {target.shape} {target.dtype}")
+    target.__class__, target.__dict__ = type(result), vars(result)
+    state.unread.append(weakref.ref(target))
+    return target

@@ -1,0 +1,166 @@
+"""The arrays that recording follows. They have classes of their own, so that other arrays pay nothing for it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc._calling import ufuncs
+from graphc.autograd import _computing
+from graphc.autograd._tape import Kind, Leaf, Value, state
+from graphc.ndarray import NDArray, _masks
+from graphc.ndarray._convert import wrap
+from graphc.ndarray.sparse import CSRNDArray, RowSparseNDArray
+from graphc.runtime.errors import UnsupportedError
+from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
+from graphc.symbol._indexing import encoded
+
+
+class _Computed:
+    """The `_store` of a recorded array, which is computed when it is first asked for."""
+
+    def __get__(self, array: Any, owner: type) -> Any:
+        if array is None:
+            return self
+        store = array._store = _computing.value_of(array._value)
+        return store
+
+
+def refuse_write(target: Any, value: Any) -> None:
+    if state.recording and (isinstance(target, Tracked) or isinstance(value, Tracked)):
+        raise UnsupportedError(
+            "this write into an array cannot be recorded. Build a new array, with nd.where or nd.concat, or write "
+            "inside autograd.pause()."
+        )
+
+
+def before_write(array: Tracked) -> None:
+    """A backward pass that is only waiting still needs the old values, so it runs now."""
+    if array._value is None and state.waiting is not None:
+        state.waiting.settle()
+
+
+def _in_place(name: str) -> Any:
+    def update(self: Tracked, other: Any) -> Any:
+        before_write(self)
+        return getattr(NDArray, name)(self, other)
+
+    return update
+
+
+class Tracked(NDArray):
+    """An array with a gradient, a parameter, or the result of a recorded operation."""
+
+    _store: Store = _Computed()  # type: ignore[assignment]
+    _leaf: Leaf  # unless it is a result, which has the next two
+    _value: Value | None = None
+    _kind: Kind
+
+    @staticmethod
+    def make(array: Any, leaf: Leaf) -> Any:
+        """Have `array` itself stand for `leaf`."""
+        array.__class__ = _CLASSES[leaf.store.layout]
+        array._value, array._leaf = None, leaf
+        return array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._store.shape if self._value is None else self._kind.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self._store.dtype if self._value is None else self._kind.dtype)
+
+    @property
+    def stype(self) -> str:
+        return self._store.stype if self._value is None else STYPE_OF_LAYOUT[self._kind.layout]
+
+    @property
+    def grad(self) -> Any:
+        gradient = self._leaf.gradient if self._value is None else None
+        return gradient and gradient.array
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Any:
+        if not state.recording:
+            return super().reshape(*shape, **keywords)
+        return self._run("reshape", self, *((shape,) if len(shape) > 1 else shape), **keywords)
+
+    def tostype(self, stype: str) -> Any:
+        return self._run("cast_storage", self, stype) if state.recording else super().tostype(stype)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return self._run("cast", self, dtype) if state.recording else super().astype(dtype, copy)
+
+    def copyto(self, other: Any) -> Any:
+        if isinstance(other, NDArray):
+            refuse_write(other, self)
+        return super().copyto(other)
+
+    def __getitem__(self, key: Any) -> Any:
+        if not state.recording:
+            return super().__getitem__(key)
+        if any(map(_masks.is_mask, key if isinstance(key, tuple) else (key,))):
+            raise UnsupportedError("indexing with a mask cannot be recorded; choose with nd.where")
+        encoding, ids = encoded(key)
+        return self._run("_getitem", self, *ids, key=encoding)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        refuse_write(self, value)
+        before_write(self)
+        super().__setitem__(key, value)
+
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("__iadd__", "__isub__", "__imul__", "__itruediv__"))
+
+    def _label(self) -> str:
+        return wrap(self._store)._label()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """A copy while a record may need the array, since shared memory counts as changed."""
+        needed = self._value is not None or state.recording or state.waiting is not None or _computing.unread()
+        return super().__array__(dtype, True if copy is None and needed else copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if not state.recording:
+            return super().__array_ufunc__(ufunc, method, *inputs, **options)
+        if method != "__call__" or options:
+            raise _unrecorded(ufunc)
+        return ufuncs.call(self, ufunc, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if state.recording and function not in (np.shape, np.ndim, np.size):
+            raise _unrecorded(function)
+        return super().__array_function__(function, (NDArray,), args, kwargs)
+
+
+def _unrecorded(function: Any) -> UnsupportedError:
+    return UnsupportedError(
+        f"this call of numpy.{function.__name__} cannot be recorded. Use graphc.np or graphc.nd, or, where no gradient "
+        "is wanted, the array's asnumpy()."
+    )
+
+
+class TrackedRows(Tracked, RowSparseNDArray):
+    pass
+
+
+class TrackedCSR(Tracked, CSRNDArray):
+    pass
+
+
+_CLASSES = {"dense": Tracked, "rows": TrackedRows, "table": TrackedRows, "csr": TrackedCSR}
+
+
+def recorded(value: Value, kind: Kind) -> Any:
+    array = object.__new__(_CLASSES[kind.layout])
+    array._value, array._kind = value, kind
+    return array

@@ -1,0 +1,292 @@
+"""Blocks: layers and models that own their parameters."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from graphc import ndarray as nd
+from graphc import symbol as sym
+from graphc._disk.access import PathLike
+from graphc._running.report import FallbackReport
+from graphc.autograd import _computing, _programs, record
+from graphc.autograd._tape import Graph, state
+from graphc.executor import _hooks
+from graphc.executor._setup import Setup
+from graphc.gluon import _parameter
+from graphc.gluon._parameter import Parameter, ParameterDict, calling
+from graphc.ndarray._convert import as_store, wrap
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError
+
+
+class _Scope(threading.local):
+    block: Block | None = None  # the one whose `name_scope` is open
+
+
+_scope = _Scope()
+_counts: collections.Counter[str] = collections.Counter()  # of the blocks of each kind outside any scope
+
+
+def _flat(values: Any) -> list[Any]:
+    return [x for value in values for x in _flat(value)] if isinstance(values, list | tuple) else [values]
+
+
+class Block:
+    """A subclass makes its parameters and inner blocks in `__init__`, as attributes, and defines `forward`.
+
+    Called on symbols it returns a symbol. `explain`, `storage_types` and `fallback_report` take the arrays of a call,
+    and describe its forward and backward pass.
+    """
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        outer = _scope.block
+        if prefix is None:
+            counts, hint = _counts if outer is None else outer._counts, self._alias()
+            prefix = f"{hint}{counts[hint]}_"
+            counts[hint] += 1
+        self._children: dict[str, Block] = {}
+        self._own: dict[str, Parameter] = {}
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._unnamed, self._prefix = not prefix, prefix if outer is None else outer.prefix + prefix
+        if params is not None:
+            self._params = ParameterDict(params.prefix, params)
+        elif outer is not None:
+            self._params = ParameterDict(outer.params.prefix + prefix, outer.params._shared)
+        else:
+            self._params = ParameterDict(prefix)
+
+    def _alias(self) -> str:
+        return type(self).__name__.lower()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_own" in vars(self):
+            if isinstance(value, Block):
+                self._children[name] = value
+            else:
+                self._children.pop(name, None)
+            if isinstance(value, Parameter):
+                if not value._owned:
+                    value._owned, value._full_name = True, self.prefix + name
+                self._own[name] = value
+            else:
+                self._own.pop(name, None)
+        elif isinstance(value, Block | Parameter):
+            raise InvalidValueError(f"{type(self).__name__}.__init__ has to call super().__init__() first")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        lines = "".join(f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in self._children.items())
+        shapes = ", ".join(f"{name}={param.shape}" for name, param in self._own.items())
+        return f"{type(self).__name__}({shapes}{lines}{lines and chr(10)})"
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    @property
+    def name(self) -> str:
+        return self._prefix.removesuffix("_")
+
+    @property
+    def params(self) -> ParameterDict:
+        """The parameters that `params.get` has made, without those of inner blocks."""
+        return self._params
+
+    @contextlib.contextmanager
+    def name_scope(self) -> Iterator[None]:
+        """Blocks that are made inside it have names that start with this one's."""
+        outer = _scope.block
+        _scope.block = outer if self._unnamed else self
+        try:
+            yield
+        finally:
+            _scope.block = outer
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        """Make `block` an inner block, as setting an attribute does."""
+        if not isinstance(block, Block):
+            raise InvalidTypeError(f"expected a Block; got {block!r:.80}")
+        self._children[str(len(self._children)) if name is None else name] = block
+
+    def apply(self, fn: Callable[[Block], Any]) -> Self:
+        """Call `fn` on every inner block, and then on this one."""
+        for child in self._children.values():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def _blocks(self, path: str = "") -> Iterator[tuple[str, Block]]:
+        yield path, self
+        for name, child in self._children.items():
+            yield from child._blocks(f"{path}{name}.")
+
+    def _by_path(self) -> dict[str, Parameter]:
+        return {path + name: param for path, block in self._blocks() for name, param in block._own.items()}
+
+    def collect_params(self, select: str | None = None) -> ParameterDict:
+        """The parameters of this block and the inner ones, or those whose names match the regular expression."""
+        found, blocks = ParameterDict(self._params.prefix), [block for _, block in self._blocks()]
+        for block in blocks:
+            for name, held in vars(block).items():
+                items = _flat(list(held.values()) if isinstance(held, dict) else held)
+                if any(isinstance(item, Block) and item not in blocks for item in items):
+                    raise InvalidValueError(
+                        f"the blocks in {type(block).__name__}.{name} would not be trained. Hold them in an "
+                        "nn.Sequential, or call register_child on each."
+                    )
+            for param in (*block._params.values(), *block._own.values()):
+                name = param._full_name
+                if (select is None or re.match(select, name)) and found.setdefault(name, param) is not param:
+                    raise InvalidValueError(f"two parameters are named {name}; give their blocks different prefixes")
+        return found
+
+    def initialize(self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False) -> None:
+        """Fill each parameter by its own initializer, or else by `init`."""
+        self.collect_params().initialize(init, ctx, verbose, force_reinit)
+
+    def zero_grad(self) -> None:
+        self.collect_params().zero_grad()
+
+    def setattr(self, name: str, value: Any) -> None:
+        self.collect_params().setattr(name, value)
+
+    def hybridize(self, active: bool = True, **options: Any) -> None:
+        """Every block is compiled when it is recorded, so this changes nothing."""
+
+    def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
+        """Write the parameters under the paths of their attributes, such as `0.weight`."""
+        params = self._by_path()
+        if deduplicate:
+            params = {path: param for param, path in {param: path for path, param in params.items()}.items()}
+        params |= {name: param for name, param in self.collect_params().items() if param not in params.values()}
+        nd.save(filename, {path: param._array() for path, param in params.items()})
+
+    def load_parameters(
+        self, filename: PathLike, ctx: Any = None, allow_missing: bool = False, ignore_extra: bool = False
+    ) -> None:
+        """Read what `save_parameters` or `export` wrote, here or in MXNet. On an error no parameter changes."""
+        _parameter._check_context(ctx)
+        saved, named, params = _parameter.read(filename), self.collect_params(), self._by_path()
+        params |= {name: param for name, param in named.items() if param not in params.values()}
+        short = {name.removeprefix(self.prefix): param for name, param in named.items()}
+        best = max((params, named, short), key=lambda names: len(saved.keys() & names.keys()))
+        _parameter.restore(best, saved, filename, allow_missing, ignore_extra)
+
+    def forward(self, *args: Any, **keywords: Any) -> Any:
+        raise InvalidTypeError(f"{type(self).__name__} has to define forward")
+
+    def infer_shape(self, *args: Any) -> None:
+        """Set the shapes that the block's own parameters lack, from the inputs. A subclass may define it."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if calling.symbols:
+            return self.forward(*args, **keywords)
+        for x in args:
+            if isinstance(x, sym.Symbol):
+                with _on_symbols():
+                    return self.forward(*args, **keywords)
+        for param in self._own.values():
+            if param._deferred is not None and not (param.shape and all(param.shape)):
+                self.infer_shape(*args)
+                break
+        return self.forward(*args, **keywords)
+
+    def _setup(self, args: Sequence[Any]) -> Setup:
+        """Record a call, and drop the record, so that no state is updated."""
+        waiting = _computing.WaitingStates(state.updating)
+        waiting.settle()
+        try:
+            with record():
+                heads = [getattr(x, "_value", None) for x in _flat(self(*args))]
+        finally:
+            waiting.mark(False)
+            state.updating.clear()
+        values = [head for head in heads if head is not None]
+        if not values:
+            raise InvalidValueError("there is no graph to describe: pass arrays, from which parameters make a result")
+        return _programs.setup_of(Graph(values), values, ())
+
+    def storage_types(self, *args: Any) -> dict[str, str]:
+        """The storage type of each input, of each result as `NAME_output`, and of each gradient as `grad(NAME)`."""
+        model = _programs.plan_of(self._setup(args)).model
+        return {name: model.storages[node].stype for name, node in model.named.items()}
+
+    def fallback_report(self, *args: Any) -> FallbackReport:
+        """Where a sparse value becomes dense: what it costs, why, and what to do."""
+        plan = _programs.plan_of(self._setup(args))
+        return FallbackReport(plan.fallbacks, plan.scans)
+
+    def explain(self, *args: Any) -> Any:
+        """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""
+        return _hooks.explain_setup(self._setup(args))
+
+
+@contextlib.contextmanager
+def _on_symbols() -> Iterator[None]:
+    before, calling.symbols = calling.symbols, True
+    try:
+        yield
+    finally:
+        calling.symbols = before
+
+
+class HybridBlock(Block):
+    """A block that can be exported. It defines `forward`, or `hybrid_forward(F, *inputs, **parameters)`.
+
+    `F` is `sym` or `nd`, as the inputs are, and the parameters come under the names of their attributes.
+    """
+
+    _input_stypes: Sequence[str] = ("default",)  # as in the last call on arrays
+
+    def hybrid_forward(self, F: Any, *args: Any, **params: Any) -> Any:
+        raise InvalidTypeError(f"{type(self).__name__} has to define forward or hybrid_forward")
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if not calling.symbols and args and not isinstance(args[0], sym.Symbol):
+            vars(self)["_input_stypes"] = [getattr(x, "stype", "default") for x in args if x is not None]
+        return super().__call__(*args, **keywords)
+
+    def forward(self, *args: Any, **keywords: Any) -> Any:
+        if calling.symbols:
+            return self.hybrid_forward(sym, *args, **keywords, **{name: p.var() for name, p in self._own.items()})
+        return self.hybrid_forward(nd, *args, **keywords, **{name: p._array() for name, p in self._own.items()})
+
+    def infer_shape(self, *args: Any) -> None:
+        """Set the shapes that the parameters lack, by calling the block on symbols of the inputs' shapes."""
+
+        def variable(k: int, x: Any) -> Any:
+            if not hasattr(x, "shape") and not isinstance(x, list):
+                return x
+            x = x if isinstance(x, nd.NDArray) else wrap(as_store(x))
+            return sym.Variable(f"<input {k}>", shape=x.shape, dtype=x.dtype, stype=x.stype)
+
+        with _on_symbols():
+            net = sym.Group(_flat(self.forward(*(variable(k, x) for k, x in enumerate(args)))))
+        arguments, _, states = net.infer_shape_partial()
+        names = (*net.list_arguments(), *net.list_auxiliary_states())
+        shapes: Mapping[str, Any] = dict(zip(names, (*(arguments or ()), *(states or ())), strict=False))
+        for param in self._own.values():
+            if shapes.get(param._full_name):
+                param.shape = shapes[param._full_name]
+
+    def export(self, path: PathLike, epoch: int = 0) -> tuple[str, str]:
+        """Write a checkpoint that `Module.load` reads, and return the names of its two files.
+
+        The inputs are those of the last call, and are named `data`, or `data0`, `data1` and so on.
+        """
+        stypes = self._input_stypes
+        inputs = [sym.Variable(f"data{k if len(stypes) > 1 else ''}", stype=stype) for k, stype in enumerate(stypes)]
+        outputs = _flat(self(*inputs))
+        net = outputs[0] if len(outputs) == 1 else sym.Group(outputs)
+        kinds = dict.fromkeys(net.list_arguments(), "arg") | dict.fromkeys(net.list_auxiliary_states(), "aux")
+        saved = {f"{kinds[name]}:{name}": p._array() for name, p in self.collect_params().items() if name in kinds}
+        names = f"{os.fspath(path)}-symbol.json", f"{os.fspath(path)}-{epoch:04d}.params"
+        net.tojson()  # which may raise, and so comes before the first file
+        nd.save(names[1], saved)
+        net.save(names[0])
+        return names
