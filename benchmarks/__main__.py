@@ -7,6 +7,7 @@ import sys
 
 NAMES = [
     "steps",
+    "layers",
     "floors",
     "spellings",
     "catching_up",

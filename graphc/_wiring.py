@@ -13,8 +13,8 @@ from graphc import ndarray
 from graphc._calling import absent, update_operators
 from graphc._files import arrays
 from graphc.autograd import _interface, _recorder, _tracked
-from graphc.ndarray import _recording
 from graphc.executor import _binding, _hooks
+from graphc.ndarray import _recording
 from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.optimizer import _as_operator
 from graphc.symbol import Symbol, _building

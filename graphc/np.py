@@ -117,7 +117,16 @@ power, maximum, minimum, matmul = map(_elementwise, (numpy.power, numpy.maximum,
 sum, mean, max, min, clip = map(_function, (numpy.sum, numpy.mean, numpy.max, numpy.min, numpy.clip))
 reshape, squeeze, transpose = map(_function, (numpy.reshape, numpy.squeeze, numpy.transpose))
 zeros_like, ones_like = map(_function, (numpy.zeros_like, numpy.ones_like))
-dot, take, where = _function(numpy.dot, 2), _function(numpy.take, 2), _function(numpy.where, 3)
+dot, where = _function(numpy.dot, 2), _function(numpy.where, 3)
+
+
+def take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    a, indices = _array(a), _array(indices)
+    a = a.reshape(-1) if axis is None else a
+    if isinstance(indices, Symbol) and not isinstance(a, Symbol):
+        return indices._run("take", a, indices, axis or 0)
+    axis = axis or 0
+    return a[(*[slice(None)] * axis, indices) if axis >= 0 else (..., indices, *[slice(None)] * (-1 - axis))]
 
 
 def expand_dims(a: Any, axis: int) -> Any:

@@ -40,7 +40,9 @@ def fully_connected(
 ) -> Any:
     """The operator `FullyConnected`, with a bias if one is given and `no_bias` is not set."""
     bias = None if no_bias else bias
-    return _fully_connected(x, weight, bias, weight.shape[0] if num_hidden is None else num_hidden, bias is None, flatten)
+    return _fully_connected(
+        x, weight, bias, weight.shape[0] if num_hidden is None else num_hidden, bias is None, flatten
+    )
 
 
 def set_np(shape: bool = True, array: bool = True, dtype: bool = False) -> None:

@@ -4,11 +4,11 @@ from graphc import gluon, np, npx
 
 
 class Lookup(gluon.Block):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.weight = gluon.Parameter("weight", shape=(32, 32), grad_stype="row_sparse")
 
-    def forward(self, x):
+    def forward(self, x: np.ndarray) -> np.ndarray:
         return npx.embedding(x, weight=self.weight.data(), input_dim=32, output_dim=32, sparse_grad=True)
 
 

@@ -1,15 +1,17 @@
 """A block in MXNet 1.9's style. Its `take` keeps the gradient sparse, so SGD changes one row."""
 
+from typing import Any
+
 from graphc import autograd, gluon, nd
 
 
 class Take(gluon.HybridBlock):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         with self.name_scope():
             self.weight = self.params.get("weight", shape=(100, 2), grad_stype="row_sparse")
 
-    def hybrid_forward(self, F, data, weight):
+    def hybrid_forward(self, F: Any, data: Any, weight: Any) -> Any:
         return weight.take(data)
 
 

@@ -33,6 +33,7 @@ class _PerThread(threading.local):
     def __init__(self) -> None:
         self.cache = RunnerCache[Runner](keys=KEPT, each=KEPT)
         self.compiled_in_a_row, self.told = 0, False
+        self.structures: collections.deque[int] = collections.deque(maxlen=KEPT)  # the last to be compiled, hashed
 
 
 _thread = _PerThread()
@@ -105,8 +106,10 @@ def accepted(plan: ModelPlan) -> Runner:
     return Runner(plan)
 
 
-def count_pass(compiled: bool) -> None:
-    """Note whether a backward pass had to be compiled, and say once if they all have."""
+def count_pass(graph: Graph, compiled: bool) -> None:
+    """Note whether a backward pass had a new structure to compile, and say once if they all have."""
+    if compiled := compiled and hash(graph.key) not in _thread.structures:
+        _thread.structures.append(hash(graph.key))
     _thread.compiled_in_a_row = _thread.compiled_in_a_row + 1 if compiled else 0
     if _thread.compiled_in_a_row == _PATIENCE and not _thread.told:
         _thread.told, here = True, user_location()
@@ -134,7 +137,7 @@ def run(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> tuple[
             policies.enforce(runner.plan.fallbacks, "error")
         runner.run("forward")
         if heads:
-            count_pass(bool(made))
+            count_pass(graph, bool(made))
             runner.run("backward")
         if runner.reads["states"]:
             runner.run("states")

@@ -25,7 +25,7 @@ from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError, user_location
-from graphc.runtime.memory.store import Store
+from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LARGEST_COPY = 1 << 24  # bytes. A larger input is read in place, and must not change until it has been used
@@ -67,7 +67,7 @@ def _form(operator: Operator, inputs: dict[str, Any], attrs: dict[str, Any], arr
         nodes = [core.variable(role, *kind) for role, kind in zip(roles, kinds, strict=True)]
         made = expand.call(Call(operator.name, user_location(), operator, (), roles, attrs), nodes)
     storages = Storages()
-    outputs = tuple(Kind(dims.concrete(x.shape), x.dtype, storages[x].layout) for x in made)
+    outputs = tuple(Kind(dims.concrete(x.shape), x.dtype, LAYOUT_OF_STYPE[storages[x].stype]) for x in made)
     operation = Operation(operator, roles, attrs, training, bool(run.streams), bool(run.updates))
     operation = _remember(_operations, (operator, roles, _hashable(list(attrs.items())), training), operation)
     order = tuple(next(k for k, x in enumerate(arrays) if x is value) for value in inputs.values())
@@ -147,7 +147,9 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
         form = key = None
     if form is None:
         unused = ("name", "out", *(() if "dtype" in operator.parameters or keywords.get("dtype") else ("dtype",)))
-        inputs, attrs = calls.split_arguments(operator, called, args, {k: keywords[k] for k in keywords if k not in unused})
+        inputs, attrs = calls.split_arguments(
+            operator, called, args, {k: keywords[k] for k in keywords if k not in unused}
+        )
         if not all(isinstance(x, NDArray) for x in inputs.values()):
             inputs = _as_arrays(inputs, called, operator)
             key, arrays = None, list(inputs.values())
@@ -213,7 +215,9 @@ def in_place(function: Any, symbol: str, target: Any, other: Any) -> Any:
         refuse_write(target, other)
     result = function(target, other)
     if (result.shape, result.dtype) != (target.shape, target.dtype):
-        raise ShapeError(f"{symbol} gives {result.shape} {result.dtype}, and the target is {target.shape} {target.dtype}")
+        raise ShapeError(
+            f"{symbol} gives {result.shape} {result.dtype}, and the target is {target.shape} {target.dtype}"
+        )
     target.__class__, target.__dict__ = type(result), vars(result)
     state.unread.append(weakref.ref(target))
     return target

@@ -81,7 +81,7 @@ class Stepper:
             key = _programs.key_of(graph, heads, others), self.optimizer._signature(), *indices.values()
             last = self._last
             if last is not None and last.serves(key, graph):
-                _programs.count_pass(False)
+                _programs.count_pass(graph, False)
             else:
                 last = self._attach(key, graph, heads, others, indices, states)
             if last.runner.plan.fallbacks and policies.policy() == "error":
@@ -134,7 +134,7 @@ class Stepper:
             return made[-1]
 
         new.runner = self._cache.attached((key, *new.names), inputs, new.results, make)
-        _programs.count_pass(bool(made))
+        _programs.count_pass(graph, bool(made))
         self._last = new
         return new
 

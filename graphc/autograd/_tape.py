@@ -118,7 +118,13 @@ class Graph:
                 self.nodes.append(stack.pop())
                 self.inputs.append(tuple([(places[x], k) for x, k in inputs]))
         kinds = [
-            (x.store.shape[x.batched :], x.batched, x.store.dtype, x.store.layout, x.gradient and x.gradient.store.stype)
+            (
+                x.store.shape[x.batched :],
+                x.batched,
+                x.store.dtype,
+                x.store.layout,
+                x.gradient and x.gradient.store.stype,
+            )
             for x in self.leaves
         ]
         self.key = (*[node.operation for node in self.nodes], *self.inputs, *kinds)

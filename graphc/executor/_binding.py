@@ -129,6 +129,11 @@ def bind(
 ) -> Executor:
     context._check(ctx)
     arguments = Arguments(symbol._entries)
+    if isinstance(args, Mapping) and args.keys() >= set(arguments.names):  # then another name is no misspelling
+        unused = args.keys() - arguments.variables.keys()
+        args = {name: array for name, array in args.items() if name not in unused}
+        if isinstance(args_grad, Mapping):
+            args_grad = {name: grad for name, grad in args_grad.items() if name not in unused}
     given = arguments.by_name(args, "args") | arguments.by_name(aux_states, "aux_states", arguments.auxiliary)
     if missing := [v for name, v in arguments.variables.items() if given.get(name) is None]:
         raise InvalidValueError(

@@ -123,7 +123,12 @@ class Trainer:
         indices = {}
         for k, gradient in backward.gradients.items():
             leaf = backward.graph.leaves[k]
-            if gradient not in fresh or gradient.request != "write" or leaf.writes is None or leaf.store.layout == "csr":
+            if (
+                gradient not in fresh
+                or gradient.request != "write"
+                or leaf.writes is None
+                or leaf.store.layout == "csr"
+            ):
                 return False
             indices[k] = fresh[gradient]
         counts = {optimizer._counts.get(index, optimizer.begin_num_update) for index in indices.values()}

@@ -214,7 +214,9 @@ class ELU(LeakyReLU):
 class PReLU(HybridBlock):
     """A `LeakyReLU` whose slope is trained."""
 
-    def __init__(self, alpha_initializer: Any = '["constant", {"value": 0.25}]', in_channels: int = 1, **options: Any) -> None:
+    def __init__(
+        self, alpha_initializer: Any = '["constant", {"value": 0.25}]', in_channels: int = 1, **options: Any
+    ) -> None:
         super().__init__(**options)
         self.alpha = self.params.get("alpha", shape=(in_channels,), init=alpha_initializer)
 

@@ -1,8 +1,8 @@
 """Metrics that accumulate over batches. A row's weight does not depend on the size of its batch."""
 
 from graphc.metric._auc import AUC, GroupAUC
-from graphc.metric._base import EvalMetric
-from graphc.metric._create import CompositeEvalMetric, create, np, register
+from graphc.metric._base import EvalMetric, check_label_shapes
+from graphc.metric._create import CompositeEvalMetric, alias, create, np, register
 from graphc.metric._means import (
     F1,
     MAE,
@@ -21,7 +21,7 @@ from graphc.metric._ranking import MRR, NDCG, Recall
 __all__ = [
     "AUC", "F1", "MAE", "MRR", "MSE", "NDCG", "RMSE", "Accuracy", "CompositeEvalMetric", "CrossEntropy", "CustomMetric",
     "EvalMetric", "GroupAUC", "LogLoss", "Loss", "NegativeLogLikelihood", "Recall", "TopKAccuracy", "create", "np",
-    "register",
+    "register", "alias", "check_label_shapes",
 ]  # fmt: skip
 
 for _name in __all__:  # pickles then name this module, however its files are divided

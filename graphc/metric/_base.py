@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
-from graphc._calling.keyword_checks import checked_keywords
 from graphc.metric._heads import UNKNOWN_HEAD, Head, Outputs, Pair, by_class, own_labels, spread
 from graphc.ndarray._convert import existing_store
 from graphc.ndarray._layouts import to_numpy
 from graphc.ndarray._values import as_numpy
-from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, UnsupportedError, suggestion
 
 Names = Sequence[str] | None
 
@@ -24,6 +24,14 @@ class Terms(NamedTuple):
 
     sums: numpy.ndarray
     counts: numpy.ndarray | None = None
+
+
+def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
+    """Both, if their lengths, or with `shape` their shapes, are equal. With `wrap`, an array comes back in a list."""
+    sizes = (labels.shape, preds.shape) if shape else (len(labels), len(preds))
+    if sizes[0] != sizes[1]:
+        raise ShapeError(f"the labels have {'shape' if shape else 'length'} {sizes[0]}, and the predictions {sizes[1]}")
+    return (listed(labels), listed(preds)) if wrap else (labels, preds)
 
 
 class EvalMetric:
@@ -40,10 +48,19 @@ class EvalMetric:
     _higher_is_better: bool | None = None
     _allow_extra_outputs = False
 
-    @checked_keywords
     def __init__(
-        self, name: str, output_names: Names = None, label_names: Names = None, *, weighted: bool | str = False
+        self,
+        name: str,
+        output_names: Names = None,
+        label_names: Names = None,
+        *,
+        weighted: bool | str = False,
+        **settings: Any,
     ) -> None:
+        if settings and type(self).__init__.__module__.startswith("graphc."):  # a user's class may pass on its own
+            key, known = next(iter(settings)), inspect.signature(type(self).__init__).parameters
+            hint = suggestion(key, [*known, "output_names", "label_names", "weighted"])
+            raise InvalidTypeError(f"{type(self).__name__} has no argument {key!r}.{hint}")
         if not isinstance(weighted, bool | str):
             raise InvalidTypeError(
                 f"weighted is {weighted!r:.80}; expected True, or the name of an input. Arrays go to update()."
@@ -65,6 +82,9 @@ class EvalMetric:
 
     def reset_local(self) -> None:
         """Make `get` start again, while `get_global` goes on covering every batch since `reset`."""
+        if type(self).reset is not EvalMetric.reset and not type(self).reset.__module__.startswith("graphc."):
+            self.reset()  # only it knows what a user's class keeps, so `get_global` starts again too
+            return
         self._earlier.append(self._state())
         self._clear()
 

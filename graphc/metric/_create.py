@@ -109,6 +109,16 @@ def register(metric_class: M) -> M:
     return metric_class
 
 
+def alias(*names: str) -> Callable[[M], M]:
+    """A class decorator that lets `create` find a metric by those names."""
+
+    def named(metric_class: M) -> M:
+        _BY_NAME.update(dict.fromkeys(map(str.lower, names), metric_class))
+        return metric_class
+
+    return named
+
+
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
     """A metric from its name, a function of NumPy labels and predictions, a metric, or a list of these."""
     if isinstance(metric, EvalMetric):

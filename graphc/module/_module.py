@@ -22,6 +22,7 @@ from graphc.callback import EarlyStopping
 from graphc.io import DataBatch, DataDesc
 from graphc.io._frames.saved import SavedColumns
 from graphc.io._protocol import whole_number
+from graphc.kvstore import KVStore, _require_local
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
 from graphc.model import BatchEndParam, History, NotFinite
@@ -213,7 +214,7 @@ class Module:
     @collective
     def init_optimizer(
         self,
-        kvstore: str | None = "local",
+        kvstore: KVStore | str | None = "local",
         optimizer: Any = DEFAULT_OPTIMIZER,
         optimizer_params: Any = DEFAULT_OPTIONS,
         force_init: bool = False,
@@ -224,8 +225,7 @@ class Module:
         Given neither, a module that was loaded with its optimizer's states takes the optimizer that was saved.
         """
         self._ready.run_waiting()
-        if kvstore not in ("local", "device", None):
-            raise UnsupportedError(f"kvstore is {kvstore!r}. To train in several processes, pass comm= to Module.")
+        _require_local(kvstore)
         if not self.for_training:
             raise InvalidValueError("the module was bound with for_training=False, so it takes no optimizer")
         try:
@@ -317,7 +317,7 @@ class Module:
         eval_metric: Any = "auto",
         epoch_end_callback: Callbacks = None,
         batch_end_callback: Callbacks = None,
-        kvstore: str | None = "local",
+        kvstore: KVStore | str | None = "local",
         optimizer: Any = DEFAULT_OPTIMIZER,
         optimizer_params: Any = DEFAULT_OPTIONS,
         eval_end_callback: Callbacks = None,

@@ -3,7 +3,7 @@
 import typing as _typing
 
 from graphc._calling import calls
-from graphc.ndarray import _internal, _operators, contrib, random, sparse  # noqa: F401
+from graphc.ndarray import _internal, _operators, contrib, op, random, sparse  # noqa: F401
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._creation import (
     arange,
@@ -43,6 +43,7 @@ __all__ = [
     "load",
     "moveaxis",
     "ones",
+    "op",
     "random",
     "random_normal",
     "random_uniform",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from numbers import Integral, Real
 from typing import Any
@@ -39,13 +40,26 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, styp
         source = source_array._store
         return wrap(sparse_in_dtype(source, checked_dtype(dtype, source.dtype), "array")).tostype(stype or source.stype)
     else:
-        values = as_numpy(source_array, "array", checked_dtype(dtype))
+        values = _numbers(source_array, checked_dtype(dtype))
         if isinstance(source_array, NDArray):
             dtype = checked_dtype(dtype, values.dtype.name)
         elif dtype is None:
             _check_float_ids(values)
         store = Store("dense", values.shape, [copied(values, checked_dtype(dtype), "array")])
     return wrap(store if stype in (None, store.stype) else _layouts.in_stype(store, stype))
+
+
+def _numbers(source: Any, dtype: str) -> np.ndarray:
+    """Numbers may come as text, as from a line's `split()`."""
+    try:
+        return as_numpy(source, "array", dtype)
+    except InvalidTypeError:
+        if not isinstance(source, list | tuple | np.ndarray) or (text := np.asarray(source)).dtype.kind not in "US":
+            raise
+        for kind in ("int64", "float64"):
+            with contextlib.suppress(ValueError, OverflowError):
+                return text.astype(kind)
+        raise
 
 
 def _check_float_ids(values: np.ndarray) -> None:

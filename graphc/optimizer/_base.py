@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
 from graphc import symbol as sym
+from graphc._running import policies
 from graphc.ndarray._convert import wrap
 from graphc.optimizer._apply import Applier, new_states
 from graphc.passes.ir import graph
@@ -145,16 +146,45 @@ class Optimizer:
 
     def create_state(self, index: Hashable, weight: Any) -> Any:
         """Zeros in the weight's storage type: None, one array, or a tuple, as there are states."""
+        if getattr(weight, "stype", None) == "csr":
+            policies.report_conversion("update", weight._store, "an update can add values anywhere in a csr weight")
+            weight = weight.tostype("default")
         made = [wrap(store) for store in new_states(self, weight)]
         return tuple(made) if len(made) > 1 else next(iter(made), None)
 
     def update(self, index: Hashable, weight: Any, grad: Any, state: Any) -> None:
         """Take one step for one parameter, in place."""
+        if getattr(weight, "stype", None) == "csr":  # its pattern may grow, so it is updated as a dense array
+            dense = weight.tostype("default")
+            Optimizer.update(self, index, dense, grad, state)
+            dense.copyto(weight)
+            return
         if index not in self._appliers:
             self._appliers[index] = Applier(index)
         step = self._counts.get(index, self.begin_num_update) + 1
         self._appliers[index].apply(self, weight, grad, state, step)
         self._counts[index] = step
+
+    # What MXNet gives a subclass that writes its own `update`.
+
+    @staticmethod
+    def register(kind: Kind) -> Kind:
+        """The function `register`."""
+        return register(kind)
+
+    def _update_count(self, index: Hashable) -> None:
+        self._counts[index] = self._counts.get(index, self.begin_num_update) + 1
+        self._took_step(self._counts[index])
+
+    @property
+    def _index_update_count(self) -> dict[Hashable, int]:
+        return self._counts
+
+    def _get_lr(self, index: Hashable) -> float:
+        return self.learning_rate * self.lr_mult.get(index, self.lr_mult.get(self.idx2name.get(index), 1.0))
+
+    def _get_wd(self, index: Hashable) -> float:
+        return self.wd * self.wd_mult.get(index, self.wd_mult.get(self.idx2name.get(index), 1.0))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("lr", "wd", "rescale_grad"):

@@ -71,6 +71,9 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     name, location = keywords.pop("name", None), user_location()
     attr = _scope.with_scoped(keywords.pop("attr", None))
     attr |= {f"__{key}__": str(keywords.pop(key)) for key in ("lr_mult", "wd_mult") if key in keywords}
+    attr |= {key: str(keywords.pop(key)) for key in list(keywords) if key.startswith("__") and key.endswith("__")}
+    if isinstance(keywords.get("out"), Symbol):  # MXNet takes it, and a symbol never changes
+        del keywords["out"]
     for key in ("out", "dtype"):  # np.sum(x) and its kin call the method with these as None
         if key not in operator.parameters and keywords.get(key, ...) is None:
             del keywords[key]

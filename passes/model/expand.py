@@ -10,6 +10,7 @@ from graphc.passes.ir import core, dims, graph, mode
 from graphc.passes.ir.graph import Call, Constant, Entry, Source, Variable
 from graphc.passes.ir.nodes import Node, Origin, blaming, working_for
 from graphc.passes.model.exact_ids import IdInputs, id_inputs
+from graphc.passes.operators.record import same_shapes
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import GraphcError, ShapeError
 from graphc.runtime.ir import expr
@@ -184,9 +185,21 @@ class Expander:
                 self._define(source.name, shape, self._dtype(user, role, source.name))
         return self._node(entry)
 
+    def _jointly_declared(self, pairs: Sequence[tuple[str, Entry]]) -> dict[str, Shape]:
+        """The shape that variables of one shape declare between them, as (0, 10) and (12, 0) do, under one role."""
+        shapes = [self.declared[e.node.name].shape or () if isinstance(e.node, Variable) else () for _, e in pairs]
+        joint = tuple(map(max, zip(*shapes, strict=False)))
+        whole = self.exact and joint and all(joint) and all(len(shape) == len(joint) for shape in shapes)
+        fits = all(m in (0, n) for shape in shapes for m, n in zip(shape, joint, strict=False))
+        return {pairs[0][0]: joint} if whole and fits else {}
+
     def _expand_call(self, node: Call) -> bool:
         pairs = list(zip(node.input_names, node.inputs, strict=True))
         known = {role: x.shape for role, entry in pairs if (x := self._resolve(entry, node, role)) is not None}
+        if node.operator.infer is same_shapes and not known:
+            known = self._jointly_declared(pairs)
+            for _, entry in pairs if known else ():
+                self._define(entry.node.name, *known.values(), self._dtype(node, "", entry.node.name))
         if node.operator.infer and any(self._node(entry) is None for entry in node.inputs):
             implied = node.operator.infer(known, node.input_names, node.attrs)
             for role, entry in pairs:

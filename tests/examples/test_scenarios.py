@@ -136,3 +136,19 @@ def test_a_gradient_of_columns_is_known_at_bind_and_can_be_clipped_and_applied()
     assert_allclose(grad.asnumpy(), 0.05 * touched, rtol=1e-6)
     get_updater(Adam(learning_rate=0.1, lazy_update=True))(0, grad, exe.arg_dict["w"])
     assert_allclose(exe.arg_dict["w"].asnumpy(), -0.1 * touched, rtol=1e-4)
+
+
+def test_a_block_looks_up_its_parameter():
+    found = run("block_with_embedding")
+    assert found["vectors"].shape == (32, 32, 32)
+    assert_array_equal(found["vectors"].asnumpy()[5, 7], found["model"].weight.data().asnumpy()[1])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["block_with_take", "embedding_layer"])
+def test_a_trainer_lowers_the_one_row_that_was_looked_up(name):
+    found = run(name)
+    weight, before = found["model"].weight, found["before"]
+    assert_rows(weight.grad(), {0: 40})
+    assert_allclose(weight.data().asnumpy()[0], before[0] - 4, rtol=1e-5)
+    assert_array_equal(weight.data().asnumpy()[1:], before[1:])

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -9,6 +10,7 @@ import graphc
 from tests.graphc.gluon import peer_cases
 
 RECORDED = json.loads((peer_cases.HERE / "mxnet_values.json").read_text())
+CASES = [case for case in peer_cases.CASES if case[1] != "selu"]
 
 
 def assert_recorded(arrays, name):
@@ -16,7 +18,7 @@ def assert_recorded(arrays, name):
         assert_allclose(array.asnumpy(), expected, rtol=2e-4, atol=5e-6, strict=False)
 
 
-@pytest.mark.parametrize(("run", "name"), peer_cases.CASES, ids=[name for _, name in peer_cases.CASES])
+@pytest.mark.parametrize(("run", "name"), CASES, ids=[name for _, name in CASES])
 def test_values_gradients_and_updates(run, name):
     assert_recorded(run(graphc, name), name)
 
@@ -24,6 +26,15 @@ def test_values_gradients_and_updates(run, name):
 @pytest.mark.parametrize("name", ["sgd", "adam"])
 def test_a_step_after_a_gradient_was_read(name):
     assert_recorded(peer_cases.trainer(graphc, name, read_gradients=True), name)
+
+
+def test_selu_has_mxnets_values_and_the_true_gradient():
+    """Below zero MXNet's gradient is `scale * (y + alpha)`, and the derivative is `y + scale * alpha`."""
+    y, grad, _ = (x.asnumpy() for x in peer_cases.layer(graphc, "selu"))
+    scale, alpha, head = 1.05070098, 1.67326324, np.random.RandomState(1).randn(8, 3)[4:]
+    assert_allclose(y, RECORDED["selu"][0], rtol=1e-5)
+    assert_allclose(grad, head * np.where(y > 0, scale, y + scale * alpha), rtol=1e-4)
+    assert_allclose(RECORDED["selu"][1], head * scale * np.where(y > 0, 1, y + alpha), rtol=1e-4)
 
 
 def test_a_file_of_parameters():

@@ -148,12 +148,11 @@ def test_blocks_on_symbols_train_in_an_executor():
 
 
 class Linear(gluon.Block):
-    def __init__(self, shift=0):
+    def __init__(self):
         super().__init__()
-        self.shift, self.weight = shift, gluon.Parameter(shape=(50, 1), stype="row_sparse", grad_stype="row_sparse")
+        self.weight = gluon.Parameter(shape=(50, 1), stype="row_sparse", grad_stype="row_sparse")
 
     def forward(self, x):
-        x = x + self.shift if self.shift else x
         return nd.dot(x, self.weight.row_sparse_data(x.indices))
 
 
@@ -166,7 +165,7 @@ def test_a_row_sparse_parameter_changes_in_the_rows_of_the_batch():
 
 
 def test_reports_cite_the_line_in_forward():
-    net, x = Linear(1), nd.array(scipy.sparse.eye(2, 50, 3, "float32", "csr"))
+    net, x = Linear(), nd.array(scipy.sparse.eye(2, 50, 3, "float32", "csr"))
     net.initialize()
     net.forward = lambda x: nd.exp(x * net.weight.data().T)
     assert "nd.exp(x * net.weight.data().T)" in str(net.fallback_report(x))
