@@ -71,8 +71,12 @@ def logistic(x: Expr) -> Expr:
     return 1 / (1 + call("exp", -x))
 
 
+def _floating(x: Expr) -> Expr:
+    return x if x.dtype in FLOATS else cast(x, "float64")
+
+
 def _softplus(x: Expr) -> Expr:
-    x = x if x.dtype in FLOATS else cast(x, "float64")
+    x = _floating(x)
     return maximum(x, 0) + call("log1p", call("exp", -abs(x)))
 
 
@@ -146,7 +150,7 @@ softsign = unary("softsign", "x / (1 + |x|).", lambda x: x / (1 + abs(x)), lambd
                  lambda g, x, y: g / (1 + abs(x)) ** 2)
 softplus = unary("softplus", "log(1 + exp(x)), which does not overflow.", _softplus, lambda x: np.logaddexp(x, 0),
                  lambda g, x, y: g * logistic(x))
-unary("log_sigmoid", "log(sigmoid(x)), accurate where that is tiny.", lambda x: -_softplus(-x),
+unary("log_sigmoid", "log(sigmoid(x)), accurate where that is tiny.", lambda x: -_softplus(-_floating(x)),
       lambda x: -np.logaddexp(-x, 0), lambda g, x, y: g * logistic(-x))
 gelu = unary("gelu", "x times the standard normal distribution function at x.",
              lambda x: x * 0.5 * (1 + call("erf", x * math.sqrt(0.5))),

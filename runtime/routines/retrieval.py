@@ -73,7 +73,8 @@ def _run_job(frame: int, slots: int, worker: int, job: int, dtype: Any) -> None:
                 while mask and j < columns:
                     if mask & np.uint64(1):
                         score = np.float64(scores[row * TILE_COLUMNS + j] + bias[j])
-                        score = -np.inf if _is_excluded(frame, slots, first_user + user, start + j) else score
+                        if _is_excluded(frame, slots, first_user + user, start + j):
+                            score = np.float64(-np.inf)
                         key = LOWEST if nan_last and score != score else key_of(score)
                         offer(keys[user * k : (user + 1) * k], positions[user * k : (user + 1) * k], key, start + j)
                         bars[user] = value_of(keys[user * k])

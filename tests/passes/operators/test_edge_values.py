@@ -39,6 +39,7 @@ def test_values_that_are_not_finite():
     equal(nd.nan_to_num(x, nan=5, neginf=-7), [5, np.finfo("float32").max, -7, 0, 2])
     equal(nd.logsumexp(nd.array([[1000, 1000], [-INF, -INF], [INF, 0]]), axis=1), [1000 + np.log(2), -INF, INF])
     equal(nd.log_sigmoid(nd.array([-1000, 1000])), [-1000, 0])
+    equal(nd.log_sigmoid(nd.array([1], dtype="uint8")), [-np.log1p(1 / np.e)])
 
 
 def test_a_stored_zero_counts_and_an_empty_row_gives_zeros():
