@@ -14,7 +14,7 @@ _LEAST_ROOM = 760
 _SWEEPS = 6
 
 
-class Layout(NamedTuple):
+class Arrangement(NamedTuple):
     """Each node's layer and centre. An edge that skips layers passes each at `lanes[source, layer]`."""
 
     layer: dict[int, int]
@@ -39,7 +39,7 @@ def _spread(wishes: Sequence[float], widths: Sequence[float], room: float) -> li
     return list(map(float, shifts + packed))
 
 
-def lay_out(graph: nx.DiGraph, widths: Mapping[int, float]) -> Layout:
+def lay_out(graph: nx.DiGraph, widths: Mapping[int, float]) -> Arrangement:
     layer = _layers(graph)
     short = nx.DiGraph()  # the long edges from one node share a lane, which is a chain of points
     rows: list[list[Hashable]] = [[] for _ in range(max(layer.values()) + 1)]
@@ -67,7 +67,7 @@ def lay_out(graph: nx.DiGraph, widths: Mapping[int, float]) -> Layout:
         for row in order:
             place(row, {s: fmean([x[n] for n in neighbours[s] or nx.all_neighbors(short, s)] or [x[s]]) for s in row})
     left = min(x[stop] - width[stop] / 2 for stop in x)
-    return Layout(
+    return Arrangement(
         layer,
         {node: x[node] - left for node in graph},
         {stop: at - left for stop, at in x.items() if isinstance(stop, tuple)},

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from graphc._explain.chains import spoken
-from graphc._explain.layers import Layout, lay_out
+from graphc._explain.layers import Arrangement, lay_out
 from graphc._explain.records import NodeRecord, NoteRecord, ValueRecord
 from graphc._explain.tables import escaped, shape_of
 from graphc._explain.text import columns
@@ -165,7 +165,9 @@ def _legend(x: float) -> str:
     )
 
 
-def _edge(boxes: Sequence[Box], graph: nx.DiGraph, layout: Layout, tops: list[float], source: int, target: int) -> str:
+def _edge(
+    boxes: Sequence[Box], graph: nx.DiGraph, layout: Arrangement, tops: list[float], source: int, target: int
+) -> str:
     """Down the source's lane from where the edge before it left off, so that no stretch is drawn twice."""
     first, last = layout.layer[source], layout.layer[target]
 

@@ -24,7 +24,6 @@ from graphc.runtime.errors import UNKNOWN, InvalidValueError, ShapeError, user_l
 from graphc.runtime.memory.store import Store
 
 _ANYWHERE = UNKNOWN  # a program serves every line that asks for the same operation
-_PRODUCTS = ("dot", "_matmul", "FullyConnected")
 
 
 class _PerThread(threading.local):
@@ -113,7 +112,7 @@ def compact(store: Store) -> Store:
 
 def _works_in_place(operator: Operator, inputs: Sequence[Store]) -> bool:
     """Whether the operator updates its inputs, or reads only the rows that ids or a csr matrix name."""
-    through_csr = operator.name in _PRODUCTS and inputs[0].layout == "csr"
+    through_csr = operator.multiplies and inputs[0].layout == "csr"
     return bool(operator.ids or operator.auxiliary) or through_csr
 
 

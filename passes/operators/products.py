@@ -32,6 +32,7 @@ def _as_matrix(x: Node, inner_first: bool) -> tuple[Node, Shape]:
 
 @operator(
     "dot",
+    multiplies=True,
     method=True,
     reference=lambda a, b, transpose_a, transpose_b, forward_stype: np.tensordot(
         a, b, (0 if transpose_a else -1, -1 if transpose_b else 0)
@@ -87,6 +88,7 @@ def batch_dot(
 
 @operator(
     "_matmul",
+    multiplies=True,
     reference=np.matmul,
     example=example([[1, 2], [3, 4]], [1, 1]),
     samples=[sample((5, 6), (6, 4)), sample((2, 3, 4), (4,)), sample((3, 4), (2, 4, 5)), sample((4,), (2, 4, 5))],
@@ -116,6 +118,7 @@ def _layer_reference(data: np.ndarray, weight: np.ndarray, bias: Any = 0, *, fla
 
 @operator(
     "FullyConnected",
+    multiplies=True,
     needs={"bias": lambda attrs: not attrs["no_bias"]},
     infer=_infer_layer,
     reference=_layer_reference,

@@ -25,18 +25,18 @@ _MOST_ROWS = 4096  # which bounds the rounding error of a partition's sum
 _LARGE = 1 << 18  # elements of a weight that is better shared out between the threads than read by each
 
 
-class Rows(NamedTuple):
+class BatchRows(NamedTuple):
     """A length that is `each` rows for every one of the `examples`, such as a batch of sequences laid end to end."""
 
     examples: Dim
     each: int
 
     @staticmethod
-    def of(length: Dim) -> Rows:
+    def of(length: Dim) -> BatchRows:
         if isinstance(length, Expr) and len(terms := expr.terms(length)) == 1:
             [(sizes, each)] = terms.items()
-            return Rows(expr.product(sizes), each)
-        return Rows(length, 1)
+            return BatchRows(expr.product(sizes), each)
+        return BatchRows(length, 1)
 
 
 def row_variable(p: Compute) -> Expr:
@@ -48,7 +48,7 @@ def batch_of(p: Primitive, graph: Graph) -> Dim | None:
     """The batch in whose tiles `p` is computed, if it is."""
     if not isinstance(p, Compute) or p.check or not (p.axes or p.partitioned):
         return None
-    examples = Rows.of(row_variable(p).value.extent).examples
+    examples = BatchRows.of(row_variable(p).value.extent).examples
     is_update = all(origin.phase == "update" for origin in p.origins)
     return examples if examples in graph.partitions and (p.partitioned or not is_update) else None
 
@@ -67,8 +67,8 @@ def reads_own_example(writer: Compute, reader: Compute, loads: Sequence[Expr]) -
     if writer.partitioned or any(e.op != "load" for e in loads):
         return False
     buffer, variable = writer.target, row_variable(reader)
-    (examples, each), axis = Rows.of(variable.value.extent), row_axis(buffer) or 0
-    example, held = expr.var(examples), Rows.of(buffer.shape[axis]).each
+    (examples, each), axis = BatchRows.of(variable.value.extent), row_axis(buffer) or 0
+    example, held = expr.var(examples), BatchRows.of(buffer.shape[axis]).each
     row = example * each + (expr.var(each) if each > 1 else 0)
     for load in loads:
         index = [expr.substitute(i, {variable: row}) for i in load.args]
@@ -111,7 +111,7 @@ def _partition(examples: Dim, each: int) -> Dim:
 
 
 def _summed_batch(p: Compute) -> Dim:
-    return Rows.of(p.value.args[0].value.extent).examples if p.value.op == "reduce" else -1
+    return BatchRows.of(p.value.args[0].value.extent).examples if p.value.op == "reduce" else -1
 
 
 def _sums_over_examples(p: Compute) -> bool:
@@ -124,7 +124,7 @@ def _sums_over_examples(p: Compute) -> bool:
 
 def _split(p: Compute, partition: Dim) -> Iterator[Compute]:
     k, _, stop, body = p.value.args
-    examples, each = Rows.of(k.value.extent)
+    examples, each = BatchRows.of(k.value.extent)
     count, op = expr.as_dim((expr.as_index(examples) + partition - 1) // partition), p.value.value
     partial = Buffer(f"{p.target.name}.partial", (count, *p.target.shape), p.target.dtype)
     own, other = expr.var(count), expr.var(count)
@@ -143,7 +143,7 @@ def partition_batches(graph: Graph) -> Graph:
     tall = (p.value.args[0].value.extent for p in computes if _is_tall(p))
     lengths += [k for k in tall if expr.hint(k) >= _MOST_ROWS]
     widest: dict[Dim, int] = {}
-    for examples, each in map(Rows.of, lengths):
+    for examples, each in map(BatchRows.of, lengths):
         widest[examples] = max(each, widest.get(examples, 1))
     partitions = {examples: _partition(examples, each) for examples, each in widest.items()}
     done: list[Primitive] = []

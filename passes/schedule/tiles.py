@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from graphc.passes.ir.primitives import Compute, Graph
 from graphc.passes.schedule import matrices, memory
-from graphc.passes.schedule.batches import Rows
+from graphc.passes.schedule.batches import BatchRows
 from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
@@ -17,8 +17,8 @@ from graphc.runtime.process import target
 _MOST_ROWS = 128  # of a tile's narrowest layer: more gain nothing from weights that are in the cache
 
 
-def _rows(buffer: Buffer) -> Rows:
-    return Rows.of(buffer.shape[row_axis(buffer) or 0])
+def _rows(buffer: Buffer) -> BatchRows:
+    return BatchRows.of(buffer.shape[row_axis(buffer) or 0])
 
 
 def _shared(buffers: Collection[Buffer], steps: Sequence[Sequence[Compute]]) -> list[list[Buffer]]:
@@ -63,7 +63,7 @@ class _Tile:
 
     def _row(self, variable: Expr) -> tuple[Expr, Expr]:
         """A variable over the tile's rows, and the row of the batch that it stands for."""
-        each = Rows.of(variable.value.extent).each
+        each = BatchRows.of(variable.value.extent).each
         row = expr.var(self.length * each, "row")
         return row, TILE_START * each + row
 
@@ -84,7 +84,7 @@ class _Tile:
     def sum(self, p: Compute) -> Stage:
         """The tile's terms of a partition's sum."""
         k, _, _, body = p.value.args
-        each = Rows.of(k.value.extent).each
+        each = BatchRows.of(k.value.extent).each
         row = expr.var(self.tile * each, "row")
         body = expr.rewrite(expr.substitute(body, {k: TILE_START * each + row}), self._moved)
         return Stage(

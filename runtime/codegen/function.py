@@ -45,7 +45,7 @@ class Callee(NamedTuple):
 Parameter = Buffer | Length | Expr | Callee | int
 
 
-class Source(NamedTuple):
+class Generated(NamedTuple):
     text: str
     parameters: list[Parameter]
 
@@ -171,7 +171,7 @@ class Function:
         start = f"define i64 @{engine.ENTRY}({formal}) {_attributes(vector_bits)} {{"
         return Callee("\n".join([*self._declarations, start, *self._entry, *self._lines, "ret i64 0", "}"]))
 
-    def task(self, vector_bits: int) -> Source:
+    def task(self, vector_bits: int) -> Generated:
         """The entry reads the slots, and passes them to a body whose pointers are known not to alias."""
         reads, passed, formal = [], [], []
         for k, parameter in enumerate(self.parameters):
@@ -191,7 +191,7 @@ class Function:
             f"define i64 @{engine.ENTRY}(ptr %frame, ptr %slots, i64 %part, i64 %parts) {attributes} {{",
             *reads, f"%result = call i64 @body({common}{''.join(passed)})", "ret i64 %result", "}",
         ])  # fmt: skip
-        return Source(text, self.parameters)
+        return Generated(text, self.parameters)
 
 
 def _attributes(vector_bits: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import Source
+from graphc.runtime.codegen.function import Generated
 from graphc.runtime.codegen.values import Evaluator
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
@@ -17,7 +17,7 @@ _SUM_REGISTERS = 8  # a row of sums this wide stays in registers while its terms
 _MAP_REGISTERS = 2
 
 
-def generate(kernel: Kernel, target: Target, checked: bool) -> Source:
+def generate(kernel: Kernel, target: Target, checked: bool) -> Generated:
     code = Evaluator(target, checked, kernel.temporaries)
     f, stages = code.f, kernel.stages
     code.answer_with_cost(analysis.nanoseconds(kernel))

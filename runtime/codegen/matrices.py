@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from graphc.runtime.codegen import arithmetic, microkernels
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import Register, Source
+from graphc.runtime.codegen.function import Generated, Register
 from graphc.runtime.codegen.values import Evaluator
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr, as_index
@@ -68,7 +68,7 @@ def _pointer(code: Evaluator, x: Matrix, i: Dim, j: Dim, rows: Dim, columns: Dim
     return f"ptr {code.f.element(code.f.parameter(x.buffer), x.buffer.dtype, code.index(first))}"
 
 
-def product(p: Product, target: Target, checked: bool) -> Source:
+def product(p: Product, target: Target, checked: bool) -> Generated:
     code, dtype = Evaluator(target, checked, frozenset()), p.target.buffer.dtype
     f, lanes, k = code.f, target.lanes(dtype), as_index(p.k)
     width = p.tile.vectors * lanes
@@ -115,7 +115,7 @@ def product(p: Product, target: Target, checked: bool) -> Source:
     return f.task(8 * target.vector_bytes)
 
 
-def transposition(t: Transposition, target: Target, checked: bool) -> Source:
+def transposition(t: Transposition, target: Target, checked: bool) -> Generated:
     code = Evaluator(target, checked, frozenset())
     with _blocks(code, t, _SQUARE, _SQUARE) as (i, j, m, n):
         a, c = (_pointer(code, x, i, j, m, n) for x in (t.source, t.target))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from graphc.runtime.codegen import analysis, kernel, matrices
-from graphc.runtime.codegen.function import Source
+from graphc.runtime.codegen.function import Generated
 from graphc.runtime.ir.expr import Dim
 from graphc.runtime.ir.loops import Kernel, Product, Step
 from graphc.runtime.process.target import Target
 
 
-def generate(step: Step, target: Target, checked: bool) -> Source:
+def generate(step: Step, target: Target, checked: bool) -> Generated:
     if isinstance(step, Kernel):
         return kernel.generate(step, target, checked)
     if isinstance(step, Product):
