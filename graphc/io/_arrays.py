@@ -11,6 +11,7 @@ import scipy.sparse
 
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._running import seeds
+from graphc.io._picking import picked_in_groups, picked_singly
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, whole_number
 from graphc.io._rows import copy_of_rows, picked, sliced
 from graphc.ndarray import _frames
@@ -111,27 +112,35 @@ class NDArrayIter(PartedIter):
         return epochs[len(epochs) - self.num_data - carried :]
 
     def _batches(self) -> Iterator[DataBatch]:
-        return self._cut(copy_of_rows)
+        return self._cut(copy_of_rows, picked_singly)
 
     def _borrowed(self) -> Iterator[DataBatch]:
         """The epoch without copies, for a caller that only reads each batch."""
         self._remaining = iter(())
-        return self._cut(sliced)
+        return self._cut(sliced, picked_in_groups)
 
-    def _cut(self, rows_of: Callable[[Store, int, int], Store]) -> Iterator[DataBatch]:
+    def _cut(
+        self, rows_of: Callable[[Store, int, int], Store], pick: Callable[..., Iterator[list[Store]]]
+    ) -> Iterator[DataBatch]:
         if self._common_height() != self.num_data:
             raise ShapeError(f"the arrays had {self.num_data} rows when the iterator was made, and no longer do")
         order, carried = self._order(), self._carried()
         pads = self.last_batch_handle == "pad" and self.num_parts == 1
         stores, split = list(self._stores.values()), len(self.provide_data)
         end = len(self) * self._round
+        whole = min(end, len(order)) // self._round if self.shuffle else 0
+        shuffled = pick(
+            stores, order[: whole * self._round].reshape(whole, self.num_parts, self.batch_size)[:, self.part_index]
+        )
         for first in range(0, end, self._round):
             start, stop = self._share(len(order) - first)
             start, stop = first + start, first + stop
             rows, pad = order[start:stop], self.batch_size - (stop - start) if pads else 0
             if pad:
                 rows = np.concatenate([rows, np.resize(order[:pad], pad)])
-            if self.shuffle or pad or start < carried:
+            if first < whole * self._round:
+                arrays = [wrap(store) for store in next(shuffled)]
+            elif self.shuffle or pad or start < carried:
                 arrays = [wrap(picked(store, rows)) for store in stores]
             else:
                 # An executor holds on to its last batch's pattern, and a slice would keep all the data alive.

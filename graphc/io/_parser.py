@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,12 +14,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from graphc.io import _diagnosis, _scanner, _text
+from graphc.io._ahead import worked_ahead
 from graphc.io._rows import csr_store
 from graphc.runtime.errors import FormatError, InvalidValueError
 from graphc.runtime.jit import native
 from graphc.runtime.memory.buffers import address
 from graphc.runtime.memory.store import Store
+from graphc.runtime.process import settings
 
+_MOST_THREADS = 8  # one thread reads the text, and cannot keep more than these busy
 _NUMBER = re.compile(rb"[-+.0-9eE]*")
 _BEFORE_THE_FIRST_ROW = re.compile(rb"(?:\xef\xbb\xbf|[ \t\r\n]|#[^\r\n]*)*+")
 _HEADER = re.compile(rb"(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})(?=[ \t]*[#\r\n])")
@@ -68,8 +72,26 @@ class Options:
         return [Store.zeros("csr", (0, self.num_columns or 0), dtype), Store.zeros(layout, shape, dtype), *vectors]
 
 
+class _Style(NamedTuple):
+    """What the rows so far have decided about the rest of the file: the scanner's `SPELLING` and `WEIGHTING`."""
+
+    spelling: int = _scanner.UNDECIDED
+    weighting: int = 0
+
+
+class _Piece(NamedTuple):
+    block: list[Store]
+    lines: int
+    before: _Style
+    after: _Style
+
+
 class Parser:
-    """Reads one file."""
+    """Reads one file.
+
+    Pieces of its text are parsed ahead, on the guess that those before them leave the style as it is. A piece is
+    parsed again in its turn if the guess was wrong, or if it has an error, whose line is known only then.
+    """
 
     def __init__(self, path: str, options: Options) -> None:
         self.path, self.options, self.dtype = path, options, options.dtype
@@ -77,14 +99,20 @@ class Parser:
         self.header: Header | None = None  # the first line, if it looks like one. Only multilabel files have one
         self.started = False
         self.lines = self.rows = 0
-        self.table = np.empty((_scanner.SECTIONS, 0), np.int64)
-        self.report = np.zeros(_scanner.REPORT_LENGTH, np.int64)
+        self._style = _Style()
+        self._scratch = threading.local()
 
     def blocks(self) -> Iterator[list[Store]]:
         """Lists of the features, the labels, and the weights and query ids if they are asked for."""
         try:
-            for text in _text.pieces(self.path):
-                yield self._parse(text if self.started else self._without_header(text))
+            texts = _text.pieces(self.path)
+            for text in texts:
+                yield self._accept(self._parse(self._without_header(text)))
+                if self.started:
+                    break
+            threads = min(settings.threads(), _MOST_THREADS)
+            for text, piece in worked_ahead(self._parse, texts, threads, len, 2 * threads * _text.PIECE_BYTES):
+                yield self._accept(piece if piece and piece.before == self._style else self._parse(text))
         except _text.LineTooLongError:
             limit = _text.LONGEST_LINE >> 20
             raise FormatError(f"{self.path}, line {self.lines + 1}: the line is longer than {limit} MiB") from None
@@ -104,14 +132,25 @@ class Parser:
                 return text[:start] + b" " + text[match.end() :]
         return text
 
-    def _parse(self, text: bytes) -> list[Store]:
-        if self.table.shape[1] <= len(text) // 2 + 1:  # only the pages that are written take memory
-            self.table = np.empty((_scanner.SECTIONS, len(text) * 9 // 16 + 2), np.int64)
-        table, numbers = self.table, self.table.view(np.float64)
+    def _accept(self, piece: _Piece) -> list[Store]:
+        self.lines, self.rows, self._style = self.lines + piece.lines, self.rows + piece.block[0].shape[0], piece.after
+        return piece.block
+
+    def _table(self, length: int) -> np.ndarray:
+        """This thread's table for a text of that length. Only the pages that are written take memory."""
+        table = getattr(self._scratch, "table", None)
+        if table is None or table.shape[1] <= length // 2 + 1:
+            table = self._scratch.table = np.empty((_scanner.SECTIONS, length * 9 // 16 + 2), np.int64)
+        return table
+
+    def _parse(self, text: bytes) -> _Piece:
+        table, report, style = self._table(len(text)), np.zeros(_scanner.REPORT_LENGTH, np.int64), self._style
+        numbers = table.view(np.float64)
+        report[_scanner.SPELLING], report[_scanner.WEIGHTING] = style
         limits = [10**_scanner.MOST_DIGITS if n is None else min(n, 2**62) for n in (self.num_columns, self.num_labels)]
         buffers = address(np.frombuffer(text, np.uint8)), len(text), address(table), table.shape[1]
-        problem = native.function(_scanner.scan, 8)(*buffers, address(self.report), *limits, self.options.bits)
-        rows, count, doubts, lines, unsorted, width, position, spelling, _ = self.report.tolist()
+        problem = native.function(_scanner.scan, 8)(*buffers, address(report), *limits, self.options.bits)
+        rows, count, doubts, lines, unsorted, width, position, spelling, weighting = report.tolist()
         if problem != _scanner.FINE:
             file = _diagnosis.File(spelling, self.options.multilabel, bool(self.header), *limits)
             raise self._error(text, position, _diagnosis.reason(problem, text, position, file))
@@ -124,22 +163,23 @@ class Parser:
         width = width if self.num_columns is None else self.num_columns
         if unsorted:
             values, columns, indptr = self._canonical(values, columns, indptr, width)
-        self.lines, self.rows = self.lines + lines, self.rows + rows
         block = [csr_store(values.astype(self.dtype), columns.astype(np.int64), indptr.astype(np.int64), width)]
-        block.append(self._label_sets(rows) if self.options.multilabel else self._vector(_scanner.LABELS, rows))
+        block.append(
+            self._label_sets(table, rows) if self.options.multilabel else self._vector(numbers[_scanner.LABELS, :rows])
+        )
         if self.options.weights:
-            block.append(self._vector(_scanner.WEIGHTS, rows))
+            block.append(self._vector(numbers[_scanner.WEIGHTS, :rows]))
         if self.options.query_ids:
             block.append(Store("dense", (rows,), [table[_scanner.QUERY_IDS, :rows].copy()]))
-        return block
+        return _Piece(block, lines, style, _Style(spelling, weighting))
 
-    def _vector(self, section: int, rows: int) -> Store:
-        return Store("dense", (rows,), [self.table[section, :rows].view(np.float64).astype(self.dtype)])
+    def _vector(self, numbers: np.ndarray) -> Store:
+        return Store("dense", numbers.shape, [numbers.astype(self.dtype)])
 
-    def _label_sets(self, rows: int) -> Store:
+    def _label_sets(self, table: np.ndarray, rows: int) -> Store:
         """A 1 for each label of each row, however often the row names it."""
-        indptr = self.table[_scanner.LABEL_INDPTR, : rows + 1]
-        labels = self.table[_scanner.LABELS, : indptr[-1]]
+        indptr = table[_scanner.LABEL_INDPTR, : rows + 1]
+        labels = table[_scanner.LABELS, : indptr[-1]]
         width = int(labels.max(initial=-1)) + 1 if self.num_labels is None else self.num_labels
         _, labels, indptr = self._canonical(np.ones(len(labels)), labels, indptr, width)
         return csr_store(np.ones(len(labels), self.dtype), labels.astype(np.int64), indptr.astype(np.int64), width)

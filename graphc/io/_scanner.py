@@ -1,7 +1,7 @@
 """The compiled pass over LIBSVM text.
 
-The text ends with a line's end, and no loop steps over one, so no loop has to watch the length. A row, a label and a
-value each take at least two bytes of text, and a number in doubt four, which bounds what is written.
+The text ends with a line's end, and no loop steps over one, so no loop over bytes has to watch the length. A row,
+a label and a value each take at least two bytes of text, and a number in doubt four, which bounds what is written.
 """
 
 from __future__ import annotations
@@ -34,6 +34,9 @@ _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _COMMA, _E,
 _POWERS = np.array([float(10**k) for k in range(64)])
 _EXACT_POWER = 22
 _SLACK = 2.0**-50  # more than the relative error of the few roundings in `_number`
+_WHOLE_POWERS = 10 ** np.arange(9)
+_EACH_BYTE = 0x0101010101010101
+_ONES, _ZEROS, _PAST_NINE, _TOP_BITS = (np.uint64(byte * _EACH_BYTE) for byte in (1, _ZERO, 0x80 - 10, 0x80))
 
 
 @native.helper
@@ -70,6 +73,30 @@ def _digits(text: Any, p: int, value: int) -> tuple[int, int]:
 
 
 @native.helper
+def _four_bytes(text: Any, p: int) -> Any:
+    return np.uint64(_at(text, p) | _at(text, p + 1) << 8 | _at(text, p + 2) << 16 | _at(text, p + 3) << 24)
+
+
+@native.helper
+def _many_digits(text: Any, p: int, value: int) -> tuple[int, int]:
+    """As `_digits`, but the first eight are read together, as the bytes of one word, with no branch on their count."""
+    if p + 8 > len(text):
+        return _digits(text, p, value)
+    u = np.uint64
+    word = (_four_bytes(text, p) | _four_bytes(text, p + 4) << u(32)) ^ _ZEROS  # LLVM makes this one load
+    others = (word + _PAST_NINE | word) & _TOP_BITS  # the lowest bit that is set marks the first byte that is no digit
+    count = np.int64((((others - u(1) & ~others) >> u(7) & _ONES) * _ONES) >> u(56))
+    if count == 0:
+        return value, p
+    word <<= u(64 - 8 * count)
+    # Neighbours are joined into numbers of two digits, then of four, then of eight.
+    word = word * u(10 << 8 | 1) >> u(8) & u(0x00FF00FF00FF00FF)
+    word = word * u(100 << 16 | 1) >> u(16) & u(0x0000FFFF0000FFFF)
+    value = value * _WHOLE_POWERS[u(count)] + np.int64(word * u(10_000 << 32 | 1) >> u(32))
+    return _digits(text, p + 8, value) if count == 8 else (value, p + count)
+
+
+@native.helper
 def _leading_digits(text: Any, start: int, stop: int) -> tuple[int, int]:
     """As many significant digits as an int64 holds, and the number of those left out."""
     value = dropped = 0
@@ -97,7 +124,7 @@ def _number(text: Any, p: int, options: int, stop: int) -> tuple[float, int, int
         return sign * mantissa, p, _SURE
     if _at(text, p) == _POINT:
         point = p + 1
-        mantissa, p = _digits(text, point, mantissa)
+        mantissa, p = _many_digits(text, point, mantissa)
         count, exponent = count + p - point, point - p
     if count > MOST_DIGITS:
         mantissa, dropped = _leading_digits(text, start, p)
@@ -195,13 +222,13 @@ def _other_features(
     """Read a row that is not spelled in pairs. Returns a problem, the position reached, and the new count."""
     size, previous = len(table) // SECTIONS, -1
     while not _ends_token(_at(text, p)):
-        column, end = _digits(text, p, 0)
+        column, end = _many_digits(text, p, 0)
         start, value, state = p, 1.0, _SURE
         if report[SPELLING] == FIELDS:
             if end == p or _at(text, end) != _COLON:
                 return BAD_FEATURE, p, count
             start = end + 1
-            column, end = _digits(text, start, 0)
+            column, end = _many_digits(text, start, 0)
         if not 0 < end - start <= MOST_DIGITS:
             return BAD_FEATURE, p, count
         if report[SPELLING] == FIELDS:
@@ -287,12 +314,16 @@ def scan(
                     return _fail(report, problem, p)
             previous = -1
             while not _ends_token(_at(text, p)):
-                column, colon = _digits(text, p, 0)
+                column, colon = _many_digits(text, p, 0)
                 if _at(text, colon) != _COLON or not 0 < colon - p <= MOST_DIGITS:
                     return _fail(report, BAD_FEATURE, p)
-                value, end, state = _number(text, colon + 1, options, _SPACE)
-                if state == _MALFORMED:
-                    return _fail(report, BAD_FEATURE, p)
+                digit = _at(text, colon + 1) - _ZERO
+                if 0 <= digit <= 9 and _at(text, colon + 2) == _SPACE:  # as nearly every value of one-hot features
+                    value, end, state = float(digit), colon + 3, _SURE
+                else:
+                    value, end, state = _number(text, colon + 1, options, _SPACE)
+                    if state == _MALFORMED:
+                        return _fail(report, BAD_FEATURE, p)
                 if column >= num_columns:
                     return _fail(report, WIDE_COLUMN, p)
                 if state == _DOUBTFUL:

@@ -58,12 +58,12 @@ def _reader(file: Any, path: str) -> Callable[[int], bytes]:
 def _whole_lines(read: Callable[[int], bytes]) -> Iterator[bytes]:
     rest = b""
     while fresh := read(max(PIECE_BYTES, min(len(rest), LONGEST_LINE + 2 - len(rest)))):
-        text = rest + fresh
-        end = text.rfind(b"\n") + 1
-        end = max(end, text.rfind(b"\r", end, -1) + 1)  # a final CR may be half of a CRLF
-        rest = text[end:]
-        if end:
-            yield text[:end]
+        end = fresh.rfind(b"\n") + 1
+        end = max(end, fresh.rfind(b"\r", end, -1) + 1)  # a final CR may be half of a CRLF
+        if end or rest.endswith(b"\r"):
+            yield rest + memoryview(fresh)[:end]
+            rest = b""
+        rest += fresh[end:]
         if len(rest) > LONGEST_LINE + 1:
             raise LineTooLongError
     if rest:

@@ -290,7 +290,8 @@ def test_parts_have_equally_many_batches_and_each_row_once(numbered):
 
 
 def test_streaming_holds_a_small_part_of_the_file(written, monkeypatch):
-    monkeypatch.setattr(_text, "PIECE_BYTES", 1 << 14)
+    monkeypatch.setattr(_text, "PIECE_BYTES", 1 << 13)
+    monkeypatch.setenv("GRAPHC_NUM_THREADS", "2")
     iterator = LibSVMIter(written(b"1 1:0.25 2:0.5 3:0.125\n" * 400_000), (4,), 1000)
     next(iterator)
     tracemalloc.start()
@@ -298,6 +299,36 @@ def test_streaming_holds_a_small_part_of_the_file(written, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rows == 399_000 and peak < 1_000_000
+
+
+@pytest.mark.parametrize("threads", ["1", "4"])
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        (b"1 1:x\n" + b"1 y\n" * 50, "line 601: '1:x'"),
+        (b"1\n" * 20 + b"1 2 3\n", "line 621: '2'"),
+        (b"1\n" * 20 + b"1:1 2:1\n", "line 621: '1:1'"),
+        (b" " * 5000, "line 601: the line is longer"),
+    ],
+    ids=["value", "spelling", "weight", "length"],
+)
+def test_an_error_comes_after_the_rows_before_it_on_any_threads(written, monkeypatch, threads, ending, message):
+    monkeypatch.setenv("GRAPHC_NUM_THREADS", threads)
+    monkeypatch.setattr(_text, "PIECE_BYTES", 1)
+    monkeypatch.setattr(_text, "LONGEST_LINE", 1000)
+    rows = b"".join(b"%d\n" % k if k < 590 else b"%d 1:1\n" % k for k in range(600))
+    labels = []
+    with pytest.raises(GraphcError, match=message):
+        labels.extend(batch.label[0].asnumpy().item() for batch in LibSVMIter(written(rows + ending), 4, 1))
+    assert labels[:590] == list(range(590))
+
+
+def test_columns_and_fractions_of_every_length_are_read_exactly(written):
+    digits = ["918273645509182736"[:n] for n in range(1, 19)]
+    text = "".join(f"1 {d}:7 {int(d) + 1}:0.{d}\n" for d in digits)
+    features = load_libsvm(written(text.encode()), dtype="float64")[0]
+    assert features.indices.asnumpy().tolist() == [int(d) + k for d in digits for k in (0, 1)]
+    assert features.data.asnumpy().tolist() == [value for d in digits for value in (7, float(f"0.{d}"))]
 
 
 def by_definition(content):
@@ -342,6 +373,7 @@ def test_a_damaged_second_stream_is_an_error(tmp_path, compress, damage):
 
 
 def iterate_in_a_child_and_then_in_its_parent():
+    os.environ["GRAPHC_NUM_THREADS"], _text.PIECE_BYTES = "3", 1 << 15
     with open("rows", "w") as file:
         file.writelines(f"{k} 1:1\n" for k in range(400_000))
     plain, ahead = (LibSVMIter("rows", 2, 10_000) for _ in range(2))
