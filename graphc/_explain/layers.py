@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import networkx as nx
 import numpy as np
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _GAP = 18
 _LEAST_ROOM = 760
@@ -25,6 +27,8 @@ class Arrangement(NamedTuple):
 
 def _layers(graph: nx.DiGraph) -> dict[int, int]:
     """Every node as low as it can be, so that a weight sits just above its use."""
+    import networkx as nx  # noqa: PLC0415 - slow to import
+
     generations = list(nx.topological_generations(graph.reverse(copy=False)))
     return {node: len(generations) - 1 - k for k, nodes in enumerate(generations) for node in nodes}
 
@@ -41,6 +45,8 @@ def _spread(wishes: Sequence[float], widths: Sequence[float], room: float) -> li
 
 def lay_out(graph: nx.DiGraph, widths: Mapping[int, float]) -> Arrangement:
     layer = _layers(graph)
+    import networkx as nx  # noqa: PLC0415 - slow to import
+
     short = nx.DiGraph()  # the long edges from one node share a lane, which is a chain of points
     rows: list[list[Hashable]] = [[] for _ in range(max(layer.values()) + 1)]
     for node in graph:

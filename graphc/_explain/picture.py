@@ -6,9 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import networkx as nx
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphc._explain.chains import spoken
 from graphc._explain.layers import Arrangement, lay_out
@@ -17,6 +15,9 @@ from graphc._explain.tables import escaped, shape_of
 from graphc._explain.text import columns
 from graphc._running.report import FallbackReport, printable, readable
 from graphc.passes.model.assembly import grad_name
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Look(NamedTuple):
@@ -118,6 +119,8 @@ class Picture:
         return Box(members, tuple(lines), stype)
 
     def svg(self, groups: Sequence[tuple[int, ...]] | None = None) -> str:
+        import networkx as nx  # noqa: PLC0415 - slow to import
+
         boxes = [self.box(members) for members in groups or self.repeats()]
         owner = {k: b for b, box in enumerate(boxes) for k in box.members}
         graph = nx.DiGraph()
