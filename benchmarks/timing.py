@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -40,3 +41,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def restart_on_one_thread() -> None:
+    """Replace this process by the same command on one thread. BLAS and graphc read their settings as they load."""
+    wanted = environment(GRAPHC_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    if wanted != dict(os.environ):
+        os.execve(sys.executable, sys.orig_argv, wanted)

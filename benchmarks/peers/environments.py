@@ -1,4 +1,4 @@
-"""Installs the peers on first use, into two virtual environments, since MXNet needs an old NumPy."""
+"""Installs the peers on first use, into virtual environments of their own, since MXNet needs an old NumPy."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 _PACKAGES = {
     "mxnet": ["mxnet==1.9.1", "numpy==1.23.5", "scipy<1.12"],
     "modern": ["torch==2.13.0", "fbgemm-gpu-cpu==1.8.0", "jax", "numba", "scipy"],
+    "vowpalwabbit": ["vowpalwabbit"],
 }
 
 
