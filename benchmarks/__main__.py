@@ -10,6 +10,8 @@ NAMES = [
     "layers",
     "floors",
     "spellings",
+    "slow_spellings",
+    "operations",
     "catching_up",
     "binding",
     "reading",
