@@ -15,6 +15,7 @@ from graphc._files import checkpoints, shards
 from graphc._files.container import Contents
 from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.runtime.errors import GraphcError, InvalidValueError
+from graphc.runtime.keyed.store import KeyedStore
 
 
 class Shares(checkpoints.Shares):
@@ -42,6 +43,9 @@ def _class_of_rank_rows(stype: str) -> type:
         def astype(self, *args: Any, **kwargs: Any) -> Any:
             return marked(super().astype(*args, **kwargs), self._split_by)
 
+        def copy(self) -> Any:
+            return marked(super().copy(), self._split_by)
+
         def detach(self) -> Any:
             return marked(super().detach(), self._split_by)
 
@@ -51,7 +55,10 @@ def _class_of_rank_rows(stype: str) -> type:
 
 def marked(array: Any, setup: ShardedSetup) -> Any:
     """The same array, which from now on says that it is this rank's rows of a table that `setup` splits."""
-    array.__class__, array._split_by = _class_of_rank_rows(array.stype), setup
+    array.__class__, array._split_by = (
+        _class_of_rank_rows("keyed" if isinstance(array._store, KeyedStore) else array.stype),
+        setup,
+    )
     return array
 
 

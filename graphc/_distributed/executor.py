@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from graphc._distributed.checkpoint import marked
 from graphc._distributed.explanation import shard_records
+from graphc._distributed.keyed import SplitTable, numbering
 from graphc._distributed.setup import ShardedSetup
 from graphc._distributed.team import tag
 from graphc._explain import explain_executor
@@ -23,6 +25,9 @@ from graphc.passes.pipeline import ModelPlan, RankPlan
 from graphc.passes.shard.placement import RANK
 from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError
 from graphc.runtime.ir import expr
+from graphc.runtime.keyed.store import index_name
+
+_NOTHING = nullcontext()
 
 
 class _Programs(Programs):
@@ -96,6 +101,9 @@ class ShardedEngine(Engine):
 
     def __init__(self, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any]) -> None:
         super().__init__(setup if setup.optimizer is not None else replace(setup, wanted={}), main, arrays, {})
+        for name, table in self.keyed.tables.items():
+            split = setup.split_tables[name] = SplitTable(name, table, setup.team.rank, setup.team.size)
+            self.inputs[index_name(name)] = split.asked.header
         self._number = setup.team.meetings
         sizes = {main.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
         for k, output in enumerate(self.outputs):
@@ -106,16 +114,19 @@ class ShardedEngine(Engine):
                 marked(arrays[name], setup)
 
     def step(self, feed: Mapping[str, Any]) -> list[Any]:
-        with self.lock, self.setup.team.turn(self._number):
+        with self.lock, self.setup.team.turn(self._number), self._numbering():
             return super().step(feed)
 
     def forward(self, is_train: bool, feed: Mapping[str, Any]) -> list[Any]:
-        with self.lock, self.setup.team.turn(self._number):
+        with self.lock, self.setup.team.turn(self._number), self._numbering():
             runner = self._runner(Variant("predict", is_train, (), self.lagging()), "step", feed)
             if SEED in runner.plan.inputs:
                 self._draw_seed()
             runner.run("step")
             return self.outputs
+
+    def _numbering(self) -> AbstractContextManager[None]:
+        return numbering(self.setup.split_tables.values(), self.keyed) if self.keyed else _NOTHING
 
     def backward(self, out_grads: Any) -> NoReturn:
         raise UnsupportedError(
@@ -157,7 +168,7 @@ class ShardedExecutor(Executor):
     ) -> None:
         """Of a whole table, each rank takes its own rows."""
         layout, own = self._engine.setup.sharding, dict(arg_params)
-        for name in own.keys() & layout.tables.keys():
+        for name in own.keys() & layout.tables.keys() - layout.keyed:
             if (source := as_store(own[name], name)).shape == layout.tables[name]:
                 own[name] = wrap(source)[layout.rank :: layout.ranks]
         super().copy_params_from(own, aux_params, allow_extra_params)

@@ -30,7 +30,7 @@ def shard_records(setup: ShardedSetup, main: ModelPlan) -> list[ShardRecord]:
     records = []
     for name, spec in setup.specs.items():
         if name not in layout.inputs:
-            nbytes, split = _nbytes(spec.shape, spec.dtype), name in layout.tables
+            nbytes, split = 0 if spec.keyed else _nbytes(spec.shape, spec.dtype), name in layout.tables
             moved = sent[name] if split else 2 * nbytes * (name in main.model.request.rules)
             away = moved * (layout.ranks - 1) // layout.ranks
             records.append(ShardRecord(name, "split" if split else "replicated", nbytes, away))

@@ -30,6 +30,8 @@ from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir.expr import Expr
+from graphc.runtime.keyed import shares
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 
 Arrays = Mapping[str, Any]
@@ -164,6 +166,9 @@ class Ranks(Alone):
                 raise ShapeError(f"{key} was saved with shape {value.shape}, and the model needs {height} rows")
             return wrap(value.rows(rank, size))
         store = value if isinstance(value, Store) else as_store(value, key)
+        if isinstance(store, KeyedStore):
+            whole = store.index.share != (rank, size)
+            return wrap(KeyedStore.of(*shares.share(store.snapshot(), rank, size)) if whole else store)
         return wrap(store)[rank::size] if store.shape[:1] == (height,) != setup.specs[table].shape[:1] else wrap(store)
 
     def replicate(self, parameters: Arrays, setup: Setup) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 
+from graphc._distributed.keyed import SplitTable
 from graphc._distributed.team import Team
 from graphc._distributed.transport import Transport
 from graphc.executor._setup import Setup
@@ -29,6 +30,7 @@ class ShardedSetup(Setup):
     team: Team = field(compare=False)
     sharding: Sharding
     whole: dict[str, Spec]
+    split_tables: dict[str, SplitTable] = field(default_factory=dict, compare=False)  # which the engine fills in
 
     def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
         sharding = self.sharding
@@ -39,7 +41,7 @@ class ShardedSetup(Setup):
         )
 
     def plan(self, request: Request, specs: Mapping[str, Spec] | None = None) -> RankPlan:
-        return plan_rank(request, specs or self.whole, self.sharding, Transport(self.team))
+        return plan_rank(request, specs or self.whole, self.sharding, Transport(self.team, self.split_tables))
 
     def main(self) -> ModelPlan:
         return super().main() if self.optimizer is not None else self.plan(Request(self.arguments.outputs))
@@ -94,12 +96,11 @@ def sharded(setup: Setup, team: Team) -> ShardedSetup:
                 f"an axis of {name!r} is None, which does not work with comm=. Pad it to one length, as "
                 "Keys(max_length=) does."
             )
-    for name in (name for name, spec in setup.specs.items() if spec.keyed):
-        raise UnsupportedError(f"{name!r} is a keyed table, which does not work with comm=")
     variables = _flexible_variables(setup)
     batch = {variables[name].shape[0] for name in setup.data}
     inputs = tuple(name for name, node in variables.items() if node.shape[0] in batch)
-    sharding = Sharding(team.rank, team.size, _tables(setup, variables), inputs)
+    keyed = frozenset(name for name, spec in setup.specs.items() if spec.keyed)
+    sharding = Sharding(team.rank, team.size, _tables(setup, variables), inputs, keyed)
 
     facts: dict[str, object] = {
         name: (spec.shape[name in inputs :], spec.dtype, spec.layout, name in sharding.tables, name in setup.wanted)

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc._distributed import team as teams
+from graphc._distributed.keyed import SplitTable
 from graphc._distributed.routing import route
 from graphc._distributed.team import Team, pieces, tag
 from graphc.passes.shard.exchanges import Exchange, Route, Rows, Sums
@@ -28,8 +29,8 @@ from graphc.runtime.memory import buffers
 class Transport:
     """Gives each exchange of one program the function that makes it."""
 
-    def __init__(self, team: Team) -> None:
-        self.team = team
+    def __init__(self, team: Team, keyed: Mapping[str, SplitTable]) -> None:
+        self.team, self.keyed = team, keyed
         self.pairs: dict[Route, dict[Buffer, Buffer]] = defaultdict(dict)  # the owner's buffers, with the asker's
         self.blocks: dict[Route, tuple[_Blocks, _Blocks]] = {}
         self.shipments: dict[Buffer, _Shipment] = {}
@@ -125,8 +126,13 @@ class _IdMover(_Mover):
             machine.bind(buffer, self.room(buffer, size, "int64"))
         rows, asked = self.room("rows", count, "int64"), np.empty(team.size, np.int64)
         arrays = (*map(machine.arrays.__getitem__, (*e.reads, e.places, e.senders, e.slots)), rows, asked)
+        if split := transport.keyed[e.keyed] if e.keyed else None:
+            arrays = (split.addressed(arrays[0][:count]), *arrays[1:])
         addresses = np.array([buffers.address(array) for array in arrays], np.int64)
         native.function(route, 5)(team.rank, team.size, count, total, buffers.address(addresses))
+        padded = bool(split and count and rows[0] == 0)  # padding stays here, and comes first
+        if split:
+            rows[:count] = split.asked.keys_of(rows[:count])
         # A rank with so many ids that an owner's total could be too long tells all, by inverting its counts.
         served = team.meet(self.tag, ~asked if count > teams.LONGEST // team.size else asked)
         if in_pieces := min(served.tolist()) < 0:
@@ -139,6 +145,8 @@ class _IdMover(_Mover):
         machine.bind(e.wanted, wanted)
         wanted[others : others + own] = rows[:own]
         _Shipment(wanted[:others], rows[own:count], 1).send(team, blocks, True, in_pieces)
+        if split:
+            split.find_slots(wanted[: others + own], others if padded else None)
         for owners, askers in transport.pairs[e].items():
             width = math.prod(map(machine.value, owners.shape[1:]))
             memory = self.room(owners, (others + count) * width, owners.dtype)

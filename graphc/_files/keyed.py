@@ -16,7 +16,7 @@ from graphc.runtime.routines.keys import CANDIDATES, SLOTS
 KEY = "keyed"
 IDENTITY = "identity"  # the note that tells one saving from every other
 _VERSION = 1
-_PARTS = ("rows", "slots", "keys", "stamps", "candidates")
+PARTS = ("rows", "slots", "keys", "stamps", "candidates")
 
 
 def part_name(name: str, part: str) -> str:
@@ -27,12 +27,12 @@ def flattened(
     stores: Mapping[str, Store], notes: Mapping[str, Any], since: Mapping[str, int] = {}
 ) -> tuple[dict[str, Store], dict[str, Any]]:
     """Of a table in `since`, only what changed after that step, and the bitmap that shows which rows were evicted."""
-    plain, tables = {}, {}
+    plain, tables = dict[str, Store](), {}
     for name, store in stores.items():
         if isinstance(store, KeyedStore):
             layout, rows = store.snapshot(since.get(name, 0))
             candidates = layout.candidates[: 0 if store.is_companion else None]
-            parts = dict(zip(_PARTS, (rows, layout.slots, layout.keys, layout.stamps, candidates), strict=True))
+            parts = dict(zip(PARTS, (rows, layout.slots, layout.keys, layout.stamps, candidates), strict=True))
             parts |= {"held": store.index.marks()} if name in since else {}
             plain |= {part_name(name, p): _dense(x) for p, x in parts.items()}
             tables[name] = {"version": _VERSION, "clock": layout.clock, "seed": layout.seed}
@@ -55,13 +55,13 @@ def note_saved(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> None:
 def merge(name: str, earlier: Mapping[str, Store], stores: dict[str, Store]) -> None:
     """Complete the parts of a table's changes, in `stores`, with what still holds of its earlier parts."""
     try:
-        old, new = ({p: group[part_name(name, p)].buffers[0] for p in _PARTS} for group in (earlier, stores))
+        old, new = ({p: group[part_name(name, p)].buffers[0] for p in PARTS} for group in (earlier, stores))
         held = np.unpackbits(stores.pop(part_name(name, "held")).buffers[0], bitorder="little").astype(bool)
         held[new["slots"]] = False
         kept = np.flatnonzero(old["slots"] < len(held))
         kept = kept[held[old["slots"][kept]]]
         at = old["slots"][kept].searchsorted(new["slots"])
-        merged = {p: np.insert(old[p] if len(kept) == len(old[p]) else old[p][kept], at, new[p], 0) for p in _PARTS[:4]}
+        merged = {p: np.insert(old[p] if len(kept) == len(old[p]) else old[p][kept], at, new[p], 0) for p in PARTS[:4]}
         waiting = old["candidates"][~np.isin(old["candidates"][:, 0], new["candidates"][:, 0])]
         merged["candidates"] = np.concatenate([waiting, new["candidates"]])
     except (KeyError, IndexError, TypeError, ValueError):
@@ -74,24 +74,23 @@ def gathered(stores: Mapping[str, Store], notes: Mapping[str, Any]) -> tuple[dic
     rest, others = dict(notes), dict(stores)
     if not isinstance(tables := rest.pop(KEY, {}), dict):
         raise FormatError("its list of keyed tables is not valid")
-    made = {part_name(name, "rows"): (name, _table(name, facts, others)) for name, facts in tables.items()}
+    made = {part_name(name, "rows"): (name, table(name, facts, others)) for name, facts in tables.items()}
     note_saved(dict(made.values()), notes)
     return dict(made.get(key, (key, stores[key])) for key in stores if key in made or key in others), rest
 
 
-def _table(name: str, facts: Any, stores: dict[str, Store]) -> KeyedStore:
+def table(name: str, facts: Any, stores: dict[str, Store]) -> KeyedStore:
     if not isinstance(facts, dict) or facts.get("version") != _VERSION:
         raise FormatError(f"{name!r} is not a keyed table of format version {_VERSION}")
-    parts = [stores.pop(part_name(name, part), None) for part in _PARTS]
+    parts = [stores.pop(part_name(name, part), None) for part in PARTS]
     arrays = [part.buffers[0] for part in parts if part is not None and part.layout == "dense"]
-    if len(arrays) == len(_PARTS):
+    if len(arrays) == len(PARTS):
         rows, slots, keys, stamps, candidates = arrays
         layout = Layout(slots, keys, stamps, candidates, facts.get("clock", -1), facts.get("seed", -1))
         if _is_valid(layout, rows):
-            table = KeyedStore(rows.shape[1], rows.dtype.name)
-            table.restore(layout, rows)
-            if np.array_equal(table.index.find(keys), slots):  # no key comes twice
-                return table
+            made = KeyedStore.of(layout, rows)
+            if np.array_equal(made.index.find(keys), slots):  # no key comes twice
+                return made
     raise FormatError(f"the parts of its keyed table {name!r} do not fit together")
 
 

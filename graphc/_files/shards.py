@@ -19,12 +19,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc._disk.access import PathLike, blaming, file_name, reading
-from graphc._files import container, mxnet
+from graphc._files import container, keyed, mxnet
 from graphc._files.container import Contents, Listed, field
 from graphc._files.source import Source, Span
 from graphc.ndarray._values import checked_shape, nearest_dtype, row_blocks
 from graphc.runtime.errors import FormatError
+from graphc.runtime.keyed import shares
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
+from graphc.runtime.routines.keys import SLOTS
 
 VERSION = 1
 KEY = "shards"
@@ -83,6 +86,46 @@ class Unread:
             return
         with _opened(self.pieces[0]) as source:
             source.read_into(store.write()[0], self.pieces[0].listed.spans[0])
+
+
+@dataclass(frozen=True)
+class UnreadKeyed(Unread):
+    """A keyed table that is still in the ranks' files. `parts` has, for each rank, its note and its arrays."""
+
+    name: str
+    parts: tuple[tuple[Any, dict[str, _Piece]], ...]
+
+    def rows(self, first: int = 0, step: int = 1) -> Store:
+        """The keys of rank `first` among `step`."""
+        if len(self.parts) == step:
+            return self._saved_by(first)
+        snapshots = [shares.share(self._saved_by(k).snapshot(), first, step) for k in range(len(self.parts))]
+        return KeyedStore.of(*shares.joined(snapshots))
+
+    def fits(self, store: Store) -> bool:
+        return False
+
+    def _saved_by(self, rank: int) -> KeyedStore:
+        facts, pieces = self.parts[rank]
+        with _opened(self.pieces[rank]) as source:
+            table = keyed.table(self.name, facts, {key: source.store(*its.listed) for key, its in pieces.items()})
+            if (table.shape, table.dtype) != (self.shape, self.dtype):
+                raise FormatError(f"its part of {self.name!r} does not fit the others")
+            if (shares.owners(table.index.keys_of(table.index.slots()), len(self.parts)) != rank).any():
+                raise FormatError(f"its part of {self.name!r} holds another rank's keys")
+            return table
+
+
+def _unread_keyed(name: str, files: Sequence[dict[str, _Piece]], notes: Sequence[Any]) -> UnreadKeyed:
+    keys = [keyed.part_name(name, part) for part in keyed.PARTS]
+    if not all(key in pieces for key in keys for pieces in files) or len(files[0][keys[0]].listed.spans[0].shape) != 2:
+        raise FormatError(f"one of its files lacks {name!r}")
+    rows = tuple(pieces[keys[0]] for pieces in files)
+    parts = tuple(
+        (field(its, name, dict), {key: pieces[key] for key in keys}) for its, pieces in zip(notes, files, strict=True)
+    )
+    span = rows[0].listed.spans[0]
+    return UnreadKeyed((SLOTS, span.shape[1]), span.dtype.name, "row_sparse", rows, name, parts)
 
 
 def _identity(source: Source) -> tuple[int, ...]:
@@ -183,14 +226,20 @@ def unread(path: PathLike, part: str) -> tuple[dict[str, Unread], dict[str, Any]
         parts, heights = field(manifest, "parts", dict), field(manifest, "heights", dict)
         if part not in parts:
             raise FormatError(f"it was saved without the {part}")
-        files = []
+        files, tables = [], []
         for rank, its in enumerate(paths):
             pieces, stamp = _pieces(its)
+            tables.append(field({keyed.KEY: {}} | stamp, keyed.KEY, dict))
+            stamp.pop(keyed.KEY, None)
             if stamp != {"checkpoint": manifest.get("checkpoint"), "rank": rank}:
                 raise FormatError(f"{its.name} belongs to another checkpoint, or to another rank")
             files.append(pieces)
-        arrays = {}
-        for key in (key for key in {**files[0], **heights} if key.startswith(f"{part}/")):
+        arrays: dict[str, Unread] = {}
+        inner = {keyed.part_name(name, its) for name in tables[0] for its in keyed.PARTS}
+        for key in (key for key in {**files[0], **heights} if key.startswith(f"{part}/") and key not in inner):
+            if key in tables[0]:
+                arrays[key.partition("/")[2]] = _unread_keyed(key, files, tables)
+                continue
             holders = files if key in heights else files[:1]
             if not all(key in pieces for pieces in holders):
                 raise FormatError(f"one of its files lacks {key!r}")

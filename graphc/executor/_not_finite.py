@@ -48,7 +48,7 @@ def find_not_finite(symbol: Symbol, arrays: Mapping[str, Any], is_train: bool = 
     if any(variable.keyed for variable in variables.values()):  # what is made from such a table has no whole value
         shapes = {name: array.shape for name, array in values.items()}
         nodes = Expander(entries, shapes=shapes, exact=False).expand(False).values
-        entries = [e for e in entries if not isinstance(e.node, Call) or not tables_of(nodes[e])]
+        entries = tuple(e for e in entries if not isinstance(e.node, Call) or not tables_of(nodes[e]))
     computed = [entry for entry in entries if isinstance(entry.node, Call)]
     outputs = dict(zip(computed, _evaluate(Symbol(computed), values, is_train) if computed else (), strict=True))
     for entry in entries:

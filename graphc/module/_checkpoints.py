@@ -77,7 +77,7 @@ def save(
     paths = {part: checkpoints.path(prefix, epoch, part) for part in ("params", "states")}
     if since is not None and ranks.shards:
         raise UnsupportedError("since= does not work with comm=")
-    if since is not None and not (isinstance(since, numbers.Integral) and 0 <= since < epoch):
+    if since is not None and not (isinstance(since, numbers.Integral) and 0 <= int(since) < epoch):
         raise InvalidValueError(f"since is {since!r}; expected the epoch of a checkpoint before {epoch}")
     if with_states:
         checksum = None if ranks.shards or since is not None else container.checksum(params.stores)
@@ -87,7 +87,7 @@ def save(
     for part, contents in whole.items():
         contents = contents._replace(notes={**contents.notes, **identity})
         if since is not None:
-            earlier = checkpoints.path(prefix, since, part)
+            earlier = checkpoints.path(prefix, int(since), part)
             if part == "params" or os.path.exists(earlier):
                 contents = changes.since(earlier, contents)
         parts[part] = paths[part], contents

@@ -20,7 +20,7 @@ def as_keys(value: Any) -> np.ndarray:
     """Integers as int64. One of 2**63 or more is taken by its bits."""
     if isinstance(value, list | tuple | int | range):  # NumPy would make floats of a mix of large and small ones
         listed = np.array(value, object)
-        if all(isinstance(k, numbers.Integral) and type(k) is not bool and -(2**63) <= k < 2**64 for k in listed.flat):
+        if all((type(k) is int or isinstance(k, np.integer)) and -(2**63) <= int(k) < 2**64 for k in listed.flat):
             return np.array([int(k) % 2**64 for k in listed.flat], np.uint64).view(np.int64).reshape(listed.shape)
     elif not isinstance(value, slice) and (keys := np.asarray(value)).dtype.kind in "iu":
         return keys.astype(np.int64, copy=False)

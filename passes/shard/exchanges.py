@@ -32,6 +32,7 @@ class Route:
     senders: Buffer
     slots: Buffer
     wanted: Buffer
+    keyed: str | None = None  # the keyed table whose keys the ids stand for
 
     @property
     def reads(self) -> tuple[Buffer, ...]:

@@ -29,10 +29,11 @@ class Sharding:
     ranks: int
     tables: Mapping[str, tuple[int, ...]]  # with their whole shapes
     inputs: tuple[str, ...]
+    keyed: frozenset[str] = frozenset()  # tables that are split by a hash of the key. Each rank has all the slots.
 
     def shard_shape(self, table: str) -> tuple[int, ...]:
         height, *row = self.tables[table]
-        return len(range(self.rank, height, self.ranks)), *row
+        return height if table in self.keyed else len(range(self.rank, height, self.ranks)), *row
 
 
 def unsharded(request: Request) -> Request:
@@ -110,8 +111,12 @@ def serve_rows(
             shard, table = shards[name], model.caught_up.get(name, [shards[name]])[0]
             rows = Node("take", (table, ids[k]), (counts[k], *shard.shape[1:]), shard.dtype, origin=shard.origin)
             model.roots.results[kind, name] = "step", rows
-    owned = [grad for name, grad in grads.items() if name in shards]
-    assembly.clip(model, lambda every: _joint_norm(owned, [g for g in every if g not in owned], placement))
+
+    def joint_norm(every: Sequence[Node]) -> Node:
+        split = [(name in shards, grad) for name, grad in zip(grads, every, strict=True)]
+        return _joint_norm([g for owned, g in split if owned], [g for owned, g in split if not owned], placement)
+
+    assembly.clip(model, joint_norm)
     model.roots.results |= {name: ("step", part) for name, part, _ in placement.sums}
 
 

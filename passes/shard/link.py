@@ -80,6 +80,8 @@ class Linker:
             height = max(expr.hint(self.tables[name].shape[0]) for _, name in traffic)
             [wanted] = inputs.pop(wanted_name(number)).buffers
             sent = _Ids(graph, builder, ids[traffic[0]], height, f"ids {number} of {names}", wanted)
+            if self.tables[traffic[0][1]].attrs.get("keyed"):  # no other table has the same ids
+                sent.route = replace(sent.route, keyed=traffic[0][1])
             route, (count,) = sent.route, sent.route.unique.shape
             back, out = [], []
             for kind, name in traffic:

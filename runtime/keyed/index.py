@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import NamedTuple
@@ -41,6 +42,7 @@ class KeyIndex:
     def __init__(self) -> None:
         self.lock = new_lock()
         self.max_rows: int | None = None
+        self.share = 0, 1  # it holds the keys of this rank, among so many
         self.version = 0  # it changes whenever a key's slot may have
         self.on_trial = False  # steps are left uncommitted, for the caller to undo
         self.header = Store.zeros("dense", (routines.HEADER_WORDS,), "int64")
@@ -56,7 +58,7 @@ class KeyIndex:
         arrays = self._records, self._buckets, self.bitmap, self._candidates, self._journal
         self.header.buffers[0][routines.RECORDS_AT : routines.JOURNAL_AT + 1] = list(map(address, arrays))
         self.bitmap[0] = self.words[TOP] = self.words[routines.CURSOR] = self.words[routines.MIN_COUNT] = 1
-        self.words[routines.MASK] = routines.FEWEST_BUCKETS - 1
+        self.words[routines.MASK], self.words[routines.MOST_ROWS] = routines.FEWEST_BUCKETS - 1, SLOTS - 1
 
     def __len__(self) -> int:
         return self.words[ROWS]
@@ -152,8 +154,8 @@ class KeyIndex:
         return len(idle)
 
     def trim(self) -> None:
-        """Evict down to `max_rows`, the longest unused first, but no row that was used in the last step or since."""
-        while self.max_rows is not None and (surplus := len(self) - self.max_rows) > 0:
+        """Evict down to this rank's part of `max_rows`, the longest unused first, but no row of the last step."""
+        while self.max_rows is not None and (surplus := len(self) - math.ceil(self.max_rows / self.share[1])) > 0:
             if not len(self._oldest):
                 self._oldest = self._find_oldest(surplus + len(self) // 8)
                 if not len(self._oldest):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
+from graphc.runtime.keyed import shares
 from graphc.runtime.keyed.index import KeyIndex, Layout
 from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import TOP
@@ -58,6 +59,10 @@ class KeyedStore(Store):
             return self.buffers[0][self.index.find(keys)]
 
     def put(self, keys: np.ndarray, rows: np.ndarray) -> None:
+        rank, ranks = self.index.share
+        if ranks > 1:
+            own = shares.owners(keys, ranks) == rank
+            keys, rows = keys[own], rows[own]
         with self.index.lock:
             if self.is_companion and not self.index.find(keys).all():
                 raise InvalidValueError("a key has an optimizer state only while it has a row. Set the row first.")
@@ -129,7 +134,9 @@ class KeyedStore(Store):
         """Take a copy of another keyed store. A companion takes only the rows of its table's keys."""
         if (source := self.require_like(other, "the array")) is self:
             return
-        layout, rows = source.snapshot()
+        layout, rows = (
+            source.snapshot() if self.index.share[1] == 1 else shares.share(source.snapshot(), *self.index.share)
+        )
         if source.index is self.index:
             rows = rows.copy()
         if not self.is_companion:
@@ -146,6 +153,12 @@ class KeyedStore(Store):
     def copy(self) -> KeyedStore:
         made = KeyedStore(self.shape[1], self.dtype)
         made.adopt(self)
+        return made
+
+    @staticmethod
+    def of(layout: Layout, rows: np.ndarray) -> KeyedStore:
+        made = KeyedStore(rows.shape[1], rows.dtype.name)
+        made.restore(layout, rows)
         return made
 
     def take_gradient(self, table: KeyedStore, by_slot: Store) -> None:
@@ -168,4 +181,4 @@ def by_slot(stores: Mapping[str, Store]) -> dict[str, Store]:
     """The stores as a program takes them: each keyed one as its slots and its index."""
     keyed = {name: store for name, store in stores.items() if isinstance(store, KeyedStore)}
     headers = {index_name(name): store.index.header for name, store in keyed.items()}
-    return {**stores, **{name: store.by_slot for name, store in keyed.items()}, **headers}
+    return {**headers, **stores, **{name: store.by_slot for name, store in keyed.items()}}

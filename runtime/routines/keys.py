@@ -32,7 +32,7 @@ RECORDS_AT, BUCKETS_AT, BITMAP_AT, CANDIDATES_AT, JOURNAL_AT, VALUES_AT, QUANTIL
 MISSED, HEADER_WORDS = 21, 22  # MISSED says that the step has used slot 0
 READ, TRAIN, ASSIGN = range(3)  # the modes
 
-_WAYS = 4  # the places where one candidate may stand, which make up a cache line
+WAYS = 4  # the places where one candidate may stand, which make up a cache line
 _AHEAD = 12
 
 
@@ -93,10 +93,10 @@ def _note(header: Any, address: int, word: int) -> None:
 @native.helper
 def _admits(header: Any, key: int) -> bool:
     """Count this step for a key with no row. A new candidate takes the place of the one that was met longest ago."""
-    address = header[CANDIDATES_AT] + 16 * _WAYS * (_mixed(key) >> 32 & (CANDIDATES // _WAYS - 1))
-    line, step = array(address, 2 * _WAYS, np.int64), header[CLOCK] + 1
+    address = header[CANDIDATES_AT] + 16 * WAYS * (_mixed(key) >> 32 & (CANDIDATES // WAYS - 1))
+    line, step = array(address, 2 * WAYS, np.int64), header[CLOCK] + 1
     at = count = 0
-    for k in range(0, 2 * _WAYS, 2):
+    for k in range(0, 2 * WAYS, 2):
         if line[k] == key and line[k + 1] != 0:
             if line[k + 1] >> COUNT_BITS == step:
                 return False
@@ -137,7 +137,7 @@ def _draw(header: Any, key: int, row: Any) -> None:
 
 
 @native.helper
-def _add(header: Any, key: int, bucket: Any, stamp: int) -> int:
+def _add(header: Any, key: int, bucket: Any, stamp: int) -> Any:
     """The slot that a key with no row gets: 0 if it has to wait, and -1 if there is no room."""
     training = header[MODE] == TRAIN
     if training and header[MIN_COUNT] > 1 and not _admits(header, key):
@@ -173,7 +173,7 @@ def _resolve(header: Any, keys: Any, counted: Any, slots: Any, first: int, last:
         if j + 2 * _AHEAD < last:
             native.prefetch(buckets_at + 4 * (_mixed(keys[np.uint64(j + 2 * _AHEAD)]) & mask))
             native.prefetch(records_at + 16 * buckets[np.uint64(_mixed(keys[np.uint64(j + _AHEAD)]) & mask)])
-        key, slot = keys[np.uint64(j)], 0
+        key, slot = keys[np.uint64(j)], np.int64(0)
         if len(counted) == 0 or counted[np.uint64(j)] != 0:
             bucket = _bucket(records, buckets, mask, key)
             slot = np.int64(buckets[bucket])

@@ -6,6 +6,7 @@ from graphc import nd, sym
 from graphc.optimizer import SGD, AdaGrad, Adam, AdamW, Ftrl, RMSProp
 from graphc.optimizer.contrib import GroupAdaGrad
 from graphc.runtime.routines.keys import MOST_ROWS
+from tests.support import child
 
 EDGES = np.array([0, -1, 1, 2**63 - 1, -(2**63), 2**32, 2**33, 3 * 2**32])
 START = [0.5, -1.0, 2.0]
@@ -108,6 +109,11 @@ def test_random_calls_agree_with_a_dict(min_count, max_rows, tmp_path):
         assert table.indices.tolist() == sorted(expected.rows)
         np.testing.assert_allclose(table[pool], expected.read(pool), atol=1e-12)
         np.testing.assert_allclose(state[pool], [expected.momenta.get(k, np.zeros(3)) for k in pool], atol=1e-12)
+
+
+def test_random_calls_stay_within_bounds_in_checked_mode(tmp_path):
+    code = f"import pathlib, runpy; runpy.run_path({__file__!r})[{test_random_calls_agree_with_a_dict.__name__!r}]"
+    child.run(f"{code}(3, 25, pathlib.Path({str(tmp_path)!r}))", GRAPHC_CHECK="1")
 
 
 @pytest.mark.parametrize("kind", [AdaGrad, Adam, AdamW, Ftrl, RMSProp, GroupAdaGrad])
