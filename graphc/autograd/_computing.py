@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from graphc.autograd import _programs
 from graphc.autograd._tape import Graph, Node, Value, state
 from graphc.ndarray._convert import assign, wrap
 from graphc.runtime.errors import GraphcError
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
+
+_ASK_AGAIN = "the gradient of a keyed table is computed by its parameter's grad(): call that again"
 
 # run(graph, heads, others) gives the outputs, and the gradients by the position of their leaf.
 Run = Callable[[Graph, Sequence[Value], Sequence[Value]], tuple[list[Store], Mapping[int, Store]]]
@@ -103,7 +106,8 @@ class Backward:
             store = gradient.store
             if gradient.request == "add" and not store.missing:
                 store.read()
-            store.deferred, store.missing, gradient.fresh = self, None, True
+            store.deferred, gradient.fresh = self, True
+            gradient.withhold(_ASK_AGAIN if isinstance(store, KeyedStore) else None)
             store.touch()
         for node in () if self.retain else self.graph.nodes:
             node.spent = True
@@ -112,13 +116,26 @@ class Backward:
     def settle(self) -> None:
         for k, result in self.finish(_programs.run).items():
             gradient = self.gradients[k]
-            if gradient.request == "add":
+            if isinstance(gradient.store, KeyedStore):
+                gradient.withhold(None)
+                gradient.store.take_gradient(cast(KeyedStore, self.graph.leaves[k].store), result)
+            elif gradient.request == "add":
                 total = wrap(gradient.store)
                 total += wrap(result)
             elif result.layout == gradient.store.layout != "dense":
                 gradient.store.adopt(result)
             else:
                 assign(gradient.store, wrap(result), "the gradient")
+
+    def admits_keys(self) -> bool:
+        """Whether this pass is the training step of each of its keyed tables, as a fused update needs it to be."""
+        graph = self.graph
+        if not (tables := {leaf for leaf in graph.leaves if leaf.keyed and leaf.gradient}):
+            return True
+        _compute_apart([x._value for x in unread() if x._value[0] not in graph.places])  # these may admit the keys
+        if any(node not in graph.places for node in state.updating):
+            return False
+        return tables <= {node.admits for node in graph.nodes}
 
     def finish(self, run: Run) -> Mapping[int, Store]:
         """Run it. Every recorded array that is still held gets its value, which an update would put out of reach."""
@@ -142,7 +159,7 @@ class Backward:
             for gradient in self.gradients.values():
                 gradient.fresh = False
                 if gradient.request == "write":
-                    gradient.store.missing = f"the backward pass failed: {error}"
+                    gradient.withhold(f"the backward pass failed: {error}")
             WaitingStates(state.updating).mark(False)
             state.updating.clear()
             raise

@@ -13,6 +13,7 @@ from typing import Any
 from graphc._running import policies
 from graphc._running.cache import RunnerCache
 from graphc._running.runner import Runner
+from graphc._running.signals import uninterrupted
 from graphc.autograd._tape import Graph, Operation, Value
 from graphc.executor._setup import Arguments, Setup
 from graphc.passes.ir import graph as ir
@@ -23,6 +24,7 @@ from graphc.passes.model.inputs import Spec
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import Location, user_location
+from graphc.runtime.keyed.store import by_slot
 from graphc.runtime.memory.store import Store
 
 KEPT = 128  # structures, and programs for each: the oldest makes way
@@ -70,6 +72,8 @@ def setup_of(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> S
     for k, (name, leaf) in enumerate(zip(names, graph.leaves, strict=True)):
         grad_stype = leaf.gradient.store.stype if leaf.gradient else None
         sources[-1 - k] = ir.Variable(name, here, dtype=leaf.store.dtype, stype=leaf.store.stype, grad_stype=grad_stype)
+        if leaf.keyed:
+            sources[-1 - k] = replace(leaf.keyed.variable, name=name)
     counts: collections.Counter[str] = collections.Counter()
     for k, (node, inputs) in enumerate(zip(graph.nodes, graph.inputs, strict=True)):
         operation, hint = node.operation, node.operation.operator.name.lower()
@@ -88,6 +92,7 @@ def setup_of(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> S
         outputs[k] = ir.Entry(ir.Call(name, location, OPERATORS["BlockGrad"], (outputs[k],), ("data",), {}))
     arguments, leaves = Arguments(outputs), dict(zip(names, graph.leaves, strict=True))
     specs = {n: Spec(x.store.shape, x.store.dtype, x.store.layout, int(x.batched), here) for n, x in leaves.items()}
+    specs |= {name: specs[name]._replace(keyed=True) for name, x in leaves.items() if x.keyed}
     wanted = {name: arguments.wanted(name, "write", specs[name]) for name, x in leaves.items() if heads and x.gradient}
     return Setup(arguments, specs, wanted, frozenset(), "ignore")
 
@@ -120,6 +125,19 @@ def count_pass(graph: Graph, compiled: bool) -> None:
         warnings.warn_explicit(message, RuntimeWarning, here.file, here.line)
 
 
+def run_phase(graph: Graph, runner: Runner, phase: str) -> None:
+    """Run it. Keyed tables gain the keys of the lookups that run for the first time, or on an error none."""
+    if not (keyed := [leaf for leaf in graph.leaves if leaf.keyed]):
+        return runner.run(phase)
+    admitting, work = {node.admits for node in graph.nodes}, functools.partial(runner.run, phase)
+    for leaf in keyed:
+        assert leaf.keyed is not None
+        work = functools.partial(leaf.keyed.tables.run, leaf in admitting, work)
+    uninterrupted(work)
+    for node in graph.nodes:
+        node.admits = None
+
+
 def run(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> tuple[list[Store], Mapping[int, Store]]:
     """The outputs, and the gradients by the position of their leaf, in fresh stores."""
     made: list[Runner] = []
@@ -131,11 +149,11 @@ def run(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> tuple[
     names = input_names(graph)
     results: dict[Hashable, Store] = {}
     inputs = {name: leaf.store for name, leaf in zip(names, graph.leaves, strict=True)}
-    runner = _thread.cache.attached((key_of(graph, heads, others), *names), inputs, results, make)
+    runner = _thread.cache.attached((key_of(graph, heads, others), *names), by_slot(inputs), results, make)
     try:
         if runner.plan.fallbacks and policies.policy() == "error":
             policies.enforce(runner.plan.fallbacks, "error")
-        runner.run("forward")
+        run_phase(graph, runner, "forward")
         if heads:
             count_pass(graph, bool(made))
             runner.run("backward")

@@ -110,7 +110,9 @@ def value_of(array: Any, role: str) -> Value:
         copy.gradient, copy.batched = leaf.gradient, False
         return copy, 0
     if leaf.writes is not None and leaf.writes != owner.writes:
+        keyed = leaf.keyed
         leaf = array._leaf = Leaf(store, owner.writes, leaf.name, leaf.gradient)
+        leaf.keyed = keyed
     return leaf, 0
 
 
@@ -179,6 +181,8 @@ def _record(form: _Form, arrays: list[Any]) -> list[Any]:
     if operation.random:
         inputs.append((Leaf(Store("dense", (1,), [np.array([seeds.next_seed()], "int64")]), None, "seed"), 0))
     node = Node(operation, inputs, _line())
+    if inputs and type(first := inputs[0][0]) is Leaf and first.keyed and state.training:
+        node.admits = first
     if operation.stateful:
         state.updating.append(node)
         _computing.WaitingStates(state.updating).mark(True)

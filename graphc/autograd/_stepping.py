@@ -16,6 +16,7 @@ from graphc.ndarray._convert import assign, wrap
 from graphc.optimizer import Optimizer
 from graphc.passes.model.assembly import Request
 from graphc.passes.model.update import SETTINGS, state_name
+from graphc.runtime.keyed.store import by_slot
 from graphc.runtime.memory.store import Store
 
 _LARGEST_KEPT = 1 << 16  # the elements of a parameter whose gradient the step also stores
@@ -86,14 +87,14 @@ class Stepper:
                 last = self._attach(key, graph, heads, others, indices, states)
             if last.runner.plan.fallbacks and policies.policy() == "error":
                 policies.enforce(last.runner.plan.fallbacks, "error")
-            last.runner.run("step")
+            _programs.run_phase(graph, last.runner, "step")
             for k in indices:
                 leaf, gradient = graph.leaves[k], backward.gradients[k]
                 leaf.store.writes += 1
                 if (result := last.results.get(("grad", last.names[k]))) is not None:
                     gradient.store.deferred = _Kept(gradient, result)
                 else:
-                    gradient.store.missing = _FUSED_AWAY.format(leaf.name)
+                    gradient.withhold(_FUSED_AWAY.format(leaf.name))
             return [_copy(last.results["output", k]) for k in range(len(heads) + len(others))], {}
 
         backward.finish(run)
@@ -129,11 +130,12 @@ class Stepper:
             small = {name for name in setup.wanted if inputs[name].size <= _LARGEST_KEPT}
             wanted = {name: want._replace(kept=name in small) for name, want in setup.wanted.items()}
             rules = {new.names[k]: optimizer._rule(index) for k, index in indices.items()}
+            rules |= {name: replace(rule, lazy=True) for name, rule in rules.items() if setup.specs[name].keyed}
             request = Request(setup.arguments.outputs, True, wanted, stepping=True, rules=rules)
             made.append(_programs.accepted(replace(setup, wanted=wanted).plan(request)))
             return made[-1]
 
-        new.runner = self._cache.attached((key, *new.names), inputs, new.results, make)
+        new.runner = self._cache.attached((key, *new.names), by_slot(inputs), new.results, make)
         _programs.count_pass(graph, bool(made))
         self._last = new
         return new

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from graphc.executor._keyed import KeyedTables
+from graphc.passes.ir.graph import Variable
 from graphc.passes.operators import Operator
 from graphc.runtime.errors import InvalidValueError, Location
+from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 
 
@@ -41,27 +44,43 @@ class Gradient:
     def __init__(self, array: Any, request: str) -> None:
         self.array, self.store, self.request, self.fresh = array, array._store, request, False
 
+    def withhold(self, reason: str | None) -> None:
+        """Say why it has no value, or with None that it has one."""
+        if isinstance(self.store, KeyedStore):
+            self.store.no_value = reason
+        else:
+            self.store.missing = reason
+
+
+class Keyed(NamedTuple):
+    """A keyed table's settings, and what admits its keys."""
+
+    variable: Variable
+    tables: KeyedTables
+
 
 class Leaf:
     """An input: a private copy, or an array's own store with its count of `writes` when it was recorded."""
 
-    __slots__ = ("batched", "gradient", "name", "store", "writes")
+    __slots__ = ("batched", "gradient", "keyed", "name", "store", "writes")
 
     def __init__(
         self, store: Store, writes: int | None, name: str, gradient: Gradient | None = None, batched: bool = False
     ) -> None:
         self.store, self.writes, self.name, self.gradient, self.batched = store, writes, name, gradient, batched
+        self.keyed: Keyed | None = None
 
 
 class Node:
     """One use of an operation. `known` has the outputs that were computed, each with its count of writes then."""
 
-    __slots__ = ("inputs", "known", "location", "operation", "spent", "updates")
+    __slots__ = ("admits", "inputs", "known", "location", "operation", "spent", "updates")
 
     def __init__(self, operation: Operation, inputs: list[Value], location: tuple[str, int]) -> None:
         self.operation, self.inputs, self.location = operation, inputs, location
         self.known: dict[int, tuple[Store, int]] = {}
         self.updates = operation.stateful  # its states have not been updated yet
+        self.admits: Leaf | None = None  # the keyed table that has yet to gain the keys that this looks up
         self.spent = False  # a backward pass has used it up
 
     def states(self) -> list[Store]:
@@ -121,6 +140,7 @@ class Graph:
             (
                 x.store.shape[x.batched :],
                 x.batched,
+                x.keyed is None,
                 x.store.dtype,
                 x.store.layout,
                 x.gradient and x.gradient.store.stype,

@@ -12,7 +12,7 @@ from graphc.autograd import _computing
 from graphc.autograd._tape import Kind, Leaf, Value, state
 from graphc.ndarray import NDArray, _masks
 from graphc.ndarray._convert import wrap
-from graphc.ndarray.sparse import CSRNDArray, RowSparseNDArray
+from graphc.ndarray.sparse import CSRNDArray, KeyedNDArray, RowSparseNDArray
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
 from graphc.symbol._indexing import encoded
@@ -61,7 +61,7 @@ class Tracked(NDArray):
     @staticmethod
     def make(array: Any, leaf: Leaf) -> Any:
         """Have `array` itself stand for `leaf`."""
-        array.__class__ = _CLASSES[leaf.store.layout]
+        array.__class__ = TrackedKeyed if leaf.keyed else _CLASSES[leaf.store.layout]
         array._value, array._leaf = None, leaf
         return array
 
@@ -155,6 +155,17 @@ class TrackedRows(Tracked, RowSparseNDArray):
 
 class TrackedCSR(Tracked, CSRNDArray):
     pass
+
+
+class TrackedKeyed(Tracked, KeyedNDArray):
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        self._store.writes += 1
+
+    def evict(self, idle_steps: int) -> int:
+        before_write(self)
+        self._store.writes += 1
+        return super().evict(idle_steps)
 
 
 _CLASSES = {"dense": Tracked, "rows": TrackedRows, "table": TrackedRows, "csr": TrackedCSR}

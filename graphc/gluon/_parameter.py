@@ -86,7 +86,10 @@ class Parameter:
         checked_request(request)
         self._grad_req = request if self._differentiable else "null"
         if self._data is not None:
-            attach_grad(self._data, self._grad_req, self.grad_stype, self._full_name)
+            self._attach(self._data)
+
+    def _attach(self, data: Any) -> None:
+        attach_grad(data, self._grad_req, self.grad_stype, self._full_name)
 
     @property
     def shape(self) -> Any:
@@ -133,7 +136,7 @@ class Parameter:
     def _take(self, store: Store) -> None:
         if self._data is None:
             data = wrap(store)
-            attach_grad(data, self._grad_req, self.grad_stype, self._full_name)
+            self._attach(data)
             self._data, self._shape = data, store.shape
         else:
             self.set_data(wrap(store))

@@ -18,6 +18,7 @@ from graphc.ndarray import array
 from graphc.optimizer import Optimizer
 from graphc.optimizer._base import number
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
+from graphc.runtime.keyed.store import KeyedStore
 
 _LAZY_IN_MXNET = (optimizers.SGD, optimizers.Adam, optimizers.AdaGrad)
 _FORMAT = 1  # of a file of states
@@ -86,7 +87,8 @@ class Trainer:
         if not self._step_fused(fresh):
             _computing.settle()
             for gradient in fresh:
-                gradient.store.read()  # which may raise, and so comes before the first update
+                if not isinstance(gradient.store, KeyedStore):
+                    gradient.store.read()  # which may raise, and so comes before the first update
             for gradient, index in fresh.items():
                 self._updater(index, gradient.array, self._params[index]._array().detach())
         for gradient in fresh:
@@ -132,7 +134,7 @@ class Trainer:
                 return False
             indices[k] = fresh[gradient]
         counts = {optimizer._counts.get(index, optimizer.begin_num_update) for index in indices.values()}
-        if len(counts) != 1:
+        if len(counts) != 1 or not backward.admits_keys():
             return False
         step = counts.pop() + 1
         self._stepper.step(backward, indices, self._updater.states, step)

@@ -7,12 +7,13 @@ from typing import Any
 
 from graphc import ndarray as nd
 from graphc.gluon._block import Block, HybridBlock
+from graphc.gluon._keyed import KeyedParameter
 from graphc.runtime.errors import InvalidValueError
 
 __all__ = [
     "ELU", "GELU", "SELU", "Activation", "BatchNorm", "Block", "Dense", "Dropout", "Embedding", "Flatten",
-    "HybridBlock", "HybridLambda", "HybridSequential", "Lambda", "LayerNorm", "LeakyReLU", "PReLU", "Sequential",
-    "Swish",
+    "HybridBlock", "HybridLambda", "HybridSequential", "KeyedEmbedding", "Lambda", "LayerNorm", "LeakyReLU", "PReLU",
+    "Sequential", "Swish",
 ]  # fmt: skip
 
 
@@ -108,6 +109,32 @@ class Embedding(HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
         return F.Embedding(x, weight, *self._shape)
+
+
+class KeyedEmbedding(HybridBlock):
+    """The rows of a `sym.KeyedTable`, by any 64-bit key. Keys gain their rows when they are recorded for training."""
+
+    def __init__(
+        self,
+        output_dim: int,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        min_count: int = 1,
+        max_rows: int | None = None,
+        prefix: str | None = None,
+    ) -> None:
+        super().__init__(prefix)
+        self.weight = KeyedParameter(
+            self.prefix + "weight",
+            output_dim,
+            init=weight_initializer,
+            min_count=min_count,
+            max_rows=max_rows,
+            dtype=dtype,
+        )
+
+    def hybrid_forward(self, F: Any, keys: Any, weight: Any) -> Any:
+        return weight[keys]
 
 
 class Dropout(HybridBlock):

@@ -199,7 +199,7 @@ class Expander:
         if node.operator.infer is same_shapes and not known:
             known = self._jointly_declared(pairs)
             for _, entry in pairs if known else ():
-                self._define(entry.node.name, *known.values(), self._dtype(node, "", entry.node.name))
+                self._define(entry.node.name, known[pairs[0][0]], self._dtype(node, "", entry.node.name))
         if node.operator.infer and any(self._node(entry) is None for entry in node.inputs):
             implied = node.operator.infer(known, node.input_names, node.attrs)
             for role, entry in pairs:

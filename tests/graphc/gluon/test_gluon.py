@@ -208,3 +208,27 @@ def test_shuffled_batches_keep_examples_whole_and_sparse(one_by_one):
     assert x.stype == "csr" and sorted(z.tolist()) == list(range(20)) != z.tolist()
     assert_array_equal(x.indices.asnumpy(), y.asnumpy(), strict=False)
     assert y.tolist() == z.tolist()
+
+
+@pytest.mark.parametrize("read", ["nothing", "loss", "gradient"])
+def test_a_keyed_embedding_trains_as_in_an_executor(read, tmp_path):
+    keys, net = nd.array([[2**60, -5], [7, 2**60]], dtype="int64"), nn.KeyedEmbedding(2, min_count=2)
+    net.initialize()
+    exe = sym.square(net(sym.var("keys")) - 1).simple_bind(keys=(2, 2), optimizer="adagrad")
+    trainer = gluon.Trainer(net.collect_params(), "adagrad")
+    for step in range(4):
+        with autograd.record():
+            loss = nd.square(net(keys) - 1)
+        if read == "loss":
+            loss.asnumpy()
+        loss.backward()
+        if read == "gradient" and step:
+            assert net.weight.grad().indices.tolist() == [-5, 7, 2**60]
+        trainer.step(1)
+        assert_allclose(loss.asnumpy(), exe.step(keys=keys)[0].asnumpy(), rtol=1e-5)
+    assert_allclose(net(keys).asnumpy(), exe.arg_dict[net.weight.name][keys].asnumpy(), rtol=1e-5)
+    assert net(keys).all() and not net(keys + 1).any() and len(net.weight.data()) == 3
+    net.save_parameters(tmp_path / "file")
+    twin = nn.KeyedEmbedding(2)
+    twin.load_parameters(tmp_path / "file")
+    assert twin(keys).tolist() == net(keys).tolist()
