@@ -18,6 +18,7 @@ NAMES = [
     "fitting",
     "frames",
     "keyed",
+    "retrieval",
     "distributed",
 ]
 

@@ -152,6 +152,11 @@ class Placement:
     def _refuse_moves(self, node: Node, axis: int | None) -> None:
         if node.op == "ids" and self._varies(node.attrs["length"]):
             raise _refused(node, "it looks up examples by their place in the batch")
+        in_order = node.op in ("prefix_sums", "top_positions", "take_along", "first_above")
+        along = in_order and self._axis(node.inputs[0]) == node.inputs[0].ndim - 1
+        ranks_examples = node.op == "top_of_product" and self._axis(node.inputs[1]) is not None
+        if along or ranks_examples or (node.attrs.get("stored") and self._axis(node.inputs[0]) in node.attrs["axes"]):
+            raise _refused(node, "it runs along the batch")
         if node.op in ("slice", "pad"):
             lengths = (x.shape[node.attrs["axis"]] for x in (node, node.inputs[0]))
             if any(map(self._varies, (node.attrs["start"], *lengths))):

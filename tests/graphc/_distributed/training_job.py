@@ -207,6 +207,8 @@ def what_needs_a_whole_table_or_mixes_examples_is_refused_at_bind(comm, _):
         (sym.Group([bag(), sym.stop_gradient(table()).sum()]), "needs all of 'table'"),
         (head(table()[table()[ids].argmax(axis=2)].sum(axis=1)), "computed from its own rows"),
         (sym.MakeLoss(sym.dot(features(), features().T)), "pairs each example"),
+        (sym.MakeLoss(sym.cumsum(features(), axis=0)), "runs along the batch"),
+        (sym.MakeLoss(sym.argsort(features(), axis=0) * features()), "runs along the batch"),
         (sym.MakeLoss(features()[1:]), "slices"),
         (sym.MakeLoss(features()[[0]]), "by their place"),
         (sym.MakeLoss(sym.concat(features(), features() * 2, dim=0) + 1), "joins arrays along the batch"),
