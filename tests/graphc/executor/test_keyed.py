@@ -238,3 +238,17 @@ def test_reports_leave_the_table_as_it_was():
     assert rows_of(exe.arg_dict["items"]) == before
     assert exe.arg_dict["items"][3].tolist() == [0, 0, 0]
     assert not exe.fallback_report().table_scans
+
+
+def test_it_trains_beside_a_table_that_lags_and_one_that_is_frozen():
+    keys = sym.Variable("keys")
+    lagging = sym.Variable("plain", shape=(50, 3), init=graphc.init.One())
+    frozen = sym.KeyedTable("frozen", 3, grad_req="null")
+    optimizer = {"items": AdaGrad(learning_rate=0.5), "*": SGD(learning_rate=0.1, wd=1, lazy_update=False)}
+    exe = (keyed()[keys] + lagging[keys] + frozen[keys]).simple_bind(keys=(1,), optimizer=optimizer)
+    exe.arg_dict["frozen"][4] = 10
+    assert exe.step(keys=[4])[0].tolist() == [[11.5, 10, 13]]
+    exe.step(keys=[5])
+    np.testing.assert_allclose(exe.arg_dict["items"][4], np.subtract(START, 0.5), atol=1e-6)
+    np.testing.assert_allclose(exe.arg_dict["plain"].asnumpy()[[0, 4, 5], 0], [0.81, 0.72, 0.71], rtol=1e-6)
+    assert rows_of(exe.arg_dict["frozen"]) == {4: [10, 10, 10]}
