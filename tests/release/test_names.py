@@ -12,6 +12,8 @@ RELEASED = json.loads((FILES / "names.json").read_text())
 MODULES = RELEASED.pop("modules")
 # A library may read these common variables for graphc. test_settings.py and test_main.py check that they take effect.
 del RELEASED["$XDG_CACHE_HOME"], RELEASED["$NO_COLOR"]
+# In the release these two took any arguments and always raised, so no call of them worked. Only their names are held.
+RELEASED |= {name: None for name in RELEASED if name.endswith(("NDArray.attach_grad", "NDArray.backward"))}
 
 
 @pytest.fixture(scope="module")
