@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.runtime.errors import FormatError
-from graphc.runtime.keyed.index import Layout
+from graphc.runtime.keyed.index import Snapshot
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import CANDIDATES, SLOTS
@@ -86,7 +86,7 @@ def table(name: str, facts: Any, stores: dict[str, Store]) -> KeyedStore:
     arrays = [part.buffers[0] for part in parts if part is not None and part.layout == "dense"]
     if len(arrays) == len(PARTS):
         rows, slots, keys, stamps, candidates = arrays
-        layout = Layout(slots, keys, stamps, candidates, facts.get("clock", -1), facts.get("seed", -1))
+        layout = Snapshot(slots, keys, stamps, candidates, facts.get("clock", -1), facts.get("seed", -1))
         if _is_valid(layout, rows):
             made = KeyedStore.of(layout, rows)
             if np.array_equal(made.index.find(keys), slots):  # no key comes twice
@@ -94,7 +94,7 @@ def table(name: str, facts: Any, stores: dict[str, Store]) -> KeyedStore:
     raise FormatError(f"the parts of its keyed table {name!r} do not fit together")
 
 
-def _is_valid(layout: Layout, rows: np.ndarray) -> bool:
+def _is_valid(layout: Snapshot, rows: np.ndarray) -> bool:
     """Compiled code trusts the slots, so all that a file says of them is checked."""
     slots, keys, stamps, candidates, clock, seed = layout
     return bool(

@@ -28,6 +28,10 @@ _CAUSES = {
         "it multiplies by every row of {table}",
         "look up some candidate rows of {table}, such as sampled negatives, and multiply by those",
     ),
+    "graph": (
+        "it multiplies {table} by a csr matrix with as many rows, all of which are needed",
+        "choose the neighbours of the batch, and feed only their rows of the matrix",
+    ),
     "statistic": (
         "it combines all the rows of {table}",
         "look the rows up first, and compute this over them",
@@ -80,7 +84,7 @@ def _read_by_ids(graph: Graph, heights: Heights) -> set[Tall]:
     return {tall for tall in found if tall is not None and tall.looked_up}
 
 
-def _costs_less_than_its_lookups(p: Primitive, graph: Graph, excused: Collection[Primitive]) -> bool:
+def _costs_less_than_its_lookups(p: Primitive, graph: Graph, excused: Collection[Primitive], heights: Heights) -> bool:
     """Whether a value is computed whole only because the batch reads more of it than there is."""
     if len(p.writes) != 1 or p.writes[0] in graph.results:
         return False
@@ -88,6 +92,8 @@ def _costs_less_than_its_lookups(p: Primitive, graph: Graph, excused: Collection
     for reader in (r for r in graph.readers[target] if r not in excused):
         if isinstance(reader, RoutineCall):
             return False
+        if any(b.dtype == "int64" and heights.of(b.shape[0]) for b in reader.reads if b.shape):
+            return False  # its ids are those of a whole graph, not of a batch
         for use in uses(reader)[target]:
             if not any(map(is_indirect, use.load.args)):
                 return False
@@ -108,7 +114,7 @@ def _scanning(graph: Graph, heights: Heights, fallbacks: Sequence[Fallback]) -> 
     excused = set[Primitive]()
     for p in reversed(graph.primitives):
         its = [(tall, own) for tall, own in loops[p] if tall.of_parameters or tall.one_hot or tall in read]
-        if its and all(own for _, own in its) and _costs_less_than_its_lookups(p, graph, excused):
+        if its and all(own for _, own in its) and _costs_less_than_its_lookups(p, graph, excused, heights):
             excused.add(p)
         elif reported.isdisjoint(p.origins):
             for tall in dict.fromkeys(tall for tall, _ in its):
@@ -124,8 +130,8 @@ def _cause(nodes: Sequence[Node], tall: Tall, heights: Heights) -> str:
 
     if any(node is tall.one_hot for node in nodes):
         return "one_hot"
-    if any(node.op == "matmul" and any(map(holds, node.inputs)) for node in nodes):
-        return "product"
+    if products := [node for node in nodes if node.op == "matmul" and any(map(holds, node.inputs))]:
+        return "graph" if any(node.inputs[0].attrs.get("layout") == "csr" for node in products) else "product"
     totals = [node for node in nodes if node.op == "reduce" and holds(node.inputs[0]) and not holds(node)]
     if totals:
         return "penalty" if all(n == 1 for node in totals for n in node.shape) else "statistic"
@@ -152,7 +158,7 @@ def _blamed(primitives: Sequence[Primitive], tall: Tall, heights: Heights) -> It
     if tall.one_hot is not None and (tall.one_hot.origin in causes or not tall.tables):
         yield tall.one_hot.origin, "one_hot"
         return
-    products = [o for o, cause in causes.items() if cause == "product"]
+    products = [o for o, cause in causes.items() if cause in ("product", "graph")]
     totals = [o for o, cause in causes.items() if cause in ("penalty", "statistic")]
     if products:  # a softmax over the scores is the product's doing, and a sum over the table itself is not
         totals = [o for o in totals if causes[o] == "penalty" and not _has_batch(heights.operations[o])]

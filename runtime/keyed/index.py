@@ -21,7 +21,7 @@ _BYTES_PER_KEY = 32
 _HUGE_FROM = 1 << 16  # rows. A huge page for each array would be most of a smaller table's memory.
 
 
-class Layout(NamedTuple):
+class Snapshot(NamedTuple):
     """All that an index holds: each row's slot, key and stamp, by slot, and each candidate's place, key and count."""
 
     slots: np.ndarray
@@ -175,7 +175,7 @@ class KeyIndex:
         slots = slots[np.argsort(stamps[slots], kind="stable")]
         return np.stack([slots, stamps[slots]], 1)
 
-    def layout(self, since: int = 0) -> Layout:
+    def layout(self, since: int = 0) -> Snapshot:
         """Of the rows and the candidates, those that may have changed after step `since`."""
         slots = np.flatnonzero(self._records[: self.words[TOP], 1] > 2 * since)
         places = (
@@ -183,9 +183,9 @@ class KeyIndex:
         )
         candidates = np.column_stack([places, self._candidates[places]])
         keys, stamps = self._records[slots, 0], self._records[slots, 1]
-        return Layout(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
+        return Snapshot(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
 
-    def restore(self, layout: Layout) -> None:
+    def restore(self, layout: Snapshot) -> None:
         """Hold exactly those keys, with zeros for all their rows."""
         words, top = self.words, int(layout.slots[-1]) + 1 if len(layout.slots) else 1
         if len(layout.slots) > words[routines.MOST_ROWS]:

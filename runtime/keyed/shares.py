@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.runtime.keyed.index import Layout
+from graphc.runtime.keyed.index import Snapshot
 from graphc.runtime.routines.keys import WAYS
 
-Snapshot = tuple[Layout, np.ndarray]
+Snapshot = tuple[Snapshot, np.ndarray]
 
 
 def owners(keys: np.ndarray, ranks: int) -> np.ndarray:
@@ -40,4 +40,6 @@ def joined(snapshots: Sequence[Snapshot]) -> Snapshot:
     ways = np.arange(len(lines)) - lines.searchsorted(lines)
     candidates[:, 0] = lines * WAYS + ways
     clock, seed = max(its.clock for its in layouts), layouts[0].seed
-    return Layout(np.arange(1, len(keys) + 1), keys, stamps, candidates[ways < WAYS], clock, seed), np.concatenate(rows)
+    return Snapshot(np.arange(1, len(keys) + 1), keys, stamps, candidates[ways < WAYS], clock, seed), np.concatenate(
+        rows
+    )

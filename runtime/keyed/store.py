@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed import shares
-from graphc.runtime.keyed.index import KeyIndex, Layout
+from graphc.runtime.keyed.index import KeyIndex, Snapshot
 from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import TOP
 
@@ -89,7 +89,7 @@ class KeyedStore(Store):
         order = np.argsort(keys)
         return keys[order], slots[order]
 
-    def snapshot(self, since: int = 0) -> tuple[Layout, np.ndarray]:
+    def snapshot(self, since: int = 0) -> tuple[Snapshot, np.ndarray]:
         """The index's contents, and the rows in that order, which are no copy unless some slot between is free."""
         self.require_value()
         with self.index.lock:
@@ -98,7 +98,7 @@ class KeyedStore(Store):
             packed = not count or layout.slots[-1] == count
             return layout, self.buffers[0][slice(1, count + 1) if packed else layout.slots]
 
-    def restore(self, layout: Layout, rows: np.ndarray) -> None:
+    def restore(self, layout: Snapshot, rows: np.ndarray) -> None:
         """Become that snapshot. A key that stays keeps its optimizer state."""
         with self.index.lock:
             kept = [(state, state.items()) for state in self._companions]
@@ -114,9 +114,9 @@ class KeyedStore(Store):
             self.buffers[0][0] = 0
 
     def clear(self, seed: int = 0) -> None:
-        self._restart(Layout(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
+        self._restart(Snapshot(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
 
-    def _restart(self, layout: Layout) -> None:
+    def _restart(self, layout: Snapshot) -> None:
         self.index.restore(layout)
         for store in (self, *self._companions):
             store.saved_in = set()
@@ -156,7 +156,7 @@ class KeyedStore(Store):
         return made
 
     @staticmethod
-    def of(layout: Layout, rows: np.ndarray) -> KeyedStore:
+    def of(layout: Snapshot, rows: np.ndarray) -> KeyedStore:
         made = KeyedStore(rows.shape[1], rows.dtype.name)
         made.restore(layout, rows)
         return made

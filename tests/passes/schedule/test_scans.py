@@ -15,6 +15,7 @@ from tests.support.plans import longest_loop, planned
 
 ids, label = sym.Variable("ids"), sym.Variable("label")
 W = sym.Variable("W", shape=(10_000, 16))
+GRAPH = sym.Variable("graph", shape=(10_000, 10_000), stype="csr")
 ADAGRAD = graphc.optimizer.AdaGrad()
 
 # What is reported, a word of its remedy, and the model after that remedy.
@@ -25,6 +26,11 @@ CAUSES = {
         sym.pick(sym.log_softmax(W[ids] @ W.T), ids),
         "candidate rows",
         sym.log_softmax(W[ids] @ W[(ids * 7 + 1) % 10_000].T),
+    ),
+    "graph": (
+        sym.dot(GRAPH, sym.dot(GRAPH, W))[ids] + W[ids],
+        "neighbours of the batch",
+        sym.dot(sym.Variable("neighbours", shape=(2, 10_000), stype="csr"), W).sum() + W[ids],
     ),
     "statistic": ((W - W.mean(axis=0))[ids], "look the rows up first", W[ids] - W[ids].mean(axis=0)),
     "whole output": (sym.Group([sym.tanh(W)[ids], sym.BlockGrad(sym.tanh(W))]), "out of the outputs", sym.tanh(W[ids])),
