@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.runtime.errors import FormatError
-from graphc.runtime.keyed.index import Snapshot
+from graphc.runtime.keyed.index import Roster
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import CANDIDATES, SLOTS
@@ -30,12 +30,12 @@ def flattened(
     plain, tables = dict[str, Store](), {}
     for name, store in stores.items():
         if isinstance(store, KeyedStore):
-            layout, rows = store.snapshot(since.get(name, 0))
-            candidates = layout.candidates[: 0 if store.is_companion else None]
-            parts = dict(zip(PARTS, (rows, layout.slots, layout.keys, layout.stamps, candidates), strict=True))
+            roster, rows = store.snapshot(since.get(name, 0))
+            candidates = roster.candidates[: 0 if store.is_companion else None]
+            parts = dict(zip(PARTS, (rows, roster.slots, roster.keys, roster.stamps, candidates), strict=True))
             parts |= {"held": store.index.marks()} if name in since else {}
             plain |= {part_name(name, p): _dense(x) for p, x in parts.items()}
-            tables[name] = {"version": _VERSION, "clock": layout.clock, "seed": layout.seed}
+            tables[name] = {"version": _VERSION, "clock": roster.clock, "seed": roster.seed}
         else:
             plain[name] = store
     return plain, {**notes, KEY: tables} if tables else dict(notes)
@@ -86,17 +86,17 @@ def table(name: str, facts: Any, stores: dict[str, Store]) -> KeyedStore:
     arrays = [part.buffers[0] for part in parts if part is not None and part.layout == "dense"]
     if len(arrays) == len(PARTS):
         rows, slots, keys, stamps, candidates = arrays
-        layout = Snapshot(slots, keys, stamps, candidates, facts.get("clock", -1), facts.get("seed", -1))
-        if _is_valid(layout, rows):
-            made = KeyedStore.of(layout, rows)
+        roster = Roster(slots, keys, stamps, candidates, facts.get("clock", -1), facts.get("seed", -1))
+        if _is_valid(roster, rows):
+            made = KeyedStore.of(roster, rows)
             if np.array_equal(made.index.find(keys), slots):  # no key comes twice
                 return made
     raise FormatError(f"the parts of its keyed table {name!r} do not fit together")
 
 
-def _is_valid(layout: Snapshot, rows: np.ndarray) -> bool:
+def _is_valid(roster: Roster, rows: np.ndarray) -> bool:
     """Compiled code trusts the slots, so all that a file says of them is checked."""
-    slots, keys, stamps, candidates, clock, seed = layout
+    slots, keys, stamps, candidates, clock, seed = roster
     return bool(
         all(type(n) is int and 0 <= n < most for n, most in ((clock, 2**46), (seed, 2**63)))
         and (rows.ndim, rows.dtype.kind) == (2, "f")

@@ -157,7 +157,7 @@ class TrackedCSR(Tracked, CSRNDArray):
     pass
 
 
-class TrackedKeyed(Tracked, KeyedNDArray):
+class TrackedKeyed(Tracked, KeyedNDArray):  # type: ignore[misc]
     def __setitem__(self, key: Any, value: Any) -> None:
         super().__setitem__(key, value)
         self._store.writes += 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from graphc.gluon._block import HybridBlock
 from graphc.runtime.errors import InvalidValueError
@@ -39,7 +39,7 @@ class Loss(HybridBlock):
 
 def _like(F: Any, label: Any, pred: Any) -> Any:
     """Without it, a label of shape (n,) and a prediction of (n, 1) would broadcast to (n, n)."""
-    same = isinstance(pred, getattr(F, "NDArray", ())) and getattr(label, "shape", None) == pred.shape
+    same = isinstance(pred, getattr(F, "NDArray", ())) and getattr(label, "shape", None) == cast(Any, pred).shape
     return label if same else F.reshape_like(label, pred)
 
 

@@ -21,7 +21,7 @@ _BYTES_PER_KEY = 32
 _HUGE_FROM = 1 << 16  # rows. A huge page for each array would be most of a smaller table's memory.
 
 
-class Snapshot(NamedTuple):
+class Roster(NamedTuple):
     """All that an index holds: each row's slot, key and stamp, by slot, and each candidate's place, key and count."""
 
     slots: np.ndarray
@@ -175,7 +175,7 @@ class KeyIndex:
         slots = slots[np.argsort(stamps[slots], kind="stable")]
         return np.stack([slots, stamps[slots]], 1)
 
-    def layout(self, since: int = 0) -> Snapshot:
+    def roster(self, since: int = 0) -> Roster:
         """Of the rows and the candidates, those that may have changed after step `since`."""
         slots = np.flatnonzero(self._records[: self.words[TOP], 1] > 2 * since)
         places = (
@@ -183,27 +183,27 @@ class KeyIndex:
         )
         candidates = np.column_stack([places, self._candidates[places]])
         keys, stamps = self._records[slots, 0], self._records[slots, 1]
-        return Snapshot(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
+        return Roster(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
 
-    def restore(self, layout: Snapshot) -> None:
+    def restore(self, roster: Roster) -> None:
         """Hold exactly those keys, with zeros for all their rows."""
-        words, top = self.words, int(layout.slots[-1]) + 1 if len(layout.slots) else 1
-        if len(layout.slots) > words[routines.MOST_ROWS]:
-            raise OutOfMemoryError(f"a keyed table of {len(layout.slots):,} rows does not fit in memory")
+        words, top = self.words, int(roster.slots[-1]) + 1 if len(roster.slots) else 1
+        if len(roster.slots) > words[routines.MOST_ROWS]:
+            raise OutOfMemoryError(f"a keyed table of {len(roster.slots):,} rows does not fit in memory")
         for values in (self._records, *(store.buffers[0] for store in self._stores)):
             values[: words[TOP]] = 0
         self.marks()[:] = 0
         if self._counts:
             self._candidates[np.flatnonzero(self._candidates[:, 1])] = 0
-        self._huge_pages(len(layout.slots))
-        self._records[layout.slots, 0], self._records[layout.slots, 1] = layout.keys, layout.stamps
+        self._huge_pages(len(roster.slots))
+        self._records[roster.slots, 0], self._records[roster.slots, 1] = roster.keys, roster.stamps
         used = self._records[:top, 1] != 0
         used[0] = True
         self.bitmap[: (top + 7) // 8] = np.packbits(used, bitorder="little")
-        self._candidates[layout.candidates[:, 0]] = layout.candidates[:, 1:]
-        self._counts |= len(layout.candidates) > 0
-        words[ROWS], words[TOP], words[routines.CURSOR] = len(layout.slots), top, 1
-        words[CLOCK], words[routines.SEED] = layout.clock, layout.seed
+        self._candidates[roster.candidates[:, 0]] = roster.candidates[:, 1:]
+        self._counts |= len(roster.candidates) > 0
+        words[ROWS], words[TOP], words[routines.CURSOR] = len(roster.slots), top, 1
+        words[CLOCK], words[routines.SEED] = roster.clock, roster.seed
         self._oldest = self._oldest[:0]
         self._call(routines.rehash)
         self._grown()

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.runtime.keyed.index import Snapshot
+from graphc.runtime.keyed.index import Roster
 from graphc.runtime.routines.keys import WAYS
 
-Snapshot = tuple[Snapshot, np.ndarray]
+Snapshot = tuple[Roster, np.ndarray]
 
 
 def owners(keys: np.ndarray, ranks: int) -> np.ndarray:
@@ -21,25 +21,23 @@ def owners(keys: np.ndarray, ranks: int) -> np.ndarray:
 
 def share(snapshot: Snapshot, rank: int, ranks: int) -> Snapshot:
     """What belongs to that rank. If that is everything, the rows keep their slots."""
-    layout, rows = snapshot
-    own, waiting = (owners(keys, ranks) == rank for keys in (layout.keys, layout.candidates[:, 1]))
-    layout = layout._replace(candidates=layout.candidates[waiting])
+    roster, rows = snapshot
+    own, waiting = (owners(keys, ranks) == rank for keys in (roster.keys, roster.candidates[:, 1]))
+    roster = roster._replace(candidates=roster.candidates[waiting])
     if own.all():
-        return layout, rows
+        return roster, rows
     slots = np.arange(1, np.count_nonzero(own) + 1)
-    return layout._replace(slots=slots, keys=layout.keys[own], stamps=layout.stamps[own]), rows[own]
+    return roster._replace(slots=slots, keys=roster.keys[own], stamps=roster.stamps[own]), rows[own]
 
 
 def joined(snapshots: Sequence[Snapshot]) -> Snapshot:
     """One snapshot from those of different ranks. Where candidates crowd a line, the latest stay."""
-    layouts, rows = zip(*snapshots, strict=True)
-    keys, stamps, candidates = (np.concatenate([its[k] for its in layouts]) for k in (1, 2, 3))
+    rosters, rows = zip(*snapshots, strict=True)
+    keys, stamps, candidates = (np.concatenate([its[k] for its in rosters]) for k in (1, 2, 3))
     candidates = candidates[np.argsort(-candidates[:, 2], kind="stable")]
     candidates = candidates[np.argsort(candidates[:, 0] // WAYS, kind="stable")]
     lines = candidates[:, 0] // WAYS
     ways = np.arange(len(lines)) - lines.searchsorted(lines)
     candidates[:, 0] = lines * WAYS + ways
-    clock, seed = max(its.clock for its in layouts), layouts[0].seed
-    return Snapshot(np.arange(1, len(keys) + 1), keys, stamps, candidates[ways < WAYS], clock, seed), np.concatenate(
-        rows
-    )
+    clock, seed = max(its.clock for its in rosters), rosters[0].seed
+    return Roster(np.arange(1, len(keys) + 1), keys, stamps, candidates[ways < WAYS], clock, seed), np.concatenate(rows)

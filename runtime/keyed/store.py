@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed import shares
-from graphc.runtime.keyed.index import KeyIndex, Snapshot
+from graphc.runtime.keyed.index import KeyIndex, Roster
 from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import TOP
 
@@ -89,21 +89,21 @@ class KeyedStore(Store):
         order = np.argsort(keys)
         return keys[order], slots[order]
 
-    def snapshot(self, since: int = 0) -> tuple[Snapshot, np.ndarray]:
+    def snapshot(self, since: int = 0) -> tuple[Roster, np.ndarray]:
         """The index's contents, and the rows in that order, which are no copy unless some slot between is free."""
         self.require_value()
         with self.index.lock:
-            layout = self.index.layout(since)
-            count = len(layout.slots)
-            packed = not count or layout.slots[-1] == count
-            return layout, self.buffers[0][slice(1, count + 1) if packed else layout.slots]
+            roster = self.index.roster(since)
+            count = len(roster.slots)
+            packed = not count or roster.slots[-1] == count
+            return roster, self.buffers[0][slice(1, count + 1) if packed else roster.slots]
 
-    def restore(self, layout: Snapshot, rows: np.ndarray) -> None:
+    def restore(self, roster: Roster, rows: np.ndarray) -> None:
         """Become that snapshot. A key that stays keeps its optimizer state."""
         with self.index.lock:
             kept = [(state, state.items()) for state in self._companions]
-            self._restart(layout)
-            self.buffers[0][layout.slots] = rows
+            self._restart(roster)
+            self.buffers[0][roster.slots] = rows
             for state, (keys, values) in kept:
                 state.overwrite(keys, values)
 
@@ -114,10 +114,10 @@ class KeyedStore(Store):
             self.buffers[0][0] = 0
 
     def clear(self, seed: int = 0) -> None:
-        self._restart(Snapshot(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
+        self._restart(Roster(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
 
-    def _restart(self, layout: Snapshot) -> None:
-        self.index.restore(layout)
+    def _restart(self, roster: Roster) -> None:
+        self.index.restore(roster)
         for store in (self, *self._companions):
             store.saved_in = set()
 
@@ -134,20 +134,20 @@ class KeyedStore(Store):
         """Take a copy of another keyed store. A companion takes only the rows of its table's keys."""
         if (source := self.require_like(other, "the array")) is self:
             return
-        layout, rows = (
+        roster, rows = (
             source.snapshot() if self.index.share[1] == 1 else shares.share(source.snapshot(), *self.index.share)
         )
         if source.index is self.index:
             rows = rows.copy()
         if not self.is_companion:
-            self.restore(layout, rows)
+            self.restore(roster, rows)
             self.saved_in = set(source.saved_in)
             return
         with self.index.lock:
             self.buffers[0][self.index.slots()] = 0
-            self.overwrite(layout.keys, rows)
-            own = self.index.layout()
-            same_time = own.clock == layout.clock and all(map(np.array_equal, own[:3], layout[:3]))
+            self.overwrite(roster.keys, rows)
+            own = self.index.roster()
+            same_time = own.clock == roster.clock and all(map(np.array_equal, own[:3], roster[:3]))
             self.saved_in = set(source.saved_in if same_time else ())
 
     def copy(self) -> KeyedStore:
@@ -156,9 +156,9 @@ class KeyedStore(Store):
         return made
 
     @staticmethod
-    def of(layout: Snapshot, rows: np.ndarray) -> KeyedStore:
+    def of(roster: Roster, rows: np.ndarray) -> KeyedStore:
         made = KeyedStore(rows.shape[1], rows.dtype.name)
-        made.restore(layout, rows)
+        made.restore(roster, rows)
         return made
 
     def take_gradient(self, table: KeyedStore, by_slot: Store) -> None:
@@ -169,8 +169,8 @@ class KeyedStore(Store):
 
     def for_update(self, gradient: object) -> Store:
         """A keyed gradient by this table's slots, always in the same store. Keys that have since gone are left out."""
-        layout, rows = self.require_like(gradient, "the weight").snapshot()
-        slots = self.index.find(layout.keys)
+        roster, rows = self.require_like(gradient, "the weight").snapshot()
+        slots = self.index.find(roster.keys)
         order = np.argsort(slots)[np.count_nonzero(slots == 0) :]
         self._gradient.set_rows(rows[order], slots[order])
         self.index.mark_written(slots[order])
