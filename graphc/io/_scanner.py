@@ -85,7 +85,7 @@ def _many_digits(text: Any, p: int, value: int) -> tuple[int, int]:
     u = np.uint64
     word = (_four_bytes(text, p) | _four_bytes(text, p + 4) << u(32)) ^ _ZEROS  # LLVM makes this one load
     others = (word + _PAST_NINE | word) & _TOP_BITS  # the lowest bit that is set marks the first byte that is no digit
-    count = np.int64((((others - u(1) & ~others) >> u(7) & _ONES) * _ONES) >> u(56))
+    count: Any = np.int64((((others - u(1) & ~others) >> u(7) & _ONES) * _ONES) >> u(56))
     if count == 0:
         return value, p
     word <<= u(64 - 8 * count)
