@@ -18,9 +18,9 @@ from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
 from graphc.executor import Executor
-from graphc.executor._engine import Engine
 from graphc.executor._executor import engine_of
 from graphc.executor._setup import Setup
+from graphc.executor._unfused import new_engine
 from graphc.io import DataBatch
 from graphc.io._rows import joined
 from graphc.metric import CompositeEvalMetric, EvalMetric
@@ -73,7 +73,7 @@ class Alone:
         return setup
 
     def executor(self, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
-        return Executor(Engine(setup, main, bound, {}))
+        return Executor(new_engine(setup, main, bound))
 
     def own(self, values: Arrays, setup: Setup) -> Arrays:
         """Of each parameter's value, or each saved state, the rows that this rank holds."""

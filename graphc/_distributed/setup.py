@@ -87,6 +87,9 @@ def _tables(setup: Setup, variables: Mapping[str, Node]) -> dict[str, tuple[int,
 
 def sharded(setup: Setup, team: Team) -> ShardedSetup:
     """This rank's share of `setup`, which describes one process with this rank's batch. All ranks call it."""
+    if setup.unfused is not None:
+        kind = type(setup.unfused).__name__
+        raise UnsupportedError(f"{kind} overrides update(), which does not work with comm=; write a rule()")
     for name, want in setup.wanted.items():
         if want.add:
             raise UnsupportedError(f"grad_req of {name!r} is 'add', which does not work with comm=")

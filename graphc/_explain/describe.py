@@ -74,6 +74,7 @@ def _explained(setup: Setup, plan: ModelPlan, report: FallbackReport, sharding: 
         memory=sizes.memory_bytes(setup, plan, nbytes),
         sharding=tuple(sharding),
         _chain=lambda name: [updates[name]] if name in updates else chains.why(name),
+        _unfused=type(setup.unfused).__name__ if setup.unfused else None,
     )
 
 

@@ -28,6 +28,7 @@ class Explanation:
     memory: Mapping[str, int]
     sharding: tuple[ShardRecord, ...]
     _chain: Callable[[str], list[Link]]
+    _unfused: str | None = None  # the name of an optimizer that overrides update()
 
     @property
     def nbytes(self) -> int:
@@ -63,6 +64,8 @@ class Explanation:
             "kernels": [asdict(kernel) for kernel in self.kernels],
             "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
         }
+        if self._unfused:
+            document["unfused"] = self._unfused
         if self.sharding:
             document["sharding"] = [asdict(shard) for shard in self.sharding]
         return json.dumps(document, indent=1)

@@ -65,10 +65,13 @@ def _with_cost(records: Sequence[FallbackRecord | TableScanRecord], noun: str) -
 
 
 def summary(found: Explanation) -> str:
-    return (
+    counts = (
         f"{counted(len(found.nodes), 'node')}, {counted(len(found.kernels), 'kernel')}, "
         f"{readable(found.nbytes)} of memory, {_with_cost(found.fallbacks, 'fallback')}"
     ) + f", {_with_cost(found.table_scans, 'table scan')}" * bool(found.table_scans)
+    if found._unfused is None:
+        return counts
+    return f"{counts}. {found._unfused} runs unfused, since it overrides update(), and its costs are not counted here"
 
 
 def tables(found: Explanation) -> Iterator[Table]:

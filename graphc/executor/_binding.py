@@ -13,7 +13,9 @@ from graphc.executor import Executor, _hooks, _keyed
 from graphc.executor._engine import Engine
 from graphc.executor._free_axes import parse_free_shape, specs_with_free_axes
 from graphc.executor._setup import Arguments, Setup
+from graphc.executor._unfused import new_engine
 from graphc.ndarray._convert import as_store, wrap
+from graphc.optimizer import Optimizer
 from graphc.optimizer._parts import Parts, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
@@ -74,6 +76,8 @@ def prepare(
     wanted = {name: arguments.wanted(name, request, specs[name]) for name, request in requests.items()}
     inputs = {name for name in (set(given) | arguments.labels | arguments.ids) & data if specs[name].layout != "table"}
     policy, table_scans = policies.policy(fallback), policies.scan_policy(table_scans)
+    if isinstance(optimizer, Optimizer) and type(optimizer).update is not Optimizer.update:
+        return Setup(arguments, specs, wanted, frozenset(inputs), policy, None, table_scans, unfused=optimizer)
     return Setup(arguments, specs, wanted, frozenset(inputs), policy, optimizer, table_scans)
 
 
@@ -87,7 +91,7 @@ def allocate(setup: Setup) -> dict[str, Store]:
         elif (init := setup.arguments.variables[name].init) is not None:
             initializer._create(init)._fill(name, store, *setup.rows_held(name))
             store.write()  # it has a value, even if the initializer left it zero
-        elif setup.optimizer is not None and (name in setup.wanted or name in setup.arguments.auxiliary):
+        elif (setup.optimizer or setup.unfused) and (name in setup.wanted or name in setup.arguments.auxiliary):
             initializer._default()._fill(name, store, *setup.rows_held(name))
     return stores
 
@@ -99,7 +103,7 @@ def simple_bind(symbol: Any, comm: Any, *options: Any) -> Executor:
         return _hooks.bind_sharded(prepared, comm)
     setup = prepared()
     main = setup.accepted()
-    return Executor(Engine(setup, main, {name: wrap(store) for name, store in allocate(setup).items()}, {}))
+    return Executor(new_engine(setup, main, {name: wrap(store) for name, store in allocate(setup).items()}))
 
 
 def explain(symbol: Any, comm: Any, *options: Any) -> Any:

@@ -42,7 +42,7 @@ class Engine:
     def __init__(self, setup: Setup, main: ModelPlan, arrays: Mapping[str, Any], grads: Mapping[str, Any]) -> None:
         self.setup, self.lock = setup, new_lock()
         arguments, model = setup.arguments, main.model
-        _traps.warn(arguments.outputs, setup.wanted, setup.optimizer is not None)
+        _traps.warn(arguments.outputs, setup.wanted, (setup.optimizer or setup.unfused) is not None)
         self.stypes = {name: model.storages[node].stype for name, node in model.named.items()}
         grads = {
             name: grads[name]

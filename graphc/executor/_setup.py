@@ -98,7 +98,10 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Setup:
-    """`data` names the arguments that change from call to call; the optimizer trains those in `wanted`."""
+    """`data` names the arguments that change from call to call; the optimizer trains those in `wanted`.
+
+    One that overrides `update` cannot be compiled. It stands in `unfused`, and `optimizer` is None.
+    """
 
     arguments: Arguments
     specs: dict[str, Spec]
@@ -107,6 +110,7 @@ class Setup:
     policy: str
     optimizer: Optimizer | Parts | None = None
     table_scans: str = "report"
+    unfused: Optimizer | None = None
 
     def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
         """Of an array: the first row that this process holds, the step to the next, and the whole shape."""

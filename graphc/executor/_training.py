@@ -25,7 +25,7 @@ class Training:
         for kind in [type(its) for its in self.members]:
             if kind.update is not Optimizer.update:
                 raise InvalidTypeError(
-                    f"{kind.__name__} overrides update(), which a compiled step never calls; write it as rule()"
+                    f"{kind.__name__} overrides update(), so it cannot be one of several optimizers; write a rule()"
                 )
         self.optimizer, self.steps = setup.optimizer, setup.optimizer.begin_num_update
         self.lock = new_lock()  # held by whatever runs a program on the weights

@@ -14,13 +14,14 @@ from graphc.executor._executor import engine_of
 from graphc.executor._not_finite import is_finite
 from graphc.executor._setup import Setup
 from graphc.executor._training import Training
+from graphc.executor._unfused import UnfusedEngine
 from graphc.io import DataDesc
 from graphc.module._finite import holds_nan
 from graphc.module._update import Update
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
 from graphc.optimizer._parts import Parts
-from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.memory.store import Store
 
 
@@ -72,7 +73,17 @@ class Bound:
         self._update: Update | None = None
 
     @property
+    def unfused(self) -> UnfusedEngine | None:
+        engine = None if self.stepper is None else engine_of(self.stepper)
+        return engine if isinstance(engine, UnfusedEngine) else None
+
+    @property
     def training(self) -> Training:
+        if (unfused := self.unfused) is not None:
+            raise UnsupportedError(
+                f"a checkpoint cannot hold the states of {type(unfused.updater.optimizer).__name__}, which overrides "
+                "update(). Save without the optimizer's states, or write the optimizer as a rule()."
+            )
         if self.stepper is None or (training := engine_of(self.stepper).training) is None:
             raise InvalidValueError("the module has no optimizer yet: call init_optimizer first")
         return training
@@ -133,8 +144,11 @@ class Bound:
         if self._waiting is not None:
             self.step(self._waiting)
             return
-        if self.training and not self._has_gradients:
+        if (self.unfused or self.training) and not self._has_gradients:
             raise InvalidValueError("update() has no gradients to apply: call forward_backward, or backward, first")
+        if self.unfused:
+            self.unfused.update(engine_of(self.passes))
+            return
         assert self.stepper is not None
         if self._update is None:
             self._update = Update(engine_of(self.passes), engine_of(self.stepper))

@@ -84,11 +84,16 @@ class Model:
         passes = _bound.executor(setup, parameters, self.ranks)
         parameters |= {n: known[n] for n in self.roles.loss_inputs - arguments.variables.keys() if n in known}
 
-        previous = self.binding.training if for_training and self.binding and self.binding.stepper else None
+        before = self.binding if for_training and self.binding and self.binding.stepper else None
         self.binding, self.setup, self.parameters, self.names = Bound(passes, None), setup, parameters, names
         self._prepare_step: Callable[..., Setup] = functools.partial(prepare, requests, policy)
         self.bound_symbol, self.for_training, self._inputs_need_grad = symbol, for_training, inputs_need_grad
-        if previous is not None:
+        if before is not None and before.unfused:
+            self.use(before.unfused.updater.optimizer)
+            assert self.bound.unfused is not None
+            self.bound.unfused.updater = before.unfused.updater
+        elif before is not None:
+            previous = before.training
             self.use(previous.optimizer)
             for name in previous.states.keys() & self.bound.training.states.keys():
                 if previous.states[name].deferred:

@@ -34,6 +34,34 @@ def test_an_optimizer_written_with_arrays_trains_a_block():
     assert net.weight.data().tolist() == [[-0.125]] and trainer.optimizer.num_update == 2
 
 
+def one_weight():
+    weight = sym.Variable("w", shape=(1, 1), init=mx.init.One(), lr_mult=0.5)
+    return sym.make_loss(sym.dot(sym.Variable("data"), weight)), SignMomentum(learning_rate=0.5, wd=1)
+
+
+def test_an_optimizer_written_with_arrays_takes_an_executors_step():
+    net, optimizer = one_weight()
+    exe = net.simple_bind(optimizer=optimizer, data=(1, 1))
+    assert [exe.step(data=np.ones((1, 1)))[0].tolist() for _ in range(2)] == [[[1]], [[0.5]]]
+    assert exe.arg_dict["w"].tolist() == [[-0.125]]
+    assert "SignMomentum runs unfused" in str(exe.explain())
+    assert "unfused" not in str(net.explain(optimizer="sgd", data=(1, 1)))
+
+
+def test_an_optimizer_written_with_arrays_keeps_its_states_when_a_module_is_bound_again(tmp_path):
+    net, optimizer = one_weight()
+    module, batches = mx.mod.Module(net, label_names=None), mx.io.NDArrayIter(np.ones((1, 1)), batch_size=1)
+    module.fit(batches, eval_metric="loss", optimizer=optimizer, num_epoch=1)
+    module.reshape([("data", (2, 1))])
+    module.forward(mx.io.DataBatch([nd.ones((2, 1))]))
+    module.backward()
+    module.update()
+    assert module.get_params()[0]["w"].tolist() == [[-0.125]]
+    with pytest.raises(mx.GraphcError, match="cannot hold the states of SignMomentum"):
+        module.save_checkpoint(tmp_path / "model", 1, save_optimizer_states=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_training_script(tmp_path):
     names = {}
     exec("from graphc.test_utils import *", names)

@@ -145,7 +145,7 @@ def test_momentum_that_is_turned_on_later_is_not_ignored():
         (lambda: bound("rows", Ftrl(learning_rate=0)).step(), "divides by the learning rate"),
         (lambda: bound("rows", SGD(lr_scheduler=lambda step: np.nan)).step(), "learning rate is nan"),
         (lambda: bound("rows", Optimizer()), "has to define rule"),
-        (lambda: bound("rows", type("Own", (SGD,), {"update": print})()), "overrides update"),
+        (lambda: bound("rows", {"*": type("Own", (SGD,), {"update": print})()}), "overrides update"),
         (lambda: SGD().__setstate__({"_format": 2}), "format version 2"),
     ],
 )
