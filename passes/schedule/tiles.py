@@ -52,8 +52,8 @@ class _Tile:
         self.tile, self.length = tile, expr.size("tile.length", tile)
         self.buffers = {}
         for b in local:
-            axis = row_axis(b) or 0
-            self.buffers[b] = replace(b, shape=(*b.shape[:axis], tile * _rows(b).each, *b.shape[axis + 1 :]))
+            axis, rows = row_axis(b) or 0, max(2, tile * _rows(b).each)  # an axis of length 1 would lose its index
+            self.buffers[b] = replace(b, shape=(*b.shape[:axis], rows, *b.shape[axis + 1 :]))
 
     def _moved(self, e: Expr) -> Expr:
         if e.op != "load" or e.value not in self.buffers:

@@ -133,6 +133,17 @@ def test_a_register_tile_fits_each_targets_registers(cpu, instruction, dtype, mo
     assert len(re.findall(instruction, engine.assembly(panel.text, cpu))) >= rows * vectors
 
 
+@pytest.mark.generated
+def test_a_tile_may_be_a_single_example(monkeypatch):
+    monkeypatch.setattr(target, "caches", lambda: target.Caches(16 << 10, 16 << 10))
+    x, w = sym.Variable("x"), sym.Variable("w", shape=(16, 16))
+    exe = ((x * 2) @ w).sum(axis=2).simple_bind(grad_req="null", x=(40, 90, 16))
+    values, weight = (np.random.default_rng(0).integers(-2, 3, shape) for shape in ((40, 90, 16), (16, 16)))
+    exe.arg_dict["w"][:] = weight
+    np.testing.assert_array_equal(exe.forward(x=values)[0].asnumpy(), (2 * values @ weight).sum(2))
+    assert any("tiles of 1 " in line for kernel in exe.explain().kernels for line in kernel.schedule)
+
+
 def test_one_row_is_multiplied_by_a_layers_weight_where_it_lies():
     exe = sym.FullyConnected(sym.Variable("x"), num_hidden=600, name="f").simple_bind(grad_req="null", x=(1, 500))
     lines = [line for kernel in exe.explain().kernels for line in kernel.schedule]

@@ -33,6 +33,7 @@ def size(buffer):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_keeps_its_schedule(name, monkeypatch):
     monkeypatch.setattr(target, "host", lambda: Target("x86_64-unknown-linux-gnu", "x86-64-v4"))
+    monkeypatch.setattr(target, "caches", lambda: target.Caches(32 << 10, 1 << 20))
     program = planned(with_graphc.symbol(MODELS[name]), **with_graphc.binding(MODELS[name])).program
     tasks = list(program.tasks())
     products = [step for task in tasks for step in steps_of(task) if isinstance(step, Product)]
