@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks.timing import cycle, fastest, table
 from benchmarks.workloads import WORKLOADS, Workload
+from graphc.module import Module
 from graphc.runtime.process import counters
 
 
@@ -76,6 +77,18 @@ def _one_prediction() -> float:
     return fastest(cycle(lambda x, label: exe.forward(x=x)[0].asnumpy(), workload.feeds()))[0]
 
 
+def _predicts_share(name: str) -> float:
+    """What `Module.predict` of one row takes beyond its executor's `forward`, in a module bound to the usual batch."""
+    workload = WORKLOADS[name]
+    shapes = {name: shape for name, shape in workload.shapes().items() if name != "label"}
+    model = Module(workload.symbol(), list(shapes), ["label"])
+    model.bind(shapes, for_training=False)
+    model.init_params()
+    feeds = [{name: feed[name] for name in shapes} for feed in replace(workload, batch=1).feeds()]
+    whole, forward = fastest(cycle(lambda **feed: model.predict(feed), feeds), cycle(model.executor.forward, feeds))
+    return whole - forward
+
+
 def _scratch(workload: Workload) -> tuple[int, int]:
     """The bytes that the first step allocates, and those that later ones do."""
     exe, feeds = workload.bind(), workload.feeds(8)
@@ -108,6 +121,10 @@ def main() -> None:
     rows.append(("The same for a new model after that", f"{new:.2f} s"))
     rows.append(("Python's share of a step of `fm`", f"{_pythons_share() * 1e6:.1f} µs"))
     rows.append(("Prediction of one row with `fm`", f"{_one_prediction() * 1e6:.1f} µs"))
+    for name in ("fm", "deep"):
+        rows.append(
+            (f"`Module.predict` of one row with `{name}`, over `forward`", f"{_predicts_share(name) * 1e6:.1f} µs")
+        )
     table(["What", "Measured"], rows)
 
 

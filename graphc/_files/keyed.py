@@ -99,7 +99,8 @@ def _is_valid(roster: Roster, rows: np.ndarray) -> bool:
     slots, keys, stamps, candidates, clock, seed = roster
     return bool(
         all(type(n) is int and 0 <= n < most for n, most in ((clock, 2**46), (seed, 2**63)))
-        and (rows.ndim, rows.dtype.kind) == (2, "f")
+        and rows.ndim == 2
+        and (rows.dtype.kind == "f" or rows.dtype == np.int8)  # the bytes of a quantized table
         and rows.shape[1] > 0
         and slots.shape == keys.shape == stamps.shape == rows.shape[:1]
         and candidates.shape[1:] == (3,)

@@ -22,6 +22,8 @@ from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
 from graphc.optimizer._parts import Parts
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Expr
 from graphc.runtime.memory.store import Store
 
 
@@ -54,6 +56,16 @@ def executor(setup: Setup, parameters: Mapping[str, Any], ranks: Alone) -> Execu
         elif name in setup.data:  # a parameter that is not trained, which has its value without being fed
             arrays[name]._store.write()
     return ranks.executor(setup, main, arrays)
+
+
+def unpadded_sizes(passes: Executor, data: Collection[str]) -> range:
+    """The batch sizes, up to the bound one, that need no padding: all, unless the graph has that one written in."""
+    plan = engine_of(passes).programs.main
+    sizes = {plan.shapes[name][0] for name in data}
+    most = min(map(expr.hint, sizes), default=0)
+    by_rows = all(plan.results["output", k].shape[0] in sizes for k in range(len(passes.outputs)))
+    free = all(isinstance(n, Expr) for n in sizes) and not any(guard.op == "eq" for guard in plan.guards)
+    return range(1 if by_rows and free else most, most + 1)
 
 
 class Bound:
@@ -99,9 +111,10 @@ class Bound:
         self.run_waiting()
         return self._outputs
 
-    def forward(self, feed: Mapping[str, Any], is_train: bool) -> None:
+    def forward(self, feed: Mapping[str, Any], is_train: bool) -> list[Any]:
         self.run_waiting()
         self._outputs, self._fed = self.passes.forward(is_train, **feed), dict.fromkeys(feed)
+        return self._outputs
 
     def backward(self, out_grads: Any) -> None:
         self.run_waiting()

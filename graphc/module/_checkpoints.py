@@ -16,7 +16,7 @@ from graphc._files.container import Contents, field
 from graphc._running import seeds
 from graphc.io import FrameIter, NDArrayIter
 from graphc.io._frames.saved import SavedColumns
-from graphc.module import _growing, _optimizer_settings
+from graphc.module import _growing, _optimizer_settings, _quantizing
 from graphc.module._model import Model
 from graphc.optimizer import Optimizer
 from graphc.optimizer._parts import Parts, title
@@ -44,13 +44,17 @@ class Position:
             self.shuffle_seed, self.resumed = data._seed, False
 
 
+def label_names(model: Model) -> list[str]:
+    """With those that only an iterator named."""
+    fed = [name for name in model.names.labels if name in model.roles.arguments.variables] if model.binding else []
+    return list(dict.fromkeys([*model.roles.label_names, *fed]))
+
+
 def saved_parameters(model: Model, arg_params: Any, aux_params: Any) -> Contents:
-    names = dict(zip(_NAME_LISTS, (model.roles.data_names, model.roles.label_names, model.roles.fixed), strict=True))
-    if model.binding:  # an iterator may have named labels that label_names did not
-        fed = (name for name in model.names.labels if name in model.roles.arguments.variables)
-        names["label_names"] = list(dict.fromkeys([*model.roles.label_names, *fed]))
+    names = dict(zip(_NAME_LISTS, (model.roles.data_names, label_names(model), model.roles.fixed), strict=True))
     columns = {"columns": model.columns.to_json()} if model.columns else {}
-    return checkpoints.parameters(arg_params, aux_params)._replace(notes=names | columns)
+    contents = checkpoints.parameters(arg_params, aux_params)
+    return contents._replace(notes=names | columns | _quantizing.notes(model.roles, contents))
 
 
 def saved_states(model: Model, position: Position, checksum: int | None) -> Contents:

@@ -32,8 +32,9 @@ class Model:
     columns: SavedColumns | None = None  # of the last FrameIter that it was fitted to
 
     def __init__(self, roles: Roles, ranks: Alone, policy: str | None, table_scans: str) -> None:
-        self.roles, self.ranks, self._policy, self._table_scans = roles, ranks, policy, table_scans
+        self.roles, self.ranks, self.policy, self.table_scans = roles, ranks, policy, table_scans
         self.parameters: dict[str, Any] = {}
+        self._unread = roles.arguments.labels | roles.loss_inputs  # by prediction
         self.binding: Bound | None = None
         self.last = Batch({}, {}, 0, 0)
         self.lock = new_lock()  # around each batch of `fit`, `score` and `predict`
@@ -66,9 +67,9 @@ class Model:
         excluded = {*self.roles.data_names, *inputs, *self.roles.label_names, *(arguments.labels - self.roles.tables)}
         own = [name for name in arguments.variables if name not in excluded]
         dtypes = {name: np.dtype(known[name].dtype).name for name in own if name in known}
-        policy = policies.policy(self._policy)
+        policy = policies.policy(self.policy)
         prepare = functools.partial(
-            _bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes, self._table_scans
+            _bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes, self.table_scans
         )
         requests = dict.fromkeys(arguments.names, "null")
         if inputs_need_grad and self.ranks.shards:
@@ -86,6 +87,8 @@ class Model:
 
         before = self.binding if for_training and self.binding and self.binding.stepper else None
         self.binding, self.setup, self.parameters, self.names = Bound(passes, None), setup, parameters, names
+        self.required = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
+        self.unpadded_sizes = range(0) if self.ranks.shards else _bound.unpadded_sizes(passes, self.required)
         self._prepare_step: Callable[..., Setup] = functools.partial(prepare, requests, policy)
         self.bound_symbol, self.for_training, self._inputs_need_grad = symbol, for_training, inputs_need_grad
         if before is not None and before.unfused:
@@ -108,18 +111,20 @@ class Model:
 
     def feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
         specs = self.setup.specs
-        labels = {name: label for name, label in batch.labels.items() if name in specs}
+        labels = {name: label for name, label in batch.labels.items() if name in specs} if batch.labels else {}
         if is_train and (name := _finite.first_not_finite(labels)) is not None:
             raise _finite.refusal(name, labels[name], batch.numbers)
-        if len(labels) < len(self.roles.label_names):
+        if len(labels) < len(self.roles.label_names) and not self._unread.issuperset(self.roles.label_names):
             labels |= self._stand_ins(batch, allowed=not is_train and not scoring)
         self.last = batch
         feed = batch.data | labels
-        return feed if self.for_training else {n: x for n, x in feed.items() if n not in self.roles.loss_inputs}
+        if self.for_training or self.roles.loss_inputs.isdisjoint(feed):
+            return feed
+        return {name: array for name, array in feed.items() if name not in self.roles.loss_inputs}
 
     def _stand_ins(self, batch: Batch, allowed: bool) -> dict[str, Any]:
         """Zeros for the missing labels that an output is computed from, where an earlier batch's would be read."""
-        specs, unread = self.setup.specs, self.roles.arguments.labels | self.roles.loss_inputs
+        specs, unread = self.setup.specs, self._unread
         missing = [name for name in self.roles.label_names if name in specs and name not in {*batch.labels, *unread}]
         if missing:
             problem = f"missing input: the batch has no label {missing[0]!r}, which an output is computed from"

@@ -9,7 +9,6 @@ from typing import Any, NoReturn, Self
 
 from graphc import context as contexts
 from graphc import initializer as initializers
-from graphc import ndarray as nd
 from graphc import optimizer as optimizers
 from graphc import symbol as sym
 from graphc._calling.keyword_checks import checked_keywords
@@ -19,14 +18,14 @@ from graphc._files import arrays, checkpoints
 from graphc._files.container import Contents
 from graphc._running import policies
 from graphc.callback import EarlyStopping
-from graphc.io import DataBatch, DataDesc
+from graphc.io import DataBatch, DataDesc, NDArrayIter
 from graphc.io._frames.saved import SavedColumns
 from graphc.io._protocol import whole_number
 from graphc.kvstore import KVStore, _require_local
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
 from graphc.model import BatchEndParam, History, NotFinite
-from graphc.module import _checkpoints, _fitting, _inputs, _parameters, _scoring
+from graphc.module import _checkpoints, _fitting, _inputs, _parameters, _quantizing, _scoring
 from graphc.module._bound import Bound
 from graphc.module._checkpoints import Position
 from graphc.module._inputs import Batch
@@ -73,6 +72,8 @@ class Module:
         table_scans: str = "report",
     ) -> None:
         roles = Roles(symbol, data_names, label_names, fixed_param_names)
+        if roles.quantized and comm is not None:
+            raise UnsupportedError("a quantized module does not work with comm=")
         self._roles, self._ranks = roles, _ranks_of(comm)
         self._model = Model(roles, self._ranks, fallback, policies.scan_policy(table_scans))
         self.symbol, self.logger, self._context = symbol, logger, context
@@ -119,6 +120,7 @@ class Module:
 
     @property
     def _trainable(self) -> Bound:
+        self._roles.require_trainable()
         if self._ready and not self.for_training:
             raise InvalidValueError("the module was bound with for_training=False, so it has no gradients")
         return self._model.bound
@@ -141,6 +143,8 @@ class Module:
         """
         if self.binded and not force_rebind:
             return
+        if for_training:
+            self._roles.require_trainable()
         for ctx in self._context if isinstance(self._context, list | tuple) else [self._context]:
             contexts._check(ctx)
         data, labels = _inputs.descriptions(data_shapes, "data_shapes"), _inputs.descriptions(label_shapes, "labels")
@@ -224,6 +228,7 @@ class Module:
         One that is made here divides gradients by the batch size, and decays only names that end in _weight or _gamma.
         Given neither, a module that was loaded with its optimizer's states takes the optimizer that was saved.
         """
+        self._roles.require_trainable()
         self._ready.run_waiting()
         _require_local(kvstore)
         if not self.for_training:
@@ -466,22 +471,52 @@ class Module:
         The result is one array, or a list if the model has several outputs. `merge_batches=False` gives a list of
         outputs for each batch.
         """
-        if not hasattr(eval_data, "reset"):
-            eval_data = _scoring.iterator(self._model, eval_data, self.data_shapes)
-        batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset)]
-        if not merge_batches:
-            return batches
-        batches = batches or [[nd.zeros((0, *o.shape[1:]), dtype=o.dtype, stype=o.stype) for o in self.get_outputs()]]
-        merged = [_scoring.concatenated(parts) for parts in zip(*batches, strict=True)]
+        at_once = self.params_initialized and num_batch is None and merge_batches
+        merged = _scoring.one_batch(self._model, eval_data) if at_once else None
+        if merged is None:
+            data = eval_data
+            if not hasattr(data, "reset"):
+                data = _scoring.iterator(self._model, data, self.data_shapes)
+                if at_once and not self.binded and isinstance(data, NDArrayIter) and len(data) == 1:
+                    self._bind_to(data)  # and then as every later request, so that one program serves all
+                    return self.predict(eval_data, always_output_list=always_output_list)
+            batches = [outputs for outputs, _, _ in self.iter_predict(data, num_batch, reset)]
+            if not merge_batches:
+                return batches
+            merged = _scoring.merged(self._model, batches)
         return merged if always_output_list or len(merged) > 1 else merged[0]
+
+    @checked_keywords
+    def quantized(self, dtype: str = "int8") -> Module:
+        """A copy for prediction, whose tables are stored as "int8" or "float16" with a scale for each row.
+
+        Rows are decoded as they are looked up. The other parameters stay as they are. It is saved and loaded like any
+        module, and cannot be trained.
+        """
+        if self._ranks.shards:
+            raise UnsupportedError("quantized does not work with comm=. Load a checkpoint in one process.")
+        with self._model.lock:
+            self.get_params()
+            symbol, parameters = _quantizing.quantized(self._model, dtype)
+        labels = _checkpoints.label_names(self._model)
+        options: dict[str, Any] = {"fallback": self._model.policy, "table_scans": self._model.table_scans}
+        small = Module(symbol, self.data_names, labels, self.logger, self._context, None, self._roles.fixed, **options)
+        small._model.parameters, small._model.columns, small.params_initialized = parameters, self._model.columns, True
+        if self.binded:
+            small.bind(self.data_shapes, self.label_shapes, for_training=False)
+        return small
+
+    def _bind_to(self, data: Any) -> None:
+        """A module that was loaded binds itself to the first data that it is given."""
+        with self._model.lock:
+            if not self.binded and self.params_initialized:
+                self.bind(*_inputs.provided(data), for_training=False)
 
     def _forward_all(
         self, data: Any, limit: int | None, reset: bool, use: Callable[[Batch], Any], scoring: bool
     ) -> Iterator[tuple[Any, Any]]:
         limit = None if limit is None else whole_number("num_batch", limit, 0)
-        with self._model.lock:
-            if not self.binded and self.params_initialized:
-                self.bind(*_inputs.provided(data), for_training=False)
+        self._bind_to(data)
         self._ready.run_waiting()
         return _scoring.forward_all(self._model, data, limit, reset, use, scoring)
 
@@ -494,6 +529,7 @@ class Module:
         With `since`, the files hold only the rows that changed after that epoch's checkpoint, which loading then needs.
         With `comm`, each rank writes one file, and PREFIX-EPOCH.params is their manifest, for the states too.
         """
+        _quantizing.require_own_prefix(prefix, self._roles)
         params = _checkpoints.saved_parameters(self._model, *self.get_params())
         _checkpoints.save(self._model, self._position, params, prefix, epoch, save_optimizer_states, since)
 
@@ -505,10 +541,12 @@ class Module:
     @collective
     def load_params(self, fname: PathLike, *, grow: bool = False) -> None:
         """Copy the parameters in from a file. With `grow` they may be taller, and new rows are initialised."""
-        given = checkpoints.read_parameters(fname, arrays.read if self._grows(grow) else arrays.unread)[:2]
+        read = arrays.read if self._grows(grow) or self._roles.quantized else arrays.unread
+        arg_params, aux_params, contents = checkpoints.read_parameters(fname, read)
+        _quantizing.check_saved(fname, self._roles, contents)
         if grow and self._model.bound:
-            given = _parameters.grown(self._model.parameters, given[0], self._model.setup), given[1]
-        self.set_params(*given)
+            arg_params = _parameters.grown(self._model.parameters, arg_params, self._model.setup)
+        self.set_params(arg_params, aux_params)
 
     @collective
     def save_optimizer_states(self, fname: PathLike) -> None:
@@ -523,6 +561,8 @@ class Module:
         self._position = _checkpoints.restore_states(self._model, fname, saved, self._grows(grow))
 
     def _grows(self, grow: bool) -> bool:
+        if grow:
+            self._roles.require_trainable()
         if grow and self._ranks.shards:
             raise UnsupportedError("grow=True does not work with comm=. Grow the checkpoint in one process.")
         return grow
@@ -541,6 +581,7 @@ class Module:
             symbol, fname = sym.load(checkpoints.symbol_path(prefix)), checkpoints.path(prefix, epoch, "params")
             arg_params, aux_params, contents = checkpoints.read_parameters(fname, ranks.read)
             module = cls(symbol, **(_checkpoints.saved_names(fname, contents) | kwargs))
+            _quantizing.check_saved(fname, module._roles, contents)
             module._model.parameters, module.params_initialized = arg_params | aux_params, True
             module._model.columns = _checkpoints.saved_columns(fname, contents)
             if load_optimizer_states:

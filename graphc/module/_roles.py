@@ -17,11 +17,12 @@ from graphc.module._inputs import Names
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Call, Entry, Source, Variable
 from graphc.passes.ir.nodes import ordered
-from graphc.runtime.errors import InvalidTypeError, InvalidValueError
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.symbol import Symbol
 from graphc.symbol._inference import require_known
 
 DEFAULT_LABELS = ("softmax_label",)
+DEQUANTIZE = "_dequantize"
 _METRIC_OF_LOSS = {
     "SoftmaxOutput": "acc",
     "LogisticRegressionOutput": "acc",
@@ -52,11 +53,20 @@ class Roles:
             self.label_names = [n for n in arguments.names if n in labels]
         elif unused := [name for name in self.label_names if name not in arguments.names]:
             warnings.warn(f"label_names has {unused}, which the graph does not use", stacklevel=4)
+        calls = (node for node in graph.nodes(symbol._entries) if isinstance(node, Call))
+        self.quantized = {call.inputs[0].name: call for call in calls if call.operator.name == DEQUANTIZE}
         self.output_names = symbol.list_outputs()
         first = {name: k for k, name in reversed(list(enumerate(self.output_names)))}  # two outputs may share a name
         self.output_keys = [name if first[name] == k else f"{name}#{k}" for k, name in enumerate(self.output_names)]
         nodes = zip(self.output_keys, (entry.node for entry in symbol._entries), strict=True)
         self.heads = {key: _head(n) for key, n in nodes if isinstance(n, Call) and n.operator.name in _METRIC_OF_LOSS}
+
+    def require_trainable(self) -> None:
+        if self.quantized:
+            raise UnsupportedError(
+                "a quantized module only predicts, and binds with for_training=False. Train the module that it was "
+                "made from, and call quantized() again."
+            )
 
     def predictor(self, given: set[str]) -> Symbol:
         """The graph to bind for prediction, which needs no shape for an input that only a loss reads."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from graphc import ndarray as nd
 from graphc.io import DataDesc, DataIter, NDArrayIter
@@ -16,9 +17,11 @@ from graphc.module import _inputs
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
 from graphc.ndarray._convert import wrap
-from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.errors import GraphcError, InvalidValueError
+from graphc.runtime.memory.store import Store
 
 _PREDICTION_BATCH = 1024
+_ARRAYS = (np.ndarray, nd.NDArray, scipy.sparse.csr_matrix, scipy.sparse.csr_array)
 
 
 def forward_all(
@@ -46,7 +49,7 @@ def forward_all(
 def copies(model: Model, batch: Batch) -> list[Any]:
     outputs = model.real_outputs(batch)
     assert outputs is not None
-    return [output.copy() for output in outputs.values()]
+    return [_copy(output) for output in outputs.values()]
 
 
 def iterator(model: Model, data: Any, bound_shapes: Sequence[DataDesc]) -> DataIter:
@@ -60,10 +63,55 @@ def iterator(model: Model, data: Any, bound_shapes: Sequence[DataDesc]) -> DataI
         if isinstance(data, list | tuple) and len(data) == len(names) > 1:
             data = dict(zip(names, data, strict=True))
     wide = any(np.dtype(array.dtype) == np.float64 for array in model.parameters.values())
+    wide |= any(call.attrs["dtype"] == "float64" for call in model.roles.quantized.values())
     return NDArrayIter(data, None, size, dtype="float64" if wide else "float32")
 
 
-def concatenated(parts: Sequence[Any]) -> Any:
+def one_batch(model: Model, data: Any) -> list[Any] | None:
+    """The outputs for arrays that fit one batch, with no iterator and no padding, or None if it takes an iterator.
+
+    This is the path of a server's request, so each call of Python in it counts.
+    """
+    bound = model.binding
+    if bound is None:
+        return None
+    if type(data) is not dict:
+        listed = data if type(data) in (list, tuple) else (data,)
+        names = model.roles.data_names if len(listed) == len(model.roles.data_names) else model.required
+        if len(listed) != len(names):
+            return None
+        data = dict(zip(names, listed, strict=True))
+    elif data.keys() != set(model.required) and data.keys() != set(model.roles.data_names):
+        return None
+    rows = None
+    for value in data.values():
+        if not isinstance(value, _ARRAYS) or not (shape := value.shape) or rows not in (None, shape[0]):
+            return None
+        rows = shape[0]
+    if not rows or rows not in model.unpadded_sizes:
+        return None
+    with model.lock:
+        bound.run_waiting()  # an error in that batch is not this one's
+        try:
+            outputs = bound.forward(model.feed(Batch(data, {}, rows, 0), False), False)
+        except GraphcError:  # an iterator converts more, and says what is wrong in its own terms
+            return None
+        return list(map(_copy, outputs))
+
+
+def _copy(output: Any) -> Any:
+    store = output._store
+    return wrap(Store("dense", store.shape, [store.buffers[0].copy()])) if store.layout == "dense" else output.copy()
+
+
+def merged(model: Model, batches: Sequence[Sequence[Any]]) -> list[Any]:
+    """Each output, over all the batches."""
+    if not batches:
+        return [nd.zeros((0, *o.shape[1:]), dtype=o.dtype, stype=o.stype) for o in model.bound.outputs()]
+    return [_concatenated(parts) for parts in zip(*batches, strict=True)]
+
+
+def _concatenated(parts: Sequence[Any]) -> Any:
     if parts[0].stype == "row_sparse":
         return nd.concat(*parts, dim=0)
     return wrap(joined([part._store for part in parts]))

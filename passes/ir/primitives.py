@@ -63,7 +63,7 @@ class Compute(_Loops):
     check: Check | None = None
     stays_stored: bool = False  # it is never inlined
     sharded: bool = False  # it is made from a table of which this process holds only a part
-    on_demand: bool = False  # it stands for a sparse value, and is computed whole only if it is read whole
+    on_demand: bool = False  # it stands for a sparse or quantized value, and is computed whole only if it is read whole
     form: str = "loops"  # or "product" or "transposition", whose operands have to be loads
     partitioned: bool = False  # its first axis runs over the partitions of a batch, and it sums over one
 

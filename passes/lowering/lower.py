@@ -100,7 +100,8 @@ class _Lowering:
             return ELEMENTS[node.op](node, operands, index, pattern)
 
         if pattern is None:
-            on_demand = any(x.pattern is not None for x in operands) and node.op in ("convert", "map")
+            compact = any(x.pattern is not None or x.values.dtype == "int8" for x in operands)
+            on_demand = (compact and node.op in ("convert", "map")) or (node.op == "slice" and node.dtype == "int8")
             values = self.builder.compute(node.shape, node.dtype, lambda *i: element(i), on_demand=on_demand)
             value = Value("dense", node.shape, values)
         elif (in_slot := self.supports.values.pop(pattern, None)) is not None:

@@ -13,6 +13,7 @@ from graphc.passes.operators import (  # noqa: F401
     ordering,
     patterns,
     products,
+    quantized,
     reductions,
     reshaping,
     sampling,

@@ -118,6 +118,17 @@ def _looked_up(node: Node, storages: Storages) -> Iterator[Axis]:
             yield a, 1
 
 
+def axes_read(order: Sequence[Node], outputs: Sequence[Node], storages: Storages) -> dict[Node, set[int | None]]:
+    """The axes along which each node is looked up, perhaps after work row by row, and None if it is read whole."""
+    found: dict[Node, set[int | None]] = {node: {None} if node in outputs else set() for node in order}
+    for node in reversed(order):
+        direct = dict(_looked_up(node, storages))
+        tied = {(x, k): j for (x, j), (y, k) in _links(node) if y is node and j != _RANGE}
+        for x in node.inputs:
+            found[x] |= {direct[x]} if x in direct else {None if k is None else tied.get((x, k)) for k in found[node]}
+    return found
+
+
 class Heights:
     """The tall axes of a graph whose nodes, inputs first, are `order`."""
 
