@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench bench-peers pictures clean
+.PHONY: demo test test-aarch64 test-lowest lint bench bench-peers pictures clean
 .NOTPARALLEL:
 
 demo: $(VENV)/has-graphc
@@ -13,6 +13,14 @@ demo: $(VENV)/has-graphc
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+# The tests of generated code, under qemu-user. It needs Debian, and is slow. To narrow it: ARGS=tests/runtime
+test-aarch64: $(VENV)-aarch64/has-test
+	$(VENV)-aarch64/bin/python -m pytest -q -m generated $(ARGS)
+
+# The tests, with the lowest version of each package that pyproject.toml allows. Those have wheels for Python 3.11.
+test-lowest: $(VENV)-lowest/has-test
+	$(VENV)-lowest/bin/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -32,7 +40,7 @@ pictures: $(VENV)/has-pictures
 	$(BIN)/python docs/pictures/draw.py
 
 clean:
-	rm -rf .venv build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .venv-aarch64 .venv-lowest build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/has-pip:
 	@test -n "$(PYTHON)" || { echo "graphc needs Python 3.11 or newer. Name one: make PYTHON=/path/to/python"; exit 1; }
@@ -47,3 +55,13 @@ $(VENV)/has-graphc: pyproject.toml | $(VENV)/has-pip
 $(VENV)/has-%: pyproject.toml | $(VENV)/has-pip
 	$(INSTALL) --editable '.[$*]'
 	@touch $@ $(VENV)/has-graphc
+
+$(VENV)-aarch64/has-test: pyproject.toml tools/aarch64.sh | $(VENV)/has-pip
+	tools/aarch64.sh $(@D) $(abspath $(BIN))/python
+	@touch $@
+
+$(VENV)-lowest/has-test: pyproject.toml | $(VENV)/has-pip
+	$(BIN)/python -m venv --clear $(@D)
+	$(BIN)/python -m tools.requirements --lowest > $(@D)/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $(@D)/requirements.txt --editable .
+	@touch $@

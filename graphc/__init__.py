@@ -1,6 +1,10 @@
 """graphc: a graph compiler for sparse models."""
 
+import sys as _sys
 from typing import TYPE_CHECKING
+
+if _sys.platform in ("win32", "cygwin"):  # before the imports, which would fail with no word of the cause
+    raise ImportError("graphc does not run on Windows itself: install it in WSL, the Windows Subsystem for Linux.")
 
 from graphc import (
     _wiring,  # noqa: F401

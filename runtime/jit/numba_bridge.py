@@ -77,6 +77,10 @@ def _pause(_: Any) -> Any:
         if platform.machine() == "x86_64":
             kind = ir.FunctionType(ir.VoidType(), [])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+        elif platform.machine() in ("aarch64", "arm64"):  # `yield` takes no time on most cores, and waits are counted
+            i32 = ir.IntType(32)
+            kind = ir.FunctionType(ir.VoidType(), [i32])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.aarch64.isb"), [i32(15)])
         return context.get_dummy_value()
 
     return types.none(), emit

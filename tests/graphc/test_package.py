@@ -11,6 +11,21 @@ def test_importing_graphc_leaves_out_the_slow_and_the_optional_packages():
     assert child.run(f"import graphc, sys; print([m for m in {slow} if m in sys.modules])").strip() == "[]"
 
 
+def test_on_windows_the_import_says_in_one_line_that_it_needs_wsl():
+    code = """
+        import os, sys
+
+        sys.platform = "win32"
+        del os.uname, os.register_at_fork
+        try:
+            import graphc
+        except ImportError as error:
+            print(error)
+    """
+    [line] = child.run(code).splitlines()
+    assert "WSL" in line
+
+
 @pytest.mark.parametrize(
     ("name", "advice"),
     [("operator", "MakeLoss"), ("profiler", "profile")],
