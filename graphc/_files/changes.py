@@ -7,6 +7,7 @@ file, so that it does not matter what changed it.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -39,8 +40,9 @@ def since(earlier: PathLike, contents: Contents) -> Contents:
     stores, partial, clocks = dict[str, Store](), [], {}
     for name, store in contents.stores.items():
         if isinstance(store, KeyedStore):
-            if identity in store.saved_in and name in notes.get(keyed.KEY, ()):
-                clocks[name] = field(notes[keyed.KEY][name], "clock", int)
+            with blaming(path):
+                if identity in store.saved_in and name in (tables := field({keyed.KEY: {}} | notes, keyed.KEY, dict)):
+                    clocks[name] = field(tables[name], "clock", int)
             stores[name] = store
         elif store.size > _SMALL and store.stype != "csr" and (parts := _difference(name, store, path)):
             stores |= parts
@@ -85,7 +87,7 @@ def _chain(last: Path) -> list[Path]:
             name, identity = field(link, "file", str), field(link, "identity", str)
             if Path(name).name != name or name in ("", "..") or later.with_name(name) in paths:
                 raise FormatError("it has to name an earlier file that lies beside it")
-            if not (path := later.with_name(name)).exists():
+            if not os.path.exists(path := later.with_name(name)):
                 raise FormatError(f"it holds only the changes since {name}, which is missing")
         notes = _notes(path)
         if notes.get(keyed.IDENTITY) != identity:

@@ -11,7 +11,7 @@ from graphc.runtime.errors import FormatError
 from graphc.runtime.keyed.index import Roster
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
-from graphc.runtime.routines.keys import CANDIDATES, SLOTS
+from graphc.runtime.routines.keys import CANDIDATES, SLOTS, TOP
 
 KEY = "keyed"
 IDENTITY = "identity"  # the note that tells one saving from every other
@@ -31,11 +31,12 @@ def flattened(
     for name, store in stores.items():
         if isinstance(store, KeyedStore):
             roster, rows = store.snapshot(since.get(name, 0))
+            top = store.index.words[TOP]
             candidates = roster.candidates[: 0 if store.is_companion else None]
             parts = dict(zip(PARTS, (rows, roster.slots, roster.keys, roster.stamps, candidates), strict=True))
             parts |= {"held": store.index.marks()} if name in since else {}
             plain |= {part_name(name, p): _dense(x) for p, x in parts.items()}
-            tables[name] = {"version": _VERSION, "clock": roster.clock, "seed": roster.seed}
+            tables[name] = {"version": _VERSION, "clock": roster.clock, "seed": roster.seed, "top": top}
         else:
             plain[name] = store
     return plain, {**notes, KEY: tables} if tables else dict(notes)
@@ -87,25 +88,28 @@ def table(name: str, facts: Any, stores: dict[str, Store]) -> KeyedStore:
     if len(arrays) == len(PARTS):
         rows, slots, keys, stamps, candidates = arrays
         roster = Roster(slots, keys, stamps, candidates, facts.get("clock", -1), facts.get("seed", -1))
-        if _is_valid(roster, rows):
+        if _is_valid(roster, rows, facts.get("top", SLOTS)):
             made = KeyedStore.of(roster, rows)
             if np.array_equal(made.index.find(keys), slots):  # no key comes twice
                 return made
     raise FormatError(f"the parts of its keyed table {name!r} do not fit together")
 
 
-def _is_valid(roster: Roster, rows: np.ndarray) -> bool:
-    """Compiled code trusts the slots, so all that a file says of them is checked."""
+def _is_valid(roster: Roster, rows: np.ndarray, top: Any) -> bool:
+    """Compiled code trusts the slots, so all that a file says of them is checked.
+
+    A table's time and memory go with its highest slot, so a damaged one could cost gigabytes. All are below `top`.
+    """
     slots, keys, stamps, candidates, clock, seed = roster
     return bool(
-        all(type(n) is int and 0 <= n < most for n, most in ((clock, 2**46), (seed, 2**63)))
+        all(type(n) is int and 0 <= n < most for n, most in ((clock, 2**46), (seed, 2**63), (top, SLOTS + 1)))
         and rows.ndim == 2
         and (rows.dtype.kind == "f" or rows.dtype == np.int8)  # the bytes of a quantized table
         and rows.shape[1] > 0
         and slots.shape == keys.shape == stamps.shape == rows.shape[:1]
         and candidates.shape[1:] == (3,)
         and all(x.dtype == np.int64 for x in (slots, keys, stamps, candidates))
-        and ((slots > 0) & (slots < SLOTS) & (stamps > 0) & (stamps <= 2 * clock + 1)).all()
+        and ((slots > 0) & (slots < top) & (stamps > 0) & (stamps <= 2 * clock + 1)).all()
         and (np.diff(slots) > 0).all()
         and ((candidates[:, 0] >= 0) & (candidates[:, 0] < CANDIDATES)).all()
     )

@@ -162,6 +162,8 @@ class Trainer:
         if (version := saved.pop("version").tolist()) != [_FORMAT]:
             raise FormatError(f"{fname} has format version {version}, and this graphc reads {_FORMAT}")
         steps = saved.pop("steps").tolist()
+        if not isinstance(steps, list) or not all(type(count) is int and -1 <= count < 2**53 for count in steps):
+            raise FormatError(f"{fname} has counts of steps that are not valid")
         if len(steps) != len(self._params):
             raise FormatError(f"{fname} is for {len(steps)} parameters, and the trainer has {len(self._params)}")
         counts = {index: count for index, count in enumerate(steps) if count >= 0}

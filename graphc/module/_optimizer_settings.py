@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import math
 from typing import Any
 
 from graphc import lr_scheduler
@@ -53,6 +54,8 @@ def _one(settings: Any) -> Optimizer:
         if (schedule := settings["schedule"]) is not None:
             kinds = {name: getattr(lr_scheduler, name) for name in lr_scheduler.__all__}
             optimizer.lr_scheduler = kinds[schedule["class"]](**schedule["arguments"])
+            if not all(math.isfinite(optimizer.lr_scheduler(update)) for update in (1, 2**53)):
+                raise ValueError("its schedule gives a rate that is not finite")
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise FormatError(f"its optimizer's settings are not valid: {error}") from None
     return optimizer

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,17 @@ class Roster(NamedTuple):
     seed: int
 
 
+def _reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    try:
+        return reserve(shape, dtype)
+    except OutOfMemoryError:
+        raise OutOfMemoryError(
+            "the process has no addresses left for a keyed table. Each table, gradient and optimizer state reserves "
+            f"them for {SLOTS:,} rows, whatever it holds. Lift any `ulimit -v`, or let columns share a table: the "
+            "keys that Keys makes for different columns differ."
+        ) from None
+
+
 class KeyIndex:
     """Every array is reserved once at its largest size, so nothing moves when the table grows. Hold `lock` to use it.
 
@@ -46,13 +57,13 @@ class KeyIndex:
         self.version = 0  # it changes whenever a key's slot may have
         self.on_trial = False  # steps are left uncommitted, for the caller to undo
         self.header = Store.zeros("dense", (routines.HEADER_WORDS,), "int64")
-        self.bitmap = reserve([SLOTS // 8], np.uint8)
+        self.bitmap = _reserve([SLOTS // 8], np.uint8)
         self.words = self.header.buffers[0].data
         self._stores = weakref.WeakSet[Store]()
-        self._records = reserve([SLOTS, 2], np.int64)
-        self._buckets = reserve([2 * SLOTS], np.int32)
-        self._candidates = reserve([routines.CANDIDATES, 2], np.int64)
-        self._journal = reserve([routines.JOURNAL_LENGTH, 2], np.int64)
+        self._records = _reserve([SLOTS, 2], np.int64)
+        self._buckets = _reserve([2 * SLOTS], np.int32)
+        self._candidates = _reserve([routines.CANDIDATES, 2], np.int64)
+        self._journal = _reserve([routines.JOURNAL_LENGTH, 2], np.int64)
         self._oldest = np.zeros((0, 2), np.int64)  # the next to be evicted: slots, with the stamps that they had
         self._counts = self._huge = False
         arrays = self._records, self._buckets, self.bitmap, self._candidates, self._journal
@@ -69,7 +80,7 @@ class KeyIndex:
 
     def new_rows(self, width: int, dtype: str) -> Store:
         """Zeros for every slot. A slot's row becomes zeros again when its key goes."""
-        store = Store("table", (SLOTS, width), [reserve((SLOTS, width), dtype), self.bitmap])
+        store = Store("table", (SLOTS, width), [_reserve((SLOTS, width), dtype), self.bitmap])
         self._stores.add(store)
         self._huge = False
         row_bytes = sum(s.buffers[0][0].nbytes for s in self._stores)

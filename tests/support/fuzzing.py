@@ -1,5 +1,8 @@
 """Settings and damaged files for the readers' fuzz tests. GRAPHC_FUZZ_EXAMPLES asks for a longer, unseeded run."""
 
+import functools
+import json
+import operator
 import os
 
 from hypothesis import HealthCheck, settings
@@ -13,6 +16,7 @@ FUZZ = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+SLOW_FUZZ = settings(FUZZ, max_examples=int(_EXAMPLES or 40))
 
 _SIZES = [n.to_bytes(8, "little", signed=True) for n in (-1, 0, 1, 2, 2**31, 2**40, 2**62, -(2**63))]
 _PATCHES = st.binary(min_size=1, max_size=4) | st.sampled_from(
@@ -29,3 +33,46 @@ def mutations(draw, samples):
         length = draw(st.sampled_from([len(patch)] * 6 + [0, 9, len(content)]))
         content[start : start + length] = patch
     return bytes(content)
+
+
+_VALUES = [None, True, -1, 0, 2**31, 2**63, 10**400, 1.5, float("nan"), "", "..", "a\0", "\ud800", [], [1], [[]], {}]
+
+
+def _parsed(content):
+    """Of a file of graphc's arrays: the header, the description in it, and where the tensors start."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    return header, json.loads(header["__metadata__"]["contents"]), start
+
+
+def with_header(content, place, value):
+    """The file with another value at that place in its description."""
+    header, description, start = _parsed(content)
+    functools.reduce(operator.getitem, place[:-1], description)[place[-1]] = value
+    header["__metadata__"]["contents"] = json.dumps(description)
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + content[start:]
+
+
+def with_tensor(content, name, index, value):
+    """The file with another value in an int64 tensor."""
+    header, _, start = _parsed(content)
+    at = start + range(*header[name]["data_offsets"], 8)[index]
+    return content[:at] + value.to_bytes(8, "little", signed=True) + content[at + 8 :]
+
+
+def _places(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield [key]
+        yield from ([key, *rest] for rest in _places(value[key]))
+
+
+def edits(content):
+    """A file of graphc's arrays with one wrong value, which is still well formed, as few of `mutations` are."""
+    header, description, _ = _parsed(content)
+    places = [["notes", *place] for place in _places(description["notes"])] or [["notes"]]
+    integers = [name for name, its in header.items() if its.get("dtype") == "I64" and all(its["shape"])]
+    numbers = st.sampled_from([-1, 0, 1, 2**30 - 1, 2**30, 2**63 - 1, -(2**63)])
+    return st.builds(with_header, st.just(content), st.sampled_from(places), st.sampled_from(_VALUES)) | st.builds(
+        with_tensor, st.just(content), st.sampled_from(integers), st.sampled_from([0, -1]), numbers
+    )

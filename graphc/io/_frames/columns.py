@@ -16,6 +16,7 @@ from graphc.io._protocol import float_type, whole_number
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
 
 Cells = Mapping[str, Any]  # Arrow arrays of one length, by the column's name
+_LONGEST_LIST = 1 << 20
 
 
 def texts(name: str, given: Any) -> list[str]:
@@ -89,6 +90,8 @@ class Keys(Description):
         self.namespace, self.split, self.keep = namespace, split, keep
         if (self.buckets or 0) >= 2**63:
             raise InvalidValueError(f"buckets is {buckets}, and ids have to fit in an int64")
+        if (self.max_length or 0) > _LONGEST_LIST:
+            raise InvalidValueError(f"max_length is {max_length}, and the limit is {_LONGEST_LIST:,}")
         for name, value in (("namespace", namespace), ("split", split)):
             if value is not None and not (isinstance(value, str) and value):
                 raise InvalidValueError(f"{name} is {value!r}; expected a string that is not empty")

@@ -49,7 +49,7 @@ def text_options(delimiter: Any, column_names: Any, skip_rows: Any, encoding: An
         raise InvalidValueError(f"delimiter is {delimiter!r}; expected one ASCII character, such as ';' or '\\t'")
     try:
         "".encode(encoding)
-    except (LookupError, TypeError):
+    except (LookupError, TypeError, ValueError):
         raise InvalidValueError(f"encoding is {encoding!r}; expected a name such as 'utf-8' or 'cp1252'") from None
     return TextOptions(
         delimiter,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from typing import Any
 
 from graphc.io._frames import hashing
@@ -45,8 +46,9 @@ class SavedColumns:
     def from_json(saved: Any) -> SavedColumns:
         try:
             if (versions := (saved["version"], saved["hash_version"])) == (_VERSION, hashing.VERSION):
+                json.dumps(saved, ensure_ascii=False).encode()  # JSON can spell half a character, and Arrow cannot
                 columns = {its["name"]: _KINDS[its["kind"]](**its["arguments"]) for its in saved["inputs"]}
                 return SavedColumns(columns, text_options(**saved["text"]))
-        except (KeyError, TypeError, GraphcError) as error:
-            raise FormatError(f"its description of the columns is damaged: {error!r}") from None
+        except (KeyError, TypeError, UnicodeError, GraphcError) as error:
+            raise FormatError(f"its description of the columns is damaged: {error!r:.200}") from None
         raise FormatError("its columns have format version {} and hash version {}: upgrade graphc".format(*versions))

@@ -1,10 +1,20 @@
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import graphc
 from graphc import sym
 from graphc.io import DataBatch
 from graphc.module import Module
+from tests.support import child
+from tests.support.fuzzing import SLOW_FUZZ, edits, mutations, with_header, with_tensor
 
 ROWS = 20_000
 
@@ -111,6 +121,100 @@ def test_a_missing_or_foreign_link_is_refused_by_name(tmp_path):
     with pytest.raises(graphc.FormatError, match="missing"):
         module.save_checkpoint(prefix, 3, since=2)
     assert not (tmp_path / "m-0003.params").exists()
+
+
+def save_and_die(module, fatal):
+    """Save in a child that is killed at that call, among those that sync or rename a file. Say whether it died."""
+    if not (process := os.fork()):
+        calls = itertools.count()
+
+        def dying(function):
+            return lambda *given: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == fatal else function(*given)
+
+        os.fsync, os.replace = dying(os.fsync), dying(os.replace)
+        module.save_checkpoint("run/m", 2, True, since=1)
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]) == -signal.SIGKILL
+
+
+def kill_a_save_at_every_point():
+    module = module_of(sym.KeyedTable("items", 16, min_count=2, max_rows=4))
+    os.mkdir("before")
+    for epoch in (0, 1):
+        train(module, [1, 2, epoch + 3], [1, 2, epoch + 3, 7 + epoch])
+        module.save_checkpoint("before/m", epoch, True, since=0 if epoch else None)
+    earlier = ready(Module.load("before/m", 1, True))
+    train(module, [1, 8, 9], [9])
+    for fatal in itertools.count():
+        shutil.rmtree("run", ignore_errors=True), shutil.copytree("before", "run")
+        if not save_and_die(module, fatal):
+            break
+        resumed = ready(Module.load("run/m", 1, True))
+        assert_same(resumed, earlier)
+        try:
+            assert_same(ready(Module.load("run/m", 2, True)), module)
+            print("whole")
+        except FileNotFoundError:
+            print("absent")
+        train(resumed, [1, 8, 9], [9])
+        resumed.save_checkpoint("run/m", 2, True, since=1)
+        assert_same(ready(Module.load("run/m", 2, True)), module)
+
+
+def test_a_kill_while_changes_are_saved_leaves_the_chain_whole_and_the_day_can_be_run_again(tmp_path):
+    outcomes = child.run(kill_a_save_at_every_point, cwd=tmp_path).split()
+    assert outcomes == sorted(outcomes) and set(outcomes) == {"absent", "whole"}
+
+
+@pytest.fixture(scope="module")
+def chain(tmp_path_factory):
+    module, folder = module_of(sym.KeyedTable("items", 16, min_count=2, max_rows=3)), tmp_path_factory.mktemp("chain")
+    for epoch in (0, 1):
+        train(module, [1, 2, epoch + 3], [1, epoch + 3, 7 + epoch])
+        module.save_checkpoint(folder / "m", epoch, True, since=0 if epoch else None)
+    return module, {path: path.read_bytes() for path in sorted(folder.glob("m-0*"))}
+
+
+@contextlib.contextmanager
+def holding(path, content):
+    sound = path.read_bytes()
+    path.write_bytes(content)
+    try:
+        yield
+    finally:
+        path.write_bytes(sound)
+
+
+@SLOW_FUZZ
+@given(st.data())
+def test_a_damaged_chain_loads_or_is_refused(chain, data):
+    module, files = chain
+    path = data.draw(st.sampled_from(list(files)))
+    load = module.load_params if path.suffix == ".params" else module.load_optimizer_states
+    before = held(module)
+    with holding(path, data.draw(edits(files[path]) | mutations([files[path]]))):
+        try:
+            load(path.with_stem("m-0001"))
+        except graphc.GraphcError:
+            assert [x.tobytes() for x in held(module)] == [x.tobytes() for x in before]
+        else:
+            train(module, [1, 5])
+
+
+def test_a_slot_far_above_the_others_is_refused_before_it_costs_gigabytes(chain):
+    path, sound = next(iter(chain[1].items()))
+    far = with_tensor(sound, "arg:items<slots>", -1, 2**30 - 1)
+    with holding(path, far), pytest.raises(graphc.FormatError, match="do not fit together"):
+        graphc.nd.load(path)
+
+
+@pytest.mark.parametrize(("place", "value"), [(["changes", "file"], "a" * 300), (["keyed"], 1.5)], ids=["name", "list"])
+def test_changes_are_not_built_on_a_damaged_file(place, value, tmp_path):
+    module, path = module_of(sym.KeyedTable("items", 16)), tmp_path / "m-0001.params"
+    module.save_checkpoint(tmp_path / "m", 0), module.save_checkpoint(tmp_path / "m", 1, since=0)
+    path.write_bytes(with_header(path.read_bytes(), ["notes", *place], value))
+    with pytest.raises(graphc.FormatError, match=r"m-0001\.params"):
+        module.save_checkpoint(tmp_path / "m", 2, since=1)
 
 
 @pytest.mark.parametrize("stype", ["row_sparse", "default"])

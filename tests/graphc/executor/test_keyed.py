@@ -252,3 +252,17 @@ def test_it_trains_beside_a_table_that_lags_and_one_that_is_frozen():
     np.testing.assert_allclose(exe.arg_dict["items"][4], np.subtract(START, 0.5), atol=1e-6)
     np.testing.assert_allclose(exe.arg_dict["plain"].asnumpy()[[0, 4, 5], 0], [0.81, 0.72, 0.71], rtol=1e-6)
     assert rows_of(exe.arg_dict["frozen"]) == {4: [10, 10, 10]}
+
+
+def test_running_out_of_addresses_names_the_cause():
+    code = """
+        import graphc
+        from graphc import sym
+
+        rows = sym.Group([sym.KeyedTable(f"table{k}", 2**14)[sym.Variable("ids")] for k in range(5)])  # 64 TB each
+        try:
+            rows.simple_bind(ids=(1,), grad_req="null")
+        except graphc.OutOfMemoryError as error:
+            print(error)
+    """
+    assert "no addresses left for a keyed table" in child.run(code)

@@ -122,6 +122,17 @@ def test_training_goes_on_from_saved_parameters_and_states(tmp_path):
         gluon.Trainer(net.collect_params(), "adagrad").load_states(tmp_path / "states")
 
 
+@pytest.mark.parametrize(("count", "dtype"), [([1], "int64"), (1.5, "float32"), (-2, "int64"), (2**63 - 1, "int64")])
+def test_damaged_counts_of_steps_are_refused(count, dtype, tmp_path):
+    net = model()
+    train(net, trainer := gluon.Trainer(net.collect_params(), "adam"))
+    trainer.save_states(tmp_path / "states")
+    saved = nd.load(tmp_path / "states")
+    nd.save(tmp_path / "states", saved | {"steps": nd.array([count] * len(saved["steps"]), dtype=dtype)})
+    with pytest.raises(graphc.FormatError, match="counts of steps"):
+        trainer.load_states(tmp_path / "states")
+
+
 def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
     net = model()
     net(IDS)

@@ -42,7 +42,14 @@ def test_a_subclass_is_not_described():
 
 @pytest.mark.parametrize(
     "damage",
-    [{"class": "eval"}, {"arguments": {"wd": "x"}}, {"schedule": {"class": "math", "arguments": {}}}, {"lr_mult": 3}],
+    [
+        {"class": "eval"},
+        {"arguments": {"wd": "x"}},
+        {"lr_mult": 3},
+        {"schedule": {"class": "math", "arguments": {}}},
+        {"schedule": {"class": "CosineScheduler", "arguments": {"max_update": 5, "final_lr": "x"}}},
+        {"schedule": {"class": "PolyScheduler", "arguments": {"max_update": 5, "final_lr": float("nan")}}},
+    ],
 )
 def test_damaged_settings_are_a_format_error(damage):
     with pytest.raises(graphc.FormatError, match="settings are not valid"):

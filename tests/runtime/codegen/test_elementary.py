@@ -105,6 +105,6 @@ def test_only_huge_angles_call_the_c_library_on_the_oldest_cpus(triple):
         place = Register("%frame", dtype, width)  # each function reads what the last one wrote, so none is dead code
         for name in elementary.FUNCTIONS[dtype]:
             f.set(place, arithmetic.math(f, name, *[f.get(place)] * (2 if name == "pow" else 1)))
-    code = engine.assembly(f.module(128), engine.Target(triple, "x86-64" if "x86" in triple else "generic"))
+    code = engine.assembly(f.task(128).text, engine.Target(triple, "x86-64" if "x86" in triple else "generic"))
     named = set(re.findall(r"(?:\$|bl\s+|g0_nc:|got:|callq\s+)([a-z]\w+)", code))
     assert named - {"body", engine.ENTRY} == {"sinf", "cosf", "tanf"}

@@ -34,6 +34,19 @@ def test_version_1_is_read_and_a_later_one_refused(tmp_path):
         SavedColumns.from_json(VERSION_1 | {"hash_version": 2})
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"text": VERSION_1["text"] | {"encoding": "a\0"}},
+        {"text": VERSION_1["text"] | {"missing_values": ["\ud800"]}},
+        {"inputs": [{"name": "a", "kind": "Keys", "arguments": {"columns": "x", "max_length": 2**63}}]},
+    ],
+)
+def test_a_damaged_description_is_refused_when_it_is_loaded(damage):
+    with pytest.raises(graphc.FormatError, match="damaged"):
+        SavedColumns.from_json(VERSION_1 | damage)
+
+
 def test_a_new_process_predicts_from_a_raw_file_and_a_frame(tmp_path):
     frame = pd.DataFrame({"site": np.arange(50) % 4, "weight": 1.0, "click": ["no", "yes"] * 25})
     frame.to_csv(tmp_path / "train.csv", sep=";", index=False)
