@@ -9,7 +9,7 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.ir.loops import Routine
 from graphc.runtime.keyed.store import index_name
-from graphc.runtime.routines.keys import HEADER_WORDS, find_slots
+from graphc.runtime.routines.keys import HEADER_WORDS, fill_rows, find_slots
 
 
 class Lookups:
@@ -26,10 +26,14 @@ class Lookups:
         header = self.headers.setdefault(name, Buffer(name, (HEADER_WORDS,), "int64"))
         listed = self._int64(keys)
         reads = header, listed, listed if counted is None else self._int64(counted), self._latest.get(table, header)
-        found = self._latest[table] = builder.buffer("slots", keys.shape, "int64")
-        routine = Routine(find_slots, reads, (found,), (expr.product(keys.shape), int(counted is not None)))
-        builder.primitives.append(RoutineCall(routine, (builder.origin,)))
-        return Value("dense", keys.shape, found)
+        found, count = builder.buffer("found", keys.shape, "int64"), expr.product(keys.shape)
+        ready = self._latest[table] = builder.buffer("slots", keys.shape, "int64")
+        for routine in (
+            Routine(find_slots, reads, (found,), (count, int(counted is not None))),
+            Routine(fill_rows, (header, found), (ready,), (count,)),
+        ):
+            builder.primitives.append(RoutineCall(routine, (builder.origin,)))
+        return Value("dense", keys.shape, ready)
 
     def _int64(self, x: Value) -> Buffer:
         if x.values.dtype == "int64" and x.pattern is None:

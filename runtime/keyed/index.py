@@ -61,15 +61,17 @@ class KeyIndex:
         self.words = self.header.buffers[0].data
         self._stores = weakref.WeakSet[Store]()
         self._records = _reserve([SLOTS, 2], np.int64)
-        self._buckets = _reserve([2 * SLOTS], np.int32)
+        self._buckets = _reserve([2 * SLOTS], np.uint32)
         self._candidates = _reserve([routines.CANDIDATES, 2], np.int64)
         self._journal = _reserve([routines.JOURNAL_LENGTH, 2], np.int64)
         self._oldest = np.zeros((0, 2), np.int64)  # the next to be evicted: slots, with the stamps that they had
+        self._listed: list[np.ndarray] = []  # the stores' memory, for as long as the header names it
         self._counts = self._huge = False
         arrays = self._records, self._buckets, self.bitmap, self._candidates, self._journal
         self.header.buffers[0][routines.RECORDS_AT : routines.JOURNAL_AT + 1] = list(map(address, arrays))
         self.bitmap[0] = self.words[TOP] = self.words[routines.CURSOR] = self.words[routines.MIN_COUNT] = 1
-        self.words[routines.MASK], self.words[routines.MOST_ROWS] = routines.FEWEST_BUCKETS - 1, SLOTS - 1
+        self.words[routines.MASK] = self.words[routines.SLOT_MASK] = routines.FEWEST_BUCKETS - 1
+        self.words[routines.MOST_ROWS] = SLOTS - 1
 
     def __len__(self) -> int:
         return self.words[ROWS]
@@ -82,6 +84,7 @@ class KeyIndex:
         """Zeros for every slot. A slot's row becomes zeros again when its key goes."""
         store = Store("table", (SLOTS, width), [_reserve((SLOTS, width), dtype), self.bitmap])
         self._stores.add(store)
+        self._list_stores()
         self._huge = False
         row_bytes = sum(s.buffers[0][0].nbytes for s in self._stores)
         self.words[routines.MOST_ROWS] = min(SLOTS - 1, memory_limit() // (row_bytes + _BYTES_PER_KEY))
@@ -93,9 +96,11 @@ class KeyIndex:
 
     def draw_into(self, values: np.ndarray, means: np.ndarray, quantiles: np.ndarray) -> None:
         """Have training write a new key's first value to `values`."""
-        self._drawing = values, np.array(quantiles, np.float64), np.array(means, np.float64)
+        self._drawing = values, np.array(quantiles, values.dtype), np.array(means, values.dtype)
         self.header.buffers[0][routines.VALUES_AT : routines.MEANS_AT + 1] = list(map(address, self._drawing))
         self.words[routines.WIDTH], self.words[routines.ITEM_SIZE] = values.shape[1], values.itemsize
+        line = np.linspace(quantiles[0], quantiles[-1], len(quantiles))
+        self.words[routines.EVEN] = np.array_equal(quantiles, line)
 
     def slots(self) -> np.ndarray:
         """The slots in use, in order."""
@@ -112,6 +117,8 @@ class KeyIndex:
         """The slot of each key in a vector of int64, or 0."""
         keys, slots = np.ascontiguousarray(keys), np.empty(len(keys), np.int64)
         self._call(routines.resolve, address(keys), address(slots), len(keys))
+        if self.words[MODE] == routines.TRAIN:
+            self._call(routines.fill)
         return slots
 
     def add(self, keys: np.ndarray) -> np.ndarray:
@@ -131,6 +138,8 @@ class KeyIndex:
 
     def begin(self) -> None:
         self.words[MODE], self.words[FULL], self.words[routines.MISSED] = routines.TRAIN, 0, 0
+        if len(self._stores) != len(self._listed):
+            self._list_stores()
 
     def commit(self) -> None:
         words = self.words
@@ -154,8 +163,8 @@ class KeyIndex:
         if self.words[FULL]:
             raise OutOfMemoryError(
                 f"{name} has no room for these keys: it can hold {self.words[routines.MOST_ROWS]:,} rows with their "
-                f"optimizer states, and take {routines.JOURNAL_LENGTH // 3:,} keys in one call. Nothing was updated. "
-                "Give it max_rows=, or call evict."
+                f"optimizer states, and take {routines.JOURNAL_LENGTH // routines.ENTRIES_PER_KEY:,} keys in one call. "
+                "Nothing was updated. Give it max_rows=, or call evict."
             ) from None
 
     def evict(self, idle_steps: int) -> int:
@@ -218,6 +227,12 @@ class KeyIndex:
         self._oldest = self._oldest[:0]
         self._call(routines.rehash)
         self._grown()
+
+    def _list_stores(self) -> None:
+        with self.lock:
+            self._listed = [store.buffers[0] for store in self._stores]
+            self._places = np.array([(address(rows), rows.strides[0]) for rows in self._listed], np.int64)
+            self.words[routines.STORES_AT], self.words[routines.STORE_COUNT] = address(self._places), len(self._listed)
 
     def _remove(self, slots: np.ndarray) -> None:
         self._call(routines.remove, address(slots), len(slots))

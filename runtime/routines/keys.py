@@ -3,10 +3,12 @@
 They work on an index (`runtime/keyed/index.py`), whose header holds its sizes and the addresses of its arrays:
 
 records     two words for each slot: its key, and a stamp of its last use, which is 0 if the slot is free
-buckets     a hash table of slots, with linear probing, at most half full. 0 marks an empty bucket, so any key is valid
+buckets     a hash table of slots, with linear probing, at most half full. 0 marks an empty bucket, so any key is valid.
+            The bits above the slot are a tag from the key's hash, so that a search seldom reads another key's record
 bitmap      a bit for each slot in use
 candidates  two words for each key that waits for admission: the key, and its last step above its count
-journal     what a step has changed so far: an address and the word that it held, or 0 and a new slot
+journal     what a step has changed so far: an address and the word that it held, 0 and a new slot, or `_GAP` and the
+            entry at which unused ones begin
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import numpy as np
 
 from graphc.runtime.jit import native
 from graphc.runtime.jit.native import array
-from graphc.runtime.routines.record import buffer_of, builtin, size_of
+from graphc.runtime.routines.record import buffer_of, builtin, size_of, words_of
 
 SLOTS = 1 << 30  # slot 0 is a row of zeros, for the keys that have none
 CANDIDATES = 1 << 21
@@ -29,11 +31,21 @@ FEWEST_BUCKETS = 64
 # The header. No slot from TOP up has been used, and none below CURSOR is free.
 MODE, CLOCK, ROWS, MOST_ROWS, TOP, CURSOR, MASK, WRITTEN, FULL, MIN_COUNT, SEED, WIDTH, ITEM_SIZE = range(13)
 RECORDS_AT, BUCKETS_AT, BITMAP_AT, CANDIDATES_AT, JOURNAL_AT, VALUES_AT, QUANTILES_AT, MEANS_AT = range(13, 21)
-MISSED, HEADER_WORDS = 21, 22  # MISSED says that the step has used slot 0
+MISSED = 21  # the step has used slot 0
+SLOT_MASK = 22  # the bits of a bucket that hold its slot
+FINISHED, LACKING = 23, 24  # of the parts of a search: how many have ended, and whether one met a key with no row
+FIRST_NEW = 25  # the journal's entry from which on the last search's new slots stand
+EVEN = 26  # the quantiles lie on a line
+STORES_AT, STORE_COUNT, HEADER_WORDS = 27, 28, 29  # for the rows and each state: their address, and a row's bytes
 READ, TRAIN, ASSIGN = range(3)  # the modes
 
 WAYS = 4  # the places where one candidate may stand, which make up a cache line
-_AHEAD = 12
+ENTRIES_PER_KEY = 5  # in the journal, at most
+_GAP = -1
+_AHEAD = 24
+_BLOCK = 128  # keys that go through each stage of a search together, so that their reads of memory overlap
+_PAGE_BITS = 12
+_RANDOM_BITS = 24
 
 
 @native.helper
@@ -52,35 +64,56 @@ def _records(header: Any) -> Any:
 
 @native.helper
 def _buckets(header: Any) -> Any:
-    return array(header[BUCKETS_AT], 2 * SLOTS, np.int32)
+    return array(header[BUCKETS_AT], 2 * SLOTS, np.uint32)
 
 
 @native.helper
-def _bucket(records: Any, buckets: Any, mask: int, key: int) -> Any:
-    """The bucket that holds the key's slot, or the empty one where it belongs."""
-    at = np.uint64(_mixed(key) & mask)
-    while buckets[at] != 0 and records[np.uint64(2 * buckets[at])] != key:
-        at = (at + np.uint64(1)) & np.uint64(mask)
+def _tag(hashed: int, slot_mask: int) -> int:
+    return hashed & 0xFFFFFFFF & ~slot_mask
+
+
+@native.helper
+def _tagged(buckets: Any, mask: int, slot_mask: int, at: int, tag: int) -> int:
+    """The first bucket from `at` on that has the tag or is empty."""
+    while buckets[np.uint64(at)] & ~slot_mask != tag and buckets[np.uint64(at)] != 0:
+        at = (at + 1) & mask
     return at
+
+
+@native.helper
+def _bucket(header: Any, key: int) -> Any:
+    """The bucket that holds the key's slot, or the empty one where it belongs."""
+    records, buckets, mask, slot_mask = _records(header), _buckets(header), header[MASK], header[SLOT_MASK]
+    at, tag = _mixed(key) & mask, _tag(_mixed(key), slot_mask)
+    while True:
+        at = _tagged(buckets, mask, slot_mask, at, tag)
+        slot = buckets[np.uint64(at)] & slot_mask
+        if slot == 0 or records[np.uint64(2 * slot)] == key:
+            return np.uint64(at)
+        at = (at + 1) & mask
 
 
 @native.helper
 def _rehash(header: Any) -> None:
     """Fill the buckets again from the records. They grow in place, so there is never a second copy."""
     records, buckets, top = _records(header), _buckets(header), header[TOP]
-    for at in range(header[MASK] + 1):
-        buckets[at] = 0
     mask = FEWEST_BUCKETS - 1
     while mask < 2 * header[ROWS]:
         mask = 2 * mask + 1
-    header[MASK] = mask
+    slot_mask = mask  # a new slot is the lowest free one, and so below the number of buckets
+    while slot_mask < top:
+        slot_mask = 2 * slot_mask + 1
+    for old in range(max(mask, header[MASK]) + 1):
+        buckets[np.uint64(old)] = 0
+    header[MASK], header[SLOT_MASK] = mask, slot_mask
     for slot in range(1, top):
         native.prefetch(header[BUCKETS_AT] + 4 * (_mixed(records[2 * min(slot + _AHEAD, top - 1)]) & mask))
         if records[2 * slot + 1] != 0:
-            at = _mixed(records[2 * slot]) & mask
-            while buckets[at] != 0:
+            hashed = _mixed(records[2 * slot])
+            at = hashed & mask
+            while buckets[np.uint64(at)] != 0:
                 at = (at + 1) & mask
-            buckets[at] = slot
+            buckets[np.uint64(at)] = _tag(hashed, slot_mask) | slot
 
 
 @native.helper
@@ -126,76 +159,164 @@ def _take_slot(header: Any) -> int:
 
 
 @native.helper
-def _draw(header: Any, key: int, row: Any) -> None:
-    """A first value: for each column its mean, plus a quantile that the seed, the key and the column choose."""
-    quantiles = array(header[QUANTILES_AT], (1 << QUANTILE_BITS) + 1, np.float64)
-    means, start = array(header[MEANS_AT], len(row), np.float64), _mixed(key ^ header[SEED])
-    for column in range(len(row)):
-        bits = _mixed(start + column * 0x1E3779B97F4A7C15)
-        at, part = np.uint64(bits >> 32 & ((1 << QUANTILE_BITS) - 1)), (bits & 0xFFFFFFFF) * 2.0**-32
-        row[column] = means[column] + quantiles[at] + part * (quantiles[at + np.uint64(1)] - quantiles[at])
+def _random_bits(start: int, column: int) -> Any:
+    """MurmurHash3's finalizer, with half of `start` mixed in midway. It works on 32 bits, and so goes in vectors."""
+    u32 = np.uint32
+    z = u32(u32(start) + u32(column) * u32(0x9E3779B9))
+    z = u32(u32(z ^ z >> u32(16)) * u32(0x85EBCA6B))
+    z = u32(u32(z ^ z >> u32(13) ^ u32(start >> 32)) * u32(0xC2B2AE35))
+    return np.int32(u32(z ^ z >> u32(16)) >> u32(32 - _RANDOM_BITS))
 
 
 @native.helper
-def _add(header: Any, key: int, bucket: Any, stamp: int) -> Any:
-    """The slot that a key with no row gets: 0 if it has to wait, and -1 if there is no room."""
-    training = header[MODE] == TRAIN
-    if training and header[MIN_COUNT] > 1 and not _admits(header, key):
+def _draw(header: Any, slot: int, dtype: Any, item_size: int) -> None:
+    """A first value: for each column its mean, plus a quantile that the seed, the key and the column choose."""
+    width, start = header[WIDTH], _mixed(_records(header)[2 * slot] ^ header[SEED])
+    row, means = (
+        array(header[VALUES_AT] + item_size * width * slot, width, dtype),
+        array(header[MEANS_AT], width, dtype),
+    )
+    quantiles = array(header[QUANTILES_AT], (1 << QUANTILE_BITS) + 1, dtype)
+    if header[EVEN]:
+        lowest, step = quantiles[0], (quantiles[1 << QUANTILE_BITS] - quantiles[0]) * dtype(2.0**-_RANDOM_BITS)
+        for column in range(width):
+            row[column] = means[column] + (lowest + dtype(_random_bits(start, column)) * step)
+        return
+    for column in range(width):
+        row[column] = dtype(_random_bits(start, column)) * dtype(2.0 ** (QUANTILE_BITS - _RANDOM_BITS))
+    for column in range(width):
+        whole = np.int32(row[column])
+        below, above = quantiles[np.uint32(whole)], quantiles[np.uint32(whole + 1)]
+        row[column] = means[column] + (below + (row[column] - dtype(whole)) * (above - below))
+
+
+@native.helper
+def _fill(header: Any, part: int, parts: int) -> None:
+    """Give first values to a part of the rows that the last search added."""
+    first, count = header[FIRST_NEW], header[WRITTEN] - header[FIRST_NEW]
+    journal = array(header[JOURNAL_AT], 2 * JOURNAL_LENGTH, np.int64)
+    stores = array(header[STORES_AT], 2 * header[STORE_COUNT], np.int64)
+    for j in range(first + count * part // parts, first + count * (part + 1) // parts):
+        if journal[2 * j] != 0:
+            continue
+        slot = journal[2 * j + 1]
+        # The update reads a state first. A fresh page would then fault twice, and Linux may give up its huge page.
+        for k in range(0, len(stores), 2):
+            end = stores[k] + stores[k + 1] * (slot + 1) - 1
+            if end >> _PAGE_BITS != (end - stores[k + 1]) >> _PAGE_BITS:
+                array(end, 1, np.uint8)[0] = 0
+        if header[ITEM_SIZE] == 4:
+            _draw(header, slot, np.float32, 4)
+        else:
+            _draw(header, slot, np.float64, 8)
+
+
+@native.helper
+def _stamp(header: Any) -> int:
+    return 2 * header[CLOCK] + (2 if header[MODE] == TRAIN else 1)
+
+
+@native.helper
+def _add(header: Any, key: int) -> Any:
+    """The slot of a key that had no row before this search: 0 if it has to wait, and -1 if there is no room."""
+    buckets, bucket = _buckets(header), _bucket(header, key)
+    if buckets[bucket] != 0:
+        return buckets[bucket] & header[SLOT_MASK]
+    if header[MODE] == TRAIN and header[MIN_COUNT] > 1 and not _admits(header, key):
         return 0
     if header[ROWS] >= header[MOST_ROWS]:
         header[FULL] = 1
         return -1
-    slot, records, width = _take_slot(header), _records(header), header[WIDTH]
-    records[2 * slot], records[2 * slot + 1] = key, stamp
-    _buckets(header)[bucket] = slot
+    slot, records = _take_slot(header), _records(header)
+    records[2 * slot], records[2 * slot + 1] = key, _stamp(header)
+    buckets[bucket] = _tag(_mixed(key), header[SLOT_MASK]) | slot
     _note(header, 0, slot)
-    if training and header[ITEM_SIZE] == 4:
-        _draw(header, key, array(header[VALUES_AT] + 4 * width * slot, width, np.float32))
-    elif training:
-        _draw(header, key, array(header[VALUES_AT] + 8 * width * slot, width, np.float64))
     if 2 * header[ROWS] > header[MASK]:
         _rehash(header)
     return slot
 
 
 @native.helper
-def _resolve(header: Any, keys: Any, counted: Any, slots: Any, first: int, last: int) -> None:
-    """The slots of keys[first:last]. If `counted` is not empty, its zeros mark padding, which gets slot 0."""
-    records, buckets, mask, mode = _records(header), _buckets(header), header[MASK], header[MODE]
-    records_at, buckets_at = header[RECORDS_AT], header[BUCKETS_AT]
-    stamp = 2 * header[CLOCK] + (2 if mode == TRAIN else 1)
-    if mode != READ and header[WRITTEN] + 3 * (last - first) > JOURNAL_LENGTH:
-        header[FULL] = 1
-        for j in range(first, last):
-            slots[j] = -1
+def _search(header: Any, keys: Any, counted: Any, slots: Any) -> bool:
+    """The slot of each key that has one, else 0, and whether any got 0. `counted` is empty, or 0 for padding."""
+    records, buckets, mask, slot_mask = _records(header), _buckets(header), header[MASK], header[SLOT_MASK]
+    records_at, buckets_at, lacking = header[RECORDS_AT], header[BUCKETS_AT], False
+    for j in range(len(keys)):
+        slots[j] = _mixed(keys[j])
+        native.prefetch(buckets_at + 4 * (slots[j] & mask))
+    for j in range(len(keys)):
+        at = _tagged(buckets, mask, slot_mask, slots[j] & mask, _tag(slots[j], slot_mask))
+        slots[j] = buckets[np.uint64(at)] & slot_mask
+        native.prefetch(records_at + 16 * slots[j])
+    for j in range(len(counted)):
+        slots[j] *= counted[j] != 0
+    for j in range(len(keys)):
+        if slots[j] != 0 and records[np.uint64(2 * slots[j])] != keys[j]:  # another key has the same tag
+            slots[j] = buckets[_bucket(header, keys[j])] & slot_mask
+        lacking |= slots[j] == 0
+    return lacking
+
+
+@native.helper
+def _mark_used(header: Any, slots: Any, entry: int) -> int:
+    """Stamp the rows, with the old stamps in the journal from `entry` on. Returns the next entry.
+
+    Two threads may both note a row, and then with the same stamp. No branch asks which rows: it could not be predicted.
+    """
+    records_at, journal_at, stamp = header[RECORDS_AT], header[JOURNAL_AT], _stamp(header)
+    for slot in slots:
+        address, note = records_at + 16 * slot + 8, journal_at + 16 * entry
+        old = array(address, 1, np.int64)[0]
+        stale = np.int64(old != stamp) & np.int64(slot != 0)
+        array(note, 2, np.int64)[0], array(note, 2, np.int64)[1] = address, old
+        array(note + ((address - note) & -stale), 1, np.int64)[0] = stamp  # else into the entry, which is not kept
+        entry += int(stale)
+    return entry
+
+
+@native.helper
+def _resolve(header: Any, address: int, keys: Any, counted: Any, slots: Any, part: int, parts: int) -> None:
+    """One part of the search for slots. The part that ends last adds all the new keys, in their order."""
+    n, writes = len(keys), header[MODE] != READ
+    first, last = n * part // parts, n * (part + 1) // parts
+    if writes and header[WRITTEN] + ENTRIES_PER_KEY * n >= JOURNAL_LENGTH:
+        header[FULL], header[FIRST_NEW] = 1, header[WRITTEN]
+        slots[first:last] = -1
         return
-    for j in range(first, last):
-        if j + 2 * _AHEAD < last:
-            native.prefetch(buckets_at + 4 * (_mixed(keys[np.uint64(j + 2 * _AHEAD)]) & mask))
-            native.prefetch(records_at + 16 * buckets[np.uint64(_mixed(keys[np.uint64(j + _AHEAD)]) & mask)])
-        key, slot = keys[np.uint64(j)], np.int64(0)
-        if len(counted) == 0 or counted[np.uint64(j)] != 0:
-            bucket = _bucket(records, buckets, mask, key)
-            slot = np.int64(buckets[bucket])
-            if mode != READ and slot == 0:
-                slot = _add(header, key, bucket, stamp)
-                mask = header[MASK]
-            elif mode != READ and records[np.uint64(2 * slot + 1)] != stamp:
-                _note(header, records_at + 16 * slot + 8, records[np.uint64(2 * slot + 1)])
-                records[np.uint64(2 * slot + 1)] = stamp
-        if slot == 0 and mode != READ:
-            header[MISSED] = 1
-        slots[np.uint64(j)] = slot
+    entry, lacking = header[WRITTEN] + first + part, False  # each part has an entry for each key, and one for the gap
+    for start in range(first, last, _BLOCK):
+        end = min(start + _BLOCK, last)
+        lacking |= _search(header, keys[start:end], counted[start:end], slots[start:end])
+        if writes:
+            entry = _mark_used(header, slots[start:end], entry)
+    if not writes:
+        return
+    gap = array(header[JOURNAL_AT] + 16 * (header[WRITTEN] + last + part), 2, np.int64)
+    gap[0], gap[1] = _GAP, entry
+    if lacking:
+        header[LACKING] = 1
+    if native.atomic_add(address + 8 * FINISHED, 1) < parts - 1:
+        return
+    header[WRITTEN] += n + parts
+    header[FINISHED], header[FIRST_NEW] = 0, header[WRITTEN]
+    for j in range(n * native.atomic_swap(address + 8 * LACKING, 0)):
+        if j + _AHEAD < n and slots[np.uint64(j + _AHEAD)] == 0:
+            native.prefetch(header[BUCKETS_AT] + 4 * (_mixed(keys[np.uint64(j + _AHEAD)]) & header[MASK]))
+        if slots[j] == 0:
+            if len(counted) == 0 or counted[j] != 0:
+                slots[j] = _add(header, keys[j])
+            if slots[j] == 0:
+                header[MISSED] = 1
 
 
 @native.helper
 def _remove(header: Any, slot: int) -> None:
     """Free a slot. The buckets after its own move back, so that no search stops short at the gap."""
     records, buckets, mask = _records(header), _buckets(header), header[MASK]
-    gap = np.int64(_bucket(records, buckets, mask, records[2 * slot]))
+    gap = np.int64(_bucket(header, records[2 * slot]))
     at = (gap + 1) & mask
     while buckets[at] != 0:
-        if (at - _mixed(records[2 * buckets[at]])) & mask >= (at - gap) & mask:
+        if (at - _mixed(records[2 * (buckets[at] & header[SLOT_MASK])])) & mask >= (at - gap) & mask:
             buckets[gap] = buckets[at]
             gap = at
         at = (at + 1) & mask
@@ -207,26 +328,41 @@ def _remove(header: Any, slot: int) -> None:
 
 @builtin(divisible=True)
 def find_slots(frame: int, slots: int, part: int, parts: int) -> int:
-    """(n, whether there is padding), header, keys, counted, the table's previous lookup, found.
-
-    In training it writes the index, so one thread does it all, after the previous lookup.
-    """
+    """(n, whether there is padding), header, keys, counted, the table's previous lookup, found."""
     n, header = size_of(frame, slots, 0), buffer_of(frame, slots, 1, np.int64)
     if parts == 0:
-        return 8 * n
-    keys, found = buffer_of(frame, slots, 2, np.int64), buffer_of(frame, slots, 5, np.int64)
+        return 6 * n
+    keys, found = buffer_of(frame, slots, 2, np.int64)[:n], buffer_of(frame, slots, 5, np.int64)
     counted = buffer_of(frame, slots, 3, np.int64)[: n * size_of(frame, slots, 1)]
-    if header[MODE] == READ:
-        _resolve(header, keys, counted, found, n * part // parts, n * (part + 1) // parts)
-    elif part == 0:
-        _resolve(header, keys, counted, found, 0, n)
+    _resolve(header, words_of(frame, slots, 1)[0], keys, counted, found, part, parts)
     return 0
 
 
-def resolve(header: int, keys: int, slots: int, n: int) -> int:
+@builtin(divisible=True)
+def fill_rows(frame: int, slots: int, part: int, parts: int) -> int:
+    """(n), header, found, ready. Fills the rows that `find_slots` added. Their readers wait for `ready`, a copy."""
+    n, header = size_of(frame, slots, 0), buffer_of(frame, slots, 1, np.int64)
+    training = header[MODE] == TRAIN
+    if parts == 0:
+        return n // 2 + training * (header[WRITTEN] - header[FIRST_NEW]) * (10 + header[WIDTH])
+    found, ready = buffer_of(frame, slots, 2, np.int64), buffer_of(frame, slots, 3, np.int64)
+    for j in range(n * part // parts, n * (part + 1) // parts):
+        ready[np.uint64(j)] = found[np.uint64(j)]
+    if training:
+        _fill(header, part, parts)
+    return 0
+
+
+def resolve(address: int, keys: int, slots: int, n: int) -> int:
     """`find_slots` outside a program."""
-    listed = array(keys, n, np.int64)
-    _resolve(array(header, HEADER_WORDS, np.int64), listed, listed[:0], array(slots, n, np.int64), 0, n)
+    header, listed = array(address, HEADER_WORDS, np.int64), array(keys, n, np.int64)
+    _resolve(header, address, listed, listed[:0], array(slots, n, np.int64), 0, 1)
+    return 0
+
+
+def fill(header: int) -> int:
+    """`fill_rows` outside a program."""
+    _fill(array(header, HEADER_WORDS, np.int64), 0, 1)
     return 0
 
 
@@ -241,9 +377,13 @@ def undo(address: int) -> int:
     """Take back all that is in the journal, last first."""
     header = array(address, HEADER_WORDS, np.int64)
     journal = array(header[JOURNAL_AT], 2 * header[WRITTEN], np.int64)
-    for j in range(header[WRITTEN] - 1, -1, -1):
+    j = header[WRITTEN]
+    while j > 0:
+        j -= 1
         if journal[2 * j] == 0:
             _remove(header, journal[2 * j + 1])
+        elif journal[2 * j] == _GAP:
+            j = journal[2 * j + 1]
         else:
             array(journal[2 * j], 1, np.int64)[0] = journal[2 * j + 1]
     header[WRITTEN] = 0

@@ -54,6 +54,11 @@ def group(frame: int, slots: int, part: int, parts: int) -> int:
     # Other threads read `order`, and a write at random to lines that they hold is slow: it is written once, in order.
     spare, counters = buffer_of(frame, slots, 5, u64), buffer_of(frame, slots, 6, np.int64)
     source, target = spare[:n], spare[n:]
+    if limit > 1 << 2 * DIGIT_BITS:  # the keys may need fewer passes than their limit, as a keyed table's slots do
+        used = u64(0)
+        for j in range(n):
+            used |= keys[j]
+        limit = min(limit - 1, np.int64(used)) + 1
     key_bits, position_bits = max(1, _bit_length(limit - 1)), _bit_length(n)
     passes = -(-key_bits // min(DIGIT_BITS, max(position_bits, 4)))
     width = -(-key_bits // passes)

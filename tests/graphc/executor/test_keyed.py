@@ -139,6 +139,38 @@ def test_a_first_value_follows_from_the_seed_the_name_and_the_key():
     np.testing.assert_allclose([first.mean(), first.std(), (abs(first) < 2).mean()], [0, 2, 0.683], atol=0.03)
 
 
+def test_uniform_first_values_fill_their_range_and_columns_are_independent():
+    exe = squares(sym.KeyedTable("items", 3, init=graphc.init.Uniform(2)), SGD(learning_rate=0))
+    train(exe, np.arange(20_000))
+    rows = exe.arg_dict["items"].data.asnumpy()
+    np.testing.assert_allclose(np.quantile(rows, [0, 0.25, 0.5, 0.75, 1]), [-2, -1, 0, 1, 2], atol=0.04)
+    np.testing.assert_allclose(np.corrcoef(np.hstack([rows[1:], rows[:-1]]).T), np.eye(6), atol=0.03)
+
+
+def test_a_search_in_many_parts_gives_slots_in_the_order_of_the_keys_and_is_taken_back_whole():
+    exe, random = squares(keyed(), SGD()), np.random.default_rng(0)
+    index, pool = exe.arg_dict["items"]._store.index, random.integers(-(2**63), 2**63 - 1, 300_000)
+    batches = [random.choice(pool, 100_000) for _ in range(4)]
+    for keys in batches[:3]:
+        train(exe, keys)
+    before = index.roster()
+    last_step = {key: step for step, keys in enumerate(batches[:3], 1) for key in keys.tolist()}
+    assert before.keys.tolist() == list(last_step)
+    assert before.stamps.tolist() == [2 * step for step in last_step.values()]
+    index.words[MOST_ROWS] = len(index) + 20_000
+    with pytest.raises(MemoryError):
+        train(exe, batches[3])
+    assert all(map(np.array_equal, index.roster(), before))
+    assert np.array_equal(index.find(before.keys), before.slots)
+
+
+def test_keys_with_the_same_bucket_and_tag_keep_their_own_rows():
+    keys = np.arange(400_000)  # among so many, some hashes agree in their low 32 bits
+    table = squares(keyed()).arg_dict["items"]
+    table[keys[::2]] = keys[::2, None] + np.ones(3)
+    assert np.array_equal(table[keys].asnumpy()[:, 0], np.where(keys % 2, 0, keys + 1))
+
+
 def test_every_spelling_finds_the_same_rows_and_padding_gets_none():
     table, keys = keyed(), sym.Variable("keys")
     spellings = [
