@@ -55,8 +55,8 @@ def steps(work: Workload) -> list[str]:
     return [f"{plain * 1e3:.2f} ms", *(f"{seconds / plain:.2f}x" for seconds in others)]
 
 
-def new_module(max_rows: int | None = None) -> Any:
-    rows = sym.KeyedTable("items", WIDTH, max_rows=max_rows)[sym.Variable("data")]
+def new_module(max_rows: int | None = None, items: Any = None) -> Any:
+    rows = (sym.KeyedTable("items", WIDTH, max_rows=max_rows) if items is None else items)[sym.Variable("data")]
     module = graphc.mod.Module(sym.LinearRegressionOutput(rows.sum(axis=1, keepdims=True), name="fit"))
     module.bind([("data", (BATCH,))], [("fit_label", (BATCH, 1))])
     module.init_params()
@@ -64,11 +64,11 @@ def new_module(max_rows: int | None = None) -> Any:
     return module
 
 
-def train(module: Any, ids: range) -> None:
+def train(module: Any, ids: range, factor: int = SCATTER) -> None:
     step = module.executor.step
     for start in range(0, len(ids), BATCH):
         part = ids[start : start + BATCH]
-        step(data=np.arange(part.start, part.stop, part.step) * SCATTER, fit_label=np.ones((len(part), 1), "float32"))
+        step(data=np.arange(part.start, part.stop, part.step) * factor, fit_label=np.ones((len(part), 1), "float32"))
 
 
 def memory(rows: int) -> list[str]:
@@ -90,9 +90,11 @@ def stream(max_rows: int) -> list[list[str]]:
     return [lines[k] for k in (1, 4, 9)]
 
 
-def checkpoints(rows: int) -> list[list[str]]:
-    module, samples = new_module(), []
-    train(module, range(rows))
+def checkpoints(rows: int, kind: str) -> list[str]:
+    """Of a keyed table, or of a plain one of that storage type."""
+    items = None if kind == "keyed" else sym.Variable("items", shape=(rows, WIDTH), stype=kind, init="uniform")
+    module, factor, samples = new_module(items=items), SCATTER if kind == "keyed" else 1, []
+    train(module, range(rows), factor)
     with tempfile.TemporaryDirectory() as folder:
 
         def saved(epoch: int, since: int | None) -> tuple[int, float]:
@@ -103,13 +105,11 @@ def checkpoints(rows: int) -> list[list[str]]:
 
         for _ in range(3):
             full = saved(0, None)
-            train(module, range(0, rows, 100))
+            train(module, range(0, rows, 100), factor)
             samples.append((*full, *saved(1, 0)))
     size, seconds, part_size, part_seconds = map(statistics.median, zip(*samples, strict=True))
-    return [
-        ["full", f"{size / 1e6:.1f} MB", f"{seconds * 1e3:.0f} ms"],
-        ["1% changed", f"{part_size / size:.1%}", f"{part_seconds / seconds:.1%}"],
-    ]
+    shares = part_size / size, part_seconds / seconds
+    return [kind, f"{size / 1e6:.1f} MB", f"{seconds * 1e3:.0f} ms", *(f"{share:.1%}" for share in shares)]
 
 
 def alone(function: Any, *arguments: Any) -> Any:
@@ -127,7 +127,8 @@ def main() -> None:
     table(header, ([name, *alone(steps, work)] for name, work in works.items()))
     table(["Rows", "Rows and states", "Memory", "Target"], (alone(memory, n) for n in (rows, 10 * rows)))
     table([f"New keys, with max_rows={rows:,}", "Memory", "Step"], alone(stream, rows))
-    table([f"Checkpoint of {rows:,} rows", "Bytes", "Time"], alone(checkpoints, rows))
+    header = [f"Checkpoint of {rows:,} rows", "Full", "Time", "Bytes after 1% changed", "Time after 1% changed"]
+    table(header, (alone(checkpoints, rows, kind) for kind in ("keyed", "row_sparse", "default")))
 
 
 if __name__ == "__main__":

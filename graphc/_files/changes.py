@@ -1,14 +1,14 @@
 """Checkpoints that hold only what changed since an earlier one, and reading such a chain.
 
 A file that can be built on has a random identity. A file of changes names the earlier file and that identity, and
-holds each table in part. A keyed table knows which rows it has used since. A plain one is compared with the earlier
-file, so that it does not matter what changed it.
+holds each table in part. A keyed table knows which rows it has used since, and so does a plain one that only lazy
+updates have changed. Any other is compared with the earlier file.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from graphc.ndarray._layouts import rows_store
 from graphc.ndarray._values import row_blocks
 from graphc.runtime.errors import FormatError, InvalidValueError
 from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.memory.changes import changed_rows, marks_of, note_saved
 from graphc.runtime.memory.store import Store
 
 KEY = "changes"
@@ -44,7 +45,7 @@ def since(earlier: PathLike, contents: Contents) -> Contents:
                 if identity in store.saved_in and name in (tables := field({keyed.KEY: {}} | notes, keyed.KEY, dict)):
                     clocks[name] = field(tables[name], "clock", int)
             stores[name] = store
-        elif store.size > _SMALL and store.stype != "csr" and (parts := _difference(name, store, path)):
+        elif _is_table(store) and (parts := _changes(name, store, path, identity)):
             stores |= parts
             partial.append(name)
         else:
@@ -52,6 +53,19 @@ def since(earlier: PathLike, contents: Contents) -> Contents:
     link = {"version": _VERSION, "file": path.name, "identity": identity, "plain": partial, "keyed": list(clocks)}
     stores, notes = keyed.flattened(stores, {**contents.notes, KEY: link}, clocks)
     return Contents(stores, contents.named, notes)
+
+
+def follow(identity: Any, weight: Store, stores: Iterable[Store]) -> None:
+    """Note that `stores`, which are the weight or its states, equal those of the file with that identity."""
+    if type(identity) is str and _is_table(weight):
+        marks = marks_of(weight)
+        period = marks.start_period()
+        for store in stores:
+            note_saved(store, identity, marks, period)
+
+
+def _is_table(store: Store) -> bool:
+    return not isinstance(store, KeyedStore) and store.size > _SMALL and store.stype != "csr"
 
 
 def applied(path: PathLike, only: Callable[[str], bool] = lambda name: True) -> Contents:
@@ -101,8 +115,14 @@ def _rows(store: Store) -> tuple[np.ndarray, np.ndarray]:
     return (store.read()[0], np.arange(store.shape[0])) if store.layout == "dense" else store.stored_rows()
 
 
+def _changes(name: str, store: Store, earlier: Path, identity: str) -> dict[str, Store]:
+    """The rows that have changed and the rows that have gone, or nothing if the array is better written whole."""
+    if (rows := changed_rows(store, identity)) is None:
+        return _difference(name, store, earlier)
+    return {} if 2 * len(rows) > store.shape[0] else _parts(name, store, store.buffers[0][rows], rows, rows[:0])
+
+
 def _difference(name: str, store: Store, earlier: Path) -> dict[str, Store]:
-    """The rows that differ and the rows that have gone, or nothing if the array is better written whole."""
     names = {name, part_name(name, "changed"), part_name(name, "gone")}
     old = applied(earlier, names.__contains__).stores.get(name)
     if old is None or (old.shape, old.dtype, old.stype) != (store.shape, store.dtype, store.stype):
@@ -121,8 +141,12 @@ def _difference(name: str, store: Store, earlier: Path) -> dict[str, Store]:
     if 2 * len(changed) > len(rows):
         return {}
     gone = old_rows[rows[np.minimum(rows.searchsorted(old_rows), len(rows) - 1)] != old_rows]
+    return _parts(name, store, values[changed], rows[changed], gone)
+
+
+def _parts(name: str, store: Store, values: np.ndarray, rows: np.ndarray, gone: np.ndarray) -> dict[str, Store]:
     return {
-        part_name(name, "changed"): rows_store(values[changed], rows[changed], store.shape),
+        part_name(name, "changed"): rows_store(values, rows, store.shape),
         part_name(name, "gone"): rows_store(np.empty((len(gone), 0), np.uint8), gone, (store.shape[0], 0)),
     }
 

@@ -34,10 +34,13 @@ class Runner:
         names = {b: name for name, p in self.plan.inputs.items() for b in p.buffers}
         makes = {p.buffers[0]: key for key, p in self.plan.results.items()}
         self.reads: dict[str, set[str]] = {}
+        self._updates: dict[str, set[str]] = {}  # the inputs that each phase writes
         self._makes: dict[str, list[tuple[Hashable, Parts]]] = {}
         for phase, waves in self.plan.program.phases.items():
             touched = [b for wave in waves for task in wave for b in (*task.reads, *task.writes)]
             self.reads[phase] = {names[b] for b in touched if b in names}
+            if updates := {names[b] for wave in waves for task in wave for b in task.writes if b in names}:
+                self._updates[phase] = updates
             written = (makes[b] for wave in waves for task in wave for b in task.writes if b in makes)
             self._makes[phase] = [(key, self.plan.results[key]) for key in dict.fromkeys(written)]
         self._counted = {
@@ -62,6 +65,9 @@ class Runner:
         self._watched = [store for _, store, _ in self._inputs]
         self._watched += [store.base for store in self._watched if store.base is not None]
         self._stamps = [0] * len(self._watched)
+        self._updated: dict[str, list[Store]] = {}
+        for phase in self._updates:
+            self._updated[phase] = [inputs[name] for name in self._updates[phase] if name in inputs]
         self._results, self._own = results, own
         self._result_stamps: dict[str, list[int]] = {}
         self._planned, self._fits = False, not self._watched
@@ -159,6 +165,10 @@ class Runner:
     def run(self, phase: str) -> None:
         """Run a phase that `serves` accepted. A backward pass first repeats a forward pass that has gone stale."""
         machine = self.machine
+        if phase in self._updated:
+            for store in (updated := self._updated[phase]):
+                if (saved := (store.base or store).saved) is not None and saved.marks.rows not in updated:
+                    saved.periods.clear()  # this program does not note which rows it changes
         while True:
             if not self._planned:
                 machine.plan()

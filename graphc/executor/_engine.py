@@ -19,7 +19,7 @@ from graphc.executor._training import Training
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.passes.ir import dims
 from graphc.passes.ir.mode import SEED
-from graphc.passes.model.assembly import grad_name, head_name
+from graphc.passes.model.assembly import grad_name, head_name, updated_by_rows
 from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import GraphcError, InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
@@ -71,6 +71,7 @@ class Engine:
         if self.training:
             self.lock = self.training.lock
             self.training.allow_lag(main.model.request.lagging)
+            self.training.allow_marks(updated_by_rows(main.model))
         summed = {name: s for name, s in self.grads.items() if setup.wanted[name].add and s.layout != "dense"}
         self._sums = {name: SparseSum(store, self.lock) for name, store in summed.items()}
         self.programs = self._programs(setup, main, self.inputs, self.results, self.training)
@@ -135,7 +136,8 @@ class Engine:
             self._last = None
             self.follow_optimizer(training)
             lagging = training.lagging() if training.lags else _NONE
-            runner = self._runner(Variant("step", True, (), lagging) if lagging else _STEP, "step", feed)
+            variant = Variant("step", True, (), lagging, training.marked) if lagging or training.marked else _STEP
+            runner = self._runner(variant, "step", feed)
             if SEED in runner.plan.inputs:
                 self._draw_seed()
             if self.keyed:  # a signal must not come between the update and the commit of the new keys
@@ -151,6 +153,7 @@ class Engine:
         if training.signature != training.optimizer._signature():
             main = self.setup.accepted()
             training.allow_lag(main.model.request.lagging)
+            training.allow_marks(updated_by_rows(main.model))
             self.programs.restart(main)
 
     def restore_layouts(self) -> None:

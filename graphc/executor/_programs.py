@@ -28,6 +28,7 @@ class Variant(NamedTuple):
     training: bool
     heads: tuple[str | None, ...] = ()
     lagging: frozenset[str] = frozenset()
+    marked: frozenset[str] = frozenset()
 
 
 def _identity(f: Fallback) -> tuple:
@@ -113,9 +114,11 @@ class Programs:
         }
 
     def _request(self, variant: Variant) -> Request:
-        setup, (kind, training, heads, lagging) = self.setup, variant
+        setup, (kind, training, heads, lagging, marked) = self.setup, variant
         if kind == "step":
-            return setup.step_request(lagging=lagging, exported=self.main.model.request.lagging - lagging)
+            return setup.step_request(
+                lagging=lagging, exported=self.main.model.request.lagging - lagging, marked=marked
+            )
         wanted, rules = setup.wanted if kind == "differentiate" else {}, setup.rules() if lagging else {}
         return Request(setup.arguments.outputs, training, wanted, heads, rules=rules, lagging=lagging)
 

@@ -10,7 +10,7 @@ from graphc.executor._setup import Setup
 from graphc.optimizer import Optimizer
 from graphc.optimizer._apply import new_states
 from graphc.optimizer._parts import members, optimizer_of
-from graphc.passes.model.update import SETTINGS, state_name
+from graphc.passes.model.update import SETTINGS, mark_names, state_name
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.forking import new_lock
@@ -42,6 +42,7 @@ class Training:
         self.stores = {**self.states, SETTINGS: Store.zeros("dense", (4 * len(self.members),), "float64")}
         self._settings = self.stores[SETTINGS].buffers[0].data
         self.lags: dict[str, Lag] = {}
+        self.marked = self._by_rows = frozenset[str]()  # the weights whose changed rows a step notes, and may note
         self.signature = self.optimizer._signature()
 
     def allow_lag(self, names: frozenset[str]) -> None:
@@ -55,6 +56,18 @@ class Training:
         for name in names - self.lags.keys():
             self.lags[name] = Lag(name, self._arrays[name], self.lock)
             self.stores |= self.lags[name].stores
+
+    def allow_marks(self, by_rows: frozenset[str]) -> None:
+        """A step changes only some rows of those weights."""
+        self._by_rows = by_rows
+        self.follow_saved()
+
+    def follow_saved(self) -> None:
+        """From now on, note the changed rows of the weights that a checkpoint holds."""
+        saved = {name: its for name in self._by_rows if (its := self._arrays[name][name].saved) is not None}
+        for name, its in saved.items():
+            self.stores.update(zip(mark_names(name), (its.marks.rows, its.marks.period), strict=True))
+        self.marked = frozenset(saved)
 
     def lagging(self) -> frozenset[str]:
         """The weights that may lag now: not those whose memory another library, or a larger array, can see."""

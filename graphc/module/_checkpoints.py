@@ -6,6 +6,7 @@ import numbers
 import os
 import secrets
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from graphc._distributed.module import Alone
 from graphc._files import arrays, changes, checkpoints, container, keyed, shards
 from graphc._files.container import Contents, field
 from graphc._running import seeds
+from graphc.executor._executor import engine_of
 from graphc.io import FrameIter, NDArrayIter
 from graphc.io._frames.saved import SavedColumns
 from graphc.module import _growing, _optimizer_settings, _quantizing
@@ -87,6 +89,7 @@ def save(
         checksum = None if ranks.shards or since is not None else container.checksum(params.stores)
         whole["states"] = saved_states(model, position, checksum)
     identity = {} if ranks.shards else {keyed.IDENTITY: secrets.token_hex(8)}
+    follow_changes(model, identity, of_weights=True, of_states=with_states)
     parts = {}
     for part, contents in whole.items():
         contents = contents._replace(notes={**contents.notes, **identity})
@@ -99,6 +102,19 @@ def save(
     ranks.write(parts, texts, model.setup if model.binding else None)
     for contents in whole.values():
         keyed.note_saved(contents.stores, identity)
+
+
+def follow_changes(model: Model, notes: Mapping[str, Any], of_weights: bool, of_states: bool) -> None:
+    """The weights or their states equal those of the file with these notes. Have training note the rows it changes."""
+    if model.ranks.shards:
+        return
+    stepper = model.bound.stepper if model.binding else None
+    training = None if stepper is None else engine_of(stepper).training
+    for name, array in model.parameters.items():
+        states = training.by_weight.get(name, {}).values() if training and of_states else ()
+        changes.follow(notes.get(keyed.IDENTITY), array._store, [*[array._store] * of_weights, *states])
+    if training:
+        training.follow_saved()
 
 
 def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | Parts | None:
@@ -143,6 +159,8 @@ def restore_states(model: Model, fname: PathLike, saved: Contents, grow: bool = 
     training.steps = notes["updates"]
     for optimizer in training.members:
         optimizer.num_update = training.steps
+    if not grow:
+        follow_changes(model, notes, of_weights=False, of_states=True)
     return Position(notes["epochs"], notes.get("shuffle_seed"), resumed=True)
 
 

@@ -584,6 +584,7 @@ class Module:
             _quantizing.check_saved(fname, module._roles, contents)
             module._model.parameters, module.params_initialized = arg_params | aux_params, True
             module._model.columns = _checkpoints.saved_columns(fname, contents)
+            _checkpoints.follow_changes(module._model, contents.notes, of_weights=True, of_states=False)
             if load_optimizer_states:
                 module._unread_states = _checkpoints.states_beside(prefix, epoch, contents, ranks)
             return module

@@ -36,7 +36,8 @@ class Update:
             self._stepper.follow_optimizer(training)
             self._by_slot = self._stepper.keyed.for_update(self._gradients.grads)
             lagging = self._gradients.lagging()
-            runner = self._cache.find((training.signature, lagging), lambda r: r.serves("step"), self._planned(lagging))
+            key = training.signature, lagging, training.marked
+            runner = self._cache.find(key, lambda r: r.serves("step"), self._planned(lagging))
             assert runner is not None
             if (limit := training.optimizer.clip_global_norm) is not None:
                 clip_global_norm([self._gradients.grad_dict[name] for name in self._stepper.setup.wanted], limit)
@@ -62,7 +63,7 @@ class Update:
             lines |= {name: stepper.setup.specs[name].location, grad: model.named[grad].origin.location}
         specs = {name: Spec(s.shape, s.dtype, s.layout, 0, lines.get(name, UNKNOWN)) for name, s in stores.items()}
         exported = model.request.lagging - stepper.lagging()
-        plan = plan_update(Request(rules=rules, lagging=lagging, exported=exported), specs)
+        plan = plan_update(Request(rules=rules, lagging=lagging, exported=exported, marked=training.marked), specs)
         self._gradients.programs.admit(plan.fallbacks)
         runner = Runner(plan)
         runner.attach(by_slot(stores | training.stores), self._results, [training.lags[name] for name in lagging])

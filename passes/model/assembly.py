@@ -44,6 +44,7 @@ class Request:
     lagging: frozenset[str] = frozenset()  # weights whose rows catch up when they are read
     may_lag: bool = field(default=False, compare=False)  # the passes put every weight that can lag into `lagging`
     exported: frozenset[str] = frozenset()  # weights that could lag, were their memory not shared
+    marked: frozenset[str] = frozenset()  # weights whose changed rows are noted, if `updated_by_rows` has them
     output_stypes: tuple[str, ...] = ()  # as promised at bind, where prediction alone would give others
 
 
@@ -117,6 +118,13 @@ def can_lag(model: Model) -> frozenset[str]:
     rules, storages = model.request.rules, model.storages
     by_rows = {name: g for name, g in model.grads.items() if rules[name].catches_up and storages[g].layout == "rows"}
     return frozenset(n for n, grad in by_rows.items() if update.sweeps(rules[n], model.arrays[n][0], grad, storages))
+
+
+def updated_by_rows(model: Model) -> frozenset[str]:
+    """The weights of which a step changes only the rows that their gradients store."""
+    rules, storages = model.request.rules, model.storages
+    by_rows = {name: grad for name, grad in model.grads.items() if storages[grad].layout == "rows"}
+    return frozenset(n for n, g in by_rows.items() if not update.sweeps(rules[n], model.arrays[n][0], g, storages))
 
 
 def from_gradients(request: Request, variables: Mapping[str, Node]) -> Model:
@@ -245,6 +253,7 @@ def clip(model: Model, norm_of: Callable[[Sequence[Node]], Node] = update.global
 
 
 def add_updates(model: Model) -> None:
+    marked = model.request.marked and model.request.marked & updated_by_rows(model)
     for name, grad in model.grads.items():
         rule, arrays = model.request.rules[name], model.arrays[name]
         if name in model.caught_up:
@@ -253,4 +262,5 @@ def add_updates(model: Model) -> None:
         else:
             remedy = "exported" if name in model.request.exported else "lazy_update"
             effects = update.update(name, rule, arrays, grad, model.storages, remedy)
+            effects += [update.marking(name, effects[0])] if name in marked else []
         model.roots.effects += [("step", effect) for effect in effects]

@@ -177,6 +177,20 @@ def update(
         return [core.assign(x, new) for x, new in zip(arrays, applied(rule, origin, whole, grad), strict=True)]
 
 
+def mark_names(weight: str) -> tuple[str, str]:
+    """The inputs of `marking`: a byte for each row, and the number to write there."""
+    return state_name(weight, "<marks>"), state_name(weight, "<period>")
+
+
+def marking(name: str, assignment: Node) -> Node:
+    """Notes as changed the rows of an assignment that `on_stored` made, for a checkpoint of the changes."""
+    weight, rows, grad = assignment.inputs
+    with working_for(assignment.origin):
+        marks, period = mark_names(name)
+        periods = core.broadcast(core.variable(period, (1,), "uint8"), rows.shape[:1])
+        return core.assign(core.variable(marks, weight.shape[:1], "uint8"), periods, grad)
+
+
 def global_norm(grads: Sequence[Node]) -> Node:
     """In float64, so that large float32 values do not overflow."""
     squares = (core.elementwise(lambda x: x * x, core.cast(g, "float64")) for g in grads)

@@ -42,12 +42,13 @@ class Store:
     """
 
     __slots__ = ("__weakref__", "base", "buffers", "count", "deferred", "dtype", "exports", "layout", "missing",
-                 "room", "shape", "stamp", "writes")  # fmt: skip
+                 "room", "saved", "shape", "stamp", "writes")  # fmt: skip
 
     def __init__(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int = 0) -> None:
         self.base: Store | None = None
         self.deferred: Deferred | None = None
         self.missing: str | None = None  # why the array has no value
+        self.saved: Any = None  # a `changes.Saved`, once a checkpoint holds it
         self.exports = self.writes = 0
         self._set(layout, shape, buffers, count)
 
@@ -183,6 +184,8 @@ class Store:
             table = Store.zeros("table", self.shape, self.dtype)
             table.set_rows(*self.stored_rows())
             self.adopt(table)
+            if self.saved is not None:  # that write changed no value
+                self.saved.writes += 1
 
     def fill(self) -> np.ndarray:
         """The full-height values of a dense or row-sparse store, with every row marked, for the caller to write."""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import graphc
 from graphc import sym
+from graphc._files import changes
 from graphc.io import DataBatch
 from graphc.module import Module
 from tests.support import child
@@ -71,6 +72,66 @@ def test_a_chain_of_small_files_resumes_with_the_same_bits(kind, tmp_path):
     loaded.save_checkpoint(prefix, 4, True, since=3)
     assert (tmp_path / "m-0004.states").stat().st_size < 0.03 * sizes[1]
     assert_same(ready(Module.load(prefix, 4, True)), module)
+
+
+@pytest.mark.parametrize("stype", ["row_sparse", "default"])
+def test_a_lazy_optimizer_s_changes_are_saved_without_reading_the_earlier_rows(stype, tmp_path, monkeypatch):
+    monkeypatch.delattr(changes, "_difference")
+    module, prefix = module_of(plain(stype=stype)), tmp_path / "m"
+    module.save_checkpoint(prefix, 0, True)
+    train(module, [3, ROWS - 1])
+    module.save_checkpoint(prefix, 1, True, since=0)
+    module = ready(Module.load(prefix, 1, True))
+    module.forward(DataBatch([graphc.nd.array([8, 9], dtype="int64")], [graphc.nd.ones((2, 16))]), is_train=True)
+    module.backward()
+    module.update()
+    module.save_checkpoint(prefix, 2, True, since=1)
+    train(module, [9, 700])
+    for epoch, since, rows in ((3, 2, [9, 700]), (4, 1, [8, 9, 700]), (5, 4, [])):
+        module.save_checkpoint(prefix, epoch, True, since=since)
+        assert_same(ready(Module.load(prefix, epoch, True)), module)
+        written = graphc._files.arrays._read(tmp_path / f"m-{epoch:04d}.params").stores["arg:items<changed>"]
+        assert written.stored_rows()[1].tolist() == rows
+
+
+def test_changes_hold_what_anything_else_wrote_to_a_plain_table(tmp_path):
+    module, prefix = module_of(plain(stype="default")), tmp_path / "m"
+    table, shared = module.get_params()[0]["items"], []
+    part, gradient = table[40:50], graphc.nd.sparse.row_sparse_array((np.ones((1, 16)), [60]), table.shape, dtype="f4")
+
+    def by_many_saves():
+        train(module, [80])
+        for _ in range(300):
+            changes.follow("another file", table._store, [])
+
+    writers = [
+        lambda: table.__setitem__(30, 1),
+        lambda: part.__setitem__(2, 1),
+        lambda: graphc.nd.sgd_update(table, gradient, lr=1, out=table),
+        lambda: shared.append(np.asarray(table)),
+        lambda: shared.pop().__setitem__(70, 1),
+        by_many_saves,
+    ]
+    module.save_checkpoint(prefix, 0, True)
+    for epoch, write in enumerate(writers, 1):
+        write()
+        train(module, [epoch])
+        module.save_checkpoint(prefix, epoch, True, since=epoch - 1)
+        assert_same(ready(Module.load(prefix, epoch, True)), module)
+
+
+def test_changes_hold_every_row_once_the_optimizer_is_no_longer_lazy(tmp_path):
+    module, optimizer = module_of(plain()), graphc.optimizer.SGD(learning_rate=0.1, wd=0.1, lazy_update=True)
+    module.init_optimizer(optimizer=optimizer, force_init=True)
+    module.save_checkpoint(tmp_path / "m", 0)
+    before = held(module)[1]
+    train(module, [1])
+    optimizer.lazy_update = False
+    train(module, [2])
+    module.save_checkpoint(tmp_path / "m", 1, since=0)
+    np.testing.assert_allclose(
+        Module.load(tmp_path / "m", 1).get_params()[0]["items"].asnumpy()[3:], 0.99 * before[3:], 1e-6
+    )
 
 
 def test_changes_record_evictions_and_assignments(tmp_path):
