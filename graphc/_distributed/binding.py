@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphc._distributed.executor import ShardedEngine, ShardedExecutor
+from graphc._distributed.executor import ShardedExecutor
 from graphc._distributed.explanation import shard_records
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team
@@ -22,9 +22,9 @@ def simple_bind(prepare: Callable[[], Setup], comm: Any) -> ShardedExecutor:
         setup = sharded(prepare(), team)
         main = setup.accepted()
         stores = _binding.allocate(setup)
-        engine = ShardedEngine(setup, main, {name: wrap(store) for name, store in stores.items()})
+        executor = ShardedExecutor(setup, main, {name: wrap(store) for name, store in stores.items()})
     replicate(setup, stores)
-    return ShardedExecutor(engine)
+    return executor
 
 
 def replicate(setup: ShardedSetup, stores: Mapping[str, Store]) -> None:

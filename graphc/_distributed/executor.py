@@ -95,22 +95,47 @@ class _Programs(Programs):
         return True
 
 
-class ShardedEngine(Engine):
+class RankEngine(Engine):
+    """What `comm=` changes with any number of ranks. One that is alone needs no more."""
+
     setup: ShardedSetup
-    _programs = _Programs
 
     def __init__(self, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any]) -> None:
         super().__init__(setup if setup.optimizer is not None else replace(setup, wanted={}), main, arrays, {})
+        sizes = {main.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
+        if isinstance(main, RankPlan):
+            sizes |= {joined.total: expr.hint(joined.total) for joined in main.joined.values()}
+        for k, output in enumerate(self.outputs):
+            parts = main.results["output", k]
+            output._store.make_room(parts.layout, tuple(expr.evaluate(n, sizes.__getitem__) for n in parts.shape))
+
+    def backward(self, out_grads: Any) -> NoReturn:
+        raise UnsupportedError(
+            "backward() does not work with comm=: gradients go straight to their owners. Use step(), or in a Module "
+            "call update() right after forward_backward(), and read the outputs after that."
+        )
+
+    def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
+        for name in feed:
+            if name not in self.setup.sharding.inputs and name in self.arg_dict:
+                raise InvalidValueError(
+                    f"{name!r} is no part of the batch, and with comm= only the batch is fed. Set it through "
+                    f"arg_dict, alike on every rank."
+                )
+        return super()._runner(variant, phase, feed)
+
+
+class ShardedEngine(RankEngine):
+    _programs = _Programs
+
+    def __init__(self, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any]) -> None:
+        super().__init__(setup, main, arrays)
         for name, table in self.keyed.tables.items():
             split = setup.split_tables[name] = SplitTable(name, table, setup.team.rank, setup.team.size)
             self.inputs[index_name(name)] = split.asked.header
         self._number = setup.team.meetings
-        sizes = {main.shapes[name][0]: setup.specs[name].shape[0] for name in setup.sharding.inputs}
-        for k, output in enumerate(self.outputs):
-            parts = main.results["output", k]
-            output._store.make_room(parts.layout, tuple(expr.evaluate(n, sizes.__getitem__) for n in parts.shape))
         for name, shape in setup.sharding.tables.items():
-            if setup.team.size > 1 and shape[0] > 1:
+            if shape[0] > 1:
                 marked(arrays[name], setup)
 
     def step(self, feed: Mapping[str, Any]) -> list[Any]:
@@ -128,21 +153,6 @@ class ShardedEngine(Engine):
     def _numbering(self) -> AbstractContextManager[None]:
         return numbering(self.setup.split_tables.values(), self.keyed) if self.keyed else _NOTHING
 
-    def backward(self, out_grads: Any) -> NoReturn:
-        raise UnsupportedError(
-            "backward() does not work with comm=: gradients go straight to their owners. Use step(), or in a Module "
-            "call update() right after forward_backward(), and read the outputs after that."
-        )
-
-    def _runner(self, variant: Variant, phase: str, feed: Mapping[str, Any]) -> Runner:
-        for name in feed:
-            if name not in self.setup.sharding.inputs and name in self.arg_dict:
-                raise InvalidValueError(
-                    f"{name!r} is no part of the batch, and with comm= only the batch is fed. Set it through "
-                    f"arg_dict, alike on every rank."
-                )
-        return super()._runner(variant, phase, feed)
-
     def _draw_seed(self) -> None:
         super()._draw_seed()
         seed = self.inputs[SEED].buffers[0]
@@ -152,7 +162,10 @@ class ShardedEngine(Engine):
 class ShardedExecutor(Executor):
     """In `arg_dict`, a sharded table is this rank's rows `rank::size`. `outputs` are those of its own examples."""
 
-    _engine: ShardedEngine
+    _engine: RankEngine
+
+    def __init__(self, setup: ShardedSetup, main: ModelPlan, arrays: Mapping[str, Any]) -> None:
+        super().__init__((ShardedEngine if setup.team.size > 1 else RankEngine)(setup, main, arrays))
 
     def profile(self, /, **feed: Any) -> NoReturn:
         raise UnsupportedError("profile() does not work with comm=. Profile one process, with smaller tables.")

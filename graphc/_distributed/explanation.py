@@ -20,13 +20,12 @@ def _nbytes(shape: expr.Shape, dtype: str) -> int:
 
 def shard_records(setup: ShardedSetup, main: ModelPlan) -> list[ShardRecord]:
     """The bytes that one rank sends in a call, if it has its share of the bound batch and no id repeats in it."""
-    assert isinstance(main, RankPlan)
     layout, sent, counted = setup.sharding, Counter[str](), set()
-    for exchange in (e for e in main.exchanges if isinstance(e, Rows)):
-        for name, buffer in zip(exchange.tables, exchange.reads, strict=True):
-            ids = min(-(-expr.hint(exchange.route.order.shape[0]) // layout.ranks), layout.tables[name][0])
-            sent[name] += ids * (_nbytes(buffer.shape[1:], buffer.dtype) + 8 * (exchange.route not in counted))
-            counted.add(exchange.route)
+    exchanges = main.exchanges if isinstance(main, RankPlan) else ()
+    for route, name, rows, _ in (cargo for e in exchanges if isinstance(e, Rows) for cargo in e.cargo):
+        ids = min(-(-expr.hint(route.order.shape[0]) // layout.ranks), layout.tables[name][0])
+        sent[name] += ids * (_nbytes(rows.shape[1:], rows.dtype) + 8 * (route not in counted))
+        counted.add(route)
     records = []
     for name, spec in setup.specs.items():
         if name not in layout.inputs:

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc._disk.access import PathLike
 from graphc._distributed import binding, checkpoint
-from graphc._distributed.executor import ShardedEngine, ShardedExecutor
+from graphc._distributed.executor import ShardedExecutor
 from graphc._distributed.setup import ShardedSetup, sharded
 from graphc._distributed.team import Team, tag
 from graphc._files import arrays, checkpoints, container, shards
@@ -151,7 +151,7 @@ class Ranks(Alone):
         return sharded(setup, self.team)
 
     def executor(self, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
-        return ShardedExecutor(ShardedEngine(_sharded(setup), main, bound))
+        return ShardedExecutor(_sharded(setup), main, bound)
 
     def own(self, values: Arrays, setup: Setup) -> Arrays:
         return {key: self._own(key, value, _sharded(setup)) for key, value in values.items()}

@@ -1,4 +1,4 @@
-"""Sorts distinct ids by their owners, as compiled code."""
+"""Sorts distinct ids by their owners, and packs what goes to each rank, as compiled code."""
 
 from __future__ import annotations
 
@@ -23,8 +23,11 @@ def route(own: int, ranks: int, count: int, total: int, addresses: int) -> int:
     rows, counts = array(at[6], count, np.int64), array(at[7], ranks, np.int64)
     for rank in range(ranks):
         counts[rank] = 0
+    bits = 0
+    while 1 << bits < ranks:
+        bits += 1
     for u in range(count):
-        places[u] = np.uint64(unique[u]) // np.uint64(ranks)
+        places[u] = unique[u] >> bits if 1 << bits == ranks else np.int64(np.uint64(unique[u]) // np.uint64(ranks))
         counts[np.uint64(unique[u] - places[u] * ranks)] += 1
     first = 0
     for k in range(ranks):
@@ -42,4 +45,22 @@ def route(own: int, ranks: int, count: int, total: int, addresses: int) -> int:
         group += np.uint64(p + 1 == starts[group + np.uint64(1)])
     for k in range(ranks - 1, 0, -1):
         counts[(own + k) % ranks] -= counts[(own + k - 1) % ranks]
+    return 0
+
+
+def repack(lists: int, ranks: int, addresses: int, packed: int, unpack: int) -> int:
+    """Copy the blocks of several lists to the bytes at `packed`, rank by rank, or with `unpack` back from there.
+
+    `addresses` holds two matrices with a row for each list and a column for each rank: where the blocks are, and
+    their bytes.
+    """
+    blocks = array(addresses, 2 * lists * ranks, np.int64)
+    for rank in range(ranks):
+        for k in range(lists):
+            at, nbytes = blocks[k * ranks + rank], blocks[(lists + k) * ranks + rank]
+            source = array(packed if unpack else at, nbytes, np.uint8)
+            target = array(at if unpack else packed, nbytes, np.uint8)
+            for j in range(nbytes):
+                target[np.uint64(j)] = source[np.uint64(j)]
+            packed += nbytes
     return 0

@@ -17,7 +17,7 @@ from graphc.passes.ir.nodes import Node
 from graphc.passes.model import assembly
 from graphc.passes.model.assembly import Request, grad_name
 from graphc.passes.model.inputs import Spec, flexible_variables
-from graphc.passes.pipeline import ModelPlan, RankPlan, differentiated, plan_rank
+from graphc.passes.pipeline import ModelPlan, differentiated, plan_rank
 from graphc.passes.shard.halves import Sharding
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.ir import expr
@@ -40,11 +40,18 @@ class ShardedSetup(Setup):
             else super().rows_held(name)
         )
 
-    def plan(self, request: Request, specs: Mapping[str, Spec] | None = None) -> RankPlan:
+    def plan(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ModelPlan:
+        """A rank that is alone has every row and every example, and runs the program of one process."""
+        return self._share(request, specs) if self.team.size > 1 else super().plan(request, specs)
+
+    def _share(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ModelPlan:
         return plan_rank(request, specs or self.whole, self.sharding, Transport(self.team, self.split_tables))
 
     def main(self) -> ModelPlan:
-        return super().main() if self.optimizer is not None else self.plan(Request(self.arguments.outputs))
+        main = super().main() if self.optimizer is not None else self.plan(Request(self.arguments.outputs))
+        if self.team.size == 1:  # it still refuses what more ranks would
+            self._share(main.model.request)
+        return main
 
 
 def _flexible_variables(setup: Setup) -> dict[str, Node]:

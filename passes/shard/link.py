@@ -10,16 +10,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from graphc.passes.ir.nodes import Node, Origin
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, uses
 from graphc.passes.lowering.builder import Builder, Groups
 from graphc.passes.lowering.lower import Lowered
 from graphc.passes.lowering.patterns import piecewise
 from graphc.passes.shard import keys
-from graphc.passes.shard.exchanges import Exchange, Route, Rows, Sums, Transport, scheduled
+from graphc.passes.shard.exchanges import Cargo, Exchange, Ids, Route, Rows, Sums, Transport, scheduled
 from graphc.passes.shard.placement import Sum
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr, as_index
-from graphc.runtime.routines.patterns import group
+from graphc.runtime.ir.loops import Routine
+from graphc.runtime.routines.patterns import group, scan
 
 Traffic = tuple[str, str]  # a table's name, after "read" for its rows or "write" for its gradient
 
@@ -75,15 +76,16 @@ class Linker:
         for number in dict.fromkeys(self.routes.values()):
             traffic = [t for t, its in self.routes.items() if its == number]
             assert all(set(ids[t]) == set(ids[traffic[0]]) for t in traffic)
-            names = ", ".join(dict.fromkeys(name for _, name in traffic))
             builder.origin = self.tables[traffic[0][1]].origin
             height = max(expr.hint(self.tables[name].shape[0]) for _, name in traffic)
             [wanted] = inputs.pop(wanted_name(number)).buffers
-            sent = _Ids(graph, builder, ids[traffic[0]], height, f"ids {number} of {names}", wanted)
+            sent = _Ids(graph, builder, ids[traffic[0]], height, f"route {number}", wanted)
             if self.tables[traffic[0][1]].attrs.get("keyed"):  # no other table has the same ids
                 sent.route = replace(sent.route, keyed=traffic[0][1])
             route, (count,) = sent.route, sent.route.unique.shape
             back, out = [], []
+            gradients = {name: results.pop((kind, name)).buffers[0] for kind, name in traffic if kind == "write"}
+            packed = _packed(graph, builder, list(gradients.values()), route)
             for kind, name in traffic:
                 if kind == "read":
                     values, *bitmap = inputs.pop(whole_name(name)).buffers
@@ -92,15 +94,13 @@ class Linker:
                         served[bitmap[0]] = _presence(builder, inputs[name].buffers[1], route.wanted)
                     for whole, rows in served.items():
                         fetched[whole] = Buffer(f"{name}.fetched", (count, *rows.shape[1:]), rows.dtype), sent
-                        back.append((name, rows, fetched[whole][0]))
+                        back.append(Cargo(route, name, rows, fetched[whole][0]))
                 else:
-                    packed = _packed(graph, builder, results.pop((kind, name)).buffers[0], route)
-                    out.append((name, packed, inputs.pop(arrived_name(name)).buffers[0]))
-            exchanges[route] = builder.origin
+                    out.append(Cargo(route, name, inputs.pop(arrived_name(name)).buffers[0], packed[gradients[name]]))
+            exchanges[Ids("ids", (route,))] = builder.origin
             for label, moved in (("rows", back), ("gradients", out)):
                 if moved:
-                    columns = zip(*moved, strict=True)
-                    exchanges[Rows(f"{label} {number} of {names}", route, moved is out, *columns)] = builder.origin
+                    exchanges[Rows(label, moved is out, tuple(moved))] = builder.origin
         for name, part, combine in self.sums:
             source = results.pop(name).buffers
             if name in inputs:
@@ -143,7 +143,10 @@ class _Ids:
         groups = Groups(*sorts[0].writes[:3]) if sorts else builder.group(joined, height)
         places, senders = (Buffer(f"{label}.{role}", groups.unique.shape, "int64") for role in ("places", "senders"))
         slots = Buffer(f"{label}.slots", groups.order.shape, "int64")
-        self.route = Route(label, *groups, places, senders, slots, wanted)
+        arrivals, ends = Buffer(f"{label}.arrivals", (1,), "int64"), Buffer(f"{label}.ends", (2,), "int64")
+        self.route = Route(*groups, places, senders, slots, wanted, arrivals)
+        # A routine finds one size, and an exchange serves many routes. So each route's is the total of a list of one.
+        builder.call(Routine(scan, (arrivals,), (ends,), (1,), as_index(wanted.shape[0])))
 
     def slot(self, key: Expr) -> Expr:
         """Where among the fetched rows is that of the id which `key` loads."""
@@ -151,7 +154,8 @@ class _Ids:
         if key.value in self.offsets:
             return as_index(route.slots[self.offsets[key.value] + expr.offset(key.value.shape, key.args)])
         if key.value is route.unique:
-            return as_index(route.places[key.args])
+            u = key.args[0].args[0] if key.args[0].op == "cast" else key.args[0]
+            return u.args[0] if u.op == "load" and u.value is route.senders else as_index(route.places[key.args])
         return as_index(route.places[expr.search(route.unique, 0, route.unique.shape[0], key)])
 
 
@@ -165,13 +169,46 @@ def _presence(builder: Builder, bitmap: Buffer, wanted: Buffer) -> Buffer:
     return builder.compute(wanted.shape, "uint8", byte, "present")
 
 
-def _packed(graph: Graph, builder: Builder, gradient: Buffer, route: Route) -> Buffer:
-    """A gradient's rows, computed straight into the order in which they are sent."""
-    producer = graph.producers[gradient]
-    assert isinstance(producer, Compute)
+def _parts(graph: Graph, gradients: Sequence[Buffer]) -> list[Compute]:
+    """What computes the gradients, and all that nothing else reads and that those read at their own row alone."""
+    found: dict[Primitive, Compute] = {}
+
+    def reads_own_row(reader: Primitive, part: Buffer) -> bool:
+        if reader not in found or found[reader].target.shape[:1] != part.shape[:1]:
+            return False
+        return all(
+            use.load.op == "load" and use.load.args[0] is found[reader].index[0] for use in uses(found[reader])[part]
+        )
+
+    for p in reversed(graph.primitives):
+        if isinstance(p, Compute):
+            movable = not (p.check or p.fallback or p.target in graph.results) and graph.readers[p.target]
+            if p.target in gradients or (movable and all(reads_own_row(q, p.target) for q in graph.readers[p.target])):
+                found[p] = p
+    return list(reversed(found.values()))
+
+
+def _packed(graph: Graph, builder: Builder, gradients: Sequence[Buffer], route: Route) -> dict[Buffer, Buffer]:
+    """The gradients' rows, computed straight into the order in which they are sent.
+
+    So are their parts, since one kernel can then make them all, with no pass through memory in between.
+    """
     # The route supplies the memory, so the length is written to wait for the route even if no element does.
     count = as_index(route.senders.shape[0])
-    shape = (expr.minimum(count, count + route.wanted.shape[0]), *gradient.shape[1:])
-    packed = builder.compute(shape, gradient.dtype, lambda p, *i: producer.at((as_index(route.senders[p]), *i)), "sent")
-    builder.primitives[-1] = replace(builder.primitives[-1], origins=producer.origins)
+    length = expr.minimum(count, count + route.wanted.shape[0])
+    packed: dict[Buffer, Buffer] = {}
+    for part in _parts(graph, gradients):
+
+        def element(p: Expr, *i: Expr, part: Compute = part) -> Expr:
+            u = as_index(route.senders[p])
+
+            def moved(e: Expr) -> Expr:
+                return (
+                    packed[e.value][(p, *e.args[1:])] if e.op == "load" and e.value in packed and e.args[0] is u else e
+                )
+
+            return expr.rewrite(part.at((u, *i)), moved)
+
+        packed[part.target] = builder.compute((length, *part.target.shape[1:]), part.target.dtype, element, "sent")
+        builder.primitives[-1] = replace(builder.primitives[-1], origins=part.origins)
     return packed

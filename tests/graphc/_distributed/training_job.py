@@ -1,5 +1,6 @@
 """What every rank checks of steps and predictions. `test_training.py` runs it."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
@@ -72,6 +73,11 @@ same("row_norms", head(sym.dot(x, sym.square(table(**sparse)).sum(axis=1, keepdi
 same("columns_of_a_table", head(sym.concat(*(half[ids].sum(axis=1) for half in table().split(2, axis=1)), dim=1)))
 same("joined_tables", head(sym.concat(table(), table("second"), dim=1)[ids].sum(axis=1)), tables=("table", "second"))
 same("fields", head(sym.concat(table()[ids[:, 0]], table("second")[ids[:, 1]], dim=1)), tables=("table", "second"))
+same(
+    "fields_of_unlike_tables",
+    head(sym.concat(table(width=40)[ids[:, 0]], table("b", 1)[ids[:, 1]], table("c", 3)[others[:, 0]], dim=1)),
+    tables=("table", "b", "c"),
+)
 same("vector_table", head(sym.Variable("table", shape=(ranks.ROWS,))[ids]))
 same("ragged_bags", head(sym.embedding_bag(x, table(), mode="mean")), lazy_decay)
 same(
@@ -258,11 +264,11 @@ class Narrow:
     """A communicator that refuses counts and displacements above `longest`, as Open MPI does from 2**31."""
 
     def __init__(self, comm, longest):
-        self.comm, self.longest, self.used = comm, longest, set()
+        self.comm, self.longest, self.used = comm, longest, Counter()
 
     def __getattr__(self, name):
         def call(*arguments):
-            self.used.add(name)
+            self.used[name] += 1
             if name == "Alltoallv":
                 assert all(np.max(layout) <= self.longest for _, layout in arguments)
             assert all(a.size <= self.longest for a in arguments if isinstance(a, np.ndarray))
@@ -278,7 +284,7 @@ def what_is_too_long_for_mpi_goes_in_pieces(comm, _):
     with mock.patch.object(teams, "LONGEST", 12), mock.patch.object(team, "comm", narrow):
         net = head(hidden - hidden.max(axis=0, keepdims=True))
         assert_same_as_one_process(comm, net, partial(opt.SGD, learning_rate=0.1), ("table",))
-    assert {"Isend", "Alltoallv", "Allreduce", "Bcast"} <= narrow.used
+    assert {"Isend", "Alltoallv", "Allreduce", "Bcast"} <= narrow.used.keys()
 
 
 @check
@@ -288,7 +294,46 @@ def tables_with_the_same_ids_share_exchanges_and_dense_gradients_one_sum(comm, _
         head(sym.FullyConnected(features(), num_hidden=3)), adagrad(clip_global_norm=1), comm
     )._engine.programs.main
     for compiled in (fm, deep):
-        assert [e.label.split()[0] for e in compiled.exchanges] == ["ids", "rows", "gradients", "sums"]
+        assert [e.label for e in compiled.exchanges] == ["ids", "rows", "gradients", "sums"]
+
+
+def calls_to_mpi(comm, net, **feed):
+    """In a step after the first."""
+    exe = net.simple_bind(optimizer=adagrad(), comm=comm, **{name: value.shape for name, value in feed.items()})
+    exe.step(**feed)
+    team = teams.Team.of(comm)
+    with mock.patch.object(team, "comm", Narrow(team.comm, teams.LONGEST)) as counted:
+        exe.step(**feed)
+    return counted.used
+
+
+@check
+def twenty_six_tables_take_as_many_exchanges_as_one(comm, _):
+    def calls(count):
+        net = head(sym.concat(*(table(f"table{k}")[ids[:, k]] for k in range(count)), dim=1))
+        return calls_to_mpi(comm, net, ids=np.arange(4 * count).reshape(4, count) % 50, label=np.ones((4, 1), "f"))
+
+    assert calls(26) == calls(1) == {"Alltoall": 5, "Allgather": 1, "Alltoallv": 3, "Allreduce": 1}
+
+
+@check
+def a_rank_that_is_alone_runs_the_program_of_one_process(comm, _):
+    def kinds(exe):
+        return [[type(task) for task in wave] for wave in exe._engine.programs.main.program.phases["step"]]
+
+    alone, feed = comm.Split(comm.rank), ranks.batch(0, 4)
+    for net, tables in ((bag(), ["table"]), (factorization_machine(), ["w", "v"])):
+        assert_same_as_one_process(alone, net, adagrad, tables)
+        assert kinds(bound(net, adagrad(), alone)) == kinds(bound(net, adagrad()))
+    assert not calls_to_mpi(alone, bag(), ids=feed["ids"], label=feed["label"])
+    with pytest.raises(NotImplementedError, match="needs all of 'table'"):
+        bound(sym.Group([bag(), sym.stop_gradient(table()).sum()]), adagrad(), alone)
+
+
+@check
+def the_gradients_of_a_route_are_made_by_one_kernel(comm, _):
+    tasks = bound(factorization_machine(**sparse), adagrad(), comm)._engine.programs.main.program.tasks()
+    assert sum(any(b.name.endswith("senders") for b in task.reads) for task in tasks) == 1
 
 
 @check
