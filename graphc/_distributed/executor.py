@@ -87,6 +87,7 @@ class _Programs(Programs):
         plan, rank = runner.plan, self.setup.team.rank
         assert isinstance(plan, RankPlan)
         lengths = {plan.shapes[name][0]: column for name, column in columns.items()}
+        lengths |= {joined.total: lengths[size] for size, joined in plan.joined.items()}
         if not all(expr.evaluate(guard, lambda size: sum(lengths[size])) for guard in plan.joined_guards):
             return False
         for size, (total, before) in plan.joined.items():

@@ -29,7 +29,7 @@ from graphc.metric._heads import Outputs
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import InvalidValueError, ShapeError
-from graphc.runtime.ir.expr import Expr
+from graphc.runtime.ir import expr
 from graphc.runtime.keyed import shares
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
@@ -121,6 +121,11 @@ def _sent(array: Any) -> Any:
     return wrap(as_store(array)) if is_csr else dense_values(array)
 
 
+def _is_split(length: expr.Dim) -> bool:
+    """Whether it counts this rank's examples, and not those of the joined batch."""
+    return any(e.op == "size" and e.value.given for e in expr.walk(expr.as_index(length)))
+
+
 def _joined(parts: Sequence[Any], axis: int | None) -> Any:
     """The ranks' parts as one array. With no batch axis, as after a mean, all have the same value."""
     if axis == 0 and not any(isinstance(part, np.ndarray) for part in parts):
@@ -201,7 +206,7 @@ class Ranks(Alone):
             return
         results = engine_of(by).programs.main.results
         shapes = (results["output", k].shape for k in range(len(outputs)))
-        axes = [next((k for k, n in enumerate(shape) if isinstance(n, Expr)), None) for shape in shapes]
+        axes = [next((k for k, n in enumerate(shape) if _is_split(n)), None) for shape in shapes]
         label_parts, output_parts, input_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
         whole = Outputs.of(outputs).holding(dict(zip(outputs, map(_joined, output_parts, axes), strict=True)))
         whole.inputs = {name: _joined(parts, 0) for name, parts in zip(whole.inputs, input_parts, strict=False)}

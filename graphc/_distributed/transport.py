@@ -79,7 +79,7 @@ def _blocks(served: np.ndarray, asked: np.ndarray, rank: int) -> np.ndarray:
     the asker's, so own rows are never copied and count as none. In each part the ranks follow `rank`, round to the
     one before it.
     """
-    ranks, blocks = served.shape[1], []
+    ranks, blocks = served.shape[1], list[list[int]]()
     others = (*range(rank + 1, ranks), *range(rank))
     for sides in zip(served.tolist(), asked.tolist(), strict=True):
         start, own = 0, sides[1][rank]

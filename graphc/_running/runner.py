@@ -80,6 +80,8 @@ class Runner:
 
     def set_count(self, count: Expr, value: int) -> None:
         """Set a size that no input's shape gives, and on which the program's memory depends."""
+        if value != self.machine.value(count):  # a result's shape may hold it
+            self._result_stamps = {}
         if self.machine.set_count(count, value):
             self._planned = False
 

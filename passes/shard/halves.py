@@ -57,7 +57,7 @@ def work_on_examples(model: Model, sharding: Sharding, transport: Transport) -> 
     placed = joined.through(placement.rewrite(joined.nodes()))
     roots = model.roots = Roots(effects=[("step", node) for _, node in placed.effects], applied=placed.applied)
     grads = {name: placed.results.pop(("grad", name))[1] for name in model.request.wanted}
-    roots.results = {key: ("step", placement.whole(node)) for key, (_, node) in placed.results.items()}
+    roots.results = {key: ("step", placement.output(node)) for key, (_, node) in placed.results.items()}
     roots.results |= {("write", name): ("step", placement.part(grads[name])) for name in tables if name in grads}
     model.grads = {name: grad if name in tables else placement.whole(grad) for name, grad in grads.items()}
     closing = next(iter(roots.results.values()))[1].origin

@@ -3,6 +3,9 @@
 A value whose shape holds the batch size is split: each rank has the part for its own examples. One that combines
 examples is partial: the true value is the sum (or the extreme) of all ranks'. Any other is the same on every rank.
 A partial value stays so through linear operations, and is summed when something else reads it.
+
+An operation that pairs or moves examples runs along one of its batch axes, if it can, and gathers the operands that
+it needs whole. Any other batch axis of its result has the joined length.
 """
 
 from __future__ import annotations
@@ -12,12 +15,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.passes.ir import core
+from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, transform, working_for
+from graphc.passes.shard.loops import Loop, loops
 from graphc.passes.storage.fallbacks import converted, record
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import FLOATS, Dim, Expr
+from graphc.runtime.ir.expr import FLOATS, Dim, Expr, Shape
 
 RANK = expr.size("rank", 0)  # known only at run time, so that all ranks compile the same exchanges
 _MOVES = ("reshape", "transpose", "slice", "pad", "take", "segment_sum", "pick", "place")  # linear in their first input
@@ -68,7 +73,11 @@ class Placement:
         self.sums: list[Sum] = []
         self._partial: dict[Node, str] = {}
         self._totals: dict[Node, Node] = {}
-        self._piles: set[Node] = set()  # gathered in no fixed order, which only a max or a min may read
+        self._lengths = {j.total: size for size, j in self.joined.items()}
+        self._gathered: dict[Node, Node] = {}
+        # Arrays joined along the batch as each rank has them, which is enough for a max or a min. Any other reader
+        # needs the joined order, which is made when it is first asked for.
+        self._piles: dict[Node, Node | None] = {}
 
     def rewrite(self, roots: Iterable[Node]) -> dict[Node, Node]:
         """Each node's replacement, which has to go through `whole` or `part`."""
@@ -77,11 +86,19 @@ class Placement:
     def whole(self, x: Node) -> Node:
         """The true value of `x`, or this rank's examples of it."""
         if x in self._piles:
-            raise _refused(x, "it joins arrays along the batch")
+            with working_for(x.origin):
+                ordered = self._piles[x] = self._piles[x] or self._on_joined(x)
+            return ordered
         if x in self._partial and x not in self._totals:
             with working_for(x.origin):
                 self._totals[x] = self._total(x, self._partial[x])
         return self._totals.get(x, x)
+
+    def output(self, x: Node) -> Node:
+        """As `whole`, but split along its first batch axis if it has several."""
+        x = self.whole(x)
+        with working_for(x.origin):
+            return self._split(x, self._first_axis(x.shape)) if self._spans(x) else x
 
     def part(self, x: Node) -> Node:
         """A value whose sum over the ranks is `x`. What all ranks know, such as a regulariser, counts once."""
@@ -103,8 +120,15 @@ class Placement:
             self.sums.append(Sum(f"<sum {len(self.sums)}>", x, combine))
             return core.variable(self.sums[-1].name, x.shape, x.dtype, weak=x.weak)
         # A lazy update depends on which rows are stored, so the ranks sum the pattern as well as the values.
-        why = "it is summed over the ranks, which keep a copy each"
-        reported = record(x.origin, x, f"a {storage.stype} gradient", ([storage.stype], "default"), why, "replicated")
+        stypes, spanned = ([storage.stype], "default"), [self._varies(self._local(n)) for n in x.shape if n != 1]
+        if not any(spanned):
+            why = "it is summed over the ranks, which keep a copy each"
+            reported = record(x.origin, x, f"a {storage.stype} gradient", stypes, why, "replicated")
+        elif all(spanned) or storage.born_sparse:  # it is no larger than dense values of the batch
+            reported = None
+        else:
+            why = "it pairs or moves the examples of a sparse value, which the ranks gather as a dense one"
+            reported = record(x.origin, x, f"a {storage.stype} batch", stypes, why, "convert")
         values = self._total(converted(x, "default", reported), combine)
         counts = self._total(converted(core.stored(x), "default", None), "add")
         flipped = storage.layout in ("cols", "csc")
@@ -117,63 +141,122 @@ class Placement:
 
     def _axis(self, x: Node) -> int | None:
         """The axis along which `x` is split."""
-        axes = [k for k, n in enumerate(x.shape) if self._varies(n)]
-        if len(axes) > 1:
-            raise _refused(x, "it pairs each example with the others")
-        return axes[0] if axes else None
+        return next((k for k, n in enumerate(x.shape) if self._varies(n)), None)
 
-    def _of_all(self, n: Dim, field: str) -> Expr:
-        return expr.substitute(expr.as_index(n), {size: getattr(j, field) for size, j in self.joined.items()})
+    def _spans(self, x: Node) -> bool:
+        """Whether `x` has an axis of the joined length."""
+        return any(self._local(n) != n for n in x.shape)
+
+    def _of_all(self, n: Dim, field: str = "total") -> Dim:
+        new = {size: getattr(j, field) for size, j in self.joined.items()}
+        return expr.substitute(n, new) if isinstance(n, Expr) else n
+
+    def _local(self, n: Dim) -> Dim:
+        return expr.substitute(n, self._lengths) if isinstance(n, Expr) else n
+
+    def _joined_shape(self, x: Node) -> Shape:
+        return tuple(map(self._of_all, x.shape))
+
+    def _divides(self, n: Dim) -> bool:
+        """Whether a length is the same multiple of each example, so that every rank has a part of it."""
+        terms = list(expr.terms(expr.as_index(self._local(n))))
+        return len(terms) == 1 and len(terms[0]) == 1 and terms[0][0] in self.joined
+
+    def _first_axis(self, shape: Shape) -> int | None:
+        return next((k for k, n in enumerate(shape) if self._divides(n)), None)
 
     def _rule(self, node: Node) -> Node:
         axis = self._axis(node)
-        if node.op == "concat" and node.attrs["axis"] == axis:
+        alone = sum(map(self._varies, node.shape)) < 2 and not any(map(self._spans, node.inputs))
+        if alone and node.op == "concat" and node.attrs["axis"] == axis:
             node = node.with_inputs([x if x in self._piles else self.whole(x) for x in node.inputs])
-            self._piles.add(node)
+            self._piles[node] = None
             return node
-        if axis is not None:
-            terms = expr.terms(expr.as_index(node.shape[axis]))
-            if any(len(term) != 1 or term[0] not in self.joined for term in terms) or len(terms) > 1:
-                raise _refused(node, "it regroups or slices the examples of the batch")
-        self._refuse_moves(node, axis)
-        if node.op in ("uniform", "iota") and axis is not None:  # both are functions of the joined position
-            length = node.shape[axis]
-            shape = (*node.shape[:axis], self._of_all(length, "total"), *node.shape[axis + 1 :])
-            return core.slice_axis(replace(node, shape=shape), axis, self._of_all(length, "before"), length, 1, False)
+        if node.inputs[:1] and node.inputs[0] in self._piles and axis is None and _is_extreme(node):
+            self._partial[node] = node.attrs["combine"]
+            return node
+        node = node.with_inputs([self.whole(x) if x in self._piles else x for x in node.inputs])
+        if not alone or any(map(self._spans, node.inputs)) or self._moves_examples(node, axis):
+            return self._on_joined(node)
         if node.op == "map" and self._varies(function := node.attrs["function"]):
-            function = expr.substitute(function, {size: j.total for size, j in self.joined.items()})
-            node = replace(node, attrs={**node.attrs, "function": function})
+            node = replace(node, attrs={**node.attrs, "function": self._of_all(function)})
         if axis is None and any(self._axis(x) is not None for x in node.inputs):
-            return self._across_batch(node)
+            node = node.with_inputs([self.whole(x) for x in node.inputs])
+            self._partial[node] = node.attrs.get("combine", "add")
+            return node
         if axis is None and any(x in self._partial for x in node.inputs) and (kept := self._linear(node)):
             return self.summand(kept)
         return node.with_inputs([self.whole(x) for x in node.inputs])
 
-    def _refuse_moves(self, node: Node, axis: int | None) -> None:
-        if node.op == "ids" and self._varies(node.attrs["length"]):
-            raise _refused(node, "it looks up examples by their place in the batch")
-        in_order = node.op in ("prefix_sums", "top_positions", "take_along", "first_above")
-        along = in_order and self._axis(node.inputs[0]) == node.inputs[0].ndim - 1
-        ranks_examples = node.op == "top_of_product" and self._axis(node.inputs[1]) is not None
-        if along or ranks_examples or (node.attrs.get("stored") and self._axis(node.inputs[0]) in node.attrs["axes"]):
-            raise _refused(node, "it runs along the batch")
-        if node.op in ("slice", "pad"):
-            lengths = (x.shape[node.attrs["axis"]] for x in (node, node.inputs[0]))
-            if any(map(self._varies, (node.attrs["start"], *lengths))):
-                raise _refused(node, "it slices the batch")
-        if node.op == "reshape" and axis is not None:
-            [x] = node.inputs
-            if expr.product(x.shape[: self._axis(x)]) != expr.product(node.shape[:axis]):
-                raise _refused(node, "it regroups the examples of the batch")
+    def _moves_examples(self, node: Node, axis: int | None) -> bool:
+        """Whether a node with one batch axis at most needs more than each rank's own examples, in any order."""
+        if any(self._varies(node.attrs.get(name)) for name in ("length", "start")):
+            return True
+        if axis is not None and not self._divides(node.shape[axis]):
+            return True
+        own = Loop(axis, tuple(map(self._axis, node.inputs)))
+        if axis is None and all(k is None for k in own.operands):
+            return False
+        return node.op not in ("variable", "assign") and own not in loops(node, [x.shape for x in node.inputs])
 
-    def _across_batch(self, node: Node) -> Node:
-        """A reduction over the batch, a product that sums over it, or a scatter of its rows."""
-        combine = node.attrs.get("combine", "add")
-        if node.op not in ("reduce", "matmul", "segment_sum"):
-            raise _refused(node, "it mixes the examples of the batch")
-        node = node.with_inputs([x if x in self._piles and combine != "add" else self.whole(x) for x in node.inputs])
-        self._partial[node] = combine
-        return node
+    def _on_joined(self, node: Node) -> Node:
+        """A node that pairs or moves examples."""
+        inputs = [self.whole(x) for x in node.inputs]
+        attrs = {name: self._of_all(value) for name, value in node.attrs.items()}
+        node = replace(node, inputs=tuple(inputs), shape=self._joined_shape(node), attrs=attrs)
+        loop = self._best_loop(node)
+        axes = [None] * len(inputs) if loop is None else loop.operands
+        shape = (self._local(n) if loop and k == loop.result else n for k, n in enumerate(node.shape))
+        node = replace(node, inputs=tuple(map(self._split, inputs, axes)), shape=tuple(shape))
+        if loop is not None and loop.result is None:
+            self._partial[node] = node.attrs.get("combine", "add")
+        if self._axis(node) is not None or not self._spans(node):
+            return node
+        return self._split(self.whole(node), self._first_axis(node.shape))
+
+    def _best_loop(self, node: Node) -> Loop | None:
+        """One that leaves in place the operand that would cost most to gather. Slots of keys cannot be gathered."""
+        found = loops(node, [self._joined_shape(x) for x in node.inputs])
+        usable = [loop for loop in found if loop.result is None or self._divides(node.shape[loop.result])]
+
+        def cost(x: Node) -> tuple[bool, int, bool]:
+            batch_axes = sum(self._varies(self._local(n)) for n in x.shape)
+            return x.attrs.get("mode") == KEYS, batch_axes, self.storages[x].layout != "dense"
+
+        if node.op == "map" and all(cost(x) <= (False, 1, False) for x in node.inputs):
+            return next(iter(usable), None)
+        for k, x in sorted(enumerate(node.inputs), key=lambda item: cost(item[1]), reverse=True):
+            for loop in usable if (axis := self._axis(x)) is not None else ():
+                if loop.operands[k] == axis:
+                    return loop
+        return None
+
+    def _split(self, x: Node, axis: int | None) -> Node:
+        """This rank's part of `x` along a batch axis, or with None all of it."""
+        if self._axis(x) == axis:
+            return x
+        joined = self._gather(x)
+        if axis is None:
+            return joined
+        length = self._local(x.shape[axis])
+        own = core.slice_axis(joined, axis, self._of_all(length, "before"), length, 1, False)
+        self._gathered[own] = joined
+        return own
+
+    def _gather(self, x: Node) -> Node:
+        """The sum of all ranks' parts, each in its place among zeros."""
+        if (axis := self._axis(x)) is not None and x not in self._gathered:
+            if x.attrs.get("mode") == KEYS:
+                raise UnsupportedError(
+                    f"{x.origin.name} ({x.origin.op} at {x.origin.location}) cannot run with comm=: it pairs the keys "
+                    f"of different examples. Look the keys up first, and pair the rows."
+                )
+            if x.op == "transpose":  # a product and its gradient then share what they gather
+                return core.transpose(self._gather(x.inputs[0]), x.attrs["axes"])
+            length = x.shape[axis]
+            placed = core.pad(x, axis, self._of_all(length, "before"), self._of_all(length), 1, False)
+            self._gathered[x] = self._total(placed, "add")
+        return self._gathered.get(x, x)
 
     def _linear(self, node: Node) -> Node | None:
         """`node` as a summand, if it is linear in the summands among its inputs."""
@@ -200,9 +283,5 @@ class Placement:
         return node.with_inputs([x if k in summands else self.whole(x) for k, x in enumerate(node.inputs)])
 
 
-def _refused(node: Node, why: str) -> UnsupportedError:
-    origin = node.origin
-    return UnsupportedError(
-        f"{origin.name} ({origin.op} at {origin.location}) cannot run with comm=: {why}, and each rank holds only its "
-        f"own examples. Sums, means and extremes over the batch do work."
-    )
+def _is_extreme(node: Node) -> bool:
+    return node.op == "reduce" and node.attrs["combine"] != "add" and not node.attrs.get("stored")

@@ -12,6 +12,7 @@ import graphc
 from graphc import optimizer as opt
 from graphc import sym
 from graphc._distributed import team as teams
+from graphc.passes.ir import dims
 from tests.support import ranks
 from tests.support.mpi_jobs import run_checks
 from tests.support.ranks import assert_same_as_one_process, bag, bound, factorization_machine, head, table
@@ -113,6 +114,61 @@ same(
 same("csr_gradient", head(x), lazy_decay, (), fallback="ignore")
 
 
+def scores():
+    """Of each example's user with each example's item."""
+    item = sym.FullyConnected(table("second")[others].sum(axis=1), num_hidden=4, name="tower")
+    return sym.tanh(features()) @ item.T
+
+
+def own_item_loss(pairs):
+    return -sym.pick(sym.log_softmax(pairs), sym.contrib.arange_like(pairs, axis=0))
+
+
+def paired(name, loss, tables=("table",), **options):
+    same(f"pairing_{name}", loss, partial(opt.SGD, learning_rate=0.02), tables, **options)
+
+
+two = ("table", "second")
+paired("two_towers", sym.MakeLoss(own_item_loss(scores())), two, fallback="error")
+pairs = scores()
+paired(
+    "both_ways",
+    sym.Group([sym.MakeLoss((own_item_loss(pairs) + own_item_loss(pairs.T)).mean()), sym.stop_gradient(pairs.T)]),
+    two,
+    fallback="error",
+)
+paired(
+    "by_broadcasting",
+    sym.MakeLoss(sym.logsumexp((score() - score().T) * (label > label.T), axis=0) + (score() * score().T).max(axis=1)),
+)
+paired("sparse_examples", head(sym.dot(sym.dot(x, x.T), features())), fallback="ignore")
+paired(
+    "by_place",
+    sym.MakeLoss(
+        sym.tanh(sym.cumsum(features(), axis=0) * features()[::-1] * features()[[0]]).sum(axis=1)
+        + sym.tanh(sym.sort(features(), axis=0).T.reshape((-1,))).mean()
+        + sym.tanh(sym.concat(features(), features() * 2, dim=0)[1:] @ features().T).mean(axis=0)
+    ),
+)
+
+
+@check
+def two_towers_gather_one_tower_and_never_the_scores(comm, _):
+    main = bound(sym.MakeLoss(own_item_loss(scores())), adagrad(), comm)._engine.programs.main
+    summed = [dims.concrete(b.shape) for e in main.exchanges if e.label == "sums" for b in e.reads]
+    examples = 4 * comm.size
+    assert [sorted(shape) for shape in summed if examples in shape] == [[4, examples]] * 2, summed  # and its gradient
+
+
+@check
+def an_output_of_the_joined_length_follows_the_other_ranks(comm, _):
+    net = features()[1:]
+    exe, single = bound(net, None, comm), bound(net, None)
+    for sizes in ([2, 5, 1], [2, 3, 1]):
+        joined, part, _ = ranks.feeds(net, comm, 0, sizes[: comm.size])
+        np.testing.assert_allclose(exe.forward(**part)[0].asnumpy(), single.forward(**joined)[0].asnumpy(), strict=True)
+
+
 @check
 def batch_norm_survives_a_step_with_no_examples(comm, _):
     sizes = [[2, 3, 1][: comm.size], [0] * comm.size, [1, 0, 4][: comm.size]]
@@ -202,7 +258,7 @@ def threads_on_one_communicator_take_each_step_whole_or_are_refused(comm, _):
 
 
 @check
-def what_needs_a_whole_table_or_mixes_examples_is_refused_at_bind(comm, _):
+def what_needs_a_whole_table_or_fixes_the_batch_is_refused_at_bind(comm, _):
     def penalised(penalty, **settings):
         return sym.Group([bag(**settings), sym.MakeLoss(penalty(sym.Variable("table")).sum())])
 
@@ -212,13 +268,6 @@ def what_needs_a_whole_table_or_mixes_examples_is_refused_at_bind(comm, _):
         (penalised(sym.square, grad_stype="row_sparse"), "needs all of 'table'"),
         (sym.Group([bag(), sym.stop_gradient(table()).sum()]), "needs all of 'table'"),
         (head(table()[table()[ids].argmax(axis=2)].sum(axis=1)), "computed from its own rows"),
-        (sym.MakeLoss(sym.dot(features(), features().T)), "pairs each example"),
-        (sym.MakeLoss(sym.cumsum(features(), axis=0)), "runs along the batch"),
-        (sym.MakeLoss(sym.argsort(features(), axis=0) * features()), "runs along the batch"),
-        (sym.MakeLoss(features()[1:]), "slices"),
-        (sym.MakeLoss(features()[[0]]), "by their place"),
-        (sym.MakeLoss(sym.concat(features(), features() * 2, dim=0) + 1), "joins arrays along the batch"),
-        (sym.MakeLoss(features().T.reshape((-1,))), "regroups"),
         (sym.MakeLoss(features().reshape((4, 2, 2))), "fixes the first dimension of 'ids'"),
     ]
     for net, words in refused:
