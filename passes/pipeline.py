@@ -20,6 +20,7 @@ from graphc.passes.model.assembly import Model, Request
 from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import Applied, simplify
 from graphc.passes.model.roots import Roots
+from graphc.passes.model.shifted_products import shift_after_products
 from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
 from graphc.passes.optimize.lookups import merge_lookups
@@ -147,6 +148,7 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     passes: dict[str, Callable[[list[Node]], dict[Node, Node]]] = {
         "simplify": simplify,
         "guard_ids": exact_ids.guarded,
+        "shift_after_products": partial(shift_after_products, storages=storages),
         "insert_fallbacks": partial(insert_fallbacks, storages=storages),
         **({"merge_lookups": partial(merge_lookups, storages=storages)} if _optimizing.get() else {}),
     }

@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Dim
+from graphc.runtime.ir.expr import Dim, Expr
 
 
 def add_along(values: Node, positions: Node, length: Dim) -> Node:
@@ -48,6 +48,22 @@ def stored_extreme(op: str, x: Node, axes: Sequence[int]) -> Node:
         return [core.elementwise(lambda a, b, head: expr.select(expr.equal(a, b), head, 0), x, best, g, pattern_of=0)]
 
     return core.with_gradient(best, [x], gradient)
+
+
+def first_extreme(op: str, x: Node, axis: int) -> Node:
+    """Where along `axis`, which stays with length 1, the first "min" or "max" is, as int64. NaN counts as either."""
+    best = core.reduce(op, x, [axis], keepdims=True)
+    if best is x:
+        return core.full(x.shape, 0, "int64")
+    positions = core.reshape(core.iota(x.shape[axis]), [n if k == axis else 1 for k, n in enumerate(x.shape)])
+    function = position_if_extreme(expr.arg(0, x.dtype), expr.arg(1, x.dtype), expr.arg(2, "int64"))
+    first = core.combine("min", core.apply(function, [x, best, positions], x.shape), [axis])
+    return replace(first, attrs={**first.attrs, "first": True})
+
+
+def position_if_extreme(value: Expr, best: Expr, position: Expr) -> Expr:
+    found = expr.equal(value, best) | expr.not_equal(value, value)
+    return expr.select(found, expr.cast(position, "int64"), expr.identity("min", "int64"))
 
 
 def largest_terms(a: Node, b: Node, skipped: int | None) -> Node:

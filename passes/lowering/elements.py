@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from graphc.passes.ir import algebra
 from graphc.passes.ir.nodes import Node
+from graphc.passes.ir.selections import position_if_extreme
 from graphc.passes.lowering.patterns import TRUE, Pattern, RowList, RowMask, piecewise
 from graphc.passes.lowering.values import Index, Value, placed
 from graphc.runtime.ir import expr
@@ -149,6 +150,23 @@ def _largest_term(node: Node, operands: Sequence[Value], index: Index, pattern: 
     return expr.select(found < expr.identity(op, node.dtype), found, -1) if largest else found
 
 
+def _first_extreme(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
+    """The first unstored zero is at the start, or right after a stored value. It is sought only if zero is the best."""
+    x, axis, best = operands[0], node.attrs["axis"], operands[1].at(index)
+    none = expr.identity("min", "int64")
+
+    def if_unstored(i: Expr) -> Expr:
+        return expr.branch(
+            i < x.shape[axis], expr.select(x.has(placed(index, axis, i)), none, expr.cast(i, "int64")), none
+        )
+
+    stored = x.combine("min", [axis], index, lambda at, element: position_if_extreme(element, best, at[axis]))
+    gap = expr.minimum(
+        if_unstored(as_index(0)), x.combine("min", [axis], index, lambda at, _: if_unstored(at[axis] + 1))
+    )
+    return expr.minimum(stored, expr.branch(expr.equal(best, 0), gap, none))
+
+
 def _uniform(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
     """SplitMix64's output function, on a counter that starts from the seed and the stream."""
 
@@ -182,6 +200,7 @@ ELEMENTS: dict[str, Callable[[Node, Sequence[Value], Index, Pattern | None], Exp
     "pick": lambda n, xs, i, _: xs[0].at((*i, as_index(xs[1].at(i)))),
     "take_along": lambda n, xs, i, _: xs[0].at((*i[:-1], as_index(xs[1].at(i)))),
     "largest_term": _largest_term,
+    "first_extreme": _first_extreme,
     "place": lambda n, xs, i, p: _only_where(_is_id(xs[1], i) if p is None else TRUE, xs[0].at(i[:-1])),
     "one_hot": lambda n, xs, i, _: _is_id(xs[0], i),
     "iota": lambda n, xs, i, _: i[0],

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc.passes.ir import core, dims, selections
 from graphc.passes.ir.nodes import Node
-from graphc.passes.operators.axes import along, axes_of, axis_of, move_axis
+from graphc.passes.operators.axes import axes_of, axis_of, move_axis
 from graphc.passes.operators.parameters import DType, Ints
 from graphc.passes.operators.products import dot
 from graphc.passes.operators.record import FIRST, operator
@@ -17,7 +17,7 @@ from graphc.passes.operators.samples import example, sample
 from graphc.passes.operators.unary import square
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import FLOATS, Dim, Expr, call, equal, not_equal, select
+from graphc.runtime.ir.expr import FLOATS, Dim, Expr, call, equal, select
 
 
 def total(x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:
@@ -191,10 +191,8 @@ def position_of(extreme: str, what: str, numpy_function: Callable[..., Any]) -> 
         limit = {"float32": 2**24, "float64": 2**53}.get(x.dtype) or int(np.iinfo(x.dtype).max)
         if not dims.holds(x.shape[k] - 1 <= limit):
             raise ShapeError(f"{x.dtype} cannot hold {expr.hint(x.shape[k])} positions; cast the input to float64")
-        value, best, position = expr.arg(0, x.dtype), expr.arg(1, x.dtype), expr.arg(2, "int64")
-        function = select(equal(value, best) | not_equal(value, value), position, np.iinfo("int64").max)
-        operands = [x, core.reduce(extreme, x, [k], keepdims=True), along(core.iota(x.shape[k]), k, x.ndim)]
-        first = core.cast(core.reduce("min", core.apply(function, operands, x.shape), [k], keepdims), x.dtype)
+        first = core.cast(selections.first_extreme(extreme, x, k), x.dtype)
+        first = first if keepdims else _without(first, [k])
         return core.reshape(first, [1] * data.ndim) if axis is None and keepdims else first
 
 

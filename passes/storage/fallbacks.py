@@ -9,7 +9,7 @@ from dataclasses import replace
 from graphc.passes.ir import core, dims
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Node, Origin, ordered, transform
-from graphc.passes.storage.inference import Storages
+from graphc.passes.storage.inference import SPARSE_AXES, Storages
 
 
 def converted(x: Node, stype: str, fallback: Fallback | None) -> Node:
@@ -58,11 +58,24 @@ def _worded(node: Node, storages: Storages) -> tuple[str, str]:
     return storage.why, "scatter_add" if shifts else storage.remedy
 
 
+def _among_stored(node: Node, storages: Storages) -> Node | None:
+    """`selections.first_extreme` along a sparse axis, as one operation that makes nothing dense."""
+    if node.op != "reduce" or not node.attrs.get("first") or node.inputs[0].op != "map":
+        return None
+    (x, best, positions), [axis] = node.inputs[0].inputs, node.attrs["axes"]
+    x = x.inputs[0] if x.op == "convert" and "whole" in x.attrs else x
+    while positions.op == "reshape":
+        positions = positions.inputs[0]
+    if axis not in SPARSE_AXES[storages[x].layout] or positions.op != "iota":  # a rank's are a slice of the batch's
+        return None
+    return Node("first_extreme", (x, best), node.shape, node.dtype, {"axis": axis})
+
+
 def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, Node]:
     def rule(node: Node) -> Node:
         storage = storages[node]
         if not storage.densifies:
-            return node
+            return _among_stored(node, storages) or node
         stypes = [storages[x].stype for x in node.inputs], storage.stype
 
         def dense(x: Node) -> Node:

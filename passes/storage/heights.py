@@ -20,7 +20,7 @@ from graphc.runtime.ir.expr import Dim, Expr, Shape
 
 Axis = tuple[Node, int]
 _RANGE = -1  # in place of an axis number: the range that a node's ids choose from
-_SAME_SHAPE = ("map", "reduce", "convert", "stored", "refuse", "empty", "ids", "prefix_sums")
+_SAME_SHAPE = ("map", "reduce", "convert", "stored", "refuse", "empty", "ids", "prefix_sums", "first_extreme")
 
 
 @dataclass(frozen=True, eq=False)

@@ -196,7 +196,9 @@ _RULES: dict[str, Callable[[Node, Sequence[Storage]], Storage]] = {
     "stored": _kept("it marks the stored values"),
     "empty": _kept("it has the storage type of its input"),
     "custom": lambda node, operands: replace(operands[0], causes=(0,), densifies=()),
-    **dict.fromkeys(("pick", "place", "at_stored", "assign", "take_along", "largest_term"), _read_in_place),
+    **dict.fromkeys(
+        ("pick", "place", "at_stored", "assign", "take_along", "largest_term", "first_extreme"), _read_in_place
+    ),
     **dict.fromkeys(("top_positions", "prefix_sums", "first_above", "rejection_draws"), _read_whole),
     "top_of_product": lambda node, operands: Storage("dense", "it holds the best of each row"),
     "ids": lambda node, operands: _fallback(operands, "ids are read one by one, zeros included", "convert"),

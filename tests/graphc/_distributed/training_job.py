@@ -111,6 +111,12 @@ same(
     lazy_decay,
     ("table", "second", "idle"),
 )
+same(
+    "centred_sparse_batch",
+    head((x - x.mean(axis=0)) @ table(grad_stype="default") + x.argmax(axis=1, keepdims=True) / 50),
+    tables=(),
+    fallback="error",
+)
 same("csr_gradient", head(x), lazy_decay, (), fallback="ignore")
 
 
