@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ import graphc
 from benchmarks.timing import table
 from benchmarks.workloads import WORKLOADS, Workload
 
+FIELDS = {f"{n} tables": Workload("fields", 2_600_000, 1024, 26, 16, tables=n) for n in (1, 26)}
 NAMES, RANKS = ("fm", "bag"), (1, 2, 4)
 BATCHES, PASSES = 16, 9
 MACHINES, TABLE_BYTES = 64, 10e12
@@ -30,8 +32,30 @@ LINK_BYTES_PER_SECOND, MESSAGE_SECONDS = 12.5e9, 2e-6  # assumed: 100 Gbit/s, an
 
 def workload(name: str, scale: float, growth: int, shrink: int) -> Workload:
     """With `growth`, the table is larger and the ids stay the same. With `shrink`, the batch is smaller."""
-    rows, batch = int(WORKLOADS[name].rows * scale), max(4, int(WORKLOADS[name].batch * min(1, 10 * scale)))
-    return replace(WORKLOADS[name], rows=rows * growth, drawn=rows, batch=batch // shrink)
+    work = (WORKLOADS | FIELDS)[name]
+    rows, batch = int(work.rows * scale), max(4, int(work.batch * min(1, 10 * scale)))
+    return replace(work, rows=rows * growth, drawn=rows, batch=batch // shrink)
+
+
+class Counting:
+    """A communicator that counts the calls of its methods."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm, self.calls = comm, Counter[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        self.calls[name] += 1
+        return getattr(self.comm, name)
+
+
+def exchanges(exe: Any, feed: dict[str, Any]) -> dict[str, float]:
+    """The exchanges in one step, and the calls to MPI that they take."""
+    team = exe._engine.setup.team
+    meetings, counting = team.meetings, Counting(team.comm)
+    team.comm = counting
+    exe.step(**feed)
+    team.comm = counting.comm
+    return {"exchanges": team.meetings - meetings, "calls": counting.calls.total()}
 
 
 def resident() -> int:
@@ -57,7 +81,7 @@ def measure(work: Workload, comm: Any) -> dict[str, float]:
     row = 4 * sum(array.shape[1] for array in tables)
     share = (1 + len(optimizer.states)) * 4 * sum(array.size for array in tables)
     return {"seconds": seconds, "exchange": exchange, "sent": sent, "distinct": float(distinct), "row": row,
-            "share": share, "resident": resident()}  # fmt: skip
+            "share": share, "resident": resident(), **(exchanges(exe, feeds[0]) if comm else {})}  # fmt: skip
 
 
 def job(ranks: int, name: str, scale: float, growth: int = 1, shrink: int = 1) -> dict[str, float]:
@@ -118,9 +142,24 @@ def main(arguments: Sequence[str] = ()) -> None:
     def times(name: str, ranks: int) -> list[str]:
         its = found[name, ranks]
         parts = its["seconds"], its["seconds"] - its["exchange"], its["exchange"]
-        ratio = f"{its['seconds'] / found[name, 0]['seconds']:.2f}"
-        return [*map(milliseconds, parts), ratio] if ranks <= cores else [f"more ranks than the {cores} cores", *"---"]
+        if ranks > cores:
+            return [f"more ranks than the {cores} cores", *"---"]
+        return [*map(milliseconds, parts), ratio(name, ranks)]
 
+    def ratio(name: str, ranks: int) -> str:
+        return f"{found[name, ranks]['seconds'] / found[name, 0]['seconds']:.2f}"
+
+    print("The time of a step, over that of one process without MPI:\n")
+    table(
+        ["workload", "one rank", "two ranks, each with a full batch"],
+        ([name, ratio(name, 1), ratio(name, 2)] for name in NAMES),
+    )
+    print("A step of two ranks, with 26 ids in each example:\n")
+    fields = ((work.tables, job(2, name, options.scale)) for name, work in FIELDS.items())
+    table(
+        ["tables", "exchanges", "calls to MPI", "ms a step"],
+        ([count, f"{f['exchanges']:g}", f"{f['calls']:g}", milliseconds(f["seconds"])] for count, f in fields),
+    )
     print("Each single-threaded rank takes a full batch. Exchange includes routing the ids, and waiting.\n")
     table(
         ["workload", "ranks", "peak MB", "tables and states, MB", "other MB", "MB sent", "ms a step", "computing",

@@ -135,7 +135,8 @@ def _summed_first(x: Node, axis: int, storages: Storages) -> Node | None:
     if any(storages[y].layout != "dense" for y in (x, *x.inputs)):
         return None
     if x.op == "matmul":
-        return core.matmul(*(core.combine("add", y, [axis]) if k == axis else y for k, y in enumerate(x.inputs)))
+        a, b = (core.combine("add", y, [axis]) if k == axis else y for k, y in enumerate(x.inputs))
+        return core.matmul(a, b)
     long = [k for k, y in enumerate(x.inputs) if x.op == "map" and y.shape[axis] != 1]
     if len(long) != 1 or not _is_multiple(x.attrs["function"], long[0]) or x.inputs[long[0]].shape != x.shape:
         return None

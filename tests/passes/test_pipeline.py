@@ -18,7 +18,15 @@ def passes_run(optimizer, capsys, monkeypatch):
 def test_the_ir_is_printed_from_the_first_pass_to_the_last(capsys, monkeypatch):
     _, names = passes_run(graphc.optimizer.AdaGrad(), capsys, monkeypatch)
     assert names[:7] == ["expand", "rewrite", "differentiate", "merge", "deliver", "clip", "add_updates"]
-    assert names[7:11] == ["simplify", "guard_ids", "insert_fallbacks", "lower"] and names[-1] == "plan_memory"
+    assert names[7:13] == [
+        "simplify",
+        "guard_ids",
+        "shift_after_products",
+        "insert_fallbacks",
+        "merge_lookups",
+        "lower",
+    ]
+    assert names[-1] == "plan_memory"
 
 
 def test_a_model_with_a_lagging_weight_is_lowered_once(capsys, monkeypatch):

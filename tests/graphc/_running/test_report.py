@@ -69,9 +69,7 @@ CASES = {
     "stored_values": lambda: map(
         report, [product(sym.exp(x)), product(sym.where(x, sym.exp(x), sym.zeros_like(x))), sym.exp(by_hand())]
     ),
-    "stored_values with a weight": lambda: map(
-        report, [product(x + bias), product(sym.where(x, x + bias, sym.zeros_like(x)))]
-    ),
+    "stored_values with a weight": lambda: map(report, [x + bias, sym.where(x, x + bias, sym.zeros_like(x))]),
     "softmax": lambda: map(report, [sym.softmax(x), softmax_of_nonzeros(), sym.softmax(by_hand())]),
     "statistic": lambda: map(report, [sym.LayerNorm(x), sym.L2Normalization(x), sym.LayerNorm(by_hand())]),
     "two_axes": lambda: map(report, [x.reshape((8, 10, 10)), x.reshape((80, 10)), by_hand().reshape((8, 10, 10))]),
