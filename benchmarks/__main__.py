@@ -19,6 +19,7 @@ NAMES = [
     "frames",
     "keyed",
     "retrieval",
+    "serving",
     "distributed",
 ]
 

@@ -39,7 +39,7 @@ __all__ = [
 ]
 
 
-def _run(name: str, *args: Any, **keywords: Any) -> Symbol:
+def _run(name: str, /, *args: Any, **keywords: Any) -> Symbol:
     return _building.run(OPERATORS[name], name, args, keywords)
 
 

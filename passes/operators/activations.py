@@ -140,6 +140,17 @@ def probabilities(x: Node, axis: int) -> Node:
     return core.with_gradient(y, [x], gradient)
 
 
+def log_probabilities(x: Node, axis: int) -> Node:
+    shifted = _shifted(x, axis)
+    sums = total(core.elementwise(lambda a: call("exp", a), shifted), [axis], keepdims=True)
+    y = core.elementwise(lambda a, b: a - b, shifted, core.elementwise(lambda s: call("log", s), sums))
+
+    def gradient(g: Node) -> list[Node]:
+        return [core.elementwise(lambda head, a, s: head - call("exp", a) * s, g, y, total(g, [axis], keepdims=True))]
+
+    return core.with_gradient(y, [x], gradient)
+
+
 def _stored_probabilities(x: Node, axis: int) -> Node:
     """The softmax of the stored values, with their pattern."""
     top = selections.stored_extreme("max", x, [axis])
@@ -230,14 +241,7 @@ def softmax(
 def log_softmax(data: Node, *, axis: int = -1, temperature: float | None = None, dtype: DType | None = None) -> Node:
     """The logarithm of `softmax`, accurate where that is tiny."""
     k, x = axis_of(data.shape, axis), _logits(data, temperature, dtype)
-    shifted = _shifted(x, k)
-    sums = total(core.elementwise(lambda a: call("exp", a), shifted), [k], keepdims=True)
-    y = core.elementwise(lambda a, b: a - b, shifted, core.elementwise(lambda s: call("log", s), sums))
-
-    def gradient(g: Node) -> list[Node]:
-        return [core.elementwise(lambda head, a, s: head - call("exp", a) * s, g, y, total(g, [k], keepdims=True))]
-
-    return core.with_gradient(y, [x], gradient)
+    return log_probabilities(x, k)
 
 
 @operator(

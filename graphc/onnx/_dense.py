@@ -1,0 +1,133 @@
+"""Each core operation on dense arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphc.onnx import _arrays as arrays
+from graphc.onnx._arrays import Length
+from graphc.onnx._graph import Graph, Tensor
+from graphc.onnx._scalars import evaluate
+from graphc.passes.ir import algebra
+from graphc.passes.ir.nodes import Node
+from graphc.passes.model.exact_ids import EXACT_BELOW
+from graphc.runtime.ir.expr import FLOATS, Dim
+
+
+def _map(g: Graph, node: Node, *operands: Tensor) -> Tensor:
+    function = node.attrs["function"]
+    value, read = evaluate(g, function, operands), [node.inputs[k].shape for k in algebra.arguments(function)]
+    covered = read and all(n == 1 or any(shape[k] != 1 for shape in read) for k, n in enumerate(node.shape))
+    return value if covered else arrays.expand(value, node.shape)
+
+
+def stepped(g: Graph, node: Node, places: Tensor) -> Tensor:
+    """Where those places of a slice are on the axis that it is cut from."""
+    return places * node.attrs["step"] + arrays.scalar(g, node.attrs["start"])
+
+
+def sliced(g: Graph, node: Node, x: Tensor, axis: int) -> Tensor:
+    start, length = node.attrs["start"], node.shape[node.attrs["axis"]]
+    if node.attrs["step"] == 1:
+        return arrays.part(x, start, start + length, axis)
+    return g.op("Gather", x, stepped(g, node, arrays.arange(g, length)), axis=axis)
+
+
+def padded(g: Graph, node: Node, x: Tensor, axis: int, shape: Sequence[Length]) -> Tensor:
+    """`shape` is that of `x`, of which `axis` is the one that the node pads."""
+    order = [axis, *(k for k in range(len(shape)) if k != axis)]
+    places, length = stepped(g, node, arrays.arange(g, shape[axis])), node.shape[node.attrs["axis"]]
+    rows = arrays.scatter("add", arrays.transpose(x, order), places, [length, *(shape[k] for k in order[1:])])
+    return arrays.transpose(rows, [order.index(k) for k in range(len(shape))])
+
+
+def _ids(g: Graph, node: Node, given: Tensor) -> Tensor:
+    """A bad id becomes one past the end, on which a lookup fails. Any other reader has to call `within`."""
+    length, mode, ids = arrays.scalar(g, node.attrs["length"]), node.attrs["mode"], given.cast("int64")
+    if mode == "python":
+        ids = (ids < 0).where(ids + length, ids)
+    elif mode == "wrap":
+        ids = ids % g.op("Max", length, 1)
+    elif mode == "clip":
+        ids = (ids < 0).where(0, (ids < length).where(ids, length - 1))
+    if given.dtype in FLOATS:
+        exact, whole = EXACT_BELOW[given.dtype], g.op("Floor", given).equals(given)
+        small = g.op("Abs", given) < exact
+        ids = (whole & (small if mode == "wrap" else small | (length <= exact))).where(ids, length)
+        if mode == "clip":  # a float that no integer holds
+            ids = (given >= 2.0**63).where(length, ids)
+    return (ids < 0).where(length, ids)
+
+
+def within(ids: Tensor, length: Dim) -> Tensor:
+    return arrays.unless(ids, ids >= arrays.scalar(ids.graph, length), "an id is out of range")
+
+
+def refuse(g: Graph, node: Node, x: Tensor) -> Tensor:
+    return arrays.unless(x, evaluate(g, node.attrs["refused"], [x]), node.attrs["advice"])
+
+
+def _one_hot(g: Graph, node: Node, ids: Tensor) -> Tensor:
+    return arrays.with_axes(within(ids, node.shape[-1]), [-1]).equals(arrays.arange(g, node.shape[-1]))
+
+
+def _take_along(g: Graph, node: Node, x: Tensor, positions: Tensor) -> Tensor:
+    return g.op("GatherElements", x, positions, axis=-1)
+
+
+def _pick(g: Graph, node: Node, x: Tensor, ids: Tensor) -> Tensor:
+    return g.op("Squeeze", _take_along(g, node, x, arrays.with_axes(ids, [-1])), g.constant([-1]))
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a.graph.op("MatMul", arrays.widened(a), arrays.widened(b)).cast(a.dtype)
+
+
+def top_positions(x: Tensor, k: Dim, ascending: bool) -> Tensor:
+    """ONNX gives NaN no rank, so it goes in as infinity, and infinity as the largest finite number."""
+    g = x.graph
+    if x.dtype in FLOATS:
+        x = g.op("IsNaN", x).where(math.inf, g.op("Min", x, float(np.finfo(x.dtype).max)))
+    return g.several("TopK", [x, arrays.vector(g, [k])], [x.dtype, "int64"], largest=int(not ascending))[1]
+
+
+def _top_of_product(g: Graph, node: Node, users: Tensor, items: Tensor, bias: Tensor, excluded: Tensor) -> Tensor:
+    scores = excluded.equals(0).where(matmul(users, arrays.transpose(items)) + bias, -math.inf)
+    nan_last = node.attrs["nan_last"]
+    positions = top_positions(scores * -1 if nan_last else scores, node.shape[-1], nan_last)
+    halves = _take_along(g, node, scores, positions), positions
+    return arrays.concat([arrays.with_axes(half.cast("float64"), [0]) for half in halves])
+
+
+def _prefix_sums(g: Graph, node: Node, x: Tensor) -> Tensor:
+    return arrays.prefix_sums(x.cast("float64") if x.dtype in FLOATS else x, -1).cast(x.dtype)
+
+
+RULES: dict[str, Callable[..., Tensor]] = {
+    "map": _map,
+    "pad": lambda g, node, x: padded(g, node, x, node.attrs["axis"], node.inputs[0].shape),
+    "ids": _ids,
+    "refuse": refuse,
+    "pick": _pick,
+    "take_along": _take_along,
+    "top_of_product": _top_of_product,
+    "prefix_sums": _prefix_sums,
+    "reduce": lambda g, node, x: arrays.reduce(node.attrs["combine"], x, node.attrs["axes"]),
+    "reshape": lambda g, node, x: arrays.reshape(x, node.shape),
+    "transpose": lambda g, node, x: arrays.transpose(x, node.attrs["axes"]),
+    "slice": lambda g, node, x: sliced(g, node, x, node.attrs["axis"]),
+    "concat": lambda g, node, *parts: arrays.concat(parts, node.attrs["axis"]),
+    "take": lambda g, node, x, ids: x[ids],
+    "matmul": lambda g, node, a, b: matmul(a, b),
+    "iota": lambda g, node: arrays.arange(g, node.shape[0]),
+    "one_hot": lambda g, node, ids: _one_hot(g, node, ids).cast(node.dtype),
+    "place": lambda g, node, x, ids: _one_hot(g, node, ids).where(arrays.with_axes(x, [-1]), 0),
+    "empty": lambda g, node, *like: arrays.full(g, node.shape, 0, node.dtype),
+    "stored": lambda g, node, x: arrays.full(g, node.shape, 1, node.dtype),
+    "convert": lambda g, node, x: x,
+    "top_positions": lambda g, node, x: top_positions(x, node.shape[-1], node.attrs["ascending"]),
+    "softmax": lambda g, node, x: g.op(node.attrs["kind"], x, axis=node.attrs["axis"]),
+}

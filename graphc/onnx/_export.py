@@ -1,0 +1,82 @@
+"""`export`: from a module or an executor to its inputs and weights, and from those to a file."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from graphc._disk.access import PathLike, file_name
+from graphc._distributed.setup import ShardedSetup
+from graphc.executor import Executor
+from graphc.executor._engine import Engine
+from graphc.executor._executor import engine_of
+from graphc.module import Module
+from graphc.onnx import _file
+from graphc.onnx._prediction import prediction
+from graphc.onnx._translation import translate
+from graphc.passes.model.assembly import Request
+from graphc.passes.model.inputs import Spec
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from graphc.symbol._inference import require_known
+
+
+def export(model: Module | Executor, path: PathLike, *, inputs: Sequence[str] | None = None) -> None:
+    """Write a model's prediction, with its present weights, as an ONNX file that takes any batch size.
+
+    `inputs` names the arguments that are fed, and the others are stored in the file. By default they are a module's
+    data, or what `simple_bind` was given shapes for. A csr input `x` becomes `x.data`, `x.indices` and `x.indptr`.
+    Weights that do not fit in ONNX's 2 GiB go to a second file beside `path`.
+    """
+    _file.onnx_package()
+    target = Path(file_name(path))
+    engine, usual = _bound(model)
+    setup = engine.setup
+    if isinstance(setup, ShardedSetup):
+        raise UnsupportedError("a model with comm= cannot be exported. Load its checkpoint in one process.")
+    if inputs is None and not usual:
+        raise InvalidValueError("the binding does not say which arguments are fed. Name them: inputs=['data'].")
+    named = usual if inputs is None else [inputs] if isinstance(inputs, str) else list(inputs)
+    require_known(named, setup.arguments.names, "inputs")
+    labels = setup.arguments.labels & set(usual or setup.arguments.names)
+    fed = [name for name in setup.arguments.names if name in named or name in labels]
+    with engine.lock, engine.keyed.locked():
+        request = Request(setup.arguments.outputs, output_stypes=tuple(output.stype for output in engine.outputs))
+        core = prediction(request, _specs(engine, fed))
+        graph = translate(core, fed, engine.inputs, [entry.name for entry in request.outputs])
+        if limited := [name for name in named if name not in labels and not core.takes_larger_batches(name)]:
+            warnings.warn(
+                f"the exported model takes only some batch sizes of {limited[0]!r}, since a reshape, a slice or a "
+                "stored array depends on the one that was bound. Write it as -1, or name the array in inputs=.",
+                stacklevel=2,
+            )
+        _file.write(graph, target)
+
+
+def _bound(model: object) -> tuple[Engine, list[str]]:
+    """The engine that holds the weights, and the arguments that are usually fed to it."""
+    if isinstance(model, Executor):
+        engine = engine_of(model)
+        return engine, [name for name in engine.setup.arguments.names if name in engine.setup.data]
+    if not isinstance(model, Module):
+        raise InvalidTypeError(f"export takes a Module or an executor; got {type(model).__name__}")
+    if not model.binded:
+        raise InvalidValueError(
+            "the module is not bound, so the shapes of its inputs are unknown. Call bind(data_shapes, "
+            "for_training=False) or predict first."
+        )
+    parameters = {name for group in model.get_params() for name in group}
+    engine = engine_of(model.executor)
+    return engine, [name for name in engine.setup.arguments.names if name not in parameters]
+
+
+def _specs(engine: Engine, fed: Collection[str]) -> dict[str, Spec]:
+    """Inputs have the shapes that were bound, with a free first axis. The others are as they are stored now."""
+    specs = {}
+    for name, spec in engine.setup.specs.items():
+        store = engine.inputs[name]
+        if name in fed:
+            specs[name] = spec._replace(flexible=1, dtype=store.dtype)
+        else:
+            specs[name] = spec._replace(flexible=0, free=(), shape=store.shape, dtype=store.dtype)
+    return specs

@@ -1,0 +1,151 @@
+"""An ONNX graph under construction, as plain records. Only what the outputs need of it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphc.runtime.ir.expr import Expr
+
+Operand: TypeAlias = "Tensor | int | float"
+Declared: TypeAlias = "tuple[int | str | None, ...]"  # a shape in the file: lengths, names of lengths, or unknowns
+_TESTS = ("Less", "LessOrEqual", "Equal", "IsNaN")
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value of the graph. `//` and `%` are for integers that are not negative, and `x[ids]` gathers rows."""
+
+    graph: Graph = field(repr=False)
+    name: str
+    dtype: str
+    fixed: bool  # it depends on no input, so a runtime may compute it once
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self.graph.op("Add", self, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self.graph.op("Sub", self, other)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self.graph.op("Mul", self, other)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return self.graph.op("Div", self, other)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return self.graph.op("Mod", self, other)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return self.graph.op("Less", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return self.graph.op("Less", other, self)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return self.graph.op("LessOrEqual", self, other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return self.graph.op("LessOrEqual", other, self)
+
+    def __and__(self, other: Tensor) -> Tensor:
+        return self.graph.op("And", self, other)
+
+    def __or__(self, other: Tensor) -> Tensor:
+        return self.graph.op("Or", self, other)
+
+    def __invert__(self) -> Tensor:
+        return self.graph.op("Not", self)
+
+    def __getitem__(self, ids: Tensor | int) -> Tensor:
+        return self.graph.op("Gather", self, ids if isinstance(ids, Tensor) else self.graph.constant(ids))
+
+    def equals(self, other: Operand) -> Tensor:
+        return self.graph.op("Equal", self, other)
+
+    def cast(self, dtype: str) -> Tensor:
+        return self if dtype == self.dtype else self.graph.op("Cast", self, dtype=dtype, to=np.dtype(dtype))
+
+    def where(self, then: Operand, otherwise: Operand) -> Tensor:
+        """`then` where this is true. At least one of the two is a tensor."""
+        dtype = next(x.dtype for x in (then, otherwise) if isinstance(x, Tensor))
+        a, b = (x if isinstance(x, Tensor) else self.graph.constant(x, dtype) for x in (then, otherwise))
+        if dtype == "bool":  # ONNX Runtime has no Where for these two types
+            return (self & a) | (~self & b)
+        if dtype == "uint64":
+            return self.where(a.cast("int64"), b.cast("int64")).cast(dtype)
+        return self.graph.op("Where", self, a, b, dtype=dtype)
+
+
+class Step(NamedTuple):
+    kind: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attrs: dict[str, Any]
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.inputs: dict[Tensor, Declared] = {}
+        self.outputs: dict[Tensor, Declared] = {}
+        self.arrays: dict[Tensor, Callable[[], np.ndarray]] = {}  # each is fetched only if it is needed
+        self.sizes: dict[Expr, Tensor] = {}  # the lengths of the inputs' free axes
+        self.scope = ""  # the user's node, after which new values are named
+        self._known: dict[tuple, Any] = {}
+        self._names: set[str] = set()
+
+    def _tensor(self, name: str, dtype: str, fixed: bool) -> Tensor:
+        unique, count = name, 1
+        while unique in self._names:
+            unique, count = f"{name}#{count}", count + 1
+        self._names.add(unique)
+        return Tensor(self, unique, dtype, fixed)
+
+    def input(self, name: str, dtype: str, shape: Declared) -> Tensor:
+        tensor = self._tensor(name, dtype, False)
+        self.inputs[tensor] = shape
+        return tensor
+
+    def output(self, name: str, value: Tensor, shape: Declared) -> None:
+        tensor = self._tensor(name, value.dtype, value.fixed)
+        self.steps.append(Step("Identity", (value,), (tensor,), {}))
+        self.outputs[tensor] = shape
+
+    def array(self, name: str, dtype: str, fetch: Callable[[], np.ndarray]) -> Tensor:
+        tensor = self._tensor(name, dtype, True)
+        self.arrays[tensor] = fetch
+        return tensor
+
+    def constant(self, value: Any, dtype: str = "int64") -> Tensor:
+        """A number, or a short list of them."""
+        array = np.array(value, dtype)
+        key = dtype, array.shape, array.tobytes()
+        if key not in self._known:
+            self._known[key] = self.array(f"/constant_{len(self._names)}", dtype, lambda: array)
+        return self._known[key]
+
+    def op(self, kind: str, *operands: Operand, dtype: str | None = None, **attrs: Any) -> Tensor:
+        """Numbers take the dtype of the first tensor, and by default so does the result."""
+        first = next(x.dtype for x in operands if isinstance(x, Tensor))
+        inputs = [x if isinstance(x, Tensor) else self.constant(x, first) for x in operands]
+        return self.several(kind, inputs, [dtype or ("bool" if kind in _TESTS else first)], **attrs)[0]
+
+    def several(self, kind: str, inputs: Sequence[Tensor], dtypes: Sequence[str], **attrs: Any) -> tuple[Tensor, ...]:
+        """An operation with an output for each of `dtypes`. One that is there already is used again."""
+        key = kind, tuple(inputs), tuple(attrs.items())
+        if key not in self._known:
+            name, fixed = f"{self.scope}/{kind}_{len(self.steps)}", all(x.fixed for x in inputs)
+            self._known[key] = tuple(self._tensor(name, dtype, fixed) for dtype in dtypes)
+            self.steps.append(Step(kind, tuple(inputs), self._known[key], attrs))
+        return self._known[key]
+
+    def needed(self, results: Sequence[Tensor]) -> set[Tensor]:
+        found = set(results)
+        for step in reversed(self.steps):
+            if not found.isdisjoint(step.outputs):
+                found.update(step.inputs)
+        return found

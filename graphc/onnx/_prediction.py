@@ -1,0 +1,106 @@
+"""The core graph of a model's prediction, with the rewrites that a runtime cannot be expected to make."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from graphc.passes.ir import core, dims
+from graphc.passes.ir.nodes import Node, ordered, transform
+from graphc.passes.model import assembly, exact_ids
+from graphc.passes.model.assembly import Request
+from graphc.passes.model.inputs import Spec, flexible_variables
+from graphc.passes.model.rewrites import simplify
+from graphc.passes.operators.activations import log_probabilities, probabilities
+from graphc.passes.pipeline import differentiated
+from graphc.passes.storage.fallbacks import insert_fallbacks
+from graphc.passes.storage.inference import Storages
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import FLOATS, Expr
+from graphc.runtime.memory.store import Store
+from graphc.runtime.routines.keys import SLOTS
+
+
+@dataclass(frozen=True)
+class Prediction:
+    variables: Mapping[str, Node]
+    outputs: list[Node]
+    constants: Mapping[str, Store]
+    guards: list[Expr]  # the conditions on the inputs' sizes under which the graph is right
+
+    def takes_larger_batches(self, name: str) -> bool:
+        """Whether the guards still hold when that input, with all whose batch size was the same, has many more rows."""
+        if isinstance(batch := self.variables[name].shape[0], int):
+            return False
+        alike = {x.shape[0] for x in self.variables.values() if expr.hint(x.shape[0]) == expr.hint(batch)}
+        return all(expr.evaluate(g, lambda n: n.value.hint * (1024 if n in alike else 1)) for g in self.guards)
+
+
+def prediction(request: Request, specs: Mapping[str, Spec]) -> Prediction:
+    variables = flexible_variables(specs, partial(assembly.probe, request))
+    with dims.recording() as guards:
+        model = differentiated(request, variables)
+        outputs = [model.roots.results["output", k][1] for k in range(len(request.outputs))]
+        for rewrite in (simplify, _name_softmaxes, exact_ids.guarded, _insert_fallbacks, _push_lookups):
+            outputs = list(map(rewrite(outputs).__getitem__, outputs))
+    return Prediction(variables, outputs, model.constants, list(dict.fromkeys(guards)))
+
+
+def _insert_fallbacks(roots: Sequence[Node]) -> dict[Node, Node]:
+    return insert_fallbacks(roots, Storages())
+
+
+def _name_softmaxes(roots: Sequence[Node]) -> dict[Node, Node]:
+    """ONNX has a softmax of its own. Each is found by writing one beside every maximum, and merging equal nodes."""
+    storages, written = Storages(), {}
+    for node in ordered(roots):
+        if node.op == "reduce" and node.attrs["combine"] == "max" and node.dtype in FLOATS:
+            [x], axis = node.inputs, node.attrs["axes"][0]
+            for kind, write in (("Softmax", probabilities), ("LogSoftmax", log_probabilities)):
+                if storages[x].layout == "dense":
+                    written[write(x, axis)] = x, {"kind": kind, "axis": axis}
+    merged = simplify([*roots, *written])
+    named = {merged[node]: (merged[x], attrs) for node, (x, attrs) in written.items()}
+    new: dict[Node, Node] = {}
+    for node in ordered(merged[root] for root in roots):
+        if node in named:
+            new[node] = replace(node, op="softmax", inputs=(new[named[node][0]],), attrs=named[node][1])
+        else:
+            new[node] = node.with_inputs([new[x] for x in node.inputs])
+    return {root: new[merged[root]] for root in roots}
+
+
+def _push_lookups(roots: Sequence[Node]) -> dict[Node, Node]:
+    """Rows that are looked up in a dense function of a table are computed from the table's rows at those ids."""
+    storages = Storages()
+
+    def by_rows(x: Node, ids: Node) -> bool:
+        if not x.inputs and x.op != "map" or storages[x].layout != "dense":
+            return False
+        if x.shape[0] == SLOTS:  # only work by rows is allowed on a keyed table, and it can never be done whole
+            return True
+        return x.op in ("map", "convert") and expr.hint(ids.shape[0]) < expr.hint(x.shape[0])
+
+    def rows(x: Node, ids: Node) -> Node:
+        def operands(node: Node) -> list[Node]:
+            tall = node.inputs[:1] if node.op == "matmul" else node.inputs
+            return [y for y in tall if y.shape[0] != 1] if by_rows(node, ids) else []
+
+        new: dict[Node, Node] = {}
+        for node in ordered([x], operands):
+            shape = (*ids.shape, *node.shape[1:])
+            if by_rows(node, ids):
+                inputs = tuple(new[y] if y in operands(node) else y for y in node.inputs)
+                new[node] = replace(node, inputs=inputs, shape=shape)
+            else:
+                new[node] = Node("take", (node, ids), shape, node.dtype)
+        return new[x]
+
+    def rule(node: Node) -> Node:
+        if node.op != "take":
+            return node
+        x, ids = node.inputs[0], core.reshape(node.inputs[1], [expr.product(node.inputs[1].shape)])
+        return core.reshape(rows(x, ids), node.shape) if by_rows(x, ids) else node
+
+    return transform(roots, rule)
