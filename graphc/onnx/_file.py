@@ -9,20 +9,22 @@ import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from graphc._disk.atomic import replacing, replacing_all
 from graphc._version import __version__
-from graphc.onnx._graph import Declared, Graph, Step, Tensor
+from graphc.onnx._graph import Array, Declared, Graph, Rows, Step, Tensor
 from graphc.runtime.errors import UnsupportedError
 
 OPSET, IR_VERSION = 18, 8
 LARGEST_FILE = 2**31 - 2**20  # protobuf reads no message of 2 GiB
 _SMALL = 1024  # bytes. Such an array may be a shape, which a runtime wants in the model itself.
 _ALIGNMENT = 1 << 16  # a runtime maps external data into memory if it starts on a page
-_PIECE = 1 << 26
+_PIECE = 1 << 24
+_LARGEST_GRAPH = 1 << 26  # a file that is larger has its weights in it
+Piece: TypeAlias = "bytes | Array"
 
 
 def onnx_package() -> ModuleType:
@@ -44,7 +46,7 @@ def write(g: Graph, path: Path) -> None:
     )
     earlier = _data_files(path)
     pieces = _pieces(onnx, graph, arrays, {})
-    if sum(map(len, pieces)) <= LARGEST_FILE:
+    if _size(pieces) <= LARGEST_FILE:
         with replacing(path) as file:
             _write_all(file, pieces)
     else:
@@ -54,7 +56,7 @@ def write(g: Graph, path: Path) -> None:
             stale.unlink()
 
 
-def _write_with_data(onnx: ModuleType, graph: Any, arrays: Mapping[str, np.ndarray], path: Path) -> None:
+def _write_with_data(onnx: ModuleType, graph: Any, arrays: Mapping[str, Array], path: Path) -> None:
     """The data has a new name each time, so that no kill can leave the old model beside the new weights."""
     data_path, places = path.with_name(f"{path.name}.{secrets.token_hex(4)}.data"), {}
     try:
@@ -63,7 +65,7 @@ def _write_with_data(onnx: ModuleType, graph: Any, arrays: Mapping[str, np.ndarr
                 if array.nbytes > _SMALL:
                     data.write(bytes(-data.tell() % _ALIGNMENT))
                     places[name] = {"location": data_path.name, "offset": data.tell(), "length": array.nbytes}
-                    _write_all(data, [_bytes_of(array)])
+                    _write_all(data, [array])
             _write_all(file, _pieces(onnx, graph, arrays, places))
     except OSError:
         with contextlib.suppress(OSError):
@@ -76,7 +78,7 @@ def _data_files(path: Path) -> list[Path]:
     pattern = re.compile(re.escape(path.name) + r"\.[0-9a-f]{8}\.data")
     try:
         beside = [other for other in path.parent.iterdir() if pattern.fullmatch(other.name)]
-        model = path.read_bytes() if beside and path.is_file() and path.stat().st_size < _PIECE else b""
+        model = path.read_bytes() if beside and path.is_file() and path.stat().st_size < _LARGEST_GRAPH else b""
     except OSError:
         return []
     return [other for other in beside if os.fsencode(other.name) in model]
@@ -96,14 +98,14 @@ def _node(onnx: ModuleType, step: Step) -> Any:
     return onnx.helper.make_node(step.kind, inputs, outputs, outputs[0], **attrs)
 
 
-def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+def _size(pieces: Sequence[Piece]) -> int:
+    return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
 
 
-def _field(message: Any, name: str, pieces: Sequence[bytes | memoryview]) -> list[bytes | memoryview]:
+def _field(message: Any, name: str, pieces: Sequence[Piece]) -> list[Piece]:
     """Those bytes as a field of the message, in the encoding of protobuf, whose library would copy them twice."""
     head = bytearray()
-    for number in (message.DESCRIPTOR.fields_by_name[name].number << 3 | 2, sum(map(len, pieces))):
+    for number in (message.DESCRIPTOR.fields_by_name[name].number << 3 | 2, _size(pieces)):
         while number > 127:
             head.append(number & 127 | 128)
             number >>= 7
@@ -112,23 +114,29 @@ def _field(message: Any, name: str, pieces: Sequence[bytes | memoryview]) -> lis
 
 
 def _pieces(
-    onnx: ModuleType, graph: Any, arrays: Mapping[str, np.ndarray], places: Mapping[str, Mapping[str, Any]]
-) -> list[bytes | memoryview]:
+    onnx: ModuleType, graph: Any, arrays: Mapping[str, Array], places: Mapping[str, Mapping[str, Any]]
+) -> list[Piece]:
     """The bytes of the model's file. `places` says where those arrays are that are not in it."""
-    body: list[bytes | memoryview] = [graph.SerializeToString()]
+    body: list[Piece] = [graph.SerializeToString()]
     for name, array in arrays.items():
         tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=_type(onnx, array.dtype))
         for key, value in places.get(name, {}).items():
             tensor.external_data.add(key=key, value=str(value))
             tensor.data_location = onnx.TensorProto.EXTERNAL
-        raw = [] if name in places else _field(tensor, "raw_data", [_bytes_of(array)])
+        raw = [] if name in places else _field(tensor, "raw_data", [array])
         body += _field(graph, "initializer", [tensor.SerializeToString(), *raw])
     model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="graphc", producer_version=__version__)
     model.opset_import.add(version=OPSET)
     return [model.SerializeToString(), *_field(model, "graph", body)]
 
 
-def _write_all(file: BinaryIO, pieces: Sequence[bytes | memoryview]) -> None:
+def _write_all(file: BinaryIO, pieces: Sequence[Piece]) -> None:
     for piece in pieces:
-        for start in range(0, len(piece), _PIECE):  # Ctrl-C is noticed between two writes
-            file.write(piece[start : start + _PIECE])
+        if isinstance(piece, Rows):
+            step = max(1, _PIECE // max(1, piece.table[:1].nbytes))
+            for start in range(0, len(piece.ids), step):
+                _write_all(file, [piece.table[piece.ids[start : start + step]]])
+            continue
+        flat = piece if isinstance(piece, bytes) else piece.reshape(-1).view(np.uint8).data
+        for start in range(0, len(flat), _PIECE):  # Ctrl-C is noticed between two writes
+            file.write(flat[start : start + _PIECE])

@@ -80,6 +80,29 @@ class Tensor:
         return self.graph.op("Where", self, a, b, dtype=dtype)
 
 
+@dataclass(frozen=True)
+class Rows:
+    """`table[ids]`, which is gathered a block at a time as it is written."""
+
+    table: np.ndarray
+    ids: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.ids), *self.table.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.table.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.ids) * self.table[:1].nbytes
+
+
+Array: TypeAlias = "np.ndarray | Rows"
+
+
 class Step(NamedTuple):
     kind: str
     inputs: tuple[Tensor, ...]
@@ -92,7 +115,7 @@ class Graph:
         self.steps: list[Step] = []
         self.inputs: dict[Tensor, Declared] = {}
         self.outputs: dict[Tensor, Declared] = {}
-        self.arrays: dict[Tensor, Callable[[], np.ndarray]] = {}  # each is fetched only if it is needed
+        self.arrays: dict[Tensor, Callable[[], Array]] = {}  # each is fetched only if it is needed
         self.sizes: dict[Expr, Tensor] = {}  # the lengths of the inputs' free axes
         self.scope = ""  # the user's node, after which new values are named
         self._known: dict[tuple, Any] = {}
@@ -115,7 +138,7 @@ class Graph:
         self.steps.append(Step("Identity", (value,), (tensor,), {}))
         self.outputs[tensor] = shape
 
-    def array(self, name: str, dtype: str, fetch: Callable[[], np.ndarray]) -> Tensor:
+    def array(self, name: str, dtype: str, fetch: Callable[[], Array]) -> Tensor:
         tensor = self._tensor(name, dtype, True)
         self.arrays[tensor] = fetch
         return tensor

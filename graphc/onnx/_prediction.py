@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from graphc.passes.ir import core, dims
-from graphc.passes.ir.nodes import Node, ordered, transform
+from graphc.passes.ir import dims
+from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.model import assembly, exact_ids
 from graphc.passes.model.assembly import Request
 from graphc.passes.model.inputs import Spec, flexible_variables
@@ -19,7 +19,6 @@ from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Expr
 from graphc.runtime.memory.store import Store
-from graphc.runtime.routines.keys import SLOTS
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def prediction(request: Request, specs: Mapping[str, Spec]) -> Prediction:
     with dims.recording() as guards:
         model = differentiated(request, variables)
         outputs = [model.roots.results["output", k][1] for k in range(len(request.outputs))]
-        for rewrite in (simplify, _name_softmaxes, exact_ids.guarded, _insert_fallbacks, _push_lookups):
+        for rewrite in (simplify, _name_softmaxes, exact_ids.guarded, _insert_fallbacks):
             outputs = list(map(rewrite(outputs).__getitem__, outputs))
     return Prediction(variables, outputs, model.constants, list(dict.fromkeys(guards)))
 
@@ -69,38 +68,3 @@ def _name_softmaxes(roots: Sequence[Node]) -> dict[Node, Node]:
         else:
             new[node] = node.with_inputs([new[x] for x in node.inputs])
     return {root: new[merged[root]] for root in roots}
-
-
-def _push_lookups(roots: Sequence[Node]) -> dict[Node, Node]:
-    """Rows that are looked up in a dense function of a table are computed from the table's rows at those ids."""
-    storages = Storages()
-
-    def by_rows(x: Node, ids: Node) -> bool:
-        if not x.inputs and x.op != "map" or storages[x].layout != "dense":
-            return False
-        if x.shape[0] == SLOTS:  # only work by rows is allowed on a keyed table, and it can never be done whole
-            return True
-        return x.op in ("map", "convert") and expr.hint(ids.shape[0]) < expr.hint(x.shape[0])
-
-    def rows(x: Node, ids: Node) -> Node:
-        def operands(node: Node) -> list[Node]:
-            tall = node.inputs[:1] if node.op == "matmul" else node.inputs
-            return [y for y in tall if y.shape[0] != 1] if by_rows(node, ids) else []
-
-        new: dict[Node, Node] = {}
-        for node in ordered([x], operands):
-            shape = (*ids.shape, *node.shape[1:])
-            if by_rows(node, ids):
-                inputs = tuple(new[y] if y in operands(node) else y for y in node.inputs)
-                new[node] = replace(node, inputs=inputs, shape=shape)
-            else:
-                new[node] = Node("take", (node, ids), shape, node.dtype)
-        return new[x]
-
-    def rule(node: Node) -> Node:
-        if node.op != "take":
-            return node
-        x, ids = node.inputs[0], core.reshape(node.inputs[1], [expr.product(node.inputs[1].shape)])
-        return core.reshape(rows(x, ids), node.shape) if by_rows(x, ids) else node
-
-    return transform(roots, rule)

@@ -29,7 +29,7 @@ def matmul(g: Graph, node: Node, storage: Storage, a: Value, b: Value) -> Value:
 
 
 def _as_dense_if_complete(x: Value) -> Value:
-    return dense(x.shape, whole(x)) if x.complete else x
+    return Value(x.shape, whole(x), {}, rows=x.rows) if x.complete else x
 
 
 def _scaled_rows(a: Value, b: Value) -> Tensor:

@@ -52,6 +52,11 @@ def _operation(g: Graph, e: Expr, operands: Sequence[Tensor]) -> Tensor:
             return g.op("Relu", operands[0])
         case "and" | "or" | "xor":
             return g.op(name.title() if dtype == "bool" else f"Bitwise{name.title()}", *operands)
+        case "shr" if dtype == "uint64":
+            return g.op("BitShift", *operands, direction="RIGHT")
+        case "shr":  # ONNX shifts no signed number, so this is an exact division, after the low bits are dropped
+            x, power = operands[0].cast("int64"), g.constant([1 << k for k in range(63)])[operands[1].cast("int64")]
+            return ((x - x % power) // power).cast(dtype)
         case "fmod":
             return g.op("Mod", *operands, fmod=1)
         case "floordiv" if e.dtype == "index":

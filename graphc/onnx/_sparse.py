@@ -21,7 +21,7 @@ from graphc.onnx._values import (
     keys_of,
     merged,
     read,
-    runs,
+    some_rows,
     spread,
     whole,
 )
@@ -161,10 +161,7 @@ def _take(g: Graph, node: Node, storage: Storage, x: Value, ids: Value) -> Value
     rows = arrays.flat(_dense.within(ids.values, x.shape[0]))
     if storage.layout == "dense":
         return dense(node.shape, arrays.reshape(read(x, {0: rows}), node.shape))
-    if x.axes == (1,):
-        return Value(node.shape, g.op("Gather", x.values, rows, axis=1), x.coordinates)
-    owners, entries = runs(x, rows)
-    return Value(node.shape, x.values[entries], {0: owners, 1: x.coordinates[1][entries]})
+    return some_rows(x, rows, node.shape)
 
 
 def _picked(g: Graph, node: Node, storage: Storage, x: Value, ids: Value) -> Value:
@@ -173,10 +170,11 @@ def _picked(g: Graph, node: Node, storage: Storage, x: Value, ids: Value) -> Val
     each = node.shape[-1] if node.op == "take_along" else 1
     starts = arrays.column(arrays.arange(g, count), 2) * arrays.scalar(g, width)
     positions = arrays.flat(starts + arrays.reshape(_dense.within(whole(ids), width), [count, each]))
+    if not x.axes:
+        return dense(node.shape, arrays.reshape(arrays.flat(x.values)[positions], node.shape))
     if len(x.shape) != 2:
         shape = x.shape[0], expr.product(x.shape[1:])
-        x = Value(shape, arrays.reshape(x.values, [x.count, shape[1]]), x.coordinates) if x.axes else x
-        x = replace(x, shape=shape)
+        x = Value(shape, arrays.reshape(x.values, [x.count, shape[1]]), x.coordinates)
     return dense(node.shape, arrays.reshape(read(x, coordinates_of(x.shape, (0, 1), positions)), node.shape))
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from graphc.onnx import _arrays as arrays
-from graphc.onnx import _dense, _sparse, _variables
+from graphc.onnx import _lookups, _rules, _sparse, _variables
 from graphc.onnx._graph import Graph, Tensor
 from graphc.onnx._prediction import Prediction
 from graphc.onnx._scalars import evaluate
@@ -20,9 +21,6 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
-from graphc.runtime.routines.keys import SLOTS
-
-_MOVES = ("reshape", "transpose", "slice", "concat")  # what these make of tables can be read by position too
 
 
 def translate(
@@ -79,22 +77,10 @@ class _Translation:
             return self._variable(node)
         if node.op == "ids" and node.attrs["mode"] == KEYS:
             return dense(node.shape, self._slots(node.attrs["table"], *map(whole, operands)))
-        is_dense = storage.layout == "dense" and not any(x.axes for x in operands)
-        if node.op in _dense.RULES and (is_dense or node.op not in _sparse.RULES):
-            return dense(node.shape, _dense.RULES[node.op](g, node, *map(whole, operands)))
-        if node.op not in _sparse.RULES:
-            random = node.op == "uniform"
-            raise UnsupportedError("it draws random numbers in prediction" if random else f"ONNX has no {node.op}")
-        value = _sparse.RULES[node.op](g, node, storage, *operands)
-        if node.op in _MOVES and value.axes and all(x.whole and not self._by_key(x) for x in operands):
-            moved = _dense.RULES[node.op](g, node, *map(whole, operands))
-            return replace(value, whole=moved, complete=all(x.complete for x in operands))
+        value = _rules.apply(g, node, storage, operands)
+        if storage.layout in ("dense", "rows") and _lookups.goes_by_rows(node, self.storages):
+            return replace(value, rows=partial(_lookups.rows_of, node, self.values, self.storages))
         return value
-
-    @staticmethod
-    def _by_key(x: Value) -> bool:
-        """A keyed table's array has only the slots in use, not the height in its shape."""
-        return x.shape[0] == SLOTS
 
     def _variable(self, node: Node) -> Value:
         name = node.attrs["name"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -28,6 +28,7 @@ class Value:
     whole: Tensor | None = None  # all its elements, if it is a table, which is held at full height
     present: Tensor | None = None  # for a table, whether it stores each row
     complete: bool = False  # it is a table that stores every row
+    rows: Callable[[Tensor], Tensor] | None = None  # computes those at some ids, without the others
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -90,7 +91,8 @@ def flipped(x: Value) -> Value:
     if not x.axes:
         return dense(x.shape[::-1], arrays.transpose(x.values))
     coordinates = {1 - k: x.coordinates[k] for k in reversed(x.axes)}
-    return replace(x, shape=x.shape[::-1], coordinates=coordinates, whole=x.whole and arrays.transpose(x.whole))
+    turned = x.whole and arrays.transpose(x.whole)
+    return replace(x, shape=x.shape[::-1], coordinates=coordinates, whole=turned, rows=None)
 
 
 def _grid(shape: Shape, at: Coordinates) -> Coordinates:
@@ -163,6 +165,8 @@ def read(x: Value, at: Coordinates) -> Tensor:
     """The rows, columns or elements at those coordinates, with zeros where none is stored."""
     if x.coordinates == at:
         return x.values
+    if x.rows is not None and tuple(at) == (0,):
+        return x.rows(at[0])
     if not x.axes or x.whole is not None:
         return _gathered(whole(x), x.shape, at)
     if not set(x.axes) <= set(at):
@@ -193,3 +197,11 @@ def runs(x: Value, rows: Tensor) -> tuple[Tensor, Tensor]:
     ends, total = arrays.prefix_sums(lengths), rows.graph.op("ReduceSum", lengths, keepdims=0)
     owners = arrays.owners(ends, total)
     return owners, (starts + lengths - ends)[owners] + arrays.arange(rows.graph, total)
+
+
+def some_rows(x: Value, ids: Tensor, shape: Shape) -> Value:
+    """The rows at those ids of a matrix whose columns are sparse."""
+    if x.axes == (1,):
+        return Value(shape, ids.graph.op("Gather", x.values, ids, axis=1), x.coordinates)
+    owners, entries = runs(x, ids)
+    return Value(shape, x.values[entries], {0: owners, 1: x.coordinates[1][entries]})

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphc.onnx import _arrays as arrays
-from graphc.onnx._graph import Declared, Graph, Tensor
-from graphc.onnx._values import Value, dense, keys_of
+from graphc.onnx._graph import Declared, Graph, Rows, Tensor
+from graphc.onnx._values import Value, dense, find, keys_of
 from graphc.passes.ir.nodes import Node
 from graphc.runtime.ir.expr import Expr, Shape
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
+
+_MOSTLY_ABSENT = 8  # a table that stores less than one row in so many is written without the others
 
 
 def declared(shape: Shape, names: Mapping[Expr, str]) -> Declared:
@@ -59,6 +61,8 @@ def weight(g: Graph, node: Node, store: Store) -> Value:
         rows = g.array(name, dtype, store.used_memory)
         return _table(g, node, rows, len(store.used_memory()), store.index.marks())
     buffers = store.read()
+    if store.layout == "table" and _MOSTLY_ABSENT * int(np.bitwise_count(buffers[1]).sum()) < store.shape[0]:
+        return _stored_rows(g, node, *buffers)
     values = g.array(name, dtype, lambda: buffers[0])
     if store.layout == "dense":
         return dense(node.shape, values)
@@ -76,6 +80,17 @@ def _table(g: Graph, node: Node, values: Tensor, height: int, bitmap: np.ndarray
     present = g.array(f"{values.name}.present", "bool", lambda: unpacked().view(bool))
     rows = arrays.arange(g, height) if complete else arrays.positions_of(present)
     return Value(node.shape, values if complete else values[rows], {0: rows}, values, present, complete)
+
+
+def _stored_rows(g: Graph, node: Node, table: np.ndarray, bitmap: np.ndarray) -> Value:
+    """They follow one absent row, which is what a search for any other finds."""
+    no_columns = np.empty((len(table), 0))
+    ids = Store("table", no_columns.shape, [no_columns, bitmap]).stored_rows()[1]
+    absent = np.count_nonzero(ids == np.arange(len(ids)))
+    rows = g.array(node.attrs["name"], node.dtype, lambda: Rows(table, np.insert(ids, 0, absent)))
+    indices = g.array(f"{rows.name}.indices", "int64", lambda: ids)
+    stored = arrays.part(rows, 1, arrays.END)
+    return Value(node.shape, stored, {0: indices}, rows=lambda wanted: rows[find(indices, len(ids), wanted)])
 
 
 def key_index(g: Graph, name: str, store: KeyedStore) -> tuple[Tensor, Tensor, int]:

@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import scipy.sparse
 import scipy.special
@@ -90,7 +91,9 @@ def test_an_unstored_zero_gives_zero_against_a_nan(tmp_path):
 
 
 @pytest.mark.parametrize("bad", [-1, 100, 0.5, math.nan])
-@pytest.mark.parametrize("use", [lambda ids: sym.take(sym.var("w", shape=(100, 2)), ids), lambda ids: sym.one_hot(ids, 100)])
+@pytest.mark.parametrize(
+    "use", [lambda ids: sym.take(sym.var("w", shape=(100, 2)), ids), lambda ids: sym.one_hot(ids, 100)]
+)
 def test_a_bad_id_fails_the_run(use, bad, tmp_path):
     dtype = "int64" if isinstance(bad, int) else "float32"
     session = exported(bound(use(sym.var("ids", dtype=dtype)), ids=(2,)), tmp_path)
@@ -121,6 +124,62 @@ def test_a_keyed_table_is_looked_up_by_key(use, count, tmp_path):
     [got] = run(exported(exe, tmp_path), keys=keys.reshape(60, 2)).values()
     expected = KEYED[use][1](rows.reshape(60, 2, 3), keys.reshape(60, 2))
     np.testing.assert_allclose(got, expected.reshape(got.shape), atol=1e-6)
+
+
+READERS = {
+    "lookup": lambda t, ids, bags: t[ids],
+    "function": lambda t, ids, bags: sym.dot(sym.cos(t), sym.ones((16, 2)))[ids],
+    "padded bags": lambda t, ids, bags: sym.embedding_bag(ids, t, mode="max", padding_id=0),
+    "csr product": lambda t, ids, bags: bags @ t,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "reader", "codes"),
+    [
+        (kind, reader, ("int8", "float16")[(k + j) % 2])
+        for k, kind in enumerate(("default", "row_sparse", "partly stored", "mostly absent", "keyed"))
+        for j, reader in enumerate(READERS)
+        if (kind, reader) != ("keyed", "csr product")
+    ],
+)
+def test_a_quantized_table_stays_bytes_in_the_runtime(kind, reader, codes, tmp_path):
+    height, stype = 20_000, "default" if kind == "default" else "row_sparse"
+    table = sym.KeyedTable("t", 16) if kind == "keyed" else sym.var("t", shape=(height, 16), stype=stype)
+    net = READERS[reader](table, sym.var("data"), sym.var("data", stype="csr"))
+    ids, values = RNG.integers(height, size=(5, 3)), RNG.normal(size=(height, 16)).astype("float32")
+    bags = scipy.sparse.csr_array((np.ones(15, "float32"), (np.arange(15) // 3, ids.ravel())), (5, height))
+    data = bags if reader == "csr product" else ids
+    values[{"partly stored": ids[:, 0], "mostly absent": np.setdiff1d(range(height), ids[:, 1:])}.get(kind, [])] = 0
+    model = graphc.mod.Module(net, label_names=None, fallback="ignore")
+    model.bind([("data", (2, data.shape[1]))], for_training=False)
+    model.init_params()
+    if kind == "keyed":
+        model.get_params()[0]["t"][np.arange(0, height, 2)] = values[::2]
+    else:
+        model.set_params({"t": nd.array(values).tostype(stype)})
+    small = model.quantized(codes)
+    [got] = run(exported(small, tmp_path), data=data).values()
+    np.testing.assert_allclose(got, small.predict(data).asnumpy(), rtol=1e-5, atol=1e-5)
+
+    options = onnxruntime.SessionOptions()  # what it keeps, once it has computed all that depends on no input
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "loaded.onnx"), 4
+    onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+    assert (tmp_path / "loaded.onnx").stat().st_size < values.nbytes * {"int8": 0.35, "float16": 0.6}[codes]
+
+
+def test_a_table_of_which_few_rows_are_stored_takes_the_room_of_those(tmp_path, monkeypatch):
+    monkeypatch.setattr(_file, "_PIECE", 100)
+    height, rows = 10**8, np.array([0, 1, 2, *range(5, 500, 7), 10**8 - 1])
+    values = RNG.normal(size=(len(rows), 4)).astype("float32")
+    exe = bound(sym.var("table", shape=(height, 4), stype="row_sparse")[sym.var("ids")], ids=(2,))
+    exe.arg_dict["table"][:] = nd.sparse.row_sparse_array((values, rows), shape=(height, 4))
+    session = exported(exe, tmp_path)
+    [got] = run(session, ids=np.array([3, *rows, height - 2])).values()
+    assert got.tolist() == [[0] * 4, *values.tolist(), [0] * 4]
+    assert (tmp_path / "model.onnx").stat().st_size < 10_000
+    with pytest.raises(RUN_FAILED, match="out of range"):
+        run(session, ids=np.array([height]))
 
 
 def test_weights_past_the_limit_go_to_a_file_that_the_next_export_replaces(tmp_path, monkeypatch):
