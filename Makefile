@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-aarch64 test-lowest lint bench bench-peers pictures clean
+.PHONY: demo test test-aarch64 test-lowest test-installs lint bench bench-peers pictures clean
 .NOTPARALLEL:
 
 demo: $(VENV)/has-graphc
@@ -21,6 +21,10 @@ test-aarch64: $(VENV)-aarch64/has-test
 # The tests, with the lowest version of each package that pyproject.toml allows. Those have wheels for Python 3.11.
 test-lowest: $(VENV)-lowest/has-test
 	$(VENV)-lowest/bin/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+# A wheel, an sdist and a git URL of the last commit each install into an empty environment, and run the demo.
+test-installs: $(VENV)/has-test
+	tools/installs.sh $(abspath $(BIN))/python $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
