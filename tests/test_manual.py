@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import json
 import pkgutil
 import re
 import tokenize
@@ -9,6 +10,8 @@ import tokenize
 import pytest
 
 import graphc
+from graphc.passes.operators import OPERATORS
+from tests.release.pinned import FILES
 from tests.support import child
 
 PAGES = [child.ROOT / "README.md", *sorted((child.ROOT / "docs").glob("*.md"))]
@@ -68,8 +71,44 @@ def test_the_manual_names_all_that_a_public_module_exports(module):
     assert [name for name in module.__all__ if name not in documented] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_between_pages_lead_to_files(page):
+def test_the_manual_names_every_member_that_the_first_release_lacked():
+    """Public names are kept for good. A member counts on a page that names a class which has it, or as an operator."""
+    released = {tuple(name.split(".")[-2:]) for name in json.loads((FILES / "names.json").read_text())}
+    pages = [names_in_code(page.read_text()) for page in PAGES]
+    exported = (getattr(module, name) for module in public_modules() for name in module.__all__)
+    missing = set()
+    for cls in {thing for thing in exported if isinstance(thing, type)}:
+        own = [base for base in cls.__mro__ if base.__module__.startswith("graphc")]
+        classes = {base.__name__ for base in own}
+        documented = {name for names in pages if names & classes for name in names} | set(OPERATORS)
+        missing |= {
+            f"{base.__name__}.{member}"
+            for base in own
+            for member in vars(base)
+            if member[0] != "_" and member not in documented and not any((c, member) in released for c in classes)
+        }
+    assert sorted(missing) == []
+
+
+def links_of(page):
+    """Each link's file, and its heading or nothing."""
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)", prose)
+    return [(page.parent / target if target else page, heading) for target, heading in links]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_between_pages_lead_to_files_and_headings(page):
+    links = links_of(page)
+    assert [target for target, _ in links if not target.exists()] == []
+    assert [(target.name, heading) for target, heading in links if heading and heading not in anchors_of(target)] == []
+
+
+def test_the_index_lists_every_page():
+    index = child.ROOT / "docs/README.md"
+    assert set(PAGES[1:]) - {index} - {target for target, _ in links_of(index)} == set()

@@ -37,9 +37,9 @@ _INTRODUCTION = """\
 
 <!-- Generated from the operators' records by `python -m tools.generate`. Do not edit. -->
 
-Each operator is a function in `sym` and in `nd`, and again in `sym.sparse` and `nd.sparse`. Those marked with a dot
-are also methods of symbols and arrays. `help(sym.NAME)` gives the full text and an example. Python's operators
-broadcast, and these functions take an array or a number on either side: {either_side}.
+Each operator is a function in `sym` and in `nd`, and again in `sym.sparse`, `nd.sparse` and `nd.op`. Those marked
+with a dot are also methods of symbols and arrays. `help(sym.NAME)` gives the full text and an example.
+Python's operators broadcast, and these functions take an array or a number on either side: {either_side}.
 
 Every operator takes every storage type. The last column gives the result's storage for matrices that are dense (`d`),
 row-sparse (`r`) or csr (`c`), with one letter for each input that holds values, of the first two. So `cd→d` means that

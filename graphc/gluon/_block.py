@@ -7,8 +7,8 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from graphc import ndarray as nd
 from graphc import symbol as sym
@@ -112,13 +112,6 @@ class Block:
         if not isinstance(block, Block):
             raise InvalidTypeError(f"expected a Block; got {block!r:.80}")
         self._children[str(len(self._children)) if name is None else name] = block
-
-    def apply(self, fn: Callable[[Block], Any]) -> Self:
-        """Call `fn` on every inner block, and then on this one."""
-        for child in self._children.values():
-            child.apply(fn)
-        fn(self)
-        return self
 
     def _blocks(self, path: str = "") -> Iterator[tuple[str, Block]]:
         yield path, self

@@ -174,15 +174,6 @@ class Parameter:
             raise InvalidValueError(f"{self._full_name} has grad_req='null', and so no gradient")
         return grad
 
-    def list_data(self) -> list[Any]:
-        return [self.data()]
-
-    def list_grad(self) -> list[Any]:
-        return [self.grad()]
-
-    def list_ctx(self) -> list[context.Context]:
-        return [context.cpu()]
-
     def zero_grad(self) -> None:
         """Set the gradient to zero, as `grad_req="add"` needs between steps."""
         if self._data is not None and (grad := self._data.grad) is not None:
@@ -261,15 +252,6 @@ class ParameterDict(dict[str, Parameter]):
         if settings.get("shape") is not None:
             param.shape = settings["shape"]
         return param
-
-    def get_constant(self, name: str, value: Any = None) -> Parameter:
-        name = self.prefix + name
-        if self._found(name) is None:
-            if value is None:
-                raise InvalidValueError(f"there is no constant {name}, so it needs a value")
-            self[name] = Constant(name, value)
-            self[name]._owned = True
-        return self[name]
 
     def initialize(self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False) -> None:
         """Fill each parameter by its own initializer, or else by `init`."""

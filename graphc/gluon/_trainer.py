@@ -67,9 +67,6 @@ class Trainer:
     def set_learning_rate(self, lr: float) -> None:
         self._optimizer.set_learning_rate(lr)
 
-    def allreduce_grads(self) -> None:
-        """There is one copy of each gradient, so nothing is left to add up."""
-
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Update each parameter by its gradient over `batch_size`.
 
