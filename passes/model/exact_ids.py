@@ -37,6 +37,8 @@ def _operands(node: Node) -> tuple[Node, ...]:
     """The inputs of whose numbers this node's are made."""
     if node.op in _MOVES:
         return node.inputs[:1]
+    if node.attrs.get("first"):  # the position of an extreme is none of the values compared
+        return ()
     return node.inputs if node.op in ("map", "concat", "reduce", "matmul") else ()
 
 

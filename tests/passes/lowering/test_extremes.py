@@ -35,3 +35,9 @@ def test_a_matrix_that_would_not_fit_as_a_dense_one_has_its_extremes_found():
     np.testing.assert_array_equal(largest, np.arange(100_000))
     np.testing.assert_array_equal(smallest, np.arange(100_000) == 0)
     assert nd.sparse.csr_matrix(-data, dtype="float64").argmax().asnumpy() == 1
+
+
+def test_scores_whose_best_position_is_an_id_stay_floats():
+    scores = sym.FullyConnected(sym.Variable("data"), num_hidden=5, name="fc")
+    exe = sym.Variable("table", shape=(5, 2))[scores.argmax(axis=1)].simple_bind(data=(3, 4))
+    assert {np.dtype(array.dtype).name for array in exe.arg_dict.values()} == {"float32"}
