@@ -25,6 +25,7 @@ from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
 from graphc.passes.optimize.lookups import merge_lookups
 from graphc.passes.optimize.order import batch_first
+from graphc.passes.optimize.outer import factor_outer_products
 from graphc.passes.optimize.products import find_products, find_transpositions
 from graphc.passes.optimize.reductions import split_reductions
 from graphc.passes.schedule.batches import partition_batches
@@ -173,6 +174,7 @@ def _loops(
         partition_batches,
         split_reductions,
         inline_arithmetic,
+        factor_outer_products,
     )
     for run in passes if optimizing else ():
         graph = _checked(run.__name__, run(graph))

@@ -37,15 +37,16 @@ def _tile(vectors: int, registers: int) -> RegisterTile:
 
 
 def register_tiles(n: Dim, lanes: int, registers: int) -> tuple[RegisterTile, RegisterTile]:
-    """For the whole panels of n columns and for the rest. Wide panels load least for each multiplication."""
+    """For the panels of n columns, and for the last of them. Wide panels load least for each multiplication."""
     widest = 4 if registers > 16 else 2
     if not isinstance(n, int):
         return _tile(widest, registers), _tile(1, registers)
     vectors = -(-n // lanes)
-    if vectors == widest + 1:  # rather than a last panel of one vector, which waits for its loads
-        widest += 1
-    width = -(-vectors // -(-vectors // widest))
-    return _tile(width, registers), _tile(-(-(n % (width * lanes)) // lanes) or width, registers)
+    width = vectors if vectors <= widest + 1 else -(-vectors // -(-vectors // widest))
+    last = vectors % width or width
+    if last == 1 < width:  # a panel of one vector would wait for its loads
+        last += width
+    return _tile(width, registers), _tile(last, registers)
 
 
 def product(stage: Stage, adds: Expr = _FALSE) -> Product:

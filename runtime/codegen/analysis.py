@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphc.runtime.codegen.arithmetic import is_library_call
@@ -19,6 +20,15 @@ _CACHED_BYTES = 64 << 10  # a buffer this small is not worth prefetching
 
 def item_bytes(dtype: str) -> int:
     return BYTES[TYPES[dtype]]
+
+
+def vector_pieces(length: int, widest: int, lanes: int) -> Iterator[tuple[int, int]]:
+    """The start and width of each piece. LLVM would take a vector of an odd number of registers apart into scalars."""
+    start = 0
+    while (rest := length - start) > 0:
+        width = rest if rest <= lanes else min(widest, 1 << rest.bit_length() - 1)
+        yield start, width
+        start += width
 
 
 def outer_reductions(root: Expr) -> list[Expr]:

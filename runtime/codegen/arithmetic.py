@@ -127,6 +127,21 @@ def _lanes_from(f: Function, x: Register, first: int, count: int) -> Register:
     return f.assign(f"shufflevector {x}, {x.type} poison, <{count} x i32> <{chosen}>", x.dtype, count)
 
 
+def padded(f: Function, x: Register, filling: Register) -> Register:
+    """`x`, widened to a power of two with the lanes of `filling`."""
+    width = 1 << (x.width - 1).bit_length()
+    chosen = ", ".join(f"i32 {k}" for k in range(width))
+    return f.assign(f"shufflevector {x}, {filling}, <{width} x i32> <{chosen}>", x.dtype, width)
+
+
+def halved(f: Function, op: str, x: Register, width: int) -> Register:
+    """Combine the halves of a vector until it has that width."""
+    while x.width > width:
+        half = x.width // 2
+        x = binary(f, op, _lanes_from(f, x, 0, half), _lanes_from(f, x, half, half))
+    return x
+
+
 def across(f: Function, op: str, x: Register) -> Register:
     """Combine the lanes of a vector."""
     if x.width == 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
@@ -19,7 +20,7 @@ _MAP_REGISTERS = 2
 
 def generate(kernel: Kernel, target: Target, checked: bool) -> Generated:
     code = Evaluator(target, checked, kernel.temporaries)
-    f, stages = code.f, kernel.stages
+    f, stages = code.f, [piece for stage in kernel.stages for piece in _pieces(code, stage, target.registers)]
     code.answer_with_cost(analysis.nanoseconds(kernel))
     rows = kernel.row.value.extent
     flat = all(stage.vector is kernel.row for stage in stages)
@@ -42,6 +43,20 @@ def _block(code: Evaluator, stage: Stage) -> int:
         return 1
     registers = _SUM_REGISTERS if analysis.outer_reductions(stage.value) else _MAP_REGISTERS
     return registers * code.lanes(stage.value.dtype)
+
+
+def _pieces(code: Evaluator, stage: Stage, registers: int) -> list[Stage]:
+    """A row that fits the registers, as stages of one vector each. Their sums then share a loop."""
+    block, lanes = _block(code, stage), code.lanes(stage.value.dtype)
+    most = max(block, (registers - 3) * lanes) if block == _SUM_REGISTERS * lanes else block
+    if len(stage.axes) != 1 or not isinstance(length := stage.axes[0].value.extent, int) or not lanes < length <= most:
+        return [stage]
+    done = []
+    for start, width in analysis.vector_pieces(length, block, lanes):
+        axes = (expr.var(width),) if width > 1 else ()
+        moved = stage.renamed({stage.axes[0]: expr.as_index(sum(axes) + start)})
+        done.append(replace(moved, axes=axes, vector=axes[0] if axes else None))
+    return done
 
 
 def _row(code: Evaluator, kernel: Kernel, stages: Sequence[Stage]) -> None:
@@ -79,7 +94,7 @@ def _nest(code: Evaluator, stage: Stage, axes: Sequence[Expr]) -> None:
     block = _block(code, stage) if len(axes) == 1 else 1
     code.hoist(stage.value)
     length = axes[0].value.extent
-    widths = [block] if isinstance(length, int) or block == 1 else [block, code.lanes(stage.value.dtype)]
+    widths = [block] if block == 1 else [block, code.lanes(stage.value.dtype)]
     cursors = code.cursors([stage.value], axes[0], literal(0, "index"))
     for _ in code.blocks(axes[0], literal(0, "index"), length, widths):
         code.advance(cursors)

@@ -40,13 +40,17 @@ def _where(code: Evaluator, condition: Expr) -> Iterator[None]:
 
 
 @contextmanager
-def _blocks(code: Evaluator, task: Product | Transposition, rows: int, columns: int) -> Iterator[Sequence[Expr]]:
-    """This part's blocks of the target: the first row and column of each, and how many of both it has."""
+def _blocks(
+    code: Evaluator, task: Product | Transposition, rows: int, columns: int, edge: int = 0
+) -> Iterator[Sequence[Expr]]:
+    """This part's blocks of the target: the first row and column of each, and how many of both it has.
+
+    The last `edge` columns stay together, in the last block of their rows.
+    """
     f, m, n = code.f, as_index(task.m), as_index(task.n)
     code.answer_with_cost(nanoseconds(task))
-    extents = tuple(
-        map(expr.as_dim, (*(v.value.extent for v in task.stack), (m + rows - 1) // rows, (n + columns - 1) // columns))
-    )
+    across = (n - max(0, edge - 1) + columns - 1) // columns
+    extents = tuple(map(expr.as_dim, (*(v.value.extent for v in task.stack), (m + rows - 1) // rows, across)))
     item = expr.var(expr.product(extents))
     with f.loop(*code.share(item.value.extent)) as number, code.scope():
         code.bound[item] = number, 1
@@ -55,7 +59,12 @@ def _blocks(code: Evaluator, task: Product | Transposition, rows: int, columns: 
         code.bound.update((v, (at, 1)) for v, at in zip(task.stack, stack, strict=True))
         for v, at, size in ((row, i, rows), (column, j, columns)):
             code.bound[v] = arithmetic.binary(f, "mul", at, literal(size, "index")), 1
-        yield row, column, expr.minimum(m - row, rows), expr.minimum(n - column, columns)
+        yield (
+            row,
+            column,
+            expr.minimum(m - row, rows),
+            expr.select(column + columns < across * columns, columns, n - column),
+        )
 
 
 def _pointer(code: Evaluator, x: Matrix, i: Dim, j: Dim, rows: Dim, columns: Dim) -> str:
@@ -72,7 +81,8 @@ def product(p: Product, target: Target, checked: bool) -> Generated:
     code, dtype = Evaluator(target, checked, frozenset()), p.target.buffer.dtype
     f, lanes, k = code.f, target.lanes(dtype), as_index(p.k)
     width = p.tile.vectors * lanes
-    with _blocks(code, p, _ROWS, _PANELS * width) as (i, j, m, n):
+    edge = p.n - (-(-p.n // lanes) - p.edge.vectors) * lanes if isinstance(p.n, int) else 0
+    with _blocks(code, p, _ROWS, _PANELS * width, edge) as (i, j, m, n):
 
         def arguments(right: Matrix, t: Expr, depth: Expr, column: Expr, columns: Dim) -> list[str | Register]:
             a, b = _pointer(code, p.left, i, t, m, depth), _pointer(code, right, t, column, depth, columns)
@@ -99,19 +109,21 @@ def product(p: Product, target: Target, checked: bool) -> Generated:
 
         with _where(code, ~p.thin), _over(code, 0, expr.maximum(k, 1), p.depth) as t:
             depth, whole = expr.minimum(k - t, p.depth), n // width * width
-            tiles = [(p.tile, as_index(0), whole, False)] * (not isinstance(p.n, int) or p.n >= width)
-            if not isinstance(p.n, int) or p.n % width:
-                tiles.append((p.edge, whole, n, not isinstance(p.n, int) or p.n % lanes > 0))
-            for tile, start, stop, masked in tiles:
+            if not isinstance(p.n, int):
+                panels = [(p.tile, as_index(0), whole, True), (p.edge, whole, n, False)]
+            elif p.n % width:
+                whole = expr.minimum(n, p.n - edge - j)
+                panels = [(p.tile, as_index(0), whole, True)] * (p.n > edge) + [(p.edge, whole, n, not p.n % lanes)]
+            else:
+                panels = [(p.tile, as_index(0), n, True)]
+            for tile, start, stop, is_whole in panels:
                 with _over(code, start, stop, tile.vectors * lanes) as at:
                     columns = expr.minimum(n - at, tile.vectors * lanes)
                     a, b, c, adds = arguments(p.right, t, depth, j + at, columns)
                     strides = (p.left.row_stride, p.left.column_stride, p.right.row_stride, p.target.row_stride)
-                    a_row, a_step, b_step, c_row, last = map(
-                        code.index, (*strides, columns - (tile.vectors - 1) * lanes)
-                    )
-                    panel = microkernels.panel(target, dtype, tile, masked)
-                    f.invoke(panel, code.index(m), code.index(depth), a, a_row, a_step, b, b_step, c, c_row, last, adds)
+                    a_row, a_step, b_step, c_row, count = map(code.index, (*strides, columns))
+                    panel = microkernels.panel(target, dtype, tile, is_whole)
+                    f.invoke(panel, *map(code.index, (m, depth)), a, a_row, a_step, b, b_step, c, c_row, count, adds)
     return f.task(8 * target.vector_bytes)
 
 

@@ -66,34 +66,40 @@ class _Builder:
 
 
 @functools.cache
-def panel(target: Target, dtype: str, tile: RegisterTile, masked: bool) -> Callee:
-    """All m rows of one panel of `c = a @ b`. If `masked`, its last vector has only `last` lanes."""
-    code = _Builder(target, dtype, "m k *a a_row a_step *b b_step *c c_row last adds")
-    f, lanes, (m, k, a, a_row, a_step, b, b_step, c, c_row, last, adds) = code.f, code.lanes, code.arguments
-    masks = [*[None] * (tile.vectors - 1), code.first_lanes(last) if masked else None]
+def panel(target: Target, dtype: str, tile: RegisterTile, whole: bool) -> Callee:
+    """All m rows of one panel of `c = a @ b`. Unless it is `whole`, it has only n columns.
+
+    Its last vector then overlaps the one before. Only a lone one is masked, since masked stores are slow on some CPUs.
+    """
+    code = _Builder(target, dtype, "m k *a a_row a_step *b b_step *c c_row n adds")
+    f, lanes, (m, k, a, a_row, a_step, b, b_step, c, c_row, n, adds) = code.f, code.lanes, code.arguments
+    columns: list[Register | int] = [v * lanes for v in range(tile.vectors)]
+    mask = code.first_lanes(n) if not whole and tile.vectors == 1 else None
+    if not whole and mask is None:
+        columns[-1] = code.do("sub", n, lanes)
     done = f.cell(literal(0, "index"))
     for rows in dict.fromkeys([tile.rows, *(n for n in (4, 2, 1) if n < tile.rows)]):
         head, i = f.label("rows"), f.get(done)
         with f.when(code.do("le", code.do("add", i, rows), m), then_go_to=head):
             f.set(done, code.do("add", i, rows))
             starts = [code.at(a, code.do("add", i, r), a_row) for r in range(rows)]
-            totals = [[code.zeros() for _ in masks] for _ in starts]
+            totals = [[code.zeros() for _ in columns] for _ in starts]
             with code.loop(k) as t:
                 row = code.at(b, t, b_step)
-                vectors = [code.load(code.at(row, v * lanes), mask) for v, mask in enumerate(masks)]
+                vectors = [code.load(code.at(row, column), mask) for column in columns]
                 for start, its in zip(starts, totals, strict=True):
                     factor = arithmetic.splat(f, code.scalar(code.at(start, t, a_step)), lanes)
                     for total, vector in zip(its, vectors, strict=True):
                         code.multiply_add(total, factor, vector)
             places = [
-                (code.at(code.at(c, code.do("add", i, r), c_row), v * lanes), total, masks[v])
+                (code.at(code.at(c, code.do("add", i, r), c_row), column), total)
                 for r, its in enumerate(totals)
-                for v, total in enumerate(its)
+                for column, total in zip(columns, its, strict=True)
             ]
             with f.when(code.do("ne", adds, 0)):
-                for pointer, total, mask in places:
+                for pointer, total in places:
                     f.set(total, arithmetic.binary(f, "add", code.load(pointer, mask), f.get(total)))
-            for pointer, total, mask in places:
+            for pointer, total in places:
                 code.store(pointer, f.get(total), mask)
     return code.done()
 

@@ -31,5 +31,5 @@ def _above(target: Target, dtype: str) -> Callee:
 def loops(target: Target, dtype: str) -> tuple[Callee | int, ...]:
     """The transposition, the product of one panel, the comparison, and the number of columns in a panel."""
     tile = RegisterTile(6, 4 if target.registers >= 32 else 2)
-    pack, panel = microkernels.transpose(target, dtype), microkernels.panel(target, dtype, tile, False)
+    pack, panel = microkernels.transpose(target, dtype), microkernels.panel(target, dtype, tile, True)
     return pack, panel, _above(target, dtype), tile.vectors * target.lanes(dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from graphc.runtime.codegen import arithmetic
+from graphc.runtime.codegen import analysis, arithmetic
 from graphc.runtime.codegen.arithmetic import literal
 from graphc.runtime.codegen.function import Register
 from graphc.runtime.ir import expr
@@ -86,19 +86,21 @@ def reduce(code: Evaluator, e: Expr) -> Register:
     length, lanes, in_runs = expr.as_dim(stop - start), code.lanes(e.dtype), _is_long_float32_sum(e)
     code.hoist(body)
     if isinstance(length, int) and not in_runs:
-        block = min(length, 2 * lanes)
-        widths, used = [block], [block, length % block]
+        widths = [2 * lanes, lanes]
+        used = [width for _, width in analysis.vector_pieces(length, *widths)]
     else:
         widths = used = [lanes, 1] if start.free or stop.free else [4 * lanes, lanes, 1]
-    totals = {n: _accumulator(code, e, n) for n in used if n}
+    totals = {n: _accumulator(code, e, n) for n in dict.fromkeys(used)}
     for first, last in _runs(code, e, list(totals.values()) if in_runs else []):
         span: Dim | Register = arithmetic.binary(f, "sub", last, first) if in_runs else length
         for _ in code.blocks(variable, first, span, widths):
             _accumulate(code, e.value, totals[code.bound[variable][1]], body)
-    result, *others = (arithmetic.across(f, e.value, f.get(total)) for total in totals.values())
+    result, *others = map(f.get, totals.values())
     for other in others:
-        result = arithmetic.binary(f, e.value, result, other)
-    return result
+        if other.width & other.width - 1:
+            other = arithmetic.padded(f, other, literal(expr.identity(e.value, e.dtype).value, e.dtype, other.width))
+        result = arithmetic.binary(f, e.value, arithmetic.halved(f, e.value, result, other.width), other)
+    return arithmetic.across(f, e.value, result)
 
 
 def together(code: Evaluator, reductions: list[Expr]) -> list[Register]:

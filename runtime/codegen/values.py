@@ -230,19 +230,20 @@ class Evaluator:
         return condition
 
     def blocks(self, variable: Expr, start: Register, length: Dim | Register, widths: Sequence[int]) -> Iterator[None]:
-        """Bind `variable` to each block of a range, once for each width that the range needs, widest first."""
+        """Bind `variable` to each block of a range, once for each width that the range needs, widest first.
+
+        The last of `widths` is one register. What a known length leaves over is one partly filled register.
+        """
         f = self.f
         assert variable not in self.bound, "what is known of the variable would be stale"
         if isinstance(length, int):
-            whole, rest = divmod(length, widths[0])
-            for first, count, width in ((0, whole, widths[0]), (length - rest, min(rest, 1), rest)):
-                begin = arithmetic.binary(f, "add", start, literal(first, "index"))
-                if count == 1:
-                    with self.scope():
-                        self.bound[variable] = begin, width
-                        yield
-                elif count:
-                    yield from self._loop(variable, begin, literal(count * width, "index"), width)
+            looped = length - length % widths[0] if length >= 2 * widths[0] else 0
+            if looped:
+                yield from self._loop(variable, start, literal(looped, "index"), widths[0])
+            for first, width in analysis.vector_pieces(length - looped, widths[0], widths[-1]):
+                with self.scope():
+                    self.bound[variable] = arithmetic.binary(f, "add", start, literal(looped + first, "index")), width
+                    yield
             return
         left = length if isinstance(length, Register) else self.index(length)
         for width in dict.fromkeys([*widths, 1]):

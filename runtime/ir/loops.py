@@ -67,7 +67,7 @@ class RegisterTile(NamedTuple):
 class Product:
     """`target = left @ right`, of m x k by k x n, for each value of the variables `stack`.
 
-    The columns of `right` and `target` are consecutive, and go in vectors: in panels of `tile`, and what is left over
+    The columns of `right` and `target` are consecutive, and go in vectors: in panels of `tile`, and the last
     in `edge`. The sum goes in runs of `depth` terms, so that a run of a panel stays in the first cache. Where `adds`
     holds, the product is added to `target`.
 
