@@ -9,6 +9,7 @@ from graphc.passes.ir import dims
 from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, Write, axes_for
+from graphc.passes.lowering import graphs
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import ELEMENTS
 from graphc.passes.lowering.keys import Lookups
@@ -94,7 +95,8 @@ class _Lowering:
         pattern = None if storage.layout == "dense" else self.supports.of(node, storage, operands)
 
         if node.op == "matmul" and node.ndim == 2:
-            operands[1] = self._without_searches(*operands)
+            pattern = graphs.result_pattern(self.builder, operands[0], pattern)
+            operands = graphs.factors(self.builder, *operands)
 
         def element(index: Index) -> Expr:
             return ELEMENTS[node.op](node, operands, index, pattern)
@@ -116,19 +118,6 @@ class _Lowering:
             self.builder.primitives.append(replace(made, fallback=node.attrs["fallback"]))
         self.fresh.add(value.values)
         return value
-
-    def _without_searches(self, a: Value, b: Value) -> Value:
-        """The right factor, in a form whose rows are found at once if a csr factor asks for each of them many times."""
-        rows, height = b.pattern, b.shape[0]
-        if not isinstance(a.pattern, Entries) or b.layout != "rows" or not isinstance(rows, RowList):
-            return b
-        if expr.hint(a.pattern.count) < 4 * expr.hint(height):
-            return b
-        b = replace(b, pattern=rows.indexed(self.builder, height))
-        if 2 * expr.hint(rows.count) < expr.hint(height):
-            return b
-        values = self.builder.compute(b.shape, b.values.dtype, lambda *i: b.at(i), stays_stored=True)
-        return Value("rows", b.shape, values, RowMask(self.builder, height, lambda row: b.has([row, row])))
 
     def _dim(self, n: Dim) -> Dim:
         return expr.as_dim(expr.substitute(n, self.counts)) if isinstance(n, Expr) else n

@@ -49,15 +49,20 @@ class RowList:
     def coordinates(self, u: Expr) -> Coordinates:
         return (as_index(self.keys[u]),)
 
-    def indexed(self, builder: Builder, height: Dim) -> RowList:
-        """The same rows, with a table of their positions, for a caller that looks for more rows than there are."""
+    def index(self, builder: Builder, height: Dim) -> None:
+        """Make a table of the rows' positions, for callers that look for more rows than there are."""
 
         def position(row: Expr) -> Expr:
             slot = _search(self.keys, 0, self.count, row)
             return expr.select(slot.found, slot.position, -1)
 
+        if self.positions is None:
+            self.positions = builder.compute((height,), "int64", position, "positions", stays_stored=True)
+
+    def indexed(self, builder: Builder, height: Dim) -> RowList:
+        """The same rows with such a table, which their other users then do not wait for."""
         indexed = copy.copy(self)
-        indexed.positions = builder.compute((height,), "int64", position, "positions", stays_stored=True)
+        indexed.index(builder, height)
         return indexed
 
     def locate(self, row: Expr) -> Slot:

@@ -47,9 +47,8 @@ def _split(p: Primitive, graph: Graph) -> list[Compute]:
     for role, factor in zip(("scale", "row"), found, strict=True) if _is_read_through_ids(p, graph) else ():
         index = tuple(i if i in factor.free else expr.as_index(0) for i in p.index)
         shape = tuple(n if i.op == "var" else 1 for n, i in zip(p.target.shape, index, strict=True))
-        done.append(
-            replace(p, target=Buffer(f"{p.target.name}.{role}", shape, factor.dtype), index=index, value=factor)
-        )
+        target = Buffer(f"{p.target.name}.{role}", shape, factor.dtype)
+        done.append(replace(p, target=target, index=index, value=factor))
     return done
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -21,10 +21,12 @@ from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
 from graphc.runtime.ir.loops import Kernel, Stage, Task, is_indirect, pieces, row_axis
+from graphc.runtime.routines import patterns
 
 PHASES = ("forward", "states", "backward", "step")
 
 _MOST_STAGES = 40  # LLVM's time grows faster than a kernel's length
+_LONG_SORT = 1 << 15
 _LONGEST_TEMPORARY, _STACK = 4096, 40 << 10  # elements of one of a kernel's temporaries and of all, on its stack
 
 
@@ -135,12 +137,30 @@ def _goes_first(p: Primitive, edges: nx.DiGraph) -> bool:
     return p.form == "transposition" or any(q.check for q in (p, *edges.succ[p], *beside) if isinstance(q, Compute))
 
 
+def _earliest(edges: nx.DiGraph, order: Sequence[Primitive], least: Callable[[Primitive], int]) -> dict[Any, int]:
+    level: dict[Any, int] = {}
+    for p in order:
+        level[p] = max([least(p), *(level[q] + edge["gap"] for q, edge in edges.pred[p].items())])
+    return level
+
+
+def _has_sums(p: Primitive) -> bool:
+    return isinstance(p, Compute) and any(e.op == "reduce" for e in expr.walk(p.value))
+
+
+def _beside_late_sort(edges: nx.DiGraph, order: Sequence[Primitive], level: dict[Any, int]) -> dict[Any, int]:
+    """If the ids of a long sort take some waves to list, the sums wait for it, so that all threads have work then."""
+    sorts = [p for p in order if isinstance(p, RoutineCall) and p.routine.function is patterns.group and level[p] > 1]
+    sort = max(sorts, key=lambda p: expr.hint(p.routine.sizes[0]), default=None)
+    if sort is None or expr.hint(sort.routine.sizes[0]) < _LONG_SORT or any(map(_has_sums, nx.ancestors(edges, sort))):
+        return level
+    return _earliest(edges, order, lambda p: max(level[p], level[sort] * _has_sums(p)))
+
+
 def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
     """Each primitive as early as it can be, unless a later place is in the kernel that reads it."""
     order = list(nx.topological_sort(edges))
-    level: dict = {}
-    for p in order:
-        level[p] = max([int(not _goes_first(p, edges)), *(level[q] + edge["gap"] for q, edge in edges.pred[p].items())])
+    level = _beside_late_sort(edges, order, _earliest(edges, order, lambda p: int(not _goes_first(p, edges))))
     # Stores that share their work, as a weight's and its states' do, all wait for the last of them.
     shared = nx.Graph((a, b) for a, b, gap in edges.edges(data="gap") if not gap and a != "checked")
     for component in nx.connected_components(shared):

@@ -41,7 +41,7 @@ def _block(code: Evaluator, stage: Stage) -> int:
     """How many elements of its last axis a stage takes at once."""
     if not stage.axes or stage.vector is None:
         return 1
-    registers = _SUM_REGISTERS if analysis.outer_reductions(stage.value) else _MAP_REGISTERS
+    registers = _SUM_REGISTERS if any(e.op == "reduce" for e in expr.walk(stage.value)) else _MAP_REGISTERS
     return registers * code.lanes(stage.value.dtype)
 
 

@@ -59,12 +59,8 @@ def _blocks(
         code.bound.update((v, (at, 1)) for v, at in zip(task.stack, stack, strict=True))
         for v, at, size in ((row, i, rows), (column, j, columns)):
             code.bound[v] = arithmetic.binary(f, "mul", at, literal(size, "index")), 1
-        yield (
-            row,
-            column,
-            expr.minimum(m - row, rows),
-            expr.select(column + columns < across * columns, columns, n - column),
-        )
+        is_last = column + columns >= across * columns
+        yield row, column, expr.minimum(m - row, rows), expr.select(is_last, n - column, columns)
 
 
 def _pointer(code: Evaluator, x: Matrix, i: Dim, j: Dim, rows: Dim, columns: Dim) -> str:
