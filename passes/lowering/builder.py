@@ -10,7 +10,7 @@ from graphc.passes.ir.primitives import Compute, Primitive, RoutineCall, axes_fo
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
 from graphc.runtime.ir.loops import Routine
-from graphc.runtime.routines import patterns
+from graphc.runtime.routines import patterns, rounds
 
 
 class Groups(NamedTuple):
@@ -49,21 +49,24 @@ class Builder:
 
     def group(self, keys: Buffer, limit: Dim) -> Groups:
         n = expr.product(keys.shape)
-        # The routine writes each key after the distinct ones so far, which can be one past the last.
-        count = expr.size("distinct", min(expr.hint(n), expr.hint(limit)), expr.minimum(as_index(n), limit + 1))
+        count = expr.size("distinct", min(expr.hint(n), expr.hint(limit)), expr.minimum(as_index(n), limit))
         unique, starts = self.buffer("unique", (count,), "int64"), self.buffer("starts", (count + 1,), "int64")
         order, spare = self.buffer("order", (n,), "int64"), self.buffer("spare", (2 * n,), "int64")
-        counters = self.buffer("counters", (patterns.GROUP_COUNTERS,), "int64")
-        self.call(Routine(patterns.group, (keys,), (unique, starts, order, spare, counters), (n, limit), count))
+        counters = self.buffer("counters", (patterns.group_counters(n),), "int64")
+        written = unique, starts, order, spare, counters
+        self.call(Routine(patterns.group, (keys,), written, (n, limit, *rounds.STATE), count))
         self.permutations.add(order)
         return Groups(unique, starts, order)
+
+    def _sums(self, n: Dim) -> Buffer:
+        return self.buffer("sums", (n // rounds.SHORTEST_CHUNK + 1,), "int64")
 
     def select(self, n: Dim, keep: Callable[[Expr], Expr], share: int = 1) -> Buffer:
         """The positions below `n` that `keep` accepts, thought to be one in `share`."""
         flags = self.compute((n,), "uint8", keep, "flags")
         count = expr.size("kept", expr.hint(n) // share, n if share == 1 else None)
         positions = self.buffer("kept", (count,), "int64")
-        self.call(Routine(patterns.select, (flags,), (positions,), (n,), count))
+        self.call(Routine(patterns.select, (flags,), (positions, self._sums(n)), (n, *rounds.STATE), count))
         return positions
 
     def scan(self, n: Dim, length: Callable[[Expr], Dim]) -> tuple[Buffer, Expr]:
@@ -74,7 +77,7 @@ class Builder:
         """As `scan`, of lengths that are listed already, and whose total is thought to be `hint`."""
         n = expr.product(lengths.shape)
         total, starts = expr.size("total", hint, bound), self.buffer("starts", (n + 1,), "int64")
-        self.call(Routine(patterns.scan, (lengths,), (starts,), (n,), total))
+        self.call(Routine(patterns.scan, (lengths,), (starts, self._sums(n)), (n, *rounds.STATE), total))
         return starts, total
 
     def expand(self, starts: Buffer, total: Dim) -> Buffer:

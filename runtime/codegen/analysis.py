@@ -36,6 +36,17 @@ def outer_reductions(root: Expr) -> list[Expr]:
     return [e for e in found if e.op == "reduce"]
 
 
+def run_starts(kernel: Kernel) -> Buffer | None:
+    """The list of where each row's terms start, if the rows sum over runs of their own length."""
+    for e in (e for stage in kernel.stages for e in outer_reductions(stage.value)):
+        start, stop = (a.args[0] if a.op == "cast" else a for a in e.args[1:3])
+        if start.op == "load" and start.value.shape == (kernel.row.value.extent + 1,):
+            starts = start.value
+            if start is starts[kernel.row] and stop is starts[kernel.row + 1] and starts not in kernel.writes:
+                return starts
+    return None
+
+
 def rising_searches(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Expr]:
     """The searches of one list for a key that rises by 1 with `variable`, which a cursor can follow instead."""
     searches = dict.fromkeys(e for root in roots for e in unconditional(root) if e.op == "search")

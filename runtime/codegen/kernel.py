@@ -25,7 +25,8 @@ def generate(kernel: Kernel, target: Target, checked: bool) -> Generated:
     rows = kernel.row.value.extent
     flat = all(stage.vector is kernel.row for stage in stages)
     block = min(code.lanes(s.value.dtype) for s in stages) * _MAP_REGISTERS if flat and stages else 1
-    start, stop = code.share(rows, block)
+    starts = analysis.run_starts(kernel)
+    start, stop = code.share(rows, block) if starts is None else code.share_by_work(rows, starts)
     cursors = code.cursors([stage.value for stage in stages], kernel.row, start)
     for _ in code.blocks(kernel.row, start, arithmetic.binary(f, "sub", stop, start), [block]):
         code.advance(cursors)

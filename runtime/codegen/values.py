@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from graphc.runtime.codegen import analysis, arithmetic, elementary, sums
@@ -17,6 +17,7 @@ from graphc.runtime.process.target import Target
 
 _LINES_IN_FLIGHT = 48  # how far prefetch runs ahead, in cache lines
 _FEWEST_TURNS = 4
+_ROW_WORK = 4  # a row, with its update, costs about as much as this many of its terms
 _PART, _PARTS = Register("%part", "index"), Register("%parts", "index")
 
 
@@ -57,6 +58,24 @@ class Evaluator:
             )
 
         return boundary(_PART), boundary(arithmetic.binary(f, "add", _PART, literal(1, "index")))
+
+    def share_by_work(self, rows: Dim, starts: Buffer) -> tuple[Register, Register]:
+        """This part's range of rows, where each part has about as much work in its rows and their terms."""
+        f, zero, height = self.f, literal(0, "index"), self.index(rows)
+
+        def work_before(row: Register) -> Register:
+            terms = self._listed(starts, row)
+            return arithmetic.binary(f, "add", terms, arithmetic.binary(f, "mul", row, literal(_ROW_WORK, "index")))
+
+        def boundary(k: Register) -> Register:
+            goal = arithmetic.binary(f, "udiv", arithmetic.binary(f, "mul", work_before(height), k), _PARTS)
+            return self._bisect(zero, height, work_before, goal)
+
+        start, stop = f.cell(zero), f.cell(height)
+        with f.when(arithmetic.compare(f, "lt", literal(1, "index"), _PARTS)):
+            f.set(start, boundary(_PART))
+            f.set(stop, boundary(arithmetic.binary(f, "add", _PART, literal(1, "index"))))
+        return f.get(start), f.get(stop)
 
     def width(self, e: Expr) -> int:
         return max((self.bound[v][1] for v in e.free), default=1)
@@ -190,14 +209,23 @@ class Evaluator:
         return self.f.get(result)
 
     def _search(self, e: Expr) -> Register:
-        f = self.f
         start, stop, key = (self.value(a) for a in e.args)
+        return self._bisect(start, stop, lambda i: self._listed(e.value, i), key)
+
+    def _listed(self, buffer: Buffer, i: Register) -> Register:
+        return self.f.assign(f"load i64, ptr {self.element(buffer, i)}", "index")
+
+    def _bisect(
+        self, start: Register, stop: Register, rising: Callable[[Register], Register], key: Register
+    ) -> Register:
+        """The first position at which `rising` is at least `key`, or `stop`."""
+        f = self.f
         low, high = f.cell(start), f.cell(stop)
         head = f.label("search")
         first, last = f.get(low), f.get(high)
         with f.when(arithmetic.compare(f, "lt", first, last), then_go_to=head):
             middle = arithmetic.binary(f, "shr", arithmetic.binary(f, "add", first, last), literal(1, "index"))
-            less = arithmetic.compare(f, "lt", f.assign(f"load i64, ptr {self.element(e.value, middle)}", "index"), key)
+            less = arithmetic.compare(f, "lt", rising(middle), key)
             f.set(low, arithmetic.select(f, less, arithmetic.binary(f, "add", middle, literal(1, "index")), first))
             f.set(high, arithmetic.select(f, less, last, middle))
         return first
@@ -215,7 +243,7 @@ class Evaluator:
         for e, cell in cursors.items():
             at = f.get(cell)
             with f.when(arithmetic.compare(f, "lt", at, self.value(e.args[1]))), self.scope():
-                held = f.assign(f"load i64, ptr {self.element(e.value, at)}", "index")
+                held = self._listed(e.value, at)
                 passed = arithmetic.cast(f, arithmetic.compare(f, "lt", held, self.value(e.args[2])), "index")
                 f.set(cell, arithmetic.binary(f, "add", at, passed))
             self.known[e] = f.get(cell)

@@ -15,7 +15,7 @@ from graphc.runtime.driver import dispatch, pool, tiles
 from graphc.runtime.errors import GraphcError, OutOfMemoryError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.frame import FIRST_SLOT, OUT_OF_BOUNDS
+from graphc.runtime.ir.frame import FIRST_SLOT, OUT_OF_BOUNDS, PARTS_PER_THREAD
 from graphc.runtime.ir.loops import (
     PARTITION,
     TILE_NUMBER,
@@ -34,7 +34,6 @@ from graphc.runtime.memory import buffers
 from graphc.runtime.process import collector, counters, settings, target
 from graphc.runtime.routines.retrieval import score_items
 
-_PARTS_PER_THREAD = 8
 _SURELY_FITS = 1 << 27
 _FRAMES = Buffer("frames", (), "int64")  # one for each thread, for its tiles
 _STAGGER = 5 * buffers.ALIGNMENT  # keeps the buffers of a tile from starting at one offset in their pages
@@ -134,15 +133,15 @@ class Machine:
             return (
                 native.address(tiles.run, 5),
                 self._listed(map(self._slot, self._tile_arguments(task))),
-                _PARTS_PER_THREAD,
+                PARTS_PER_THREAD,
             )
         if not isinstance(task, Routine):
-            return *self._compiled(task)[:2], _PARTS_PER_THREAD
+            return *self._compiled(task)[:2], PARTS_PER_THREAD
         keys: list[Buffer | Expr] = [*task.reads, *task.writes, *([] if task.finds is None else [task.finds])]
         if not isinstance(task.function, Builtin):
             return 0, self._listed(map(self._slot, keys)), 0
         slots = self._listed(map(self._slot, [self._sizes[task], *keys]))
-        return native.address(task.function.function, 4), slots, _PARTS_PER_THREAD * task.function.divisible
+        return native.address(task.function.function, 4), slots, PARTS_PER_THREAD * task.function.divisible
 
     def _compiled(self, step: Step) -> tuple[int, int, list[Buffer | Expr]]:
         """The addresses of its function and slots, and what it reads from the frame."""

@@ -9,3 +9,5 @@ FAULT = 0  # the word in which a task says why the program must stop: the code o
 OUT_OF_ROOM = -1  # a size that a routine found is past its capacity
 OUT_OF_BOUNDS = -(2**62)  # checked mode has stopped an access
 FIRST_SLOT = 8  # the fault has a cache line to itself
+
+PARTS_PER_THREAD = 8  # the most that a task is split into, so that threads finish together

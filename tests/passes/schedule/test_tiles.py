@@ -13,11 +13,13 @@ from graphc import nd, sym
 from graphc.passes import pipeline
 from graphc.runtime.codegen import steps
 from graphc.runtime.codegen.function import Callee
+from graphc.runtime.ir import expr
 from graphc.runtime.ir.loops import Product, Routine, Tiled, steps_of
 from graphc.runtime.jit import engine
 from graphc.runtime.process import target
 from graphc.runtime.process.target import Target
-from tests.support.plans import planned
+from graphc.runtime.routines import patterns
+from tests.support.plans import planned, scratch_sizes
 
 WIDTHS = [4, 7, 15, 16, 17, 33, 48, 63, 64, 65, 80, 97, 130]  # around vectors, panels and runs of terms
 BATCHES = [1, 5, 6, 7, 8, 9, 16, 17, 47, 97, 129, 257, 0]  # around register tiles, tiles and partitions
@@ -144,6 +146,14 @@ def test_a_tile_may_be_a_single_example(monkeypatch):
     assert any("tiles of 1 " in line for kernel in exe.explain().kernels for line in kernel.schedule)
 
 
+@pytest.mark.parametrize("width", [24, 36, 50, 100])
+def test_a_row_of_sums_of_any_length_stays_in_vector_registers(width, monkeypatch):
+    cpu = Target("x86_64-unknown-linux-gnu", "x86-64-v3")
+    monkeypatch.setattr(target, "host", lambda: cpu)
+    *_, kernel = planned(sym.Variable("x").sum(axis=1), grad_req="null", x=(64, 20, width)).program.tasks()
+    assert "vinsertps" not in engine.assembly(steps.generate(kernel, cpu, False).text, cpu)
+
+
 def test_one_row_is_multiplied_by_a_layers_weight_where_it_lies():
     exe = sym.FullyConnected(sym.Variable("x"), num_hidden=600, name="f").simple_bind(grad_req="null", x=(1, 500))
     lines = [line for kernel in exe.explain().kernels for line in kernel.schedule]
@@ -180,6 +190,29 @@ def test_what_follows_from_a_constant_pattern_is_kept_until_the_pattern_changes(
         mixed, head = x + graph @ x + graph @ (graph @ x), np.zeros_like(x)
         np.add.at(head, np.concatenate([a, b]), mixed[np.concatenate([b, a])])
         np.testing.assert_array_equal(exe.grad_dict["nodes"].asnumpy(), head + graph.T @ (head + graph.T @ head))
+
+
+def test_the_backward_pass_sorts_only_the_edges_that_a_batch_reaches():
+    program = planned(graph_model(), grad_req={"nodes": "write"}, a=(3,), b=(3,)).program
+    sorts = [t for t in program.tasks() if isinstance(t, Routine) and t.function is patterns.group]
+    assert max(expr.hint(t.sizes[0]) for t in sorts if t not in program.reused) < 900
+
+
+@pytest.mark.generated
+@pytest.mark.parametrize("width", [16, 37, 100])
+def test_the_gradient_of_negative_samples_is_stored_as_its_factors(width):
+    w, c = (sym.Variable(name, shape=(5000, width)) for name in "wc")
+    word, near, noise = w[sym.Variable("word")], c[sym.Variable("near")], c[sym.Variable("noise")]
+    net = sym.make_loss(sym.square((word[:, None] * noise).sum(axis=2)).sum(axis=1) + sym.square((word * near).sum(1)))
+    shapes, rng = {"word": (50,), "near": (50,), "noise": (50, 5)}, np.random.default_rng(0)
+    assert max(scratch_sizes(planned(net, "sgd", **shapes))) < 50 * 6 * width
+    exe = net.simple_bind(optimizer=graphc.optimizer.SGD(learning_rate=0.5), **shapes)
+    exe.arg_dict["w"][:], exe.arg_dict["c"][:] = words, contexts = rng.integers(-2, 3, (2, 5000, width)).astype(float)
+    feed = {name: rng.integers(0, 40, shape) for name, shape in shapes.items()}
+    exe.step(**feed)
+    ids, rows = np.column_stack([feed["noise"], feed["near"]]), words[feed["word"]][:, None]
+    np.subtract.at(contexts, ids, (rows * contexts[ids]).sum(2, keepdims=True) * rows)
+    np.testing.assert_array_equal(exe.arg_dict["c"].asnumpy(), contexts)
 
 
 def test_a_constant_graph_is_not_sorted_in_every_step():

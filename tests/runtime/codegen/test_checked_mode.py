@@ -10,7 +10,7 @@ from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.ir.loops import Kernel, Program, Routine, Stage
 from graphc.runtime.jit import native
 from graphc.runtime.memory import buffers
-from graphc.runtime.routines import patterns
+from graphc.runtime.routines import patterns, rounds
 from tests.support import child
 
 N = 64
@@ -77,11 +77,13 @@ def numba_code():
     assert memory.tolist() == [0, 1, 2, 3, 7, 5, 6, 7, 8, 9, 10, 11]
 
     lengths, starts, total = Buffer("lengths", (4,), "int64"), Buffer("starts", (5,), "int64"), expr.size("total", 1)
-    scan, memory = Routine(patterns.scan, (lengths,), (starts,), (4,), total), np.zeros(5, "int64")
+    sums, memory = Buffer("sums", (1,), "int64"), np.zeros(5, "int64")
+    scan = Routine(patterns.scan, (lengths,), (starts, sums), (4, *rounds.STATE), total)
+    given = {lengths: np.ones(4, "int64"), sums: np.zeros(1, "int64")}
     with out_of_bounds():
-        run(scan, {lengths: np.ones(4, "int64"), starts: memory[:4]}, [total])
+        run(scan, {**given, starts: memory[:4]}, [total])
     assert memory[4] == 0
-    assert run(scan, {lengths: np.ones(4, "int64"), starts: memory}, [total]) == 0 and memory[4] == 4
+    assert run(scan, {**given, starts: memory}, [total]) == 0 and memory[4] == 4
 
 
 def all_code():

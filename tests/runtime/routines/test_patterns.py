@@ -5,6 +5,7 @@ import pytest
 
 from graphc import nd, sym
 from graphc.runtime.process import counters
+from tests.support import child
 
 pytestmark = pytest.mark.generated
 
@@ -22,6 +23,30 @@ def test_ids_are_grouped_in_order_whatever_their_number_and_range(rows):
         unique, inverse = np.unique(ids, return_inverse=True)
         np.testing.assert_array_equal(exe.grad_dict["table"].indices.asnumpy(), unique)
         np.testing.assert_array_equal(exe.grad_dict["table"].data.asnumpy()[:, 0], np.bincount(inverse, head[:, 0]))
+
+
+def in_many_chunks():
+    rng, count = np.random.default_rng(0), 250_000
+    for rows in (3, 5000, 2**33):
+        table = sym.Variable("table", shape=(rows, 1), stype="row_sparse", dtype="float64")
+        exe = table[sym.Variable("ids")].simple_bind(ids=(count,))
+        for padding in (0, 0.9, 1):
+            ids = np.where(rng.random(count) < padding, 1, rng.choice(rng.integers(0, rows, 3000), count))
+            exe.forward(is_train=True, ids=ids)
+            exe.backward(nd.array(np.arange(count)[:, None], dtype="float64"))
+            unique, inverse = np.unique(ids, return_inverse=True)
+            np.testing.assert_array_equal(exe.grad_dict["table"].indices.asnumpy(), unique)
+            np.testing.assert_array_equal(
+                exe.grad_dict["table"].data.asnumpy()[:, 0], np.bincount(inverse, range(count))
+            )
+    dense, chosen = rng.integers(0, 3, (count, 2)).astype("float32"), rng.integers(0, count, count)
+    stored = nd.array(dense).tostype("csr")
+    np.testing.assert_array_equal(stored.indices.asnumpy(), dense.nonzero()[1])
+    np.testing.assert_array_equal(nd.take(stored, nd.array(chosen, dtype="int64")).asnumpy(), dense[chosen])
+
+
+def test_five_threads_share_one_sort_selection_and_prefix_sum():
+    child.run(in_many_chunks, GRAPHC_NUM_THREADS="5")
 
 
 def test_keys_too_wide_to_share_a_word_with_their_positions_are_still_grouped():
