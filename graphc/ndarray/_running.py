@@ -13,9 +13,10 @@ from graphc._calling import arithmetic, calls
 from graphc._running.eager import invoke
 from graphc.ndarray import _recording
 from graphc.ndarray._convert import as_store, assign, wrap
+from graphc.ndarray._layouts import dense_store
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
-from graphc.passes.operators.record import Attrs
+from graphc.passes.operators.record import MOST_IN_NUMPY, Attrs
 from graphc.runtime.errors import InvalidTypeError, ShapeError
 from graphc.runtime.ir.expr import FLOATS, widest
 from graphc.runtime.memory.store import Store
@@ -68,6 +69,13 @@ def _in_groups(operator: Operator, stores: list[Store], names: Sequence[str], at
     return stores[0]
 
 
+def _in_numpy(operator: Operator, store: Store, attrs: Attrs) -> np.ndarray | None:
+    assert operator.in_numpy is not None
+    if store.layout != "dense" or not store.shape or not 0 < math.prod(store.shape) <= MOST_IN_NUMPY:
+        return None
+    return operator.in_numpy(store.read()[0], **attrs)
+
+
 def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if _recording.scopes and (recorded := _recording.run(operator, called, args, keywords)) is not None:
         return recorded
@@ -83,6 +91,8 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
         operator = operator.on_csr
     if len(stores) > _MOST_OPERANDS and operator.joined_by:
         results = [_in_groups(operator, stores, tuple(inputs), attrs)]
+    elif (values := _in_numpy(operator, stores[0], attrs) if operator.in_numpy else None) is not None:
+        results = [dense_store(values)]
     else:
         results = invoke(operator, stores, tuple(inputs), attrs)
     if out is not None:

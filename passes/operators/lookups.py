@@ -11,7 +11,7 @@ from graphc.passes.operators.axes import axis_of, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
 from graphc.passes.operators.filled import held_by
 from graphc.passes.operators.parameters import Count, DType, Number
-from graphc.passes.operators.record import FIRST, OPERATORS, Attrs, Shapes, operator
+from graphc.passes.operators.record import FIRST, MOST_IN_NUMPY, OPERATORS, Attrs, Shapes, operator
 from graphc.passes.operators.reductions import divided, total
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.runtime.errors import InvalidValueError, ShapeError
@@ -81,8 +81,18 @@ def pick(data: Node, index: Node, *, axis: int = -1, keepdims: bool = False, mod
     return core.reshape(picked, kept) if keepdims else picked
 
 
+def _one_hot_in_numpy(
+    ids: np.ndarray, depth: int, on_value: float, off_value: float, dtype: str, mode: str
+) -> np.ndarray | None:
+    if (on_value, off_value) != (1, 0) or not 0 < ids.size * depth <= MOST_IN_NUMPY:
+        return None
+    hot = ids[..., None] == np.arange(depth)
+    return hot.astype(dtype) if np.count_nonzero(hot) == ids.size else None
+
+
 @operator(
     "one_hot",
+    in_numpy=_one_hot_in_numpy,
     ids=("indices",),
     method=True,
     mxnet_defaults={"mode": "ignore"},

@@ -18,6 +18,7 @@ from graphc.runtime.ir.expr import Shape
 Attrs: TypeAlias = Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Shape]
 FIRST, EVERY = slice(1), slice(None)  # for `keeps_mask`
+MOST_IN_NUMPY = 2**17  # elements of an input or a result of `in_numpy`; threads gain on more
 _MOST_OUTPUTS = 2**20  # each is an object, so a mistaken count would exhaust the memory
 
 
@@ -54,6 +55,9 @@ class Operator:
     on_csr: Operator | None = None  # what the call means if its first input is csr, where that is something else
     # on_arrays(inputs by name, attrs, out) runs a call on arrays itself, for an operator that changes them in place.
     on_arrays: Callable[..., Any] | None = None
+    # in_numpy(values, **attrs) gives the same result for a small dense array, or None to leave the call to compiled
+    # code. It is for parameters that change from call to call, each value of which would be another program.
+    in_numpy: Callable[..., Any] | None = None
     # joined_by(attrs) names the operator, with its attrs, that joins the results for groups of a variadic one's inputs.
     joined_by: Callable[[Attrs], tuple[str, Attrs]] | None = None
     # The part that its parameter `scalar` plays, where the value can decide the result's storage or the code.

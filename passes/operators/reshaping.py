@@ -1,6 +1,7 @@
 """Operators that give the same elements another shape or order of axes, or repeat them."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axes_of, axis_of
 from graphc.passes.operators.parameters import Count, Ints
-from graphc.passes.operators.record import FIRST, operator
+from graphc.passes.operators.record import FIRST, MOST_IN_NUMPY, operator
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.ir import expr
@@ -57,10 +58,26 @@ def decoded(source: Shape, codes: Sequence[int], reverse: bool = False) -> list[
     return out[::step]
 
 
+_MOST_NUMPY_AXES = 8
+
+
+def _is_plain_shape(shape: Sequence[int], size: int) -> bool:
+    """Whether it has no codes but one -1, and fits."""
+    known = [n for n in shape if n != -1]
+    if not 0 < len(shape) <= _MOST_NUMPY_AXES or min(known, default=1) < 1 or len(shape) > len(known) + 1:
+        return False
+    return size % math.prod(known) == 0 if -1 in shape else size == math.prod(known)
+
+
+def _is_small_tiling(reps: Sequence[int], size: int) -> bool:
+    return 0 < len(reps) <= _MOST_NUMPY_AXES and min(reps) > 0 and size * math.prod(reps) <= MOST_IN_NUMPY
+
+
 @_moving(
     "reshape",
     "Reshape",
     keeps_mask=FIRST,
+    in_numpy=lambda x, shape, **_: x.reshape(shape) if _is_plain_shape(shape, x.size) else None,
     reference=lambda data, shape, reverse, **old: data.reshape(
         dims.concrete(tuple(decoded(data.shape, shape, reverse)))
     ),
@@ -237,6 +254,7 @@ def broadcast_like(lhs: Node, rhs: Node, *, lhs_axes: Ints | None = None, rhs_ax
 @_moving(
     "tile",
     keeps_mask=FIRST,
+    in_numpy=lambda x, reps: np.tile(x, reps) if _is_small_tiling(reps, x.size) else None,
     reference=lambda data, reps: np.tile(data, reps),
     example=example([1, 2], reps=(2,)),
     samples=[sample((3, 2), reps=(2, 3))],

@@ -64,8 +64,15 @@ def slice_(data: Node, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Node
     return data
 
 
+def _slice_axis_in_numpy(x: np.ndarray, axis: int, begin: int, end: int | None) -> np.ndarray | None:
+    if not -x.ndim <= axis < x.ndim or max(abs(begin or 0), abs(end or 0)) > x.shape[axis]:
+        return None
+    return x[(slice(None),) * (axis % x.ndim) + (slice(begin, end),)]
+
+
 @_selecting(
     "slice_axis",
+    in_numpy=_slice_axis_in_numpy,
     method=True,
     reference=lambda x, axis, begin, end: np.take(x, np.arange(x.shape[axis])[begin:end], axis),
     example=example([[1, 2, 3], [4, 5, 6]], axis=1, begin=1, end=None),

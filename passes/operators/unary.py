@@ -183,8 +183,17 @@ def nan_to_num(data: Node, *, nan: float = 0.0, posinf: float | None = None, neg
     )
 
 
+def _clip_in_numpy(x: np.ndarray, a_min: float | None, a_max: float | None) -> np.ndarray | None:
+    if x.dtype.kind != "f" or a_min is None or a_max is None or not -1e38 < a_min <= a_max < 1e38:
+        return None
+    low, high = x.dtype.type(float(a_min)), x.dtype.type(float(a_max))
+    raised = np.where(x <= low, low, x)  # np.clip is free to choose between 0.0 and -0.0
+    return np.where(raised >= high, high, raised)
+
+
 @operator(
     "clip",
+    in_numpy=_clip_in_numpy,
     method=True,
     reference=lambda data, a_min, a_max: np.clip(data, a_min, a_max),
     example=example([-3, 1, 5], a_min=-1, a_max=2),

@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 
 import graphc
-from graphc import nd
+from graphc import nd, sym
 from graphc.runtime.process import counters
 from tests.support.layouts import MATRIX
 
@@ -53,3 +53,26 @@ def test_other_sizes_and_factors_do_not_compile_again(stype):
     before = compilations()
     scaled(np.tile(MATRIX, (3, 2)), 0.25)
     assert compilations() == before
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda f, x, k: f.slice_axis(x, axis=-1, begin=k - 3, end=k + 1),
+        lambda f, x, k: f.clip(x, -0.0, k / 3),
+        lambda f, x, k: f.reshape(x, shape=(k + 1, -1)),
+        lambda f, x, k: f.tile(x, reps=(k + 1, 1, 2)),
+        lambda f, x, k: f.one_hot(f.isnan(x), depth=k + 2),
+    ],
+)
+def test_a_new_bound_on_a_small_array_needs_no_program_and_gives_the_compiled_bits(call):
+    x = nd.array([[-1, 0.0, -0.0, np.nan, 0.4, np.inf]] * 2)
+    call(nd, x, 0)
+    for k in range(1, 4):
+        before = counters.totals["programs"]
+        found = call(nd, x, k)
+        assert counters.totals["programs"] == before
+        [expected] = call(sym, sym.Variable("x"), k).bind(args={"x": x}, grad_req="null").forward()
+        assert (found.shape, found.asnumpy().tobytes()) == (expected.shape, expected.asnumpy().tobytes())
+        found[:] = 7
+    assert x.max(axis=0).asnumpy()[0] == -1
