@@ -9,6 +9,7 @@ NAMES = [
     "steps",
     "layers",
     "floors",
+    "scaling",
     "spellings",
     "slow_spellings",
     "operations",

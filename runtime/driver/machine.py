@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from graphc.runtime.codegen import ranking, steps
-from graphc.runtime.codegen.function import Callee, Length, Parameter
-from graphc.runtime.driver import dispatch, pool, tiles
+from graphc.runtime.codegen.function import Callee, Length
+from graphc.runtime.driver import dispatch, linking, pool, tiles
 from graphc.runtime.errors import GraphcError, OutOfMemoryError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
@@ -29,18 +28,14 @@ from graphc.runtime.ir.loops import (
     Task,
     Tiled,
 )
-from graphc.runtime.jit import engine, native
+from graphc.runtime.jit import native
 from graphc.runtime.memory import buffers
-from graphc.runtime.process import collector, counters, settings, target
+from graphc.runtime.process import collector, counters, target
 from graphc.runtime.routines.retrieval import score_items
 
 _SURELY_FITS = 1 << 27
 _FRAMES = Buffer("frames", (), "int64")  # one for each thread, for its tiles
 _STAGGER = 5 * buffers.ALIGNMENT  # keeps the buffers of a tile from starting at one offset in their pages
-
-
-def _address(callee: Callee) -> int:
-    return engine.load(callee.text, lambda: callee.text)
 
 
 class Machine:
@@ -115,7 +110,7 @@ class Machine:
             sizes: Sequence[Dim] = (task.examples, task.partition, task.tile, expr.as_dim(cost), 0)
         elif isinstance(task, Routine) and isinstance(task.function, Builtin):
             loops = ranking.loops(target.host(), task.reads[0].dtype) if task.function is score_items else ()
-            sizes = (*task.sizes, *(_address(x) if isinstance(x, Callee) else x for x in loops))
+            sizes = (*task.sizes, *(linking.address(x) if isinstance(x, Callee) else x for x in loops))
         else:
             return []
         listed = self._sizes[task] = self._owned("sizes", [n if isinstance(n, int) else 0 for n in sizes])
@@ -145,17 +140,13 @@ class Machine:
 
     def _compiled(self, step: Step) -> tuple[int, int, list[Buffer | Expr]]:
         """The addresses of its function and slots, and what it reads from the frame."""
-        text, parameters = steps.generate(step, target.host(), settings.checked())
-        if settings.debugging():
-            print(text, file=sys.stderr)
+        function, parameters = linking.link(step)
 
-        def entry(p: Parameter) -> int:
-            if isinstance(p, Callee):
-                return _address(p)
+        def entry(p: Buffer | Length | Expr | int) -> int:
             return p if isinstance(p, int) else self._slot(p.buffer) + 1 if isinstance(p, Length) else self._slot(p)
 
         keys = [p for p in parameters if isinstance(p, Buffer | Expr)]
-        return engine.load(text, lambda: text), self._listed(map(entry, parameters)), keys
+        return function, self._listed(map(entry, parameters)), keys
 
     def _tile_arguments(self, task: Tiled) -> list[Buffer]:
         compiled = [self._compiled(step) for step in task.steps]

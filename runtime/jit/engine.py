@@ -78,17 +78,26 @@ def _compiled(source: str) -> bytes:
     return _machine(host()).emit_object(module)
 
 
+def _installed(key: str, code: bytes) -> int:
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return _addresses.setdefault(key, _engine().get_function_address(f"{ENTRY}_{key}"))
+
+
+def find(key: str) -> int | None:
+    """The address of the entry of the code with that key, if this process or the cache has it."""
+    with llvm_lock:
+        if key not in _addresses and (code := cache.load(key)) is not None:
+            return _installed(key, code)
+        return _addresses.get(key)
+
+
 def load(identity: str, source: Callable[[], str]) -> int:
     """The address of the entry of `source()`. `identity` determines the source, which is made only on a miss."""
     key = cache_key(identity, host())
     with llvm_lock:
-        if key not in _addresses:
-            name = f"{ENTRY}_{key}"
-            code = cache.load(key)
-            if code is None:
-                code = _compiled(source().replace(ENTRY, name))
-                cache.save(key, code)
-            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-            _engine().finalize_object()
-            _addresses[key] = _engine().get_function_address(name)
-        return _addresses[key]
+        if (address := find(key)) is not None:
+            return address
+        code = _compiled(source().replace(ENTRY, f"{ENTRY}_{key}"))
+        cache.save(key, code)
+        return _installed(key, code)

@@ -117,10 +117,11 @@ def test_eight_processes_fill_one_cache_which_then_survives_damage_and_a_full_di
         path.unlink()  # all but the driver, which takes seconds to compile
     counts = [int(child.finish(process)) for process in [child.start(compute, **options) for _ in range(8)]]
     entries = sorted(folder.iterdir())
-    assert 0 < max(counts) < len(entries) <= 4
+    assert 0 < max(counts) < len(entries) <= 7
     assert int(child.run(compute, **options)) == 0
 
-    victim = min(entries, key=lambda path: path.stat().st_size)
+    code = (path for path in entries if b"graphc_entry" in path.read_bytes())  # the others are notes on steps
+    victim = min(code, key=lambda path: path.stat().st_size)
     os.truncate(victim, victim.stat().st_size // 2)
     assert int(child.run(compute_on_a_full_disk, **options)) == 1
     assert sorted(folder.iterdir()) == entries

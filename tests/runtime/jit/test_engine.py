@@ -8,8 +8,8 @@ import pytest
 
 import graphc
 from graphc import sym
-from graphc.runtime.codegen import steps
 from graphc.runtime.codegen.steps import generate
+from graphc.runtime.driver import linking
 from graphc.runtime.jit import engine
 from graphc.runtime.process import counters
 from graphc.runtime.process.target import Target, older_cpus
@@ -24,15 +24,15 @@ def kernels():
     """Those of a step with lookups, csr products, bitmaps, functions and both precisions."""
     found = []
 
-    def record(kernel, *arguments):
+    def record(kernel, link=linking.link):
         found.append(kernel)
-        return generate(kernel, *arguments)
+        return link(kernel)
 
     x, w = sym.var("x", stype="csr"), sym.var("w", shape=(30, 35), stype="row_sparse")
     wide = sym.softmax(sym.tanh(sym.dot(x, w))).astype("float64").log().sum()
     net = sym.Group([model.network(rows=1_000_000, width=64, init=graphc.init.Zero()), wide])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(steps, "generate", record)
+        patch.setattr(linking, "link", record)
         adam = graphc.optimizer.Adam(lazy_update=True)
         net.simple_bind(optimizer=adam, ids=(6, 3), label=(6, 1), x=(4, 30)).step()
     return found
