@@ -153,7 +153,7 @@ def group(frame: int, slots: int, part: int, parts: int) -> int:
     passes = -(-key_bits // min(DIGIT_BITS, max(position_bits, 4)))
     width = -(-key_bits // passes)
     sort = _Sort(keys, key_bits + position_bits <= 64, u64(position_bits), u64(width))
-    item = np.int64(-1)
+    item = -1
     while True:
         item = next_item(frame, slots, chunks, 2 * passes + 2, item)
         if item < 0:
@@ -189,7 +189,7 @@ def select(frame: int, slots: int, part: int, parts: int) -> int:
     if parts == 0:
         return n
     flags, positions = buffer_of(frame, slots, 1, np.uint8), buffer_of(frame, slots, 2, np.int64)
-    sums, chunks, item = buffer_of(frame, slots, 3, np.int64), chunks_for(n, parts), np.int64(-1)
+    sums, chunks, item = buffer_of(frame, slots, 3, np.int64), chunks_for(n, parts), -1
     while part < chunks:
         item = next_item(frame, slots, chunks, 2, item)
         if item < 0:
@@ -219,7 +219,7 @@ def scan(frame: int, slots: int, part: int, parts: int) -> int:
     if parts == 0:
         return n
     lengths, starts = buffer_of(frame, slots, 1, np.int64), buffer_of(frame, slots, 2, np.int64)
-    sums, chunks, item = buffer_of(frame, slots, 3, np.int64), chunks_for(n, parts), np.int64(-1)
+    sums, chunks, item = buffer_of(frame, slots, 3, np.int64), chunks_for(n, parts), -1
     while part < chunks:
         item = next_item(frame, slots, chunks, 2, item)
         if item < 0:
