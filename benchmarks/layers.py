@@ -59,9 +59,23 @@ def tiny_seconds(library: str) -> float:
     return fastest(cycle(training_step(TINY, library), [TINY.feed(batch, library) for batch in TINY.batches(16)]))[0]
 
 
+def growth(steps: int) -> list[str]:
+    """The memory that the process gains over so many steps of the tiny model, after as many to warm up."""
+    from benchmarks.keyed import resident  # noqa: PLC0415 - it imports graphc
+
+    step, sizes = cycle(training_step(TINY), TINY.feeds(16)), []
+    for _ in range(2):
+        for _ in range(steps):
+            step()
+        sizes.append(resident())
+    return [f"{steps:,}", f"{(sizes[1] - sizes[0]) / 1e6:.1f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.layers", description=__doc__.splitlines()[0])
-    parser.add_argument("--small", action="store_true", help="small tables and batches, to see that it runs")
+    parser.add_argument(
+        "--small", action="store_true", help="to see that it runs; the ratios are then all overhead"
+    )
     parser.add_argument("--mxnet", type=Path, default=Path.home() / ".cache/graphc-peers/mxnet/bin/python")
     options, rows = parser.parse_args(), []
     for name in ("bag", "deep"):
@@ -79,6 +93,7 @@ def main() -> None:
     else:
         print(f"MXNet is left out: there is no {options.mxnet}. `python -m benchmarks.peers` installs it.\n")
     table(["The tiny model", "ms"], rows)
+    table(["Steps of a long loop", "Memory gained, MB"], [growth(200 if options.small else 20_000)])
 
 
 if __name__ == "__main__":

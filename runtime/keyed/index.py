@@ -96,11 +96,12 @@ class KeyIndex:
 
     def draw_into(self, values: np.ndarray, means: np.ndarray, quantiles: np.ndarray) -> None:
         """Have training write a new key's first value to `values`."""
-        self._drawing = values, np.array(quantiles, values.dtype), np.array(means, values.dtype)
+        slopes = np.diff(quantiles)
+        lines = np.column_stack([quantiles[:-1] - slopes * np.arange(len(slopes)), slopes])
+        self._drawing = values, lines.astype(values.dtype), np.array(means, values.dtype)
         self.header.buffers[0][routines.VALUES_AT : routines.MEANS_AT + 1] = list(map(address, self._drawing))
         self.words[routines.WIDTH], self.words[routines.ITEM_SIZE] = values.shape[1], values.itemsize
-        line = np.linspace(quantiles[0], quantiles[-1], len(quantiles))
-        self.words[routines.EVEN] = np.array_equal(quantiles, line)
+        self.words[routines.EVEN] = bool(np.allclose(slopes, slopes[0], rtol=1e-9, atol=0))
 
     def slots(self) -> np.ndarray:
         """The slots in use, in order."""

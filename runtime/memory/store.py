@@ -16,6 +16,7 @@ DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8")
 STYPE_OF_LAYOUT = {"dense": "default", "rows": "row_sparse", "table": "row_sparse", "csr": "csr"}
 LAYOUT_OF_STYPE = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
 ARGUMENT_LAYOUT = {**LAYOUT_OF_STYPE, "row_sparse": "table"}  # an update may add rows to an argument
+_NAMES = {np.dtype(name): name for name in DTYPES}  # NumPy works a dtype's name out in Python
 _stamps = itertools.count(1)
 
 
@@ -59,7 +60,7 @@ class Store:
 
     def _set(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int) -> None:
         self.layout, self.shape, self.buffers, self.count = layout, tuple(shape), tuple(buffers), count
-        self.dtype: str = buffers[0].dtype.name
+        self.dtype: str = _NAMES.get(buffers[0].dtype) or buffers[0].dtype.name
         self.room: np.ndarray | None = None  # memory kept from a larger shape, for `make_room`
         self.touch()
 

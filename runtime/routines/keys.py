@@ -7,6 +7,7 @@ buckets     a hash table of slots, with linear probing, at most half full. 0 mar
             The bits above the slot are a tag from the key's hash, so that a search seldom reads another key's record
 bitmap      a bit for each slot in use
 candidates  two words for each key that waits for admission: the key, and its last step above its count
+lines       for each two neighbouring quantiles of a first value, the offset and the slope of the line through them
 journal     what a step has changed so far: an address and the word that it held, 0 and a new slot, or `_GAP` and the
             entry at which unused ones begin
 """
@@ -30,12 +31,12 @@ FEWEST_BUCKETS = 64
 
 # The header. No slot from TOP up has been used, and none below CURSOR is free.
 MODE, CLOCK, ROWS, MOST_ROWS, TOP, CURSOR, MASK, WRITTEN, FULL, MIN_COUNT, SEED, WIDTH, ITEM_SIZE = range(13)
-RECORDS_AT, BUCKETS_AT, BITMAP_AT, CANDIDATES_AT, JOURNAL_AT, VALUES_AT, QUANTILES_AT, MEANS_AT = range(13, 21)
+RECORDS_AT, BUCKETS_AT, BITMAP_AT, CANDIDATES_AT, JOURNAL_AT, VALUES_AT, LINES_AT, MEANS_AT = range(13, 21)
 MISSED = 21  # the step has used slot 0
 SLOT_MASK = 22  # the bits of a bucket that hold its slot
 FINISHED, LACKING = 23, 24  # of the parts of a search: how many have ended, and whether one met a key with no row
 FIRST_NEW = 25  # the journal's entry from which on the last search's new slots stand
-EVEN = 26  # the quantiles lie on a line
+EVEN = 26  # all the lines are the same
 STORES_AT, STORE_COUNT, HEADER_WORDS = 27, 28, 29  # for the rows and each state: their address, and a row's bytes
 READ, TRAIN, ASSIGN = range(3)  # the modes
 
@@ -159,35 +160,39 @@ def _take_slot(header: Any) -> int:
 
 
 @native.helper
+def _folded(z: Any, bits: int) -> Any:
+    return np.bitwise_xor(z, np.right_shift(z, np.uint32(bits)))
+
+
+@native.helper
 def _random_bits(start: int, column: int) -> Any:
-    """MurmurHash3's finalizer, with half of `start` mixed in midway. It works on 32 bits, and so goes in vectors."""
+    """MurmurHash3's finalizer, with half of `start` mixed in midway.
+
+    NumPy's functions stay in 32 bits, where numba's operators would widen to 64 and halve each vector.
+    """
     u32 = np.uint32
-    z = u32(u32(start) + u32(column) * u32(0x9E3779B9))
-    z = u32(u32(z ^ z >> u32(16)) * u32(0x85EBCA6B))
-    z = u32(u32(z ^ z >> u32(13) ^ u32(start >> 32)) * u32(0xC2B2AE35))
-    return np.int32(u32(z ^ z >> u32(16)) >> u32(32 - _RANDOM_BITS))
+    z = np.add(u32(start), np.multiply(u32(column), u32(0x9E3779B9)))
+    z = np.multiply(_folded(z, 16), u32(0x85EBCA6B))
+    z = np.multiply(np.bitwise_xor(_folded(z, 13), u32(start >> 32)), u32(0xC2B2AE35))
+    return np.int32(np.right_shift(z, u32(32 - _RANDOM_BITS)))
 
 
 @native.helper
 def _draw(header: Any, slot: int, dtype: Any, item_size: int) -> None:
     """A first value: for each column its mean, plus a quantile that the seed, the key and the column choose."""
     width, start = header[WIDTH], _mixed(_records(header)[2 * slot] ^ header[SEED])
-    row, means = (
-        array(header[VALUES_AT] + item_size * width * slot, width, dtype),
-        array(header[MEANS_AT], width, dtype),
-    )
-    quantiles = array(header[QUANTILES_AT], (1 << QUANTILE_BITS) + 1, dtype)
+    row = array(header[VALUES_AT] + item_size * width * slot, width, dtype)
+    means, lines = array(header[MEANS_AT], width, dtype), array(header[LINES_AT], 2 << QUANTILE_BITS, dtype)
+    offset, slope, unit = lines[0], lines[1], dtype(2.0 ** (QUANTILE_BITS - _RANDOM_BITS))
     if header[EVEN]:
-        lowest, step = quantiles[0], (quantiles[1 << QUANTILE_BITS] - quantiles[0]) * dtype(2.0**-_RANDOM_BITS)
         for column in range(width):
-            row[column] = means[column] + (lowest + dtype(_random_bits(start, column)) * step)
+            row[column] = means[column] + (offset + slope * (dtype(_random_bits(start, column)) * unit))
         return
     for column in range(width):
-        row[column] = dtype(_random_bits(start, column)) * dtype(2.0 ** (QUANTILE_BITS - _RANDOM_BITS))
+        row[column] = dtype(_random_bits(start, column)) * unit
     for column in range(width):
-        whole = np.int32(row[column])
-        below, above = quantiles[np.uint32(whole)], quantiles[np.uint32(whole + 1)]
-        row[column] = means[column] + (below + (row[column] - dtype(whole)) * (above - below))
+        at = np.uint64(2 * np.int64(row[column]))
+        row[column] = means[column] + (lines[at] + lines[at + np.uint64(1)] * row[column])
 
 
 @native.helper
