@@ -143,7 +143,7 @@ def bisect(keys: Tensor, count: Length, most: int, wanted: Tensor) -> Tensor:
     g = keys.graph
     found = expand_like(g.constant(0), wanted)
     for bit in reversed(range(most.bit_length())):
-        probe = g.op("Min", found + (1 << bit), scalar(g, count))
+        probe = (found + (1 << bit)).minimum(scalar(g, count))
         found = (keys[probe] <= wanted).where(probe, found)
     return found
 

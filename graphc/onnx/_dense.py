@@ -50,7 +50,7 @@ def _ids(g: Graph, node: Node, given: Tensor) -> Tensor:
     if mode == "python":
         ids = (ids < 0).where(ids + length, ids)
     elif mode == "wrap":
-        ids = ids % g.op("Max", length, 1)
+        ids = ids % length.maximum(1)
     elif mode == "clip":
         ids = (ids < 0).where(0, (ids < length).where(ids, length - 1))
     if given.dtype in FLOATS:

@@ -66,6 +66,13 @@ class Tensor:
     def equals(self, other: Operand) -> Tensor:
         return self.graph.op("Equal", self, other)
 
+    def minimum(self, other: Operand) -> Tensor:
+        """Some versions of ONNX Runtime get Min and Max of int64 wrong past 2**31."""
+        return (self < other).where(self, other) if self.dtype == "int64" else self.graph.op("Min", self, other)
+
+    def maximum(self, other: Operand) -> Tensor:
+        return (self > other).where(self, other) if self.dtype == "int64" else self.graph.op("Max", self, other)
+
     def cast(self, dtype: str) -> Tensor:
         return self if dtype == self.dtype else self.graph.op("Cast", self, dtype=dtype, to=np.dtype(dtype))
 
@@ -73,9 +80,9 @@ class Tensor:
         """`then` where this is true. At least one of the two is a tensor."""
         dtype = next(x.dtype for x in (then, otherwise) if isinstance(x, Tensor))
         a, b = (x if isinstance(x, Tensor) else self.graph.constant(x, dtype) for x in (then, otherwise))
-        if dtype == "bool":  # ONNX Runtime has no Where for these two types
+        if dtype == "bool":  # ONNX Runtime has no Where for these types
             return (self & a) | (~self & b)
-        if dtype == "uint64":
+        if dtype in ("uint64", "int8"):
             return self.where(a.cast("int64"), b.cast("int64")).cast(dtype)
         return self.graph.op("Where", self, a, b, dtype=dtype)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from graphc.onnx._functions import COMPOSED
 from graphc.onnx._graph import Graph, Tensor
 from graphc.passes.ir.nodes import ordered
+from graphc.passes.operators.unary import log1p_exp
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Expr
@@ -24,11 +25,12 @@ def evaluate(g: Graph, function: Expr, arguments: Sequence[Tensor] = ()) -> Tens
     """The function of each element. Its result is broadcast only among the arguments that it reads."""
     values: dict[Expr, Tensor] = {}
     for e in ordered([function], lambda e: e.args):
-        values[e] = arguments[e.value] if e.op == "arg" else _operation(g, e, [values[a] for a in e.args])
+        values[e] = arguments[e.value] if e.op == "arg" else _operation(g, e, values)
     return values[function]
 
 
-def _operation(g: Graph, e: Expr, operands: Sequence[Tensor]) -> Tensor:
+def _operation(g: Graph, e: Expr, values: Mapping[Expr, Tensor]) -> Tensor:
+    operands = [values[a] for a in e.args]
     name, dtype = e.value if e.op == "call" else e.op, "int64" if e.dtype == "index" else e.dtype
     if composed := COMPOSED.get(dtype, {}).get(name):
         return evaluate(g, composed(*(expr.arg(k, dtype) for k in range(len(operands)))), operands)
@@ -50,6 +52,10 @@ def _operation(g: Graph, e: Expr, operands: Sequence[Tensor]) -> Tensor:
             return g.op(_OPERATORS[name], *(x.cast("int32") for x in operands)).cast(dtype)
         case "max" if dtype in FLOATS and expr.is_const(e.args[1], 0):
             return g.op("Relu", operands[0])
+        case "min" | "max":
+            return (Tensor.minimum if name == "min" else Tensor.maximum)(*operands)
+        case "add" if dtype == "float32" and e.args[0].op == "max" and e is log1p_exp(inner := e.args[0].args[0]):
+            return g.op("Softplus", values[inner])
         case "and" | "or" | "xor":
             return g.op(name.title() if dtype == "bool" else f"Bitwise{name.title()}", *operands)
         case "shr" if dtype == "uint64":
@@ -60,7 +66,7 @@ def _operation(g: Graph, e: Expr, operands: Sequence[Tensor]) -> Tensor:
         case "fmod":
             return g.op("Mod", *operands, fmod=1)
         case "floordiv" if e.dtype == "index":
-            return operands[0] // g.op("Max", operands[1], 1)
+            return operands[0] // operands[1].maximum(1)
         case "floordiv" | "mod":
             return _floored(*operands)[name == "mod"]
     if name not in _OPERATORS:

@@ -95,8 +95,29 @@ def _reduce(g: Graph, node: Node, storage: Storage, x: Value) -> Value:
         if node.attrs.get("stored"):
             total = (counts > 0).where(total, 0)
         else:
-            total = counts.equals(arrays.scalar(g, every)).where(total, g.op(op.title(), total, 0))
+            total = counts.equals(arrays.scalar(g, every)).where(
+                total, total.minimum(0) if op == "min" else total.maximum(0)
+            )
     return dense(node.shape, arrays.reshape(total, node.shape))
+
+
+def _first_extreme(g: Graph, node: Node, storage: Storage, x: Value, best: Value) -> Value:
+    """The first unstored zero is at the start, or right after a stored value. It counts only if zero is the best."""
+    axis, none = node.attrs["axis"], arrays.END
+    across = [k for k in x.axes if k != axis]
+    groups, height = (x.coordinates[across[0]], x.shape[across[0]]) if across else (x.coordinates[axis] * 0, 1)
+    shape, places = [height, *(x.shape[k] for k in x.inner)], x.coordinates[axis]
+    extremes = arrays.reshape(whole(best), shape)
+    is_best = x.values.equals(extremes[groups]) | ~x.values.equals(x.values)
+    stored = arrays.scatter("min", is_best.where(arrays.column(places, len(shape)), none), groups, shape)
+
+    lines = arrays.arange(g, height)
+    groups, places = arrays.concat([lines, groups]), arrays.concat([lines * 0, places + 1])
+    inside = places < arrays.scalar(g, x.shape[axis])
+    taken = has(x, {k: inside.where(places, 0) if k == axis else groups for k in x.axes})
+    free = (inside & ~arrays.flat(taken)).where(places, none) if taken else arrays.expand_like(g.constant(none), places)
+    gap = extremes.equals(0).where(arrays.column(arrays.scatter("min", free, groups, [height]), len(shape)), none)
+    return dense(node.shape, arrays.reshape(stored.minimum(gap), node.shape))
 
 
 def _elements(x: Value) -> tuple[Tensor, Tensor]:
@@ -216,6 +237,7 @@ def _convert(g: Graph, node: Node, storage: Storage, x: Value) -> Value:
 RULES: dict[str, Callable[..., Value]] = {
     "map": _map,
     "reduce": _reduce,
+    "first_extreme": _first_extreme,
     "reshape": _reshape,
     "transpose": _transpose,
     "slice": _slice,

@@ -77,6 +77,8 @@ class _Translation:
             return self._variable(node)
         if node.op == "ids" and node.attrs["mode"] == KEYS:
             return dense(node.shape, self._slots(node.attrs["table"], *map(whole, operands)))
+        if node.op == "take" and _is_gather(node.inputs[1], operands[0]):
+            return dense(node.shape, whole(operands[0])[whole(self.values[node.inputs[1].inputs[0]])])
         value = _rules.apply(g, node, storage, operands)
         if storage.layout in ("dense", "rows") and _lookups.goes_by_rows(node, self.storages):
             return replace(value, rows=partial(_lookups.rows_of, node, self.values, self.storages))
@@ -113,8 +115,25 @@ class _Translation:
         unused = g.inputs.keys() - used
         for guard in guards:
             holds = evaluate(g, guard)
-            if not expr.is_const(guard, True) and unused.isdisjoint(g.needed([holds])):
+            if not _always_holds(guard) and unused.isdisjoint(g.needed([holds])):
                 problem = f"the model was exported for sizes with {guard}"
                 parts = [(name, arrays.unless(tensor, ~holds, problem), shape) for name, tensor, shape in parts]
         for part in parts:
             g.output(*part)
+
+
+def _is_gather(ids: Node, table: Value) -> bool:
+    """Whether a lookup is ONNX's own, which also counts negative ids from the end and fails on any out of range."""
+    as_in_python = ids.attrs.get("mode") == "python" and ids.inputs[0].dtype in ("int32", "int64")
+    return as_in_python and table.rows is None and (not table.axes or (table.axes == (0,) and table.whole is not None))
+
+
+def _always_holds(guard: Expr) -> bool:
+    """Many guards say no more than that a size is not negative."""
+    if guard.op == "le":
+        terms = expr.terms(expr.as_index(guard.args[1] - guard.args[0]))
+        return all(c >= 0 and all(factor.op == "size" for factor in factors) for factors, c in terms.items())
+    if guard.op == "or" and [a.op for a in guard.args] == ["lt", "eq"]:
+        low, high = guard.args[0].args
+        return {low, high} == set(guard.args[1].args) and _always_holds(low <= high)
+    return expr.is_const(guard, True)

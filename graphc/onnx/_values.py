@@ -60,7 +60,7 @@ def keys_of(shape: Shape, at: Coordinates) -> Tensor:
 def coordinates_of(shape: Shape, axes: Sequence[int], keys: Tensor) -> Coordinates:
     if len(axes) == 1:
         return {axes[0]: keys}
-    width = keys.graph.op("Max", arrays.scalar(keys.graph, shape[1]), 1)
+    width = arrays.scalar(keys.graph, shape[1]).maximum(1)
     return {0: keys // width, 1: keys % width}
 
 

@@ -75,7 +75,7 @@ def _floating(x: Expr) -> Expr:
     return x if x.dtype in FLOATS else cast(x, "float64")
 
 
-def _softplus(x: Expr) -> Expr:
+def log1p_exp(x: Expr) -> Expr:
     x = _floating(x)
     return maximum(x, 0) + call("log1p", call("exp", -abs(x)))
 
@@ -148,9 +148,9 @@ sigmoid = unary("sigmoid", "1 / (1 + exp(-x)).", logistic, lambda x: 1 / (1 + np
                 lambda g, x, y: g * (y * (1 - y)))
 softsign = unary("softsign", "x / (1 + |x|).", lambda x: x / (1 + abs(x)), lambda x: x / (1 + np.abs(x)),
                  lambda g, x, y: g / (1 + abs(x)) ** 2)
-softplus = unary("softplus", "log(1 + exp(x)), which does not overflow.", _softplus, lambda x: np.logaddexp(x, 0),
+softplus = unary("softplus", "log(1 + exp(x)), which does not overflow.", log1p_exp, lambda x: np.logaddexp(x, 0),
                  lambda g, x, y: g * logistic(x))
-unary("log_sigmoid", "log(sigmoid(x)), accurate where that is tiny.", lambda x: -_softplus(-_floating(x)),
+unary("log_sigmoid", "log(sigmoid(x)), accurate where that is tiny.", lambda x: -log1p_exp(-_floating(x)),
       lambda x: -np.logaddexp(-x, 0), lambda g, x, y: g * logistic(-x))
 gelu = unary("gelu", "x times the standard normal distribution function at x.",
              lambda x: x * 0.5 * (1 + call("erf", x * math.sqrt(0.5))),

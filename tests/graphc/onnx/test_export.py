@@ -102,6 +102,15 @@ def test_a_bad_id_fails_the_run(use, bad, tmp_path):
         run(session, ids=np.array([0, bad], dtype))
 
 
+def test_an_index_counts_negative_ids_from_the_end(tmp_path):
+    exe, values = lookup()
+    session = exported(exe, tmp_path)
+    assert (run(session, ids=np.array([-1, -100])).popitem()[1] == values[[99, 0]]).all()
+    for bad in (-101, 100):
+        with pytest.raises(RUN_FAILED, match="out of"):
+            run(session, ids=np.array([bad]))
+
+
 KEYED = {
     "plain": (lambda t, keys: t[keys], lambda rows, keys: rows),
     "shifted": (lambda t, keys: sym.softmax(t + 1)[keys], lambda rows, keys: scipy.special.softmax(rows, -1)),

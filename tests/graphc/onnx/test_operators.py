@@ -126,6 +126,18 @@ def test_nan_is_the_extreme_and_ranks_first(tmp_path):
     assert results["top_output"].tolist() == [[1, 2, 3], [0, 1, 2], [1, 2, 0]]
 
 
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_the_first_extreme_of_a_sparse_matrix_may_be_an_unstored_zero(stype, tmp_path):
+    values = np.float32([[-1, -2, 0, -3], [0, 0, 0, 0], [-4, -1, -1, -2], [0, 2, math.nan, 2], [0, 0, 0, 0]])
+    calls = list(itertools.product(("argmax", "argmin"), (0, 1, None)))
+    net = sym.Group([getattr(sym, name)(sym.var("x"), axis=axis) for name, axis in calls])
+    exe = net.bind(args={"x": nd.array(values).tostype(stype)}, fallback="ignore")
+    results = run(exported(exe, tmp_path, inputs=[]))
+    for (name, axis), output in zip(calls, net.list_outputs(), strict=True):
+        right = np.ravel(getattr(np, name)(values, axis))
+        assert as_dense(results, output, right.shape).tolist() == right.tolist()
+
+
 def test_integers_keep_all_their_digits(tmp_path):
     a = np.array([2**62 + 1, -(2**63), -7, 7, 2**31 + 5, 2**53 + 1, -(2**31) - 1, 5])
     b = np.array([3, -1, 2, 0, 5, -(2**40), 2**32, 2**31 + 5])
