@@ -143,16 +143,22 @@ def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
     return _run(model, assembly.expand, assembly.rewrite, assembly.differentiate, assembly.merge, assembly.deliver)
 
 
-def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
-    """From a core graph to primitives, in which it is known which rows of each array are read."""
-    storages, new = Storages(), roots
-    passes: dict[str, Callable[[list[Node]], dict[Node, Node]]] = {
+def settling_passes(storages: Storages) -> dict[str, Callable[[list[Node]], dict[Node, Node]]]:
+    """The last rewrites of the core graph, after which each node has a rule for its operands' storage."""
+    return {
         "simplify": simplify,
         "guard_ids": exact_ids.guarded,
         "shift_after_products": partial(shift_after_products, storages=storages),
         "insert_fallbacks": partial(insert_fallbacks, storages=storages),
-        **({"merge_lookups": partial(merge_lookups, storages=storages)} if _optimizing.get() else {}),
     }
+
+
+def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
+    """From a core graph to primitives, in which it is known which rows of each array are read."""
+    storages, new = Storages(), roots
+    passes = settling_passes(storages)
+    if _optimizing.get():
+        passes["merge_lookups"] = partial(merge_lookups, storages=storages)
     for name, rewrite in passes.items():
         new = new.through(rewrite(new.nodes()))
         _show(name, new.nodes())

@@ -1,4 +1,4 @@
-"""The core graph of a model's prediction, with the rewrites that a runtime cannot be expected to make."""
+"""The core graph of a model's prediction, as graphc would lower it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from functools import partial
 
 from graphc.passes.ir import dims
 from graphc.passes.ir.nodes import Node, ordered
-from graphc.passes.model import assembly, exact_ids
+from graphc.passes.model import assembly
 from graphc.passes.model.assembly import Request
 from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import simplify
 from graphc.passes.operators.activations import log_probabilities, probabilities
-from graphc.passes.pipeline import differentiated
-from graphc.passes.storage.fallbacks import insert_fallbacks
+from graphc.passes.pipeline import differentiated, settling_passes
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Expr
@@ -41,13 +40,9 @@ def prediction(request: Request, specs: Mapping[str, Spec]) -> Prediction:
     with dims.recording() as guards:
         model = differentiated(request, variables)
         outputs = [model.roots.results["output", k][1] for k in range(len(request.outputs))]
-        for rewrite in (simplify, _name_softmaxes, exact_ids.guarded, _insert_fallbacks):
+        for rewrite in (*settling_passes(Storages()).values(), _name_softmaxes):
             outputs = list(map(rewrite(outputs).__getitem__, outputs))
     return Prediction(variables, outputs, model.constants, list(dict.fromkeys(guards)))
-
-
-def _insert_fallbacks(roots: Sequence[Node]) -> dict[Node, Node]:
-    return insert_fallbacks(roots, Storages())
 
 
 def _name_softmaxes(roots: Sequence[Node]) -> dict[Node, Node]:

@@ -66,6 +66,15 @@ def test_a_csr_input_too_wide_to_be_dense_stays_sparse(tmp_path):
     assert results["max_output"].tolist() == [3, 0, 0]
 
 
+def test_a_centred_csr_input_stays_sparse_and_keeps_its_digits(tmp_path):
+    values, mean = np.float32([[1e6 + 1, 0, 2], [1e6 - 2, 3, 0]]), np.float32([[1e6, 0.5, 0.25]])
+    net = (sym.var("x", stype="csr") - sym.var("mean", shape=(1, 3))) @ sym.var("w", shape=(3, 2))
+    exe, w = net.simple_bind(x=(5, 3), grad_req="null", fallback="error"), RNG.normal(size=(3, 2)).astype("float32")
+    exe.copy_params_from({"mean": mean, "w": w})
+    [got] = run(exported(exe, tmp_path), x=scipy.sparse.csr_array(values)).values()
+    np.testing.assert_allclose(got, (values - mean) @ w, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("indices", "indptr", "problem"),
     [
