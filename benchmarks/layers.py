@@ -73,9 +73,7 @@ def growth(steps: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.layers", description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--small", action="store_true", help="to see that it runs; the ratios are then all overhead"
-    )
+    parser.add_argument("--small", action="store_true", help="to see that it runs; the ratios are then all overhead")
     parser.add_argument("--mxnet", type=Path, default=Path.home() / ".cache/graphc-peers/mxnet/bin/python")
     options, rows = parser.parse_args(), []
     for name in ("bag", "deep"):

@@ -8,7 +8,15 @@ from tests.support import child
 
 def test_importing_graphc_leaves_out_the_slow_and_the_optional_packages():
     slow = ["mpi4py", "numba", "pandas", "scipy.linalg", "scipy.optimize", "tqdm"]
-    assert child.run(f"import graphc, sys; print([m for m in {slow} if m in sys.modules])").strip() == "[]"
+    code = f"""
+        import sys, scipy.sparse
+
+        slow = set({slow}) - set(sys.modules)  # older versions of scipy.sparse import scipy.linalg themselves
+        import graphc
+
+        print(sorted(slow & set(sys.modules)))
+    """
+    assert child.run(code).strip() == "[]"
 
 
 def test_on_windows_the_import_says_in_one_line_that_it_needs_wsl():
