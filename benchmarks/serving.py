@@ -1,6 +1,7 @@
 """Prediction with the ten models of the zoo, beside ONNX Runtime on their exported files.
 
 Both take NumPy arrays and give one back, on the same number of threads. A model's output is its loss for each example.
+ONNX Runtime computes what depends on no input once, as it loads the file, such as lightgcn's averaging over the graph.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Expr
 
-_SAME_NAME = "add sub mul div min max sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf pow"
+_SAME_NAME = "add sub mul div min max sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh pow"
 _OPERATORS = {name: name.title() for name in (*_SAME_NAME.split(), "floor", "ceil")}
 _OPERATORS |= {"lt": "Less", "le": "LessOrEqual", "eq": "Equal", "fabs": "Abs", "rint": "Round"}
 
@@ -63,6 +63,8 @@ def _operation(g: Graph, e: Expr, values: Mapping[Expr, Tensor]) -> Tensor:
         case "shr":  # ONNX shifts no signed number, so this is an exact division, after the low bits are dropped
             x, power = operands[0].cast("int64"), g.constant([1 << k for k in range(63)])[operands[1].cast("int64")]
             return ((x - x % power) // power).cast(dtype)
+        case "erf":  # some versions of ONNX Runtime give 1 for NaN
+            return g.op("IsNaN", operands[0]).where(operands[0], g.op("Erf", operands[0]))
         case "fmod":
             return g.op("Mod", *operands, fmod=1)
         case "floordiv" if e.dtype == "index":
