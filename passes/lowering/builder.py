@@ -75,10 +75,15 @@ class Builder:
 
     def starts(self, lengths: Buffer, hint: int, bound: Dim | None = None) -> tuple[Buffer, Expr]:
         """As `scan`, of lengths that are listed already, and whose total is thought to be `hint`."""
+        total = expr.size("total", hint, bound)
+        return self.add_up(lengths, total), total
+
+    def add_up(self, lengths: Buffer, total: Expr) -> Buffer:
+        """Where each run starts. The size `total` is found as the sum of the lengths."""
         n = expr.product(lengths.shape)
-        total, starts = expr.size("total", hint, bound), self.buffer("starts", (n + 1,), "int64")
+        starts = self.buffer("starts", (n + 1,), "int64")
         self.call(Routine(patterns.scan, (lengths,), (starts, self._sums(n)), (n, *rounds.STATE), total))
-        return starts, total
+        return starts
 
     def expand(self, starts: Buffer, total: Dim) -> Buffer:
         """For each position, the run that it is in."""

@@ -19,8 +19,7 @@ from graphc.passes.shard.exchanges import Cargo, Exchange, Ids, Route, Rows, Sum
 from graphc.passes.shard.placement import Sum
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr, as_index
-from graphc.runtime.ir.loops import Routine
-from graphc.runtime.routines.patterns import group, scan
+from graphc.runtime.routines.patterns import group
 
 Traffic = tuple[str, str]  # a table's name, after "read" for its rows or "write" for its gradient
 
@@ -143,10 +142,10 @@ class _Ids:
         groups = Groups(*sorts[0].writes[:3]) if sorts else builder.group(joined, height)
         places, senders = (Buffer(f"{label}.{role}", groups.unique.shape, "int64") for role in ("places", "senders"))
         slots = Buffer(f"{label}.slots", groups.order.shape, "int64")
-        arrivals, ends = Buffer(f"{label}.arrivals", (1,), "int64"), Buffer(f"{label}.ends", (2,), "int64")
+        arrivals = Buffer(f"{label}.arrivals", (1,), "int64")
         self.route = Route(*groups, places, senders, slots, wanted, arrivals)
         # A routine finds one size, and an exchange serves many routes. So each route's is the total of a list of one.
-        builder.call(Routine(scan, (arrivals,), (ends,), (1,), as_index(wanted.shape[0])))
+        builder.add_up(arrivals, as_index(wanted.shape[0]))
 
     def slot(self, key: Expr) -> Expr:
         """Where among the fetched rows is that of the id which `key` loads."""
