@@ -95,8 +95,9 @@ def test_random_graphs_match_numpy(seed, tmp_path):
 
 FUNCTIONS = {name: getattr(np, name) for name in ("log1p", "expm1", "log2", "log10", "cbrt", "trunc", "sinh", "cosh")}
 FUNCTIONS |= {f"arc{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
-FUNCTIONS |= {"erf": scipy.special.erf, "gamma": scipy.special.gamma, "gammaln": scipy.special.gammaln}
+FUNCTIONS |= {"erf": scipy.special.erf, "gammaln": scipy.special.gammaln}
 FUNCTIONS |= {
+    "gamma": lambda x: np.where((x < 0) & (x % 1 == 0), np.nan, scipy.special.gamma(x)),  # SciPy 1.14 gives inf there
     "relu": lambda x: np.maximum(x, 0),
     "sigmoid": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(x, 0),

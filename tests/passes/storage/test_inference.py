@@ -27,6 +27,6 @@ def test_a_gradient_that_turns_dense_is_reported_for_a_table_and_not_for_an_acti
 
 def test_intermediate_values_that_cannot_fit_are_an_error_that_names_the_node():
     scores = sym.dot(d, sym.Variable("table", shape=(16, 10**6)), name="scores")
-    exe = sym.softmax(scores, name="scores_softmax").sum().simple_bind(grad_req="null", d=(10**6, 16))
+    exe = sym.dot(scores, scores).sum().simple_bind(grad_req="null", d=(10**6, 16))  # no tile can do without all of it
     with pytest.raises(graphc.OutOfMemoryError, match=r"scores.*\(1000000, 1000000\)"):
         exe.forward()
