@@ -53,6 +53,16 @@ def _transposes_rows(p: Compute, reader: Compute | Write, use: Use, graph: Graph
     return any(expr.stride(expr.offset(e.value.shape, e.args), reader.axes[-1]) not in (0, 1) for e in loads)
 
 
+def _revisits_rows(p: Compute, use: Use) -> bool:
+    """Whether a lookup's rows would be taken in turn again and again, each time for a short piece."""
+    if p.value.op != "load" or len(use.loops) < 3 or not is_indirect(p.value.args[0]):
+        return False
+    row, *columns = p.at(use.load.args).args
+    along_rows = [k for k, v in enumerate(use.loops) if v in row.free]
+    before = use.loops[: max(along_rows, default=0)]
+    return use.loops[-1] not in row.free and any(v in c.free - row.free for v in before for c in columns)
+
+
 def _may_move(p: Compute, reader: Compute | Write, use: Use, graph: Graph) -> bool:
     if use.load.op == "search" or (isinstance(reader, Compute) and (reader.check or reader.form != "loops")):
         return False
@@ -61,7 +71,7 @@ def _may_move(p: Compute, reader: Compute | Write, use: Use, graph: Graph) -> bo
         return all(e is reader.target[reader.index] for e in loads)
     if any(map(is_indirect, use.load.args)):
         return not _reads_stale_rows(p, graph) and not _transposes_rows(p, reader, use, graph)
-    return not _breaks_vectors(p, reader, use)
+    return not _breaks_vectors(p, reader, use) and not _revisits_rows(p, use)
 
 
 def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:

@@ -80,11 +80,11 @@ def reads_own_example(writer: Compute, reader: Compute, loads: Sequence[Expr]) -
 
 
 def _is_tall(p: Compute) -> bool:
-    """Whether a product's partial sums take less memory than its factors, which tiles then need not store."""
+    """Whether a product's partial sums take less memory than twice its factors, which tiles then need not store."""
     if p.form != "product" or (found := products.factors(p.axes, p.value)) is None:
         return False
     m, n, k = (expr.as_index(products.extent(group)) for group in (found.rows, [found.column], [found.k]))
-    if expr.hint(_PARTITIONS * m * n) > expr.hint(k * (m + n)):
+    if expr.hint(_PARTITIONS * m * n) > 2 * expr.hint(k * (m + n)):
         return False
     if (m * n).op != "const" and all(e.value.given for e in expr.walk(m, n, k) if e.op == "size"):
         dims.holds((m * n <= _LARGE) | (m * n <= k * (m + n)))  # other shapes, with a huge result, get another program

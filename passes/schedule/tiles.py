@@ -35,13 +35,27 @@ def _shared(buffers: Collection[Buffer], steps: Sequence[Sequence[Compute]]) -> 
     return groups
 
 
-def _tile_length(examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer]]) -> int:
-    """The most examples whose values leave half of the second cache to the weights, evened out over a partition."""
+def _weight_bytes(examples: Dim, members: Collection[Compute]) -> int:
+    """Of what every tile's products read or add to."""
+    products = [p for p in members if p.form == "product"]
+    shared = {b for p in products for b in p.reads if _rows(b).examples != examples}
+    sums = (
+        expr.hint(memory.nbytes(p.target)) // max(1, expr.hint(p.target.shape[0])) for p in products if p.partitioned
+    )
+    return sum(expr.hint(memory.nbytes(b)) for b in shared) + sum(sums)
+
+
+def _tile_length(examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer]], weights: int) -> int:
+    """The most examples whose values leave half of the second cache to the weights, evened out over a partition.
+
+    Weights that do not fit that cache are fetched again for each tile, which pays for a longer one.
+    """
     nbytes = sum(expr.hint(memory.nbytes(group[0])) for group in groups) // max(1, expr.hint(examples))
     each = max((_rows(group[0]).each for group in groups), default=1)
     multiple = 1 if each >= 8 else 8
     most = min(_MOST_ROWS, target.caches().second // 2 // max(1, nbytes)) // multiple * multiple
-    most, length = max(most, -(-24 // each)), expr.hint(partition)
+    rows = 64 if weights > target.caches().second else 24
+    most, length = max(most, -(-rows // each)), expr.hint(partition)
     return most if length <= most else -(-length // (-(-length // most) * multiple)) * multiple
 
 
@@ -116,7 +130,8 @@ def tiled(
     inside = (p.target for p in members if not p.partitioned and members.issuperset(graph.readers[p.target]))
     groups = _shared({b for b in inside if b not in kept and b not in unstored}, steps)
     partition = graph.partitions[examples]
-    tile = _Tile(_tile_length(examples, partition, groups), [b for group in groups for b in group])
+    length = _tile_length(examples, partition, groups, _weight_bytes(examples, members))
+    tile = _Tile(length, [b for group in groups for b in group])
     if not any(p.partitioned for p in members):
         partition = expr.as_dim(expr.minimum(expr.as_index(partition), tile.tile))
 

@@ -15,7 +15,7 @@ from graphc.runtime.ir.frame import FAULT, OUT_OF_BOUNDS
 from graphc.runtime.ir.loops import is_consecutive, row_axis
 from graphc.runtime.process.target import Target
 
-_LINES_IN_FLIGHT = 48  # how far prefetch runs ahead, in cache lines
+_LINES_IN_FLIGHT = 64  # how far prefetch runs ahead, in cache lines
 _FEWEST_TURNS = 4
 _ROW_WORK = 4  # a row, with its update, costs about as much as this many of its terms
 _PART, _PARTS = Register("%part", "index"), Register("%parts", "index")
