@@ -21,6 +21,7 @@ from graphc.passes.model.roots import Roots
 from graphc.passes.operators.record import Operator
 from graphc.passes.pipeline import plan
 from graphc.runtime.errors import UNKNOWN, InvalidValueError, ShapeError, user_location
+from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import Store
 
 _ANYWHERE = UNKNOWN  # a program serves every line that asks for the same operation
@@ -52,7 +53,7 @@ def _compile(build: Callable[..., Node | Sequence[Node]], inputs: Mapping[str, S
         return Roots(dict(results.items()), [("step", node) for node in (*nodes, *run.updates) if node.op == "assign"])
 
     specs = {key: Spec(s.shape, s.dtype, s.layout, flexible=len(s.shape)) for key, s in inputs.items()}
-    return Runner(plan(specs, roots))
+    return Runner(plan(specs, roots), recycled)
 
 
 def _enforce_policy(runner: Runner) -> None:

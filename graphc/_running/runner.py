@@ -19,18 +19,21 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
 from graphc.runtime.ir.frame import OUT_OF_ROOM
 from graphc.runtime.ir.loops import Program
+from graphc.runtime.memory.buffers import Allocator, allocate
 from graphc.runtime.memory.store import Deferred, Store
 
 
 class Runner:
     """Use: `attach` the stores once, then `load` and `run` for each call. One thread at a time."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, memory: Allocator = allocate) -> None:
+        self.plan, self._memory = plan, memory
         parts = [*self.plan.inputs.values(), *self.plan.results.values()]
         self._sizes = {n for shape in plan.shapes.values() for n in shape if isinstance(n, Expr) and n.op == "size"}
         counts = [p.count for p in self.plan.inputs.values() if isinstance(p.count, Expr)]
-        self.machine = Machine(self.plan.program, [*(b for p in parts for b in p.buffers), *self._sizes, *counts])
+        self.machine = Machine(
+            self.plan.program, [*(b for p in parts for b in p.buffers), *self._sizes, *counts], memory
+        )
         names = {b: name for name, p in self.plan.inputs.items() for b in p.buffers}
         makes = {p.buffers[0]: key for key, p in self.plan.results.items()}
         self.reads: dict[str, set[str]] = {}
@@ -152,7 +155,7 @@ class Runner:
         for key, parts in self._makes[phase]:
             shape, capacity = tuple(map(machine.value, parts.shape)), machine.capacity(parts.count)
             if key not in self._results:
-                self._results[key] = Store.zeros(parts.layout, shape, parts.dtype, capacity)
+                self._results[key] = Store.made(parts.layout, shape, parts.dtype, capacity, self._memory)
             store = self._results[key]
             if store.dtype != parts.dtype:  # it is made from an input that has followed its feed to another dtype
                 store.adopt(Store.zeros(parts.layout, shape, parts.dtype, capacity))

@@ -19,10 +19,12 @@ from graphc.passes.operators.binary import FAMILIES
 from graphc.passes.operators.record import MOST_IN_NUMPY, Attrs
 from graphc.runtime.errors import InvalidTypeError, ShapeError
 from graphc.runtime.ir.expr import FLOATS, widest
+from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import Store
 
 KEYWORDS = ("out", "name")
 _MOST_OPERANDS = 16
+_ROUNDED_ALIKE = {"plus": np.add, "minus": np.subtract, "mul": np.multiply, "div": np.divide}
 
 
 def is_operand(value: Any) -> bool:
@@ -113,9 +115,22 @@ def _as_data(operator: Operator, array: Store, number: float) -> bool:
     return operator.scalar_role == "factor" and 1e-30 < math.fabs(number) < 1e30
 
 
+def _small_pair(lhs: Any, rhs: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """The values of two dense float arrays of one kind, if finding their program would take longer than NumPy."""
+    a, b = getattr(lhs, "_store", None), getattr(rhs, "_store", None)
+    if a is None or b is None or not a.layout == b.layout == "dense" or (a.shape, a.dtype) != (b.shape, b.dtype):
+        return None
+    small = a.dtype in FLOATS and a.shape and math.prod(a.shape) <= MOST_IN_NUMPY
+    return (a.read()[0], b.read()[0]) if small else None
+
+
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
     if _recording.scopes and (recorded := _recording.combine(family, lhs, rhs, keywords)) is not None:
         return recorded
+    if not keywords and family in _ROUNDED_ALIKE and (values := _small_pair(lhs, rhs)):
+        result = recycled(values[0].shape, values[0].dtype)
+        with np.errstate(all="ignore"):
+            return wrap(Store("dense", result.shape, [_ROUNDED_ALIKE[family](*values, result)]))
     operator, args = arithmetic.choose_operator(family, lhs, rhs)
     if operator is not FAMILIES[family].arrays and hasattr(args[0], "_store"):
         array, number_first = args[0]._store, args[0] is rhs

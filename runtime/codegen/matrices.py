@@ -11,11 +11,12 @@ from graphc.runtime.codegen.function import Generated, Register
 from graphc.runtime.codegen.values import Evaluator
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr, as_index
-from graphc.runtime.ir.loops import Matrix, Product, Transposition
+from graphc.runtime.ir.loops import Matrix, Product, RegisterTile, Transposition
 from graphc.runtime.process.target import Target
 
 _ROWS = 96  # in a block, which is the unit that threads share. It is a multiple of every register tile's rows.
 _PANELS = 4
+_ROW_VECTORS = 8
 _SQUARE = 64  # the side of a transposition's block
 _DOT_DEPTH = 4096
 
@@ -73,6 +74,11 @@ def _pointer(code: Evaluator, x: Matrix, i: Dim, j: Dim, rows: Dim, columns: Dim
     return f"ptr {code.f.element(code.f.parameter(x.buffer), x.buffer.dtype, code.index(first))}"
 
 
+def _may_be_one_row(p: Product, target: Target) -> bool:
+    columns = _ROW_VECTORS * target.lanes(p.target.buffer.dtype)
+    return expr.hint(p.m) == 1 and expr.hint(p.n) >= 2 * columns and not _ROW_VECTORS % p.tile.vectors
+
+
 def product(p: Product, target: Target, checked: bool) -> Generated:
     code, dtype = Evaluator(target, checked, frozenset()), p.target.buffer.dtype
     f, lanes, k = code.f, target.lanes(dtype), as_index(p.k)
@@ -112,6 +118,10 @@ def product(p: Product, target: Target, checked: bool) -> Generated:
                 panels = [(p.tile, as_index(0), whole, True)] * (p.n > edge) + [(p.edge, whole, n, not p.n % lanes)]
             else:
                 panels = [(p.tile, as_index(0), n, True)]
+            if _may_be_one_row(p, target):  # a narrow panel would then wait for each of its loads
+                row, (_, _, stop, _) = RegisterTile(1, _ROW_VECTORS), panels[0]
+                wide = expr.select(expr.equal(m, 1), stop // (row.vectors * lanes) * row.vectors * lanes, 0)
+                panels = [(row, as_index(0), wide, True), (p.tile, wide, stop, True), *panels[1:]]
             for tile, start, stop, is_whole in panels:
                 with _over(code, start, stop, tile.vectors * lanes) as at:
                     columns = expr.minimum(n - at, tile.vectors * lanes)

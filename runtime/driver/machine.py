@@ -45,9 +45,11 @@ class Machine:
     """
 
     @collector.paused()
-    def __init__(self, program: Program, supplied: Iterable[Buffer | Expr]) -> None:
+    def __init__(
+        self, program: Program, supplied: Iterable[Buffer | Expr], memory: buffers.Allocator = buffers.allocate
+    ) -> None:
         counters.totals["programs"] += 1
-        self.program = program
+        self.program, self._memory = program, memory
         self.arrays: dict[Buffer, np.ndarray] = {}
         self.tasks: list[Task] = []
         self.spans: dict[str, tuple[int, int]] = {}
@@ -230,7 +232,7 @@ class Machine:
 
     def _block(self, key: Hashable, nbytes: int) -> np.ndarray:
         if key not in self._blocks or nbytes > self._blocks[key].size:
-            self._blocks[key] = buffers.allocate([nbytes], np.uint8)
+            self._blocks[key] = self._memory([nbytes], np.uint8)
         return self._blocks[key]
 
     def _place_tiles(self, needs: Mapping[tuple[Buffer, ...], list[int]], threads: int) -> None:

@@ -8,7 +8,7 @@ import itertools
 import math
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,11 @@ import numpy as np
 from graphc.runtime.errors import OutOfMemoryError
 from graphc.runtime.process import cgroups, counters
 
+Allocator = Callable[[Sequence[int], Any], np.ndarray]
+
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_MOST_RECYCLED = 32 << 20  # glibc gives anything larger back to the system
 # A weight and its states are read at the same offsets. Each starts elsewhere in a page, or they would compete for the
 # same sets of the caches, and a load from one would wait for a store to another.
 _skews = itertools.cycle(range(0, 16 * 1280, 1280))
@@ -63,6 +66,16 @@ def allocate(shape: Sequence[int], dtype: Any) -> np.ndarray:
     array = reserve(shape, dtype)
     use_huge_pages(array)
     return array
+
+
+def recycled(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Memory that holds anything, for a value that is soon freed. Fresh pages cost more than most operations."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if nbytes >= _MOST_RECYCLED:
+        return allocate(shape, dtype)
+    counters.totals["allocated_bytes"] += nbytes
+    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % ALIGNMENT)
 
 
 def use_huge_pages(array: np.ndarray) -> None:

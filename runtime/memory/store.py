@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.memory.buffers import allocate, reserve, use_huge_pages
+from graphc.runtime.memory.buffers import Allocator, allocate, reserve, use_huge_pages
 
 DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8")
 STYPE_OF_LAYOUT = {"dense": "default", "rows": "row_sparse", "table": "row_sparse", "csr": "csr"}
@@ -18,6 +19,11 @@ LAYOUT_OF_STYPE = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
 ARGUMENT_LAYOUT = {**LAYOUT_OF_STYPE, "row_sparse": "table"}  # an update may add rows to an argument
 _NAMES = {np.dtype(name): name for name in DTYPES}  # NumPy works a dtype's name out in Python
 _stamps = itertools.count(1)
+
+
+@functools.cache
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name  # which NumPy works out anew each time
 
 
 class Deferred(Protocol):
@@ -60,7 +66,7 @@ class Store:
 
     def _set(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int) -> None:
         self.layout, self.shape, self.buffers, self.count = layout, tuple(shape), tuple(buffers), count
-        self.dtype: str = _NAMES.get(buffers[0].dtype) or buffers[0].dtype.name
+        self.dtype: str = _NAMES.get(buffers[0].dtype) or _name_of(buffers[0].dtype)
         self.room: np.ndarray | None = None  # memory kept from a larger shape, for `make_room`
         self.touch()
 
@@ -71,14 +77,19 @@ class Store:
     @staticmethod
     def zeros(layout: str, shape: Sequence[int], dtype: Any, capacity: int = 0) -> Store:
         """All zeros, with room for `capacity` stored rows or values."""
+        return Store.made(layout, shape, dtype, capacity, allocate)
+
+    @staticmethod
+    def made(layout: str, shape: Sequence[int], dtype: Any, capacity: int, memory: Allocator) -> Store:
+        """As `zeros`, but it holds whatever `memory` does. A table is always empty."""
         if layout == "dense":
-            return Store(layout, shape, [allocate(shape, dtype)])
+            return Store(layout, shape, [memory(shape, dtype)])
         if layout == "table":
             return Store(layout, shape, [reserve(shape, dtype), reserve([(shape[0] + 7) // 8], np.uint8)])
-        indices = allocate([capacity], np.int64)
+        indices = memory([capacity], np.int64)
         if layout == "rows":
-            return Store(layout, shape, [allocate([capacity, *shape[1:]], dtype), indices])
-        return Store(layout, shape, [allocate([capacity], dtype), indices, allocate([shape[0] + 1], np.int64)])
+            return Store(layout, shape, [memory([capacity, *shape[1:]], dtype), indices])
+        return Store(layout, shape, [memory([capacity], dtype), indices, memory([shape[0] + 1], np.int64)])
 
     def frozen(self) -> Store:
         """This csr store, with its pattern given up for sharing. No other array may write that memory."""

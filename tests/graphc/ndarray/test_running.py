@@ -1,3 +1,5 @@
+import operator
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -76,3 +78,12 @@ def test_a_new_bound_on_a_small_array_needs_no_program_and_gives_the_compiled_bi
         assert (found.shape, found.asnumpy().tobytes()) == (expected.shape, expected.asnumpy().tobytes())
         found[:] = 7
     assert x.max(axis=0).asnumpy()[0] == -1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("combine", [operator.add, operator.sub, operator.mul, operator.truediv])
+def test_arithmetic_on_small_arrays_gives_what_compiled_code_gives(combine, dtype):
+    values = [0.0, -0.0, 1 / 3, -7.1, 3e38, 1e-40, np.inf, np.nan]
+    a, b = (nd.array(x, dtype=dtype) for x in np.meshgrid(values, values))
+    [expected] = combine(sym.Variable("a"), sym.Variable("b")).bind(args={"a": a, "b": b}, grad_req="null").forward()
+    assert repr(combine(a, b).asnumpy().tolist()) == repr(expected.asnumpy().tolist())

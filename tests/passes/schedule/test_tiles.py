@@ -253,3 +253,14 @@ def test_pairs_of_each_example_are_looked_up_example_by_example():
     exe.backward()
     np.testing.assert_array_equal(exe.grad_dict["x"].asnumpy(), 2 * (pairs + pairs.mT) @ values)
     assert [k.kind for k in exe.explain().kernels if "200" in "".join(k.schedule)] == ["tiled", "tiled"]
+
+
+@pytest.mark.generated
+@pytest.mark.parametrize("width", [256, 300, 331])
+def test_one_row_has_the_same_bits_in_its_wide_tile_as_in_a_batch(width):
+    rng = np.random.default_rng(0)
+    exe = (sym.Variable("x") @ sym.Variable("w", shape=(700, width))).simple_bind(grad_req="null", x=(1, 700))
+    x, exe.arg_dict["w"][:] = rng.normal(size=(97, 700)), rng.normal(size=(700, width))
+    whole = exe.forward(x=x)[0].asnumpy()
+    np.testing.assert_allclose(whole, x @ exe.arg_dict["w"].asnumpy(), atol=1e-3)
+    np.testing.assert_array_equal(exe.forward(x=x[5:6])[0].asnumpy(), whole[5:6])
