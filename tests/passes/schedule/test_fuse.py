@@ -28,7 +28,7 @@ def plan_of(workload):
         ("mf", 4, {"group": 1}, 1),  # each id's gradient is the other's row, which the update overwrites
         ("bag", 6, {"group": 1}, 0),
         ("bag_rowwise", 8, {"group": 1}, 0),
-        ("deep", 8, {"group": 1}, 2),  # the first layer's input, for its weight's gradient, and the input's gradient
+        ("deep", 8, {"group": 1}, 3),  # the input's gradient, and the partial sums of two layers' weights
     ],
 )
 def test_a_step_is_a_few_kernels_and_stores_no_rows(name, kernels, routines, large_buffers):

@@ -13,15 +13,15 @@ from tests.support.plans import planned
 
 # The most kernels, the kernels over tiles of the batch, the products in register tiles, and the most MB of scratch.
 SCHEDULES = {
-    "dlrm": (16, 1, 15, 9),
-    "dcn": (18, 1, 22, 12),
+    "dlrm": (16, 1, 15, 11),
+    "dcn": (18, 1, 22, 13),
     "din": (12, 1, 8, 6),
     "sasrec": (12, 1, 21, 8),
     "two_tower": (19, 3, 15, 12),
     "ffm": (4, 0, 0, 10),
-    "skipgram": (6, 0, 0, 14),
+    "skipgram": (6, 0, 0, 6),
     "fasttext": (8, 1, 3, 4),
-    "lightgcn": (17, 0, 0, 70),
+    "lightgcn": (17, 0, 0, 65),
     "mmoe": (70, 1, 38, 4),
 }
 
