@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import inspect
+import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -90,7 +91,8 @@ def _from_file(path: Path, pythons: dict[str, str]) -> None:
     for lib, python in pythons.items():
         parts = {"machine": inspect.getsource(machine), "training": TRAINING[lib]}
         script = FROM_FILE.format(lib=lib, features=FEATURES, batch=BATCH, path=str(path), **parts)
-        seconds[lib] = min(last_number(python, script) for _ in range(2))  # the first run fills the kernel cache
+        last_number(python, script)  # fills the kernel cache
+        seconds[lib] = statistics.median(last_number(python, script) for _ in range(3))
     rows = [(lib, f"{t:.2f}", f"{t / seconds['graphc']:.2f}") for lib, t in seconds.items()]
     table(["From the import and a file to the end of an epoch", "Seconds", "Ratio"], rows)
 
