@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import functools
 import json
-import runpy
 import sys
 from pathlib import Path
 
@@ -52,7 +51,7 @@ def _cases(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list
     if more:
         if not options.more_models.is_file():
             parser.error(f"there is no file {options.more_models}")
-        runpy.run_path(more)
+        trial.import_models(more)
     suite_of = {
         name: title for title, suite in SUITES.items() if options.suite in (None, title) for name in suite.models
     }

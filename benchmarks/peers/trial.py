@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import pkgutil
-import runpy
 import subprocess
 import sys
 from dataclasses import asdict, dataclass, replace
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,9 +51,17 @@ def run(case: Case, system: str, cores: int) -> Result | None:
     return min(results, key=lambda result: result.ms)
 
 
+def import_models(path: str) -> None:
+    """Run a file of models as a module, since `torch.compile` imports a function's module to find its globals."""
+    spec = importlib.util.spec_from_loader("more_models", SourceFileLoader("more_models", path))
+    assert spec is not None and spec.loader is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+
 def _run_here(case: Case, system: str) -> Result:
     if case.more_models:
-        runpy.run_path(case.more_models)
+        import_models(case.more_models)
     suite = SUITES[case.suite]
     how = suite.systems[system]
     if how.environment != "modern":  # symbols import their library on use, which is no part of the first step

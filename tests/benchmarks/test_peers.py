@@ -1,5 +1,6 @@
 """The harness that compares graphc with its peers, as far as it runs without them."""
 
+import importlib
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.peers import report
+from benchmarks.peers import report, trial
 from benchmarks.peers.trial import Case, Result
 from benchmarks.peers.zoo import data, floors, with_graphc
 from benchmarks.peers.zoo.models import MODELS
@@ -52,3 +53,11 @@ def test_a_failure_or_a_disagreement_in_any_run_is_a_fault():
     assert row(jax=[right], graphc=[right, None]).faults() == ["fm: graphc failed"]
     for wrong in (0.51, float("nan")):
         assert row(jax=[right], graphc=[right, Result(1, 1, [wrong])]).faults() == ["fm: graphc disagrees with jax"]
+
+
+def test_a_file_of_models_can_be_imported_by_its_name(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "more_models", None)
+    (tmp_path / "mine.py").write_text("def net(): pass\n")
+    trial.import_models(str(tmp_path / "mine.py"))
+    net = sys.modules["more_models"].net
+    assert importlib.import_module(net.__module__).net is net
