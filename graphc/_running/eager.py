@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from graphc._running import policies
 from graphc._running.cache import RunnerCache
+from graphc._running.replay import Replay, can_replay
 from graphc._running.runner import Runner
 from graphc.passes.ir import core, mode
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.graph import Call
 from graphc.passes.ir.nodes import Node, Origin, working_for
 from graphc.passes.model import assembly, expand
@@ -27,9 +30,19 @@ from graphc.runtime.memory.store import Store
 _ANYWHERE = UNKNOWN  # a program serves every line that asks for the same operation
 
 
+@dataclass
+class _Seen:
+    """What is known of an operation at exact sizes. Sizes that come only once are not worth a replay."""
+
+    ran: bool = False
+    replay: Replay | None = None
+    fallbacks: Sequence[Fallback] = ()
+
+
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.cache = RunnerCache[Runner](keys=1024)
+        self.seen: Callable[[Hashable], _Seen] = functools.lru_cache(maxsize=1024)(lambda key: _Seen())
 
 
 _thread = _PerThread()
@@ -56,14 +69,14 @@ def _compile(build: Callable[..., Node | Sequence[Node]], inputs: Mapping[str, S
     return Runner(plan(specs, roots), recycled)
 
 
-def _enforce_policy(runner: Runner) -> None:
-    """The planned fallbacks, with this call's line and sizes."""
+def _sized_fallbacks(runner: Runner) -> list[Fallback]:
+    return [replace(f, shape=tuple(map(runner.machine.value, f.dims))) for f in runner.plan.fallbacks]
+
+
+def _enforce_policy(fallbacks: Sequence[Fallback]) -> None:
+    """The planned fallbacks, with this call's line."""
     here = user_location()
-    found = [
-        replace(f, origin=replace(f.origin, location=here), shape=tuple(map(runner.machine.value, f.dims)))
-        for f in runner.plan.fallbacks
-    ]
-    policies.enforce(found, policies.policy())
+    policies.enforce([replace(f, origin=replace(f.origin, location=here)) for f in fallbacks], policies.policy())
 
 
 def evaluate(
@@ -74,15 +87,24 @@ def evaluate(
     input_names: Sequence[str] | None = None,
 ) -> list[Store]:
     """The values of `build(*nodes)`, in fresh stores; its assignments are carried out. `key` stands for `build`."""
+    seen = _thread.seen((key, *[(s.layout, s.dtype, s.shape, s.count) for s in inputs]))
+    if seen.fallbacks:
+        _enforce_policy(seen.fallbacks)
+    if seen.replay and (replayed := seen.replay.run(inputs)) is not None:
+        return replayed
     names = input_names or ["the array" if len(inputs) == 1 else f"operand {k}" for k in range(len(inputs))]
     given = dict(zip(names, inputs, strict=True))
     key = (key, *((s.layout, s.dtype, len(s.shape)) for s in inputs), *_units(inputs))
     results: dict[Hashable, Store] = {}
     runner = _thread.cache.attached(key, given, results, lambda: _compile(build, given, name))
     try:
-        if runner.plan.fallbacks:
-            _enforce_policy(runner)
+        if runner.plan.fallbacks and not seen.fallbacks:
+            seen.fallbacks = _sized_fallbacks(runner)
+            _enforce_policy(seen.fallbacks)
         runner.run("step")
+        if seen.ran and can_replay(runner):
+            seen.replay = Replay(runner, given)
+        seen.ran = True
         return [results[k] for k in runner.plan.results]
     finally:
         runner.detach()
@@ -106,8 +128,9 @@ def compact(store: Store) -> Store:
     marks = store.read()[1]
     if 2 * np.count_nonzero(marks) > len(marks):
         return store
-    rows = Store.zeros("rows", store.shape, store.dtype)
-    rows.set_rows(*store.stored_rows())
+    values, indices = store.stored_rows()
+    rows = Store.made("rows", store.shape, store.dtype, len(indices), recycled)
+    rows.buffers[0][...], rows.buffers[1][...], rows.count = values, indices, len(indices)
     return rows
 
 
@@ -126,7 +149,8 @@ def invoke(
     if not _works_in_place(operator, inputs):
         inputs = [compact(store) for store in inputs]
     names = input_names if len(set(input_names)) == len(inputs) else None
-    return evaluate((operator, tuple(input_names), _hashable(list(attrs.items()))), build, inputs, operator.name, names)
+    key = operator, tuple(input_names), *attrs, *map(_hashable, attrs.values())
+    return evaluate(key, build, inputs, operator.name, names)
 
 
 def add_into(target: Store, addend: Store, scale: float = 1.0) -> None:

@@ -37,13 +37,13 @@ class Runner:
         names = {b: name for name, p in self.plan.inputs.items() for b in p.buffers}
         makes = {p.buffers[0]: key for key, p in self.plan.results.items()}
         self.reads: dict[str, set[str]] = {}
-        self._updates: dict[str, set[str]] = {}  # the inputs that each phase writes
+        self.updates: dict[str, set[str]] = {}  # the inputs that each phase writes
         self._makes: dict[str, list[tuple[Hashable, Parts]]] = {}
         for phase, waves in self.plan.program.phases.items():
             touched = [b for wave in waves for task in wave for b in (*task.reads, *task.writes)]
             self.reads[phase] = {names[b] for b in touched if b in names}
             if updates := {names[b] for wave in waves for task in wave for b in task.writes if b in names}:
-                self._updates[phase] = updates
+                self.updates[phase] = updates
             written = (makes[b] for wave in waves for task in wave for b in task.writes if b in makes)
             self._makes[phase] = [(key, self.plan.results[key]) for key in dict.fromkeys(written)]
         self._counted = {
@@ -69,8 +69,8 @@ class Runner:
         self._watched += [store.base for store in self._watched if store.base is not None]
         self._stamps = [0] * len(self._watched)
         self._updated: dict[str, list[Store]] = {}
-        for phase in self._updates:
-            self._updated[phase] = [inputs[name] for name in self._updates[phase] if name in inputs]
+        for phase in self.updates:
+            self._updated[phase] = [inputs[name] for name in self.updates[phase] if name in inputs]
         self._results, self._own = results, own
         self._result_stamps: dict[str, list[int]] = {}
         self._planned, self._fits = False, not self._watched
@@ -159,7 +159,7 @@ class Runner:
             store = self._results[key]
             if store.dtype != parts.dtype:  # it is made from an input that has followed its feed to another dtype
                 store.adopt(Store.zeros(parts.layout, shape, parts.dtype, capacity))
-            store.make_room(parts.layout, shape, capacity)
+            store.make_room(parts.layout, shape, capacity, self._memory)
             store.write()
             machine.bind_all(parts.buffers, store.buffers)
         self._result_stamps[phase] = self._stamps_of(phase)

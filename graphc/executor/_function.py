@@ -31,6 +31,7 @@ from graphc.runtime.errors import (
     user_location,
 )
 from graphc.runtime.ir.expr import FLOATS
+from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import DTYPES, Store
 from graphc.runtime.process.forking import new_lock
 from graphc.symbol import Symbol
@@ -120,7 +121,7 @@ def _require_one_number(shape: tuple[int, ...]) -> None:
 
 class _Runner(Runner):
     def __init__(self, setup: Setup, plan: ModelPlan) -> None:
-        super().__init__(plan)
+        super().__init__(plan, recycled)
         self.described = setup, plan
         self.accepted = False  # its fallbacks have been through the policy
 

@@ -12,7 +12,7 @@ import scipy.sparse
 from graphc.ndarray._values import row_blocks
 from graphc.runtime.errors import InvalidValueError, OutOfMemoryError, ShapeError, suggestion
 from graphc.runtime.keyed.store import KeyedStore
-from graphc.runtime.memory.buffers import allocate, memory_limit
+from graphc.runtime.memory.buffers import cleared, memory_limit, recycled
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 
 
@@ -38,7 +38,7 @@ def check_memory(shape: Sequence[int], dtype: Any) -> None:
 
 
 def _own(values: np.ndarray, dtype: Any = None) -> np.ndarray:
-    buffer = allocate(values.shape, dtype or values.dtype.name)
+    buffer = recycled(values.shape, dtype or values.dtype)
     buffer[...] = values
     return buffer
 
@@ -60,7 +60,7 @@ def csr_store(
 
 def csr_from_sorted(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: Sequence[int]) -> Store:
     """A csr store from coordinates that are unique and in row-major order."""
-    store = Store.zeros("csr", shape, values.dtype.name, len(values))
+    store = Store.made("csr", shape, values.dtype, len(values), cleared)
     store.buffers[0][...], store.buffers[1][...], store.count = values, columns, len(values)
     np.cumsum(np.bincount(rows, minlength=shape[0]), out=store.buffers[2][1:])
     return store.frozen()
@@ -121,7 +121,7 @@ def write_dense(store: Store, out: np.ndarray) -> np.ndarray:
 
 def to_numpy(store: Store) -> np.ndarray:
     """The dense values of any store. Those of a dense one are its own buffer."""
-    return store.read()[0] if store.layout == "dense" else write_dense(store, allocate(store.shape, store.dtype))
+    return store.read()[0] if store.layout == "dense" else write_dense(store, cleared(store.shape, store.dtype))
 
 
 def nonzero_rows(values: np.ndarray) -> np.ndarray:
@@ -136,7 +136,7 @@ def sparsified(values: np.ndarray, stype: str, dtype: str) -> Store:
         rows, columns = np.nonzero(values)
         return csr_from_sorted(values[rows, columns].astype(dtype, copy=False), rows, columns, values.shape)
     rows = np.flatnonzero(nonzero_rows(values))
-    store = Store.zeros("rows", values.shape, dtype, len(rows))
+    store = Store.made("rows", values.shape, dtype, len(rows), recycled)
     kept, store.buffers[1][...], store.count = store.buffers[0], rows, len(rows)
     for block in row_blocks(kept.shape):
         kept[block] = values[rows[block]]
@@ -159,6 +159,6 @@ def in_stype(store: Store, stype: str) -> Store:
         return csr_from_sorted(values[places, columns], rows[places], columns, store.shape)
     values, rows, columns = coordinates(store)
     unique, places = np.unique(rows, return_inverse=True)
-    out = Store.zeros("rows", store.shape, store.dtype, len(unique))
+    out = Store.made("rows", store.shape, store.dtype, len(unique), cleared)
     out.buffers[0][places, columns], out.buffers[1][...], out.count = values, unique, len(unique)
     return out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -115,6 +116,13 @@ def _as_data(operator: Operator, array: Store, number: float) -> bool:
     return operator.scalar_role == "factor" and 1e-30 < math.fabs(number) < 1e30
 
 
+@functools.lru_cache(maxsize=256, typed=True)
+def _one_number(number: float, sign: float, dtype: str) -> Any:
+    """An array that is only ever read. The sign tells -0.0 from 0.0 in the cache."""
+    with np.errstate(over="ignore"):
+        return wrap(dense_store(np.array([number], dtype)))
+
+
 def _small_pair(lhs: Any, rhs: Any) -> tuple[np.ndarray, np.ndarray] | None:
     """The values of two dense float arrays of one kind, if finding their program would take longer than NumPy."""
     a, b = getattr(lhs, "_store", None), getattr(rhs, "_store", None)
@@ -136,7 +144,6 @@ def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
         array, number_first = args[0]._store, args[0] is rhs
         scalar = operator.parse({"scalar": args[1]})["scalar"]
         if _as_data(operator, array, scalar):
-            with np.errstate(over="ignore"):
-                number = np.array([scalar], array.dtype)
+            number = _one_number(scalar, math.copysign(1, scalar), array.dtype)
             operator, args = FAMILIES[family].arrays, (number, rhs) if number_first else (lhs, number)
     return run(operator, operator.name, args, keywords)

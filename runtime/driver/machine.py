@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from graphc.runtime.codegen import ranking, steps
 from graphc.runtime.codegen.function import Callee, Length
 from graphc.runtime.driver import dispatch, linking, pool, tiles
+from graphc.runtime.driver.snapshot import Snapshot
 from graphc.runtime.errors import GraphcError, OutOfMemoryError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
@@ -255,18 +257,34 @@ class Machine:
             if self.value(size) > self.capacity(size):
                 self.set_size(size, 0, self.value(size) * 5 // 4)
 
+    def snapshot(self, phase: str) -> Snapshot:
+        """A phase as it is planned now. It has no routine in Python."""
+        assert not self._python
+        slots, tiled = self._slots, None
+        scratch = [(self._blocks[group].size, [slots[b] for b in group]) for group in self.program.scratch]
+        if self._tiled:
+            pointers = [slots[b] for task in self._tiled for group in task.scratch for b in group]
+            tiled = self._own[_FRAMES], slots[_FRAMES], pointers, self._blocks[_FRAMES]
+        run = functools.partial(self._run_afresh, *self.spans[phase])
+        return Snapshot(self._frame, slots, run, self._memory, scratch, tiled)
+
+    def _run_afresh(self, first: int, last: int, frame: int) -> int:
+        if self._valid_flags:
+            self._table[:, dispatch.VALID] = 0
+        return self._run_natively(first, last, frame)
+
     def run(self, first: int, last: int) -> int:
         """Run a range of tasks, and return 0, `OUT_OF_ROOM`, or the code of a failed `expr.require`."""
         for k, task, function in self._python:
             if first <= k < last:
-                if fault := function(self, task, self._run_natively(first, k)):
+                if fault := function(self, task, self._run_natively(first, k, self._frame_address)):
                     return fault
                 first = k + 1
-        return self._run_natively(first, last)
+        return self._run_natively(first, last, self._frame_address)
 
-    def _run_natively(self, first: int, last: int) -> int:
+    def _run_natively(self, first: int, last: int, frame: int) -> int:
         address = self._table_address + 8 * dispatch.COLUMNS * first
-        fault = self._run(pool.address(), self._frame_address, address, last - first)
+        fault = self._run(pool.address(), frame, address, last - first)
         if fault == OUT_OF_BOUNDS:
             raise GraphcError("a kernel went out of bounds, which is a fault in graphc")
         return fault

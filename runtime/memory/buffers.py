@@ -78,6 +78,14 @@ def recycled(shape: Sequence[int], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -address(raw) % ALIGNMENT)
 
 
+def cleared(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """As `recycled`, but zeros."""
+    array = recycled(shape, dtype)
+    if array.nbytes < _MOST_RECYCLED:
+        array.fill(0)
+    return array
+
+
 def use_huge_pages(array: np.ndarray) -> None:
     """Random reads of a large table miss the TLB less on huge pages. One write then commits a whole page."""
     owner: Any = array

@@ -136,7 +136,7 @@ class Store:
         self.base = other.base
         self._set(other.layout, other.shape, other.buffers, other.count)
 
-    def make_room(self, layout: str, shape: tuple[int, ...], capacity: int = 0) -> None:
+    def make_room(self, layout: str, shape: tuple[int, ...], capacity: int = 0, memory: Allocator = allocate) -> None:
         """Prepare to be overwritten at that shape, with that many stored rows or values. The contents are lost."""
         assert STYPE_OF_LAYOUT[layout] == self.stype
         if layout == "dense":
@@ -152,7 +152,7 @@ class Store:
             or min(map(len, self.buffers[:2])) < capacity
             or not self.buffers[1].flags.writeable
         ):
-            self.adopt(Store.zeros(layout, shape, self.dtype, capacity))
+            self.adopt(Store.made(layout, shape, self.dtype, capacity, memory))
         elif shape != self.shape:
             indptr = [allocate([shape[0] + 1], np.int64)] if layout == "csr" else []
             self.adopt(Store(layout, shape, [*self.buffers[:2], *indptr]))
@@ -174,8 +174,9 @@ class Store:
         values, marks = self.read()
         if self.layout == "rows":
             return values, marks
-        used = np.flatnonzero(marks != 0)
-        rows = (used[:, None] * 8 + np.arange(8))[np.unpackbits(marks[used, None], axis=1, bitorder="little") > 0]
+        used = (marks != 0).nonzero()[0]
+        bits = np.unpackbits(marks[used], bitorder="little").view(bool).nonzero()[0]
+        rows = (used[bits >> 3] << 3) + (bits & 7)
         return (values if len(rows) == len(values) else values[rows]), rows
 
     def set_rows(self, values: np.ndarray, indices: np.ndarray) -> None:
