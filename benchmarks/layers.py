@@ -13,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from benchmarks.peers import environments
 from benchmarks.timing import cycle, environment, fastest, table
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -74,7 +75,7 @@ def growth(steps: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.layers", description=__doc__.splitlines()[0])
     parser.add_argument("--small", action="store_true", help="to see that it runs; the ratios are then all overhead")
-    parser.add_argument("--mxnet", type=Path, default=Path.home() / ".cache/graphc-peers/mxnet/bin/python")
+    parser.add_argument("--mxnet", type=Path, default=environments.home("mxnet") / "bin/python")
     options, rows = parser.parse_args(), []
     for name in ("bag", "deep"):
         workload = dataclasses.replace(WORKLOADS[name], rows=100_000, batch=8) if options.small else WORKLOADS[name]

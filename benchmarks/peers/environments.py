@@ -14,11 +14,16 @@ _PACKAGES = {
 }
 
 
+def home(environment: str) -> Path:
+    """Where it is installed, or would be."""
+    return Path(os.environ.get("GRAPHC_PEERS") or "~/.cache/graphc-peers").expanduser().absolute() / environment
+
+
 def python(environment: str | None) -> str:
     """The interpreter of an environment. None is this one, which has graphc."""
     if environment is None:
         return sys.executable
-    folder = Path(os.environ.get("GRAPHC_PEERS") or "~/.cache/graphc-peers").expanduser().absolute() / environment
+    folder = home(environment)
     interpreter, packages = str(folder / "bin" / "python"), _PACKAGES[environment]
     if not (folder / "ready").exists():
         if environment == "mxnet" and sys.version_info >= (3, 12):
