@@ -101,6 +101,7 @@ class Entries:
         self.builder, self.width, self.indptr, self.columns, self._rows = builder, width, indptr, columns, rows
         self.count = columns.shape[0]
         self.shortcuts: dict[Entries, Callable[[Expr], Slot]] = {self: lambda e: Slot(TRUE, e)}  # from their entries
+        self._turned: tuple[Entries, Buffer] | None = None  # `transposed`, once made, and its entries' positions here
 
     @property
     def rows(self) -> Buffer:
@@ -124,6 +125,20 @@ class Entries:
         return self._rows_by_column[p] if expr.hint(self.indptr.shape[0]) > _CACHED_ROWS else self.rows[e]
 
     @cached_property
+    def transposed(self) -> Entries:
+        """The same entries by columns. The sort is stable, so each column's rows are in order."""
+        groups, builder = self.used_columns.groups, self.builder
+        assert groups is not None
+        unique, starts, order = groups
+
+        def start(column: Expr) -> Expr:
+            return starts[expr.search(unique, 0, unique.shape[0], column)]
+
+        indptr = builder.compute((self.width + 1,), "int64", start, "indptr")
+        self._turned = Entries(builder, self.indptr.shape[0] - 1, indptr, self._rows_by_column, None), order
+        return self._turned[0]
+
+    @cached_property
     def used_rows(self) -> RowList:
         return RowList(self.builder.select(self.indptr.shape[0] - 1, lambda i: self.indptr[i] < self.indptr[i + 1]))
 
@@ -133,16 +148,19 @@ class Entries:
     def coordinates(self, e: Expr) -> Coordinates:
         return as_index(self.rows[e]), as_index(self.columns[e])
 
-    def locate(self, row: Expr, column: Expr) -> Slot:
+    def _entry_at(self, row: Expr, column: Expr) -> Expr | None:
+        """The entry whose `coordinates` these are, if they were read from this pattern."""
         source, e = _listed_at(column)
+        if e is None or source is not self.columns or self._rows is None:
+            return None
+        return e if row is as_index(self._rows[e]) else None
+
+    def locate(self, row: Expr, column: Expr) -> Slot:
         for other, slot in self.shortcuts.items():
-            if (
-                e is not None
-                and source is other.columns
-                and other._rows is not None
-                and row is as_index(other._rows[e])
-            ):
+            if (e := other._entry_at(row, column)) is not None:
                 return slot(e)
+        if self._turned is not None and (e := self._turned[0]._entry_at(column, row)) is not None:
+            return Slot(TRUE, as_index(self._turned[1][e]))
         return _search(self.columns, as_index(self.indptr[row]), as_index(self.indptr[row + 1]), column)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from graphc.passes.ir.nodes import Node
-from graphc.passes.lowering import merges
+from graphc.passes.lowering import merges, moves
 from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.elements import broadcast_index
 from graphc.passes.lowering.patterns import (
@@ -26,7 +26,7 @@ from graphc.passes.lowering.values import Index, Value, merged, placed, tabulate
 from graphc.passes.storage.heights import Height
 from graphc.passes.storage.inference import SPARSE_AXES, Storage
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
+from graphc.runtime.ir.expr import Dim, Expr, Shape, as_index
 
 
 @dataclass
@@ -63,6 +63,8 @@ class Supports:
             count = columns.count
             listing = Listing(x.shape[0] * count, lambda j: (j // count, *columns.coordinates(j % count)))
             return self._build(layout, x.shape, [listing], canonical=True)
+        if isinstance(x.pattern, Entries) and layout in ("csr", "csc"):
+            return x.pattern.transposed
         key = ("as", x.pattern, x.layout, layout, x.shape)
         return self._once(key, lambda: self._build(layout, x.shape, [x.listing((0, 1))], canonical=x.layout == "rows"))
 
@@ -143,15 +145,26 @@ class Supports:
         if isinstance(mask := x.pattern, RowMask):
             return RowMask(self.builder, node.shape[axis], lambda row: mask.present(start + row * step))
 
+        length = node.shape[axis]
+        if isinstance(entries := x.pattern, Entries) and axis == x.axes[0]:
+            rows = moves.chosen_rows(self.builder, entries, length, lambda j: start + j * step, entries.count)
+            return self._with_sources(x, *rows)
+
         def distance(i: Dim) -> Expr:
             return expr.cast(as_index(i - start if step > 0 else start - i), "int64")
 
-        def inside(j: Expr) -> Expr:
-            d = distance(x.listing([axis]).coordinates(j)[0])
-            return (d >= 0) & expr.equal(d % abs(step), 0) & (as_index(d // abs(step)) < node.shape[axis])
+        def moved(i: Dim) -> Expr:
+            return distance(i) // abs(step)
 
-        listing = self._moved(x, x.layout, axis, lambda i: distance(i) // abs(step))
-        return self._build(x.layout, node.shape, [listing._replace(valid=inside)], canonical=step > 0)
+        def inside(i: Dim) -> Expr:
+            return (distance(i) >= 0) & expr.equal(distance(i) % abs(step), 0) & (as_index(moved(i)) < length)
+
+        if isinstance(entries, Entries) and step > 0:
+            return self._with_sources(x, *moves.chosen_columns(self.builder, entries, length, inside, moved))
+        listing = self._moved(x, x.layout, axis, moved)._replace(
+            valid=lambda j: inside(x.listing([axis]).coordinates(j)[0])
+        )
+        return self._build(x.layout, node.shape, [listing], canonical=step > 0)
 
     def _pad(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         [x], axis, start, step = operands, node.attrs["axis"], node.attrs["start"], node.attrs["step"]
@@ -169,6 +182,9 @@ class Supports:
             return self._union(storage.layout, node.shape, operands)
         if axis != axes[0] and all(x.layout == storage.layout for x in operands):
             return self._with_values(*merges.side_by_side(self.builder, operands, [x.shape[axis] for x in operands]))
+        parts = [x.pattern for x in operands if x.layout == storage.layout and isinstance(x.pattern, Entries)]
+        if len(parts) == len(operands):
+            return self._with_values(*moves.stacked(self.builder, parts, [x.values for x in operands]))
         if len(axes) == 1 and any(isinstance(x.pattern, RowMask) for x in operands):
             lengths = [x.shape[axis] for x in operands]
 
@@ -187,26 +203,17 @@ class Supports:
         self.values[pattern] = value
         return pattern
 
-    def _runs(self, x: Value, count: Dim, row: Callable[[Expr], Expr]) -> tuple[Buffer, Buffer, Buffer]:
-        """The rows `row(j)` of a matrix, end to end: where each starts, and each entry's j and column."""
-        entries = self.as_layout(x, "csr")
-        assert isinstance(entries, Entries)
-        indptr = entries.indptr
-        starts, total = self.builder.scan(count, lambda j: indptr[row(j) + 1] - indptr[row(j)])
-        owners = self.builder.expand(starts, total)
-
-        def column(e: Expr) -> Expr:
-            j = as_index(owners[e])
-            return entries.columns[as_index(indptr[row(j)]) + e - as_index(starts[j])]
-
-        return starts, owners, self.builder.compute((total,), "int64", column, "columns")
+    def _with_sources(self, x: Value, pattern: Entries, source: Callable[[Expr], Expr]) -> Pattern:
+        return self._with_values(pattern, lambda e: x.values[source(e)])
 
     def _take(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         x, ids = operands
         if x.layout == "cols":
             return x.stored
-        indptr, rows, columns = self._runs(x, node.shape[0], lambda j: as_index(ids.at((j,))))
-        return Entries(self.builder, node.shape[1], indptr, columns, rows)
+        entries = self.as_layout(x, "csr")
+        assert isinstance(entries, Entries)
+        taken, source = moves.chosen_rows(self.builder, entries, node.shape[0], lambda j: as_index(ids.at((j,))), None)
+        return self._with_sources(x, taken, source) if x.layout == "csr" else taken
 
     def _segment_sum(self, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
         def make() -> Pattern:
