@@ -15,7 +15,7 @@ def test_ids_are_grouped_in_order_whatever_their_number_and_range(rows):
     table = sym.Variable("table", shape=(rows, 1), stype="row_sparse", dtype="float64")
     exe = table[sym.Variable("ids")].simple_bind(ids=(3,))
     rng = np.random.default_rng(0)
-    for count in (0, 1, 2, 100, 5000, 150_000):
+    for count in (0, 1, 2, 100, 5000, 40_000, 150_000):
         ids = rng.choice(np.append(rng.integers(0, rows, count // 2 + 1), [0, rows - 1]), count)
         head = rng.integers(1, 9, (count, 1)).astype(float)
         exe.forward(is_train=True, ids=ids)
