@@ -13,7 +13,7 @@ from graphc.runtime.routines.record import words_of
 
 STATE = (0, 0, 0)  # ends such a routine's sizes: the items taken, the items done, and the parts that have left
 SHORTEST_CHUNK = 8192
-_SHORTEST_HALF = 4 * SHORTEST_CHUNK
+_SHORTEST_FOR_TWO = 8 * SHORTEST_CHUNK
 
 
 @native.helper
@@ -24,7 +24,7 @@ def chunks_for(n: int, parts: int) -> int:
     input, and the second has the rest of the wave to do.
     """
     chunks = max(1, min(parts // PARTS_PER_THREAD, n // SHORTEST_CHUNK))
-    return 1 if chunks == 2 and n < 2 * _SHORTEST_HALF else chunks
+    return 1 if chunks == 2 and n < _SHORTEST_FOR_TWO else chunks
 
 
 @native.helper
