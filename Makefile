@@ -5,20 +5,24 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-aarch64 test-lowest test-installs lint bench bench-peers pictures clean
+.PHONY: demo test test-all test-aarch64 test-lowest test-installs lint bench bench-peers pictures clean
 .NOTPARALLEL:
 
 demo: $(VENV)/has-graphc
 	$(BIN)/python examples/factorization_machine.py $(ARGS)
 
 test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+
+# Also the tests that are marked as slow.
+test-all: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 # The tests of generated code, under qemu-user. It needs Debian, and is slow. To narrow it: ARGS=tests/runtime
 test-aarch64: $(VENV)-aarch64/has-test
 	$(VENV)-aarch64/bin/python -m pytest -q -m generated $(ARGS)
 
-# The tests, with the lowest version of each package that pyproject.toml allows. Those have wheels for Python 3.11.
+# All the tests, with the lowest version of each package that pyproject.toml allows. Those have wheels for Python 3.11.
 test-lowest: $(VENV)-lowest/has-test
 	$(VENV)-lowest/bin/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 

@@ -1,15 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from graphc import sym
 from graphc.runtime.codegen import steps
+from graphc.runtime.driver import linking
 from graphc.runtime.jit import engine
 
 
 @pytest.fixture
 def generated(monkeypatch):
-    found, generate = [], steps.generate
-    monkeypatch.setattr(steps, "generate", lambda step, *others: found.append(step) or generate(step, *others))
+    found = []  # a patch of the generator itself would turn the cache off
+    spy = SimpleNamespace(generate=lambda step, *others: found.append(step) or steps.generate(step, *others))
+    monkeypatch.setattr(linking, "steps", spy)
     return found
 
 
