@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from graphc.passes.ir import dims
 from graphc.passes.ir.fallback import Fallback
@@ -40,6 +41,7 @@ from graphc.passes.shard.link import Linker
 from graphc.passes.shard.placement import Joined
 from graphc.passes.storage.fallbacks import insert_fallbacks
 from graphc.passes.storage.inference import Storages
+from graphc.runtime.errors import Location
 from graphc.runtime.ir.expr import Buffer, Expr, Shape
 from graphc.runtime.ir.loops import Program, Task, temporaries
 from graphc.runtime.memory.store import Store
@@ -78,8 +80,12 @@ class Plan:
 
 @dataclass(frozen=True)
 class ModelPlan(Plan):
-    """The plan of a user's graph."""
+    """The plan of a user's graph. Only an explanation looks at `model`."""
 
+    request: Request  # with the weights that lag
+    stypes: dict[str, str]  # of the user's values, by the names of `storage_types()`
+    updated_by_rows: frozenset[str]  # the weights of which a step changes only the rows that their gradients store
+    gradient_lines: dict[str, Location]  # for each wanted gradient, the line that made it
     model: Model
 
 
@@ -100,7 +106,7 @@ def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
         if request.may_lag and (lagging := assembly.can_lag(model)):  # the forward pass has to read those differently
             model = differentiated(replace(request, lagging=lagging), variables)
         _run(model, assembly.clip, assembly.add_updates)
-        return ModelPlan(**vars(_planned(model.roots, variables, guards, model.constants)), model=model)
+        return ModelPlan(**vars(_planned(model.roots, variables, guards, model.constants)), **_facts(model))
 
 
 @collector.paused()
@@ -120,8 +126,20 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
     shapes = whole.shapes | halves.local_shapes(sharding, placement)
     local = replace(whole, shapes=shapes, guards=tuple(guard for guard in whole.guards if guard.op == "eq"))
     return RankPlan(
-        **vars(local), model=model, joined=placement.joined, joined_guards=whole.guards, exchanges=linker.exchanges
+        **vars(local), **_facts(model), joined=placement.joined, joined_guards=whole.guards, exchanges=linker.exchanges
     )
+
+
+def _facts(model: Model) -> dict[str, Any]:
+    request, named = model.request, model.named
+    with dims.recording():  # the program does not depend on these answers
+        return {
+            "request": request,
+            "stypes": {name: model.storages[node].stype for name, node in named.items()},
+            "updated_by_rows": assembly.updated_by_rows(model),
+            "gradient_lines": {name: named[assembly.grad_name(name)].origin.location for name in request.wanted},
+            "model": model,
+        }
 
 
 def plan_update(request: Request, specs: Mapping[str, Spec]) -> Plan:

@@ -11,11 +11,11 @@ import numpy as np
 
 from graphc.passes.ir.primitives import Check
 from graphc.passes.lowering.lower import Parts
-from graphc.passes.model.exact_ids import EXACT_BELOW
 from graphc.passes.pipeline import Plan
 from graphc.runtime.driver.machine import Machine
 from graphc.runtime.errors import GraphcError, IdError, InvalidValueError
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import Expr
 from graphc.runtime.ir.frame import OUT_OF_ROOM
 from graphc.runtime.ir.loops import Program

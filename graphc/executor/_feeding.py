@@ -16,8 +16,8 @@ from graphc._running.overlap import overlapping
 from graphc.executor._setup import Setup
 from graphc.ndarray._convert import assign, converted, existing_store
 from graphc.ndarray._values import as_numpy
-from graphc.passes.model.exact_ids import EXACT_BELOW
 from graphc.runtime.errors import IdError, InvalidValueError, ShapeError
+from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.memory.store import Store
 from graphc.symbol._inference import require_known
 

@@ -86,7 +86,7 @@ class Programs:
     def _candidates(self, variant: Variant, phase: str, fed: Collection[str]) -> Iterator[ModelPlan]:
         request = self._request(variant)
         if not self.cache.runners(variant):
-            yield self.main if request == self.main.model.request else self.setup.plan(self._as_promised(request))
+            yield self.main if request == self.main.request else self.setup.plan(self._as_promised(request))
         # The batch size may be written into the graph, or an input may be of the wrong size, which tracing reports.
         first = self.cache.runners(variant)[0]
         needed = {*self._given(first, fed), *first.reads[phase], *first.reads["forward"]}
@@ -116,9 +116,7 @@ class Programs:
     def _request(self, variant: Variant) -> Request:
         setup, (kind, training, heads, lagging, marked) = self.setup, variant
         if kind == "step":
-            return setup.step_request(
-                lagging=lagging, exported=self.main.model.request.lagging - lagging, marked=marked
-            )
+            return setup.step_request(lagging=lagging, exported=self.main.request.lagging - lagging, marked=marked)
         wanted, rules = setup.wanted if kind == "differentiate" else {}, setup.rules() if lagging else {}
         return Request(setup.arguments.outputs, training, wanted, heads, rules=rules, lagging=lagging)
 

@@ -13,7 +13,7 @@ from graphc.onnx._graph import Graph, Tensor
 from graphc.onnx._scalars import evaluate
 from graphc.passes.ir import algebra
 from graphc.passes.ir.nodes import Node
-from graphc.passes.model.exact_ids import EXACT_BELOW
+from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import FLOATS, Dim
 
 

@@ -111,6 +111,13 @@ def elementwise(
     return apply(result, operands, broadcast_shape(*(x.shape for x in operands)), pattern_of, gradient)
 
 
+def predicate(function: Callable[..., Expr], *operands: Node) -> Node:
+    """As `elementwise`, for a comparison or a logical function, whose result stays bool."""
+    dtype = common_dtype(operands)
+    result = function(*(expr.cast(expr.arg(k, x.dtype), dtype) for k, x in enumerate(operands)))
+    return apply(expr.cast(result, "bool"), operands, broadcast_shape(*(x.shape for x in operands)))
+
+
 def add(a: Node, b: Node) -> Node:
     return elementwise(lambda x, y: x + y, a, b)
 
@@ -141,6 +148,7 @@ def combine(op: str, x: Node, axes: Sequence[int]) -> Node:
 
     An empty axis gives the operation's identity, such as minus infinity.
     """
+    x = cast(x, "int64") if op == "add" and x.dtype == "bool" else x
     kept = [1 if k in axes else n for k, n in enumerate(x.shape)]
     long = tuple(k for k in sorted(set(axes)) if x.shape[k] != 1)
     return _node("reduce", (x,), kept, x.dtype, combine=op, axes=long) if long else x
@@ -263,7 +271,7 @@ def matmul(a: Node, b: Node, pattern_of: int | None = None) -> Node:
     fits = a.ndim == b.ndim >= 2 and dims.same_shape(a.shape[:-2], b.shape[:-2])
     if not fits or not dims.same(a.shape[-1], b.shape[-2]):
         raise ShapeError(f"cannot multiply matrices of shapes {dims.concrete(a.shape)} and {dims.concrete(b.shape)}")
-    dtype = common_dtype([a, b])
+    dtype = common_dtype([a, b]).replace("bool", "int64")
     return _node("matmul", (cast(a, dtype), cast(b, dtype)), (*a.shape[:-1], b.shape[-1]), dtype, pattern_of=pattern_of)
 
 

@@ -17,11 +17,11 @@ from graphc.passes.lowering.patterns import Entries, RowList, RowMask
 from graphc.passes.lowering.routines import ROUTINES
 from graphc.passes.lowering.supports import Supports
 from graphc.passes.lowering.values import Index, Value, merged, tabulate
-from graphc.passes.model.exact_ids import EXACT_BELOW
 from graphc.passes.storage.heights import Heights
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
 
 _TYPICAL_ROW = 32  # stored values in a csr row, for estimates made before any data is seen

@@ -161,9 +161,13 @@ def differentiate(model: Model) -> None:
     layouts = request.heads or [None] * len(outputs)
     heads = [(out, _head(k, out, layout)) for k, (out, layout) in enumerate(zip(outputs, layouts, strict=True))]
     wanted = {named[name] for name in request.wanted}
-    fixed = {x for name in request.wanted if isinstance((x := named[name]).shape[0], int) or request.wanted[name].stype}
+    fixed = {x for name in request.wanted if _has_fixed_height(x := named[name]) or request.wanted[name].stype}
     found = gradients(heads, wanted, fixed) if wanted else {}
     named |= {grad_name(name): found[node] for name, node in named.items() if node in found}
+
+
+def _has_fixed_height(x: Node) -> bool:
+    return not x.shape or isinstance(x.shape[0], int)
 
 
 def merge(model: Model) -> None:

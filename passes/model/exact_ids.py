@@ -12,9 +12,9 @@ from typing import NamedTuple
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node, ordered, working_for
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import FLOATS
 
-EXACT_BELOW = {"float32": 2**24, "float64": 2**53}  # from here up, two whole numbers can round to one float
 _MOVES = (
     "reshape",
     "transpose",

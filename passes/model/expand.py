@@ -166,7 +166,7 @@ class Expander:
                 f"variable {name!r} at {variable.location} has shape {declared}, which does not fit {found}"
             )
         layout = self.layouts.get(name) or ARGUMENT_LAYOUT.get(variable.stype or "", "dense")
-        if (layout == "csr" and len(shape) != 2) or not shape:
+        if (layout == "csr" and len(shape) != 2) or not (shape or variable.shape == ()):
             raise ShapeError(f"variable {name!r} at {variable.location} cannot be {layout} with shape {found}")
         with working_for(Origin(name, "Variable", variable.location)):
             self.result.variables[name] = core.variable(name, shape, dtype, layout, by_key=variable.keyed)

@@ -54,7 +54,7 @@ def _settings(rule: Rule) -> list[Node]:
 
 
 def _as_matrix(x: Node) -> Node:
-    return core.reshape(x, (x.shape[0], expr.product(x.shape[1:])))
+    return core.reshape(x, (expr.product(x.shape[:1]), expr.product(x.shape[1:])))
 
 
 def applied(rule: Rule, origin: Origin, arrays: Sequence[Node], grad: Node) -> list[Node]:

@@ -16,7 +16,7 @@ from graphc.passes.operators.record import FIRST, operator
 from graphc.passes.operators.samples import example, sample
 from graphc.passes.operators.unary import square
 from graphc.runtime.errors import InvalidValueError, ShapeError
-from graphc.runtime.ir import expr
+from graphc.runtime.ir import dtypes, expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr, call, equal, select
 
 
@@ -188,7 +188,7 @@ def position_of(extreme: str, what: str, numpy_function: Callable[..., Any]) -> 
     def expand(data: Node, *, axis: int | None = None, keepdims: bool = False) -> Node:
         x = core.stop_gradient(data if axis is not None else core.reshape(data, [expr.product(data.shape)]))
         k = axis_of(x.shape, axis or 0)
-        limit = {"float32": 2**24, "float64": 2**53}.get(x.dtype) or int(np.iinfo(x.dtype).max)
+        limit = dtypes.EXACT_BELOW.get(x.dtype) or dtypes.limits(x.dtype)[1]
         if not dims.holds(x.shape[k] - 1 <= limit):
             raise ShapeError(f"{x.dtype} cannot hold {expr.hint(x.shape[k])} positions; cast the input to float64")
         first = core.cast(selections.first_extreme(extreme, x, k), x.dtype)

@@ -18,6 +18,7 @@ from graphc.passes.operators.reductions import total
 from graphc.passes.operators.samples import Values, sample
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.dtypes import RECORDS, is_signed
 from graphc.runtime.ir.expr import FLOATS, Expr, Shape, call, select
 
 
@@ -114,8 +115,8 @@ def _uniform(shape: Shape, dtype: str, low: Node, high: Node) -> Node:
 
 
 def _randint(shape: Shape, dtype: str, low: Node, high: Node) -> Node:
-    bits = {"float32": 24, "float64": 53, "int64": 63, "int32": 31, "int8": 7, "uint8": 8}[dtype]
-    least, most, advice = 0 if dtype == "uint8" else -(2.0**bits), 2.0**bits, f"{dtype} cannot hold that bound."
+    bits = RECORDS[dtype].digits
+    least, most, advice = -(2.0**bits) if is_signed(dtype) else 0, 2.0**bits, f"{dtype} cannot hold that bound."
     low, high = (core.refusing(x, lambda v: (v < least) | (v > most), advice) for x in (low, high))
     width = _ordered(low, high, lambda w: w <= 0, "That is high - low, and high has to be above low.")
     draws = core.elementwise(lambda a, w, u: a + call("floor", w * u), low, width, mode.uniform(shape, "float64"))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphc.runtime.codegen.arithmetic import is_library_call
-from graphc.runtime.codegen.function import BYTES, TYPES
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.dtypes import RECORDS
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, unconditional, visit
 from graphc.runtime.ir.loops import Kernel, is_indirect
 
@@ -16,10 +16,6 @@ _LINE = 64
 _MOST_LINES = 16  # of one row; the hardware follows a longer one by itself
 _MOST_COLUMN = 64
 _CACHED_BYTES = 64 << 10  # a buffer this small is not worth prefetching
-
-
-def item_bytes(dtype: str) -> int:
-    return BYTES[TYPES[dtype]]
 
 
 def vector_pieces(length: int, widest: int, lanes: int) -> Iterator[tuple[int, int]]:
@@ -86,7 +82,7 @@ def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
     """The rows, or columns, of large buffers that a loop over `variable` will jump to, given the variables `bound`."""
     found: dict[Jump, None] = {}
     for e in (e for root in roots for e in unconditional(root) if e.op == "load"):
-        shape, item = e.value.shape, item_bytes(e.dtype)
+        shape, item = e.value.shape, RECORDS[e.dtype].nbytes
         for axis, i in enumerate(e.args[:2]):
             keys = (
                 [k for k in expr.walk(i) if k.op in ("load", "search")]

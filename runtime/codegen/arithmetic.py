@@ -6,11 +6,12 @@ LLVM may not reorder instructions or choose which to fuse, so a value has the sa
 from __future__ import annotations
 
 from graphc.runtime.codegen import elementary
-from graphc.runtime.codegen.function import BYTES, TYPES, Function, Register, suffix, type_of
+from graphc.runtime.codegen.function import TYPES, Function, Register, suffix, type_of
 from graphc.runtime.codegen.lanes import Lanes, library_call, literal
+from graphc.runtime.ir.dtypes import RECORDS, is_signed
 from graphc.runtime.ir.expr import FLOATS
 
-_UNSIGNED = ("bool", "uint8", "uint64")
+_UNSIGNED = tuple(name for name in RECORDS if not is_signed(name))
 _INSTRUCTIONS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round")
 
 
@@ -94,7 +95,7 @@ def cast(f: Function, x: Register, dtype: str) -> Register:
         return x._replace(dtype=dtype)
     if dtype == "bool":
         return compare(f, "ne", x, literal(0, x.dtype, x.width))
-    wider = source == "i1" or BYTES[target] > BYTES[source]
+    wider = x.dtype == "bool" or RECORDS[dtype].nbytes > RECORDS[x.dtype].nbytes
     if x.dtype in FLOATS and dtype not in FLOATS:
         name = f"llvm.fpto{'u' if dtype in _UNSIGNED else 's'}i.sat.{suffix(dtype, x.width)}.{suffix(x.dtype, x.width)}"
         return f.call(name, dtype, x.width, x)

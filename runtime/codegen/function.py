@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from graphc.runtime.ir.dtypes import RECORDS
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.jit import engine
 
-TYPES = {"bool": "i1", "uint8": "i8", "int8": "i8", "int32": "i32", "int64": "i64", "uint64": "i64", "index": "i64",
-         "float32": "float", "float64": "double"}  # fmt: skip
-BYTES = {"i1": 1, "i8": 1, "i32": 4, "i64": 8, "float": 4, "double": 8}
+TYPES = {name: dtype.llvm for name, dtype in RECORDS.items()}
 
 
 class Register(NamedTuple):
@@ -108,6 +107,17 @@ class Function:
 
     def element(self, pointer: str, dtype: str, at: Register) -> str:
         return self.assign(f"getelementptr {TYPES[dtype]}, ptr {pointer}, {at}", "index").name
+
+    def load(self, pointer: str, dtype: str, width: int = 1) -> Register:
+        if dtype == "bool":
+            byte = self.load(pointer, "uint8", width)
+            return self.assign(f"icmp ne {byte}, zeroinitializer", dtype, width)
+        return self.assign(f"load {type_of(dtype, width)}, ptr {pointer}, align {RECORDS[dtype].nbytes}", dtype, width)
+
+    def store(self, pointer: str, value: Register) -> None:
+        if value.dtype == "bool":
+            value = self.assign(f"zext {value} to {type_of('uint8', value.width)}", "uint8", value.width)
+        self.line(f"store {value}, ptr {pointer}, align {RECORDS[value.dtype].nbytes}")
 
     def masked_load(self, pointer: str, dtype: str, mask: Register) -> Register:
         """The lanes that `mask` leaves out are zero, and their memory is not touched."""

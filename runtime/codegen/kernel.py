@@ -120,4 +120,4 @@ def _store(code: Evaluator, stage: Stage) -> None:
         code.known[element] = value  # a row of one element needs no memory
         return
     pointer, _ = code.address(stage.target, element.args)
-    f.line(f"store {value}, ptr {pointer}, align {analysis.item_bytes(value.dtype)}")
+    f.store(pointer, value)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from graphc.runtime.codegen import arithmetic
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import BYTES, TYPES, Callee, Function, Register, type_of
+from graphc.runtime.codegen.function import Callee, Function, Register
 from graphc.runtime.ir.loops import RegisterTile
 from graphc.runtime.process.target import Target
 
@@ -20,7 +20,6 @@ class _Builder:
 
     def __init__(self, target: Target, dtype: str, names: str) -> None:
         self.f, self.dtype, self.lanes, self._bits = Function(), dtype, target.lanes(dtype), 8 * target.vector_bytes
-        self.vector, self._align = type_of(dtype, self.lanes), BYTES[TYPES[dtype]]
         self._formal = ", ".join(f"ptr %{n[1:]}" if n[0] == "*" else f"i64 %{n}" for n in names.split())
         self.arguments = [Register(f"%{n.lstrip('*')}", "index") for n in names.split()]
 
@@ -41,17 +40,17 @@ class _Builder:
 
     def load(self, pointer: Register, mask: Register | None = None) -> Register:
         if mask is None:
-            return self.f.assign(f"load {self.vector}, ptr {pointer.name}, align {self._align}", self.dtype, self.lanes)
+            return self.f.load(pointer.name, self.dtype, self.lanes)
         return self.f.masked_load(pointer.name, self.dtype, mask)
 
     def store(self, pointer: Register, value: Register, mask: Register | None = None) -> None:
         if mask is None:
-            self.f.line(f"store {value}, ptr {pointer.name}, align {self._align}")
+            self.f.store(pointer.name, value)
         else:
             self.f.masked_store(pointer.name, value, mask)
 
     def scalar(self, pointer: Register) -> Register:
-        return self.f.assign(f"load {TYPES[self.dtype]}, ptr {pointer.name}", self.dtype)
+        return self.f.load(pointer.name, self.dtype)
 
     def zeros(self) -> Register:
         return self.f.cell(literal(0, self.dtype, self.lanes))

@@ -6,7 +6,8 @@ import functools
 
 from graphc.runtime.codegen import arithmetic, microkernels
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import BYTES, TYPES, Callee, Function, Register, type_of
+from graphc.runtime.codegen.function import TYPES, Callee, Function, Register, type_of
+from graphc.runtime.ir.dtypes import RECORDS
 from graphc.runtime.ir.loops import RegisterTile
 from graphc.runtime.process.target import Target
 
@@ -15,7 +16,7 @@ _COLUMNS = 64  # one for each bit of a mask
 
 def _above(target: Target, dtype: str) -> Callee:
     """Sets bit j of `masks[i]` unless `scores[i, j] + bias[j] <= bars[i]`, for m rows. So a NaN sets it."""
-    f, vector, align = Function(), type_of(dtype, _COLUMNS), BYTES[TYPES[dtype]]
+    f, vector, align = Function(), type_of(dtype, _COLUMNS), RECORDS[dtype].nbytes
     bias = f.assign(f"load {vector}, ptr %bias, align {align}", dtype, _COLUMNS)
     with f.loop(literal(0, "index"), Register("%m", "index"), 1) as i:
         start = f.element("%scores", dtype, arithmetic.binary(f, "mul", i, literal(_COLUMNS, "index")))

@@ -105,9 +105,7 @@ class Evaluator:
                 return self._gather(e, width)
             case "load":
                 pointer, count = self.address(e.value, e.args)
-                kind = Register("", e.dtype, count).type
-                loaded = f.assign(f"load {kind}, ptr {pointer}, align {analysis.item_bytes(e.dtype)}", e.dtype, count)
-                return arithmetic.splat(f, loaded, width)
+                return arithmetic.splat(f, f.load(pointer, e.dtype, count), width)
             case "branch":
                 return self._branch(e, width)
             case "reduce":
@@ -195,7 +193,7 @@ class Evaluator:
                 pointer = self.element(
                     load.value, self.index(expr.substitute(position, {variable: own})), 1, stack_length
                 )
-            one = self.f.assign(f"load {TYPES[load.dtype]}, ptr {pointer}", load.dtype)
+            one = self.f.load(pointer, load.dtype)
             result = self.f.assign(f"insertelement {result}, {one}, i32 {lane}", load.dtype, width)
         return result
 
@@ -300,7 +298,7 @@ class Evaluator:
             ahead = expr.minimum(expr.offset(keys.shape, key.args) + turns, expr.product(keys.shape) - 1)
             with self.scope():
                 later, pointer = expr.arg(0, key.dtype), self.element(keys, self.value(ahead))
-                self.known[later] = f.assign(f"load {TYPES[key.dtype]}, ptr {pointer}", key.dtype)
+                self.known[later] = f.load(pointer, key.dtype)
                 for table, position, _, lines in its:
                     at = self.index(expr.substitute(position, {key: later}))
                     start = f.assign(f"getelementptr {TYPES[table.dtype]}, ptr {f.parameter(table)}, {at}", "index")

@@ -18,10 +18,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.ir import dtypes
+from graphc.runtime.ir.dtypes import FLOATS as FLOATS
 from graphc.runtime.process.forking import new_lock
 
-FLOATS = ("float32", "float64")
-_BY_WIDTH = ("bool", "uint8", "int8", "int32", "int64", "uint64", "index", "float32", "float64")
+_BY_WIDTH = tuple(dtypes.RECORDS)
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
@@ -248,14 +249,12 @@ def cast(e: Expr, dtype: str) -> Expr:
 
 
 def _fits(value: int, dtype: str) -> bool:
-    if 0 <= value < 128:
-        return True
-    limits = np.iinfo("int64" if dtype == "index" else dtype)
-    return bool(limits.min <= value <= limits.max)
+    least, greatest = dtypes.limits(dtype)
+    return bool(least <= value <= greatest)
 
 
-def widest(dtypes: Iterable[str]) -> str:
-    found = set(dtypes)
+def widest(names: Iterable[str]) -> str:
+    found = set(names)
     best = max(found, key=_BY_WIDTH.index)
     return "int32" if best == "int8" and "uint8" in found else best
 
@@ -421,6 +420,8 @@ def maximum(a: Operand, b: Operand) -> Expr:
 
 
 def _choice(op: str, condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    if isinstance(then, Expr) and then.dtype == "bool" and type(otherwise) is int and otherwise == 0:
+        otherwise = False  # the zero that a sparse mask does not store
     a, b = _common([then, otherwise])
     condition = cast(condition, "bool")
     if condition.op == "const" or a is b:
@@ -475,8 +476,7 @@ def identity(op: str, dtype: str) -> Expr:
         return const(0, dtype)
     if dtype in FLOATS:
         return const(math.inf if op == "min" else -math.inf, dtype)
-    limits = np.iinfo("int64" if dtype == "index" else dtype)
-    return const(limits.max if op == "min" else limits.min, dtype)
+    return const(dtypes.limits(dtype)[op == "min"], dtype)
 
 
 def reduce(op: str, variable: Expr, start: Dim, stop: Dim, body: Expr) -> Expr:
