@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphc.executor._keyed import KeyedTables
+from graphc.runtime.driver.machine import Machine
 from graphc.runtime.keyed.index import KeyIndex
 from graphc.runtime.keyed.shares import owners
 from graphc.runtime.keyed.store import KeyedStore
@@ -30,9 +31,11 @@ class SplitTable:
         owner = np.where(numbers == 0, self.rank, owners(self.asked.keys_of(numbers), self.ranks))
         return numbers * self.ranks + owner
 
-    def find_slots(self, wanted: np.ndarray, padding: int | None) -> None:
+    def find_slots(self, wanted: np.ndarray, padding: int | None, machine: Machine) -> None:
         """Replace the keys that have arrived by their slots. The one at `padding` is no key."""
         index = self.table.index
+        for old, new in index.make_room(len(wanted) + 2):
+            machine.replace(old, new)
         for part in (wanted,) if padding is None else (wanted[:padding], wanted[padding + 1 :]):
             part[:] = index.find(part)
         if padding is not None:

@@ -167,7 +167,7 @@ class _IdMover(_Mover):
             (rows, padded), (others, own, total) = lists[k], sizes[k]
             wanted[k][others : others + own] = rows[:own]
             if r.keyed:
-                self.transport.keyed[r.keyed].find_slots(wanted[k][: others + own], others if padded else None)
+                self.transport.keyed[r.keyed].find_slots(wanted[k][: others + own], others if padded else None, machine)
             self.transport.blocks[r], self.arrivals[k][0] = blocks[k], others + own
             machine.bind_all((r.wanted, r.arrivals), (wanted[k], self.arrivals[k]))
             for _, _, owners, askers in self.transport.cargo[r]:

@@ -17,7 +17,6 @@ from graphc._explain.tables import Table, counted
 from graphc._explain.undo import Undo
 from graphc._running.report import VERSION, readable
 from graphc._running.runner import Runner
-from graphc._running.signals import uninterrupted
 from graphc.executor._engine import Engine
 from graphc.executor._feeding import Feeder
 from graphc.executor._programs import Programs, Variant
@@ -26,6 +25,7 @@ from graphc.runtime.driver.machine import Machine
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.memory.store import Store
+from graphc.runtime.process.signals import uninterrupted
 
 _RUNS = 5
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, MutableMapping
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 from operator import ne
 
 import numpy as np
@@ -18,9 +18,11 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import Expr
 from graphc.runtime.ir.frame import OUT_OF_ROOM
-from graphc.runtime.ir.loops import Program
+from graphc.runtime.ir.loops import Program, Routine
+from graphc.runtime.keyed.index import Header, KeyIndex
 from graphc.runtime.memory.buffers import Allocator, allocate
 from graphc.runtime.memory.store import Deferred, Store
+from graphc.runtime.routines.keys import find_slots
 
 
 class Runner:
@@ -49,6 +51,13 @@ class Runner:
         self._counted = {
             phase: [(key, p.count) for key, p in made if p.layout != "dense"] for phase, made in self._makes.items()
         }
+        self._lookups = [  # in keyed tables: the phase, the name of the index, and the number of keys
+            (phase, names[task.reads[0]], task.sizes[0])
+            for phase, waves in self.plan.program.phases.items()
+            for task in chain.from_iterable(waves)
+            if isinstance(task, Routine) and task.function is find_slots
+        ]
+        self._most_keys: dict[str, dict[KeyIndex, int]] = {}  # that a run of each phase looks up, at the planned sizes
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
         backward = {b for wave in plan.program.phases["backward"] for task in wave for b in task.reads}
         self._read_back = [key for key, parts in self._makes["forward"] if parts.buffers[0] in backward]
@@ -73,6 +82,7 @@ class Runner:
             self._updated[phase] = [inputs[name] for name in self.updates[phase] if name in inputs]
         self._results, self._own = results, own
         self._result_stamps: dict[str, list[int]] = {}
+        self._most_keys = {}
         self._planned, self._fits = False, not self._watched
 
     def with_program(self, program: Program) -> Runner:
@@ -177,7 +187,9 @@ class Runner:
         while True:
             if not self._planned:
                 machine.plan()
-                self._planned, self._forward, self._result_stamps = True, None, {}
+                self._planned, self._forward, self._result_stamps, self._most_keys = True, None, {}, {}
+            if self._lookups:
+                self._make_room_for_keys(phase)
             if phase == "backward" and not self._forward_is_valid():
                 self.run("forward")
             if not self._is_prepared(phase):
@@ -196,6 +208,17 @@ class Runner:
                 self._results[key].count = machine.value(count)
                 self._results[key].touch()
             self._result_stamps[phase] = self._stamps_of(phase)
+
+    def _make_room_for_keys(self, phase: str) -> None:
+        """A keyed table moves when it grows, here or for another caller. The caller holds the tables' locks."""
+        if phase not in self._most_keys:
+            most = self._most_keys[phase] = {}
+            indexes = {name: store.index() for name, store, _ in self._inputs if isinstance(store, Header)}
+            for name, size in (lookup[1:] for lookup in self._lookups if lookup[0] == phase):
+                most[indexes[name]] = most.get(indexes[name], 0) + self.machine.capacity(size) + 1
+        for index, count in self._most_keys[phase].items():
+            index.make_room(count)
+        self.load()
 
     def forget_forward(self) -> None:
         """Have the next backward pass repeat the forward pass, since another program has run a later one."""

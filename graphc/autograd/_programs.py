@@ -13,7 +13,6 @@ from typing import Any
 from graphc._running import policies
 from graphc._running.cache import RunnerCache
 from graphc._running.runner import Runner
-from graphc._running.signals import uninterrupted
 from graphc.autograd._tape import Graph, Operation, Value
 from graphc.executor._setup import Arguments, Setup
 from graphc.passes.ir import graph as ir
@@ -26,6 +25,7 @@ from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import Location, user_location
 from graphc.runtime.keyed.store import by_slot
 from graphc.runtime.memory.store import Store
+from graphc.runtime.process.signals import uninterrupted
 
 KEPT = 128  # structures, and programs for each: the oldest makes way
 _PATIENCE = 20  # backward passes in a row that have to compile, before the user is told
@@ -130,7 +130,7 @@ def run_phase(graph: Graph, runner: Runner, phase: str) -> None:
     if not (keyed := [leaf for leaf in graph.leaves if leaf.keyed]):
         return runner.run(phase)
     admitting, work = {node.admits for node in graph.nodes}, functools.partial(runner.run, phase)
-    for leaf in keyed:
+    for leaf in sorted(keyed, key=lambda leaf: -id(leaf.store.index.lock)):  # type: ignore[attr-defined]  # as `holding`
         assert leaf.keyed is not None
         work = functools.partial(leaf.keyed.tables.run, leaf in admitting, work)
     uninterrupted(work)
@@ -156,7 +156,7 @@ def run(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> tuple[
         run_phase(graph, runner, "forward")
         if heads:
             count_pass(graph, bool(made))
-            runner.run("backward")
+            run_phase(graph, runner, "backward")
         if runner.reads["states"]:
             runner.run("states")
     finally:

@@ -7,7 +7,6 @@ from typing import Any
 
 from graphc._running import seeds
 from graphc._running.runner import Runner
-from graphc._running.signals import uninterrupted
 from graphc.executor import _traps
 from graphc.executor._accumulating import SparseSum
 from graphc.executor._feeding import Feeder
@@ -25,6 +24,7 @@ from graphc.runtime.errors import GraphcError, InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 from graphc.runtime.process.forking import new_lock
+from graphc.runtime.process.signals import uninterrupted
 
 _NONE: frozenset[str] = frozenset()
 _STEP = Variant("step", True)

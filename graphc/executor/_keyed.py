@@ -47,7 +47,7 @@ class KeyedTables:
         self._seen: list[int] = []
         for name, table in self._trained.items():
             init = initializer._create(variables[name].init)
-            table.index.draw_into(table.buffers[0], *distribution(init, name, table.shape[1]))
+            table.index.draw_into(table.by_slot, *distribution(init, name, table.shape[1]))
             table.index.admit(*admission(variables[name]))
 
     def __bool__(self) -> bool:

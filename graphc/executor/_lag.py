@@ -10,7 +10,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphc._running.runner import Runner
-from graphc._running.signals import uninterrupted
 from graphc.passes.ir.nodes import Origin
 from graphc.passes.model import lag
 from graphc.passes.model.inputs import Spec
@@ -20,6 +19,7 @@ from graphc.runtime.errors import UNKNOWN, InvalidValueError
 from graphc.runtime.jit import native
 from graphc.runtime.memory.buffers import address, allocate, reserve
 from graphc.runtime.memory.store import Store
+from graphc.runtime.process.signals import uninterrupted
 from graphc.runtime.routines import history
 
 

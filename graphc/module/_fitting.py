@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphc._running import seeds
-from graphc._running.signals import Interrupts
 from graphc.executor import _not_finite
 from graphc.executor._not_finite import NotFinite
 from graphc.io import NDArrayIter
@@ -15,6 +14,7 @@ from graphc.module import _finite, _inputs
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
 from graphc.runtime.errors import GraphcError, InvalidValueError
+from graphc.runtime.process.signals import Interrupts
 
 
 def show_costs(model: Model, logger: Any) -> None:

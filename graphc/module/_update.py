@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterator
 
 from graphc._running.cache import RunnerCache
 from graphc._running.runner import Runner
-from graphc._running.signals import uninterrupted
 from graphc.executor._engine import Engine
 from graphc.optimizer._clipping import clip_global_norm
 from graphc.passes.model.assembly import Request, grad_name
@@ -15,6 +14,7 @@ from graphc.passes.pipeline import plan_update
 from graphc.runtime.errors import UNKNOWN, Location
 from graphc.runtime.keyed.store import by_slot
 from graphc.runtime.memory.store import Store
+from graphc.runtime.process.signals import uninterrupted
 
 
 class Update:

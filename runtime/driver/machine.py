@@ -178,6 +178,11 @@ class Machine:
                 slot = self._slots[buffer]
                 bound[buffer], words[slot], words[slot + 1] = array, buffers.address(array), array.size
 
+    def replace(self, old: np.ndarray, new: np.ndarray) -> None:
+        """Follow an array that has moved while the program runs."""
+        for buffer in [buffer for buffer, array in self.arrays.items() if array is old]:
+            self.bind(buffer, new)
+
     def release(self, keep: Collection[Expr]) -> None:
         """Let go of the caller's arrays and of the scratch, and forget every size but those in `keep`."""
         self.arrays.clear()
@@ -206,8 +211,10 @@ class Machine:
         return max(0, expr.evaluate(dim, lambda size: self._words[self._slots[size] + 1]))
 
     def view(self, buffer: Buffer) -> np.ndarray:
-        shape = [self.value(n) for n in buffer.shape]
-        return self.arrays[buffer].reshape(-1)[: math.prod(shape)].reshape(shape)
+        """A keyed table has only as many rows as its index has room for."""
+        shape, values = [self.value(n) for n in buffer.shape], self.arrays[buffer].reshape(-1)
+        size = math.prod(shape)
+        return values[:size].reshape(shape if size <= len(values) else (-1, *shape[1:]))
 
     def plan(self) -> None:
         """Give every scratch buffer memory for the present capacities. Memory only grows."""

@@ -5,20 +5,24 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from graphc.runtime.errors import OutOfMemoryError
 from graphc.runtime.jit import native
-from graphc.runtime.memory.buffers import address, memory_limit, reserve, use_huge_pages
+from graphc.runtime.memory.buffers import address, memory_limit, move, reserve, use_huge_pages
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.forking import new_lock
+from graphc.runtime.process.signals import uninterrupted
 from graphc.runtime.routines import keys as routines
-from graphc.runtime.routines.keys import CLOCK, FULL, MODE, ROWS, SLOTS, TOP, WRITTEN
+from graphc.runtime.routines.keys import CAPACITY, CLOCK, FULL, JOURNAL_LENGTH, MODE, ROWS, SLOTS, TOP, WRITTEN
 
 _BYTES_PER_KEY = 32
 _HUGE_FROM = 1 << 16  # rows. A huge page for each array would be most of a smaller table's memory.
+_FEWEST_SLOTS = 64  # one word of the bitmap
+_GROWTH = 4  # a table that grows gets addresses for at least so many times its rows
+_ENTRIES_PER_KEY = routines.ENTRIES_PER_KEY + 1  # a search has no more parts than keys
 
 
 class Roster(NamedTuple):
@@ -32,22 +36,26 @@ class Roster(NamedTuple):
     seed: int
 
 
-def _reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
-    try:
-        return reserve(shape, dtype)
-    except OutOfMemoryError:
-        raise OutOfMemoryError(
-            "the process has no addresses left for a keyed table. Each table, gradient and optimizer state reserves "
-            f"them for {SLOTS:,} rows, whatever it holds. Lift any `ulimit -v`, or let columns share a table: the "
-            "keys that Keys makes for different columns differ."
-        ) from None
+class Header(Store):
+    """The sizes and addresses of an index, as programs take them."""
+
+    __slots__ = ("_index",)
+
+    def __init__(self, index: KeyIndex) -> None:
+        super().__init__("dense", (routines.HEADER_WORDS,), [reserve([routines.HEADER_WORDS], np.int64)])
+        self._index = weakref.ref(index)
+
+    def index(self) -> KeyIndex:
+        index = self._index()
+        assert index is not None
+        return index
 
 
 class KeyIndex:
-    """Every array is reserved once at its largest size, so nothing moves when the table grows. Hold `lock` to use it.
+    """Its arrays, and the rows of its stores, move when they outgrow their addresses. Hold `lock` to use any of them.
 
     `clock` counts the training steps. A row's stamp is twice the step that last used it, or one more if it was written
-    after that step. A step is `begin`, a program's run, and then `commit` or `undo`.
+    after that step. A step is `begin`, `make_room`, a program's run, and then `commit` or `undo`.
     """
 
     def __init__(self) -> None:
@@ -56,19 +64,16 @@ class KeyIndex:
         self.share = 0, 1  # it holds the keys of this rank, among so many
         self.version = 0  # it changes whenever a key's slot may have
         self.on_trial = False  # steps are left uncommitted, for the caller to undo
-        self.header = Store.zeros("dense", (routines.HEADER_WORDS,), "int64")
-        self.bitmap = _reserve([SLOTS // 8], np.uint8)
+        self.header = Header(self)
         self.words = self.header.buffers[0].data
         self._stores = weakref.WeakSet[Store]()
-        self._records = _reserve([SLOTS, 2], np.int64)
-        self._buckets = _reserve([2 * SLOTS], np.uint32)
-        self._candidates = _reserve([routines.CANDIDATES, 2], np.int64)
-        self._journal = _reserve([routines.JOURNAL_LENGTH, 2], np.int64)
+        self._records, self._buckets, self.bitmap = _arrays(_FEWEST_SLOTS)
+        self._candidates = self._journal = np.zeros((0, 2), np.int64)  # each is reserved when it is first needed
         self._oldest = np.zeros((0, 2), np.int64)  # the next to be evicted: slots, with the stamps that they had
         self._listed: list[np.ndarray] = []  # the stores' memory, for as long as the header names it
-        self._counts = self._huge = False
-        arrays = self._records, self._buckets, self.bitmap, self._candidates, self._journal
-        self.header.buffers[0][routines.RECORDS_AT : routines.JOURNAL_AT + 1] = list(map(address, arrays))
+        self._drawn: Store | None = None
+        self._huge = False
+        self._write_addresses()
         self.bitmap[0] = self.words[TOP] = self.words[routines.CURSOR] = self.words[routines.MIN_COUNT] = 1
         self.words[routines.MASK] = self.words[routines.SLOT_MASK] = routines.FEWEST_BUCKETS - 1
         self.words[routines.MOST_ROWS] = SLOTS - 1
@@ -82,9 +87,10 @@ class KeyIndex:
 
     def new_rows(self, width: int, dtype: str) -> Store:
         """Zeros for every slot. A slot's row becomes zeros again when its key goes."""
-        store = Store("table", (SLOTS, width), [_reserve((SLOTS, width), dtype), self.bitmap])
-        self._stores.add(store)
-        self._list_stores()
+        with self.lock:
+            store = Store("table", (SLOTS, width), [reserve((self.words[CAPACITY], width), dtype), self.bitmap])
+            self._stores.add(store)
+            self._write_addresses()
         self._huge = False
         row_bytes = sum(s.buffers[0][0].nbytes for s in self._stores)
         self.words[routines.MOST_ROWS] = min(SLOTS - 1, memory_limit() // (row_bytes + _BYTES_PER_KEY))
@@ -92,16 +98,72 @@ class KeyIndex:
 
     def admit(self, min_count: int, max_rows: int | None) -> None:
         self.words[routines.MIN_COUNT], self.max_rows = min_count, max_rows
-        self._counts |= min_count > 1
+        if min_count > 1:
+            self._reserve_candidates()
 
-    def draw_into(self, values: np.ndarray, means: np.ndarray, quantiles: np.ndarray) -> None:
-        """Have training write a new key's first value to `values`."""
-        slopes = np.diff(quantiles)
+    def draw_into(self, store: Store, means: np.ndarray, quantiles: np.ndarray) -> None:
+        """Have training write a new key's first value to one of the stores."""
+        values, slopes = store.buffers[0], np.diff(quantiles)
         lines = np.column_stack([quantiles[:-1] - slopes * np.arange(len(slopes)), slopes])
-        self._drawing = values, lines.astype(values.dtype), np.array(means, values.dtype)
-        self.header.buffers[0][routines.VALUES_AT : routines.MEANS_AT + 1] = list(map(address, self._drawing))
+        with self.lock:
+            self._drawn, self._drawing = store, (lines.astype(values.dtype), np.array(means, values.dtype))
+            self.words[routines.LINES_AT], self.words[routines.MEANS_AT] = map(address, self._drawing)
+            self._write_addresses()
         self.words[routines.WIDTH], self.words[routines.ITEM_SIZE] = values.shape[1], values.itemsize
         self.words[routines.EVEN] = bool(np.allclose(slopes, slopes[0], rtol=1e-9, atol=0))
+
+    def make_room(self, count: int) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+        """Prepare for searches of so many keys, counting one more for each search, all of which may be new.
+
+        Returns each of the stores' arrays that has moved, with the one that takes its place.
+        """
+        words = self.words
+        if words[MODE] == routines.READ:
+            return ()
+        if (entries := words[WRITTEN] + _ENTRIES_PER_KEY * count) > words[JOURNAL_LENGTH]:
+            journal = reserve([2 * entries, 2], np.int64)
+            journal[: words[WRITTEN]] = self._journal[: words[WRITTEN]]
+            uninterrupted(self._take_journal, journal)
+        return self._reserve_slots(words[ROWS] + 1, count) if words[ROWS] + count >= words[CAPACITY] else ()
+
+    def _take_journal(self, journal: np.ndarray) -> None:
+        self._journal = journal
+        self._write_addresses()
+
+    def _reserve_slots(self, held: int, coming: int = 0) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+        """All the new addresses are reserved before anything moves, so a refusal changes nothing."""
+        if min(held + coming, SLOTS) <= self.words[CAPACITY]:
+            return ()
+        capacity = min(1 << (_GROWTH * held + coming - 1).bit_length(), SLOTS)
+        rows = {store: reserve((capacity, store.shape[1]), store.dtype) for store in self._stores}
+        arrays = _arrays(capacity)
+        moved = [(self.bitmap, arrays[-1]), *((store.buffers[0], values) for store, values in rows.items())]
+        uninterrupted(self._move, *arrays, rows)
+        return moved
+
+    def _move(
+        self, records: np.ndarray, buckets: np.ndarray, bitmap: np.ndarray, rows: dict[Store, np.ndarray]
+    ) -> None:
+        words, top = self.words, self.words[TOP]
+        noted = self._journal[: words[WRITTEN], 0]  # among them the addresses of stamps that this step has changed
+        start = address(self._records)
+        noted[(noted >= start) & (noted < start + self._records.nbytes)] += address(records) - start
+        pairs = [(self._records[:top], records), (self._buckets[: words[routines.MASK] + 1], buckets)]
+        pairs += [(self.marks(), bitmap), *((store.buffers[0][:top], values) for store, values in rows.items())]
+        self._records, self._buckets, self.bitmap = records, buckets, bitmap
+        for store, values in rows.items():
+            store.buffers = values, bitmap
+            store.touch()
+        self._huge_pages(len(self))
+        for source, target in pairs:
+            move(source, target)
+        self._write_addresses()
+
+    def _reserve_candidates(self) -> None:
+        with self.lock:
+            if not len(self._candidates):
+                self._candidates = reserve([routines.CANDIDATES, 2], np.int64)
+                self._write_addresses()
 
     def slots(self) -> np.ndarray:
         """The slots in use, in order."""
@@ -126,6 +188,7 @@ class KeyIndex:
         """As `find`, with a slot for every key. The caller writes their rows."""
         self.words[MODE], self.words[FULL] = routines.ASSIGN, 0
         try:
+            self.make_room(len(keys) + 1)
             slots = self.find(keys)
             self.require_room()
             self.words[WRITTEN] = 0
@@ -140,7 +203,7 @@ class KeyIndex:
     def begin(self) -> None:
         self.words[MODE], self.words[FULL], self.words[routines.MISSED] = routines.TRAIN, 0, 0
         if len(self._stores) != len(self._listed):
-            self._list_stores()
+            self._write_addresses()
 
     def commit(self) -> None:
         words = self.words
@@ -164,8 +227,7 @@ class KeyIndex:
         if self.words[FULL]:
             raise OutOfMemoryError(
                 f"{name} has no room for these keys: it can hold {self.words[routines.MOST_ROWS]:,} rows with their "
-                f"optimizer states, and take {routines.JOURNAL_LENGTH // routines.ENTRIES_PER_KEY:,} keys in one call. "
-                "Nothing was updated. Give it max_rows=, or call evict."
+                "optimizer states. Nothing was updated. Give it max_rows=, or call evict."
             ) from None
 
     def evict(self, idle_steps: int) -> int:
@@ -199,9 +261,7 @@ class KeyIndex:
     def roster(self, since: int = 0) -> Roster:
         """Of the rows and the candidates, those that may have changed after step `since`."""
         slots = np.flatnonzero(self._records[: self.words[TOP], 1] > 2 * since)
-        places = (
-            np.flatnonzero(self._candidates[:, 1] >= (since + 1) << routines.COUNT_BITS) if self._counts else slots[:0]
-        )
+        places = np.flatnonzero(self._candidates[:, 1] >= (since + 1) << routines.COUNT_BITS)
         candidates = np.column_stack([places, self._candidates[places]])
         keys, stamps = self._records[slots, 0], self._records[slots, 1]
         return Roster(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
@@ -211,29 +271,34 @@ class KeyIndex:
         words, top = self.words, int(roster.slots[-1]) + 1 if len(roster.slots) else 1
         if len(roster.slots) > words[routines.MOST_ROWS]:
             raise OutOfMemoryError(f"a keyed table of {len(roster.slots):,} rows does not fit in memory")
+        self._reserve_slots(top)
+        if len(roster.candidates):
+            self._reserve_candidates()
         for values in (self._records, *(store.buffers[0] for store in self._stores)):
             values[: words[TOP]] = 0
         self.marks()[:] = 0
-        if self._counts:
-            self._candidates[np.flatnonzero(self._candidates[:, 1])] = 0
+        self._candidates[np.flatnonzero(self._candidates[:, 1])] = 0
         self._huge_pages(len(roster.slots))
         self._records[roster.slots, 0], self._records[roster.slots, 1] = roster.keys, roster.stamps
         used = self._records[:top, 1] != 0
         used[0] = True
         self.bitmap[: (top + 7) // 8] = np.packbits(used, bitorder="little")
         self._candidates[roster.candidates[:, 0]] = roster.candidates[:, 1:]
-        self._counts |= len(roster.candidates) > 0
         words[ROWS], words[TOP], words[routines.CURSOR] = len(roster.slots), top, 1
         words[CLOCK], words[routines.SEED] = roster.clock, roster.seed
         self._oldest = self._oldest[:0]
         self._call(routines.rehash)
         self._grown()
 
-    def _list_stores(self) -> None:
-        with self.lock:
-            self._listed = [store.buffers[0] for store in self._stores]
-            self._places = np.array([(address(rows), rows.strides[0]) for rows in self._listed], np.int64)
-            self.words[routines.STORES_AT], self.words[routines.STORE_COUNT] = address(self._places), len(self._listed)
+    def _write_addresses(self) -> None:
+        words, arrays = self.words, (self._records, self._buckets, self.bitmap, self._candidates, self._journal)
+        self.header.buffers[0][routines.RECORDS_AT : routines.JOURNAL_AT + 1] = list(map(address, arrays))
+        words[CAPACITY], words[JOURNAL_LENGTH] = len(self._records), len(self._journal)
+        self._listed = [store.buffers[0] for store in self._stores]
+        self._places = np.array([(address(rows), rows.strides[0]) for rows in self._listed], np.int64)
+        words[routines.STORES_AT], words[routines.STORE_COUNT] = address(self._places), len(self._listed)
+        if self._drawn is not None:
+            words[routines.VALUES_AT] = address(self._drawn.buffers[0])
 
     def _remove(self, slots: np.ndarray) -> None:
         self._call(routines.remove, address(slots), len(slots))
@@ -253,3 +318,8 @@ class KeyIndex:
 
     def _call(self, function: Callable[..., int], *arguments: int) -> None:
         native.function(function, 1 + len(arguments))(address(self.header.buffers[0]), *arguments)
+
+
+def _arrays(capacity: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The records, the buckets and the bitmap for so many slots, a power of two."""
+    return reserve([capacity, 2], np.int64), reserve([2 * capacity], np.uint32), reserve([capacity // 8], np.uint8)

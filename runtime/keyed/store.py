@@ -36,12 +36,17 @@ class KeyedStore(Store):
         self.index: KeyIndex = KeyIndex() if index is None else index
         self.is_companion = index is not None
         self.by_slot: Store = self.index.new_rows(width, dtype)
-        super().__init__("table", self.by_slot.shape, self.by_slot.buffers)
+        super().__init__("table", self.by_slot.shape, [np.empty((0, width), dtype), np.empty(0, np.uint8)])
         self.missing = _BY_KEY_ONLY
         self.no_value: str | None = None  # as `missing` is for other stores
         self.saved_in: set[str] = set()  # the files from whose contents only steps and assignments have led here
         self._companions = weakref.WeakSet[KeyedStore]()
         self._gradient = Store.zeros("rows", self.shape, dtype)
+
+    @property
+    def _rows(self) -> np.ndarray:
+        """Good only while the index is locked, and until it gains keys."""
+        return self.by_slot.buffers[0]
 
     def companion(self, width: int) -> KeyedStore:
         made = KeyedStore(width, self.dtype, self.index)
@@ -56,7 +61,7 @@ class KeyedStore(Store):
         """The rows of a vector of keys, with zeros for those that have none."""
         self.require_value()
         with self.index.lock:
-            return self.buffers[0][self.index.find(keys)]
+            return self._rows[self.index.find(keys)]
 
     def put(self, keys: np.ndarray, rows: np.ndarray) -> None:
         rank, ranks = self.index.share
@@ -66,19 +71,20 @@ class KeyedStore(Store):
         with self.index.lock:
             if self.is_companion and not self.index.find(keys).all():
                 raise InvalidValueError("a key has an optimizer state only while it has a row. Set the row first.")
-            self.buffers[0][self.index.add(keys)] = rows
+            slots = self.index.add(keys)  # which may move the rows
+            self._rows[slots] = rows
             self.index.trim()
 
     def used_memory(self) -> np.ndarray:
         """A view of all the rows, among some of zeros."""
         self.require_value()
-        return self.buffers[0][: self.index.words[TOP]]
+        return self._rows[: self.index.words[TOP]]
 
     def items(self) -> tuple[np.ndarray, np.ndarray]:
         """The keys, sorted, and their rows."""
         with self.index.lock:
             keys, slots = self.sorted_keys()
-            return keys, self.buffers[0][slots]
+            return keys, self._rows[slots]
 
     def sorted_keys(self) -> tuple[np.ndarray, np.ndarray]:
         """The keys, and their slots."""
@@ -96,22 +102,22 @@ class KeyedStore(Store):
             roster = self.index.roster(since)
             count = len(roster.slots)
             packed = not count or roster.slots[-1] == count
-            return roster, self.buffers[0][slice(1, count + 1) if packed else roster.slots]
+            return roster, self._rows[slice(1, count + 1) if packed else roster.slots]
 
     def restore(self, roster: Roster, rows: np.ndarray) -> None:
         """Become that snapshot. A key that stays keeps its optimizer state."""
         with self.index.lock:
             kept = [(state, state.items()) for state in self._companions]
             self._restart(roster)
-            self.buffers[0][roster.slots] = rows
+            self._rows[roster.slots] = rows
             for state, (keys, values) in kept:
                 state.overwrite(keys, values)
 
     def overwrite(self, keys: np.ndarray, rows: np.ndarray) -> None:
         """Set the rows of those keys that have one."""
         with self.index.lock:
-            self.buffers[0][self.index.find(keys)] = rows
-            self.buffers[0][0] = 0
+            self._rows[self.index.find(keys)] = rows
+            self._rows[0] = 0
 
     def clear(self, seed: int = 0) -> None:
         self._restart(Roster(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
@@ -144,7 +150,7 @@ class KeyedStore(Store):
             self.saved_in = set(source.saved_in)
             return
         with self.index.lock:
-            self.buffers[0][self.index.slots()] = 0
+            self._rows[self.index.slots()] = 0
             self.overwrite(roster.keys, rows)
             own = self.index.roster()
             same_time = own.clock == roster.clock and all(map(np.array_equal, own[:3], roster[:3]))

@@ -20,6 +20,7 @@ Allocator = Callable[[Sequence[int], Any], np.ndarray]
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_MOVED_AT_ONCE = 8 * _HUGE_PAGE
 _MOST_RECYCLED = 32 << 20  # glibc gives anything larger back to the system
 # A weight and its states are read at the same offsets. Each starts elsewhere in a page, or they would compete for the
 # same sets of the caches, and a load from one would wait for a store to another.
@@ -48,9 +49,11 @@ def reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
         skew = next(_skews)
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
         try:
-            raw, alignment = np.frombuffer(mmap.mmap(-1, nbytes + skew + _HUGE_PAGE, flags), np.uint8), _HUGE_PAGE
+            mapping = mmap.mmap(-1, nbytes + skew + _HUGE_PAGE, flags)
         except (OSError, OverflowError) as error:
             raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes for an array of shape {tuple(shape)}") from error
+        _advise(mapping, "MADV_NOHUGEPAGE")  # some systems use huge pages unasked, and each written row would take one
+        raw, alignment = np.frombuffer(mapping, np.uint8), _HUGE_PAGE
     start = -address(raw) % alignment + skew
     return raw[start : start + nbytes].view(dtype).reshape(shape)
 
@@ -88,12 +91,38 @@ def cleared(shape: Sequence[int], dtype: Any) -> np.ndarray:
 
 def use_huge_pages(array: np.ndarray) -> None:
     """Random reads of a large table miss the TLB less on huge pages. One write then commits a whole page."""
+    if array.nbytes >= _HUGE_PAGE // 2 and (mapping := _mapping_of(array)) is not None:
+        _advise(mapping, "MADV_HUGEPAGE")
+
+
+def move(source: np.ndarray, target: np.ndarray) -> None:
+    """Copy the start of a reserved array to the start of another, and give its pages back as they are copied.
+
+    So the values never take their memory twice. All of the array that `source` is a part of is lost.
+    """
+    old, new = (array.reshape(-1).view(np.uint8) for array in (source, target))
+    mapping = _mapping_of(source)
+    offset = 0 if mapping is None else address(old) - address(np.frombuffer(mapping, np.uint8))
+    for start in range(0, len(old), _MOVED_AT_ONCE):
+        end = min(start + _MOVED_AT_ONCE, len(old))
+        new[start:end] = old[start:end]
+        if mapping is not None:
+            first, last = ((offset + at) // mmap.PAGESIZE * mmap.PAGESIZE for at in (start, end))
+            _advise(mapping, "MADV_DONTNEED", first, last - first)
+
+
+def _mapping_of(array: np.ndarray) -> mmap.mmap | None:
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, mmap.mmap) and array.nbytes >= _HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE"):
+    return owner if isinstance(owner, mmap.mmap) else None
+
+
+def _advise(mapping: mmap.mmap, advice: str, *span: int) -> None:
+    """Not every system knows every advice."""
+    if hasattr(mmap, advice):
         with contextlib.suppress(OSError):
-            owner.madvise(mmap.MADV_HUGEPAGE)
+            mapping.madvise(getattr(mmap, advice), *span)
 
 
 _NO_RESERVE = 0x4000 if os.uname().sysname == "Linux" else 0  # Python names this flag only from 3.13

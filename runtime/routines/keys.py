@@ -25,7 +25,6 @@ from graphc.runtime.routines.record import buffer_of, builtin, size_of, words_of
 SLOTS = 1 << 30  # slot 0 is a row of zeros, for the keys that have none
 CANDIDATES = 1 << 21
 COUNT_BITS = 16
-JOURNAL_LENGTH = 1 << 28
 QUANTILE_BITS = 12
 FEWEST_BUCKETS = 64
 
@@ -37,11 +36,13 @@ SLOT_MASK = 22  # the bits of a bucket that hold its slot
 FINISHED, LACKING = 23, 24  # of the parts of a search: how many have ended, and whether one met a key with no row
 FIRST_NEW = 25  # the journal's entry from which on the last search's new slots stand
 EVEN = 26  # all the lines are the same
-STORES_AT, STORE_COUNT, HEADER_WORDS = 27, 28, 29  # for the rows and each state: their address, and a row's bytes
+STORES_AT, STORE_COUNT = 27, 28  # for the rows and each state: their address, and a row's bytes
+CAPACITY, JOURNAL_LENGTH = 29, 30  # the slots and the entries that the arrays have room for now
+HEADER_WORDS = 31
 READ, TRAIN, ASSIGN = range(3)  # the modes
 
 WAYS = 4  # the places where one candidate may stand, which make up a cache line
-ENTRIES_PER_KEY = 5  # in the journal, at most
+ENTRIES_PER_KEY = 5  # in the journal, at most. Each part of a search adds one.
 _GAP = -1
 _AHEAD = 24
 _BLOCK = 128  # keys that go through each stage of a search together, so that their reads of memory overlap
@@ -60,12 +61,12 @@ def _mixed(key: int) -> Any:
 
 @native.helper
 def _records(header: Any) -> Any:
-    return array(header[RECORDS_AT], 2 * SLOTS, np.int64)
+    return array(header[RECORDS_AT], 2 * header[CAPACITY], np.int64)
 
 
 @native.helper
 def _buckets(header: Any) -> Any:
-    return array(header[BUCKETS_AT], 2 * SLOTS, np.uint32)
+    return array(header[BUCKETS_AT], 2 * header[CAPACITY], np.uint32)
 
 
 @native.helper
@@ -150,7 +151,7 @@ def _admits(header: Any, key: int) -> bool:
 @native.helper
 def _take_slot(header: Any) -> int:
     """The lowest free slot, so that a table that was loaded gives out the same ones as the table that was saved."""
-    words, slot = array(header[BITMAP_AT], SLOTS // 64, np.int64), header[CURSOR]
+    words, slot = array(header[BITMAP_AT], header[CAPACITY] // 64, np.int64), header[CURSOR]
     while words[slot >> 6] >> (slot & 63) & 1:
         slot = (slot | 63) + 1 if words[slot >> 6] == -1 else slot + 1
     words[slot >> 6] |= 1 << (slot & 63)
@@ -199,7 +200,7 @@ def _draw(header: Any, slot: int, dtype: Any, item_size: int) -> None:
 def _fill(header: Any, part: int, parts: int) -> None:
     """Give first values to a part of the rows that the last search added."""
     first, count = header[FIRST_NEW], header[WRITTEN] - header[FIRST_NEW]
-    journal = array(header[JOURNAL_AT], 2 * JOURNAL_LENGTH, np.int64)
+    journal = array(header[JOURNAL_AT], 2 * header[JOURNAL_LENGTH], np.int64)
     stores = array(header[STORES_AT], 2 * header[STORE_COUNT], np.int64)
     for j in range(first + count * part // parts, first + count * (part + 1) // parts):
         if journal[2 * j] != 0:
@@ -229,7 +230,7 @@ def _add(header: Any, key: int) -> Any:
         return buckets[bucket] & header[SLOT_MASK]
     if header[MODE] == TRAIN and header[MIN_COUNT] > 1 and not _admits(header, key):
         return 0
-    if header[ROWS] >= header[MOST_ROWS]:
+    if header[ROWS] >= min(header[MOST_ROWS], header[CAPACITY] - 1):
         header[FULL] = 1
         return -1
     slot, records = _take_slot(header), _records(header)
@@ -284,7 +285,7 @@ def _resolve(header: Any, address: int, keys: Any, counted: Any, slots: Any, par
     """One part of the search for slots. The part that ends last adds all the new keys, in their order."""
     n, writes = len(keys), header[MODE] != READ
     first, last = n * part // parts, n * (part + 1) // parts
-    if writes and header[WRITTEN] + ENTRIES_PER_KEY * n >= JOURNAL_LENGTH:
+    if writes and header[WRITTEN] + ENTRIES_PER_KEY * n + parts > header[JOURNAL_LENGTH]:
         header[FULL], header[FIRST_NEW] = 1, header[WRITTEN]
         slots[first:last] = -1
         return
@@ -326,7 +327,7 @@ def _remove(header: Any, slot: int) -> None:
             gap = at
         at = (at + 1) & mask
     buckets[gap] = records[2 * slot] = records[2 * slot + 1] = 0
-    array(header[BITMAP_AT], SLOTS // 64, np.int64)[slot >> 6] &= ~(1 << (slot & 63))
+    array(header[BITMAP_AT], header[CAPACITY] // 64, np.int64)[slot >> 6] &= ~(1 << (slot & 63))
     header[CURSOR] = min(header[CURSOR], slot)
     header[ROWS] -= 1
 
@@ -375,6 +376,18 @@ def remove(header: int, slots: int, n: int) -> int:
     listed = array(slots, n, np.int64)
     for j in range(n):
         _remove(array(header, HEADER_WORDS, np.int64), listed[j])
+    return 0
+
+
+def link(address: int, slots: int, n: int) -> int:
+    """Give buckets to slots whose records have been written, and counted in the header."""
+    header, listed = array(address, HEADER_WORDS, np.int64), array(slots, n, np.int64)
+    if 2 * header[ROWS] > header[MASK] or header[TOP] > header[SLOT_MASK]:
+        _rehash(header)
+        return 0
+    for j in range(n):
+        key = _records(header)[2 * listed[j]]
+        _buckets(header)[_bucket(header, key)] = _tag(_mixed(key), header[SLOT_MASK]) | listed[j]
     return 0
 
 

@@ -1,3 +1,5 @@
+import resource
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from graphc.optimizer import SGD, AdaGrad, Adam, AdamW, Ftrl, RMSProp
 from graphc.optimizer.contrib import GroupAdaGrad
 from graphc.runtime.routines.keys import MOST_ROWS
 from tests.support import child
+from tests.support.memory import address_space
 
 EDGES = np.array([0, -1, 1, 2**63 - 1, -(2**63), 2**32, 2**33, 3 * 2**32])
 START = [0.5, -1.0, 2.0]
@@ -286,15 +289,44 @@ def test_it_trains_beside_a_table_that_lags_and_one_that_is_frozen():
     assert rows_of(exe.arg_dict["frozen"]) == {4: [10, 10, 10]}
 
 
-def test_running_out_of_addresses_names_the_cause():
-    code = """
-        import graphc
-        from graphc import sym
+def test_a_table_moves_as_it_grows_and_every_executor_that_reads_it_follows():
+    exe = squares(keyed(), SGD(learning_rate=0.5, momentum=0.5))
+    table = exe.arg_dict["items"]
+    reader = keyed()[sym.Variable("keys")].bind(None, {"items": table, "keys": nd.array([0, 1], dtype="int64")})
+    train(exe, [0])
+    assert reader.forward()[0].tolist() == [[0.25, -0.5, 1], [0, 0, 0]]
+    for end in (1000, 100_000):
+        table[np.arange(2, end)] = np.arange(2, end)[:, None]
+    train(exe, np.arange(-600_000, 2))
+    assert reader.forward()[0].tolist() == [[0, 0, 0], [0.25, -0.5, 1]]  # the second step of key 0 had its momentum
+    assert np.array_equal(table[np.arange(2, 100_000)].asnumpy()[:, 2], np.arange(2, 100_000))
 
-        rows = sym.Group([sym.KeyedTable(f"table{k}", 2**14)[sym.Variable("ids")] for k in range(5)])  # 64 TB each
-        try:
-            rows.simple_bind(ids=(1,), grad_req="null")
-        except graphc.OutOfMemoryError as error:
-            print(error)
-    """
-    assert "no addresses left for a keyed table" in child.run(code)
+
+def test_a_table_that_grows_in_the_middle_of_a_step_can_still_take_it_back():
+    exe = squares(keyed(), SGD())
+    index = exe.arg_dict["items"]._store.index
+    train(exe, [1, 2])
+    before = index.roster()
+    index.begin()
+    for keys in (np.arange(3), np.arange(5000)):
+        index.make_room(len(keys) + 1)
+        assert index.find(keys).all()
+    index.undo()
+    assert all(map(np.array_equal, index.roster(), before))
+
+
+def grow_under_a_limit_on_addresses():
+    exe = squares(keyed(), Adam())
+    table = exe.arg_dict["items"]
+    train(exe, [1, 2])
+    before, keys = rows_of(table), np.arange(3_000_000)
+    resource.setrlimit(resource.RLIMIT_AS, (address_space() + (200 << 20), resource.RLIM_INFINITY))
+    with pytest.raises(graphc.OutOfMemoryError, match="cannot reserve"):
+        table[keys] = 1
+    assert rows_of(table) == before
+    train(exe, np.arange(1000))
+    assert len(table) == 1000
+
+
+def test_running_out_of_addresses_leaves_the_table_whole():
+    child.run(grow_under_a_limit_on_addresses)

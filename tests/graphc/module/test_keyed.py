@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 
 import graphc
 from graphc import sym
 from graphc.io import NDArrayIter
 from graphc.module import Module
+from tests.support.memory import address_space
 
 
 def model(**options):
@@ -72,3 +74,17 @@ def test_it_learns_and_early_stopping_keeps_a_copy():
         progress=False,
     )
     assert ((module.predict(day(0)).asnumpy() > 0.5) == np.concatenate([b.label[0].asnumpy() for b in day(0)])).all()
+
+
+@pytest.mark.parametrize(("count", "width"), [(26, 192), pytest.param(500, 8, marks=pytest.mark.slow)])
+def test_many_tables_resume_in_the_addresses_that_their_rows_need(count, width, tmp_path):
+    rows = [sym.KeyedTable(f"table{k}", width)[sym.Variable("data")] for k in range(count)]
+    net = sym.LogisticRegressionOutput(sym.add_n(*rows).sum(axis=(1, 2)).reshape((-1, 1)), name="click")
+    before, unbroken = address_space(), Module(net)
+    fit(unbroken, 0)
+    unbroken.save_checkpoint(tmp_path / "m", 1, save_optimizer_states=True)
+    resumed = Module.load(tmp_path / "m", 1, load_optimizer_states=True)
+    fit(unbroken, 1), resumed.fit(day(1), num_epoch=1, progress=False)
+    assert address_space() - before < 2**32  # the most rows of one table would take 2**35 bytes
+    for name, table in unbroken.get_params()[0].items():
+        assert resumed.get_params()[0][name].data.tolist() == table.data.tolist()

@@ -7,7 +7,7 @@ import pytest
 
 import graphc
 from graphc import sym
-from graphc._running.signals import Interrupts, uninterrupted
+from graphc.runtime.process.signals import Interrupts, uninterrupted
 from tests.support import child
 
 
