@@ -236,10 +236,14 @@ def _planned(
         find_scans(graph, lowered.heights, fallbacks, unstored),
         list(dict.fromkeys(roots.applied)),
         origins,
-        {name: x.shape for group in (variables, lowered.inputs) for name, x in group.items()},
-        tuple(dict.fromkeys(guards)),
+        {name: x.shape for group in (variables, lowered.inputs) for name, x in group.items() if _is_given(x.shape)},
+        tuple(guard for guard in dict.fromkeys(guards) if not dims.found_sizes(guard)),
         constants=constants,
     )
+
+
+def _is_given(shape: Shape) -> bool:
+    return not any(map(dims.found_sizes, shape))
 
 
 def _fallbacks(graph: Graph) -> list[Fallback]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graphc._running.runner import Runner
+from graphc.passes.ir import dims
 from graphc.passes.ir.mode import SEED
 from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import Store
@@ -14,7 +15,8 @@ from graphc.runtime.memory.store import Store
 
 def can_replay(runner: Runner) -> bool:
     """Whether the results depend on the inputs alone, and the call does nothing else."""
-    return not runner.updates and SEED not in runner.plan.inputs
+    selects = any(dims.found_sizes(n) for parts in runner.plan.results.values() for n in parts.shape)
+    return not runner.updates and not selects and SEED not in runner.plan.inputs
 
 
 class Replay:

@@ -9,6 +9,7 @@ from operator import ne
 
 import numpy as np
 
+from graphc.passes.ir import dims
 from graphc.passes.ir.primitives import Check
 from graphc.passes.lowering.lower import Parts
 from graphc.passes.pipeline import Plan
@@ -58,6 +59,10 @@ class Runner:
             if isinstance(task, Routine) and task.function is find_slots
         ]
         self._most_keys: dict[str, dict[KeyIndex, int]] = {}  # that a run of each phase looks up, at the planned sizes
+        self._selected = {  # the results whose shapes are found while the program runs
+            phase: [(key, p) for key, p in made if any(map(dims.found_sizes, p.shape))]
+            for phase, made in self._makes.items()
+        }
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
         backward = {b for wave in plan.program.phases["backward"] for task in wave for b in task.reads}
         self._read_back = [key for key, parts in self._makes["forward"] if parts.buffers[0] in backward]
@@ -163,7 +168,8 @@ class Runner:
         """Give the phase's results their shapes and their room."""
         machine = self.machine
         for key, parts in self._makes[phase]:
-            shape, capacity = tuple(map(machine.value, parts.shape)), machine.capacity(parts.count)
+            shape = tuple(machine.capacity(n) if dims.found_sizes(n) else machine.value(n) for n in parts.shape)
+            capacity = machine.capacity(parts.count)
             if key not in self._results:
                 self._results[key] = Store.made(parts.layout, shape, parts.dtype, capacity, self._memory)
             store = self._results[key]
@@ -203,7 +209,9 @@ class Runner:
             self._forward = None if fault else [self._results[key].writes for key in self._read_back]
         if fault:
             raise _failed(machine, self.plan.checks[fault - 1])
-        if counted := self._counted[phase]:
+        for key, parts in self._selected[phase]:
+            self._results[key].shrink(tuple(map(machine.value, parts.shape)))
+        if (counted := self._counted[phase]) or self._selected[phase]:
             for key, count in counted:
                 self._results[key].count = machine.value(count)
                 self._results[key].touch()
@@ -251,5 +259,5 @@ def _failed(machine: Machine, check: Check) -> GraphcError:
     origin, at = check.origin, ", ".join(map(str, position))
     name = "the index" if check.name.startswith("<") else check.name
     where = f" at {origin.location}" if origin.location.line else ""
-    message = f"{name}[{at}] {problem}, in {origin.name} ({origin.op}{where}). Nothing was updated."
+    message = f"{name}{f'[{at}]' if at else ''} {problem}, in {origin.name} ({origin.op}{where}). Nothing was updated."
     return InvalidValueError(f"{message} {check.advice}") if check.advice else IdError(message)

@@ -13,7 +13,8 @@ from graphc.onnx import _rules
 from graphc.onnx._graph import Tensor
 from graphc.onnx._values import Value, chosen, dense, has, read, some_rows, spread, whole
 from graphc.passes.ir.nodes import Node, ordered
-from graphc.passes.storage.inference import Storage, Storages
+from graphc.passes.ir.storage import Storage
+from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Shape
 from graphc.runtime.routines.keys import SLOTS

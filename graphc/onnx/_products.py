@@ -7,7 +7,7 @@ from graphc.onnx import _dense
 from graphc.onnx._graph import Graph, Tensor
 from graphc.onnx._values import Value, dense, flipped, has, merged, read, runs, spread, whole
 from graphc.passes.ir.nodes import Node
-from graphc.passes.storage.inference import SPARSE_AXES, Storage
+from graphc.passes.ir.storage import SPARSE_AXES, Storage
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS
 

@@ -10,7 +10,7 @@ from graphc.onnx import _dense, _sparse
 from graphc.onnx._graph import Graph
 from graphc.onnx._values import Value, dense, read, whole
 from graphc.passes.ir.nodes import Node
-from graphc.passes.storage.inference import Storage
+from graphc.passes.ir.storage import Storage
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.routines.keys import SLOTS

@@ -27,7 +27,7 @@ from graphc.onnx._values import (
 )
 from graphc.passes.ir import algebra
 from graphc.passes.ir.nodes import Node
-from graphc.passes.storage.inference import SPARSE_AXES, Storage
+from graphc.passes.ir.storage import SPARSE_AXES, Storage
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Shape
 

@@ -28,6 +28,11 @@ def variable(
     return Node("variable", (), tuple(expr.as_dim(n) for n in shape), dtype, attrs, weak)
 
 
+def result(node: Node, position: int, shape: Sequence[Dim], dtype: str) -> Node:
+    """One of the results of a node that has several, and is no value itself."""
+    return _node("result", (node,), shape, dtype, position=position)
+
+
 def full(shape: Sequence[Dim], value: Dim | float, dtype: str) -> Node:
     """A dense array of one number, which may be a dimension."""
     element = expr.cast(value, dtype) if isinstance(value, Expr) else expr.const(value, dtype)
@@ -49,6 +54,10 @@ def iota(length: Dim) -> Node:
     return _node("iota", (), (length,), "int64")
 
 
+def _may_be_equal(m: Dim, n: Dim) -> bool:
+    return expr.hint(m) == expr.hint(n) or (expr.hint(m) != 1 and bool(dims.found_sizes(m) or dims.found_sizes(n)))
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     out: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
@@ -57,7 +66,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
                 continue
             if out[k] == 1 or (expr.hint(out[k]) == 1 != expr.hint(n) and dims.same(out[k], 1)):
                 out[k] = n
-            elif not dims.same(n, out[k] if expr.hint(n) == expr.hint(out[k]) else 1):
+            elif not dims.same(n, out[k] if _may_be_equal(n, out[k]) else 1):
                 raise ShapeError(f"shapes {' and '.join(str(dims.concrete(s)) for s in shapes)} do not broadcast")
     return tuple(out)
 

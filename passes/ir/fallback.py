@@ -13,11 +13,14 @@ from graphc.runtime.ir.expr import Shape
 _NONZERO = "sym.where({value}, %s, sym.zeros_like({value}))"
 _BY_HAND = "convert {value} yourself, with .tostype('default')"
 
-# Each follows "Try:", and may name the fallback's {value} and its {node}.
+# Each follows "Try:", and may name the fallback's {value}, its {node} and a {later} one.
 REMEDIES = {
     "scatter_add": "sym.sparse.scatter_add to change the stored values only, or add after the product or sum "
     "that makes {value} small",
     "stored_values": f"{_NONZERO % '<this result>'} to change the nonzero values only, or {_BY_HAND}",
+    "stored_result": f"{_NONZERO % '<the result of {later}>'} to change the nonzero values only, or {_BY_HAND}",
+    "log1p": "sym.log1p({value}), which is log({value} + 1) and keeps the zeros",
+    "expm1": "sym.expm1({value}), which is exp({value}) - 1 and keeps the zeros",
     "softmax": f"sym.softmax({{value}}, stored=True) for a softmax over the stored values only, or {_BY_HAND}",
     "statistic": f"scale {{value}} without shifting it, as L2Normalization does, or {_BY_HAND}",
     "two_axes": f"keep the result to two dimensions, or {_BY_HAND}",
@@ -49,6 +52,7 @@ class Fallback:
     reason: str
     remedy: str  # a key of REMEDIES
     arrays: int = 1
+    later: str = ""  # the last node after it that would make the value dense too
 
     @property
     def nbytes(self) -> int:
@@ -57,4 +61,4 @@ class Fallback:
     @property
     def advice(self) -> str:
         """The remedy, in the names of this model."""
-        return REMEDIES[self.remedy].format(value=self.value, node=self.origin.name)
+        return REMEDIES[self.remedy].format(value=self.value, node=self.origin.name, later=self.later)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from graphc.passes.ir import core
-from graphc.passes.ir.nodes import Node, transform
+from graphc.passes.ir import core, masks
+from graphc.passes.ir.nodes import Node, are_equal, transform
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.ir.expr import Dim
 
@@ -21,6 +21,7 @@ class Mode:
     streams: int = 0
     updates: list[Node] = field(default_factory=list)
     seed: Node = field(default_factory=lambda: core.variable(SEED, (1,), "int64"))
+    selections: list[tuple[Node, masks.Selection]] = field(default_factory=list)  # each with its mask
 
 
 _mode: ContextVar[Mode] = ContextVar("mode")
@@ -44,6 +45,14 @@ def uniform(shape: Sequence[Dim], dtype: str) -> Node:
     mode = _mode.get()
     mode.streams += 1
     return core.uniform(mode.seed, mode.streams, shape, dtype)
+
+
+def selection(mask: Node) -> masks.Selection:
+    """Where `mask` is not zero. Equal masks give one selection, so that their results are known to be of one length."""
+    known = _mode.get().selections
+    if (found := next((its for other, its in known if are_equal(mask, other)), None)) is None:
+        known.append((mask, found := masks.where_true(mask)))
+    return found
 
 
 def update_state(state: Node, value: Node, pattern: Node | None = None) -> None:

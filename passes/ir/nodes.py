@@ -6,7 +6,7 @@ all made of them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -99,3 +99,20 @@ def transform(roots: Iterable[Node], rule: Callable[[Node], Node]) -> dict[Node,
         with working_for(node.origin):
             new[node] = rule(node.with_inputs([new[i] for i in node.inputs]))
     return new
+
+
+def structure(node: Node, inputs: Iterable[Hashable]) -> Hashable:
+    """Equal for nodes that have equal values, given what stands for their inputs."""
+    attrs = tuple(item for item in node.attrs.items() if item[0] != "gradient")
+    return node.op, tuple(inputs), node.shape, node.dtype, attrs
+
+
+def are_equal(a: Node, b: Node) -> bool:
+    """Whether two nodes are computed in the same way from the same variables."""
+    if a is b or a.shape != b.shape:
+        return a is b
+    first: dict[Hashable, Node] = {}
+    same: dict[Node, Node] = {}
+    for node in ordered([a, b]):
+        same[node] = first.setdefault(structure(node, (same[x] for x in node.inputs)), node)
+    return same[a] is same[b]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.values import Value
 from graphc.passes.ir.primitives import RoutineCall
-from graphc.passes.lowering.builder import Builder
-from graphc.passes.lowering.values import Value
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.ir.loops import Routine

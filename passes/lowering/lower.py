@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from graphc.passes.buffers import graphs
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.patterns import Entries, RowList, RowMask
+from graphc.passes.buffers.supports import Supports
+from graphc.passes.buffers.values import Index, Value, merged, tabulate
 from graphc.passes.ir import dims
 from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, Write, axes_for
-from graphc.passes.lowering import graphs
-from graphc.passes.lowering.builder import Builder
-from graphc.passes.lowering.elements import ELEMENTS
 from graphc.passes.lowering.keys import Lookups
-from graphc.passes.lowering.patterns import Entries, RowList, RowMask
-from graphc.passes.lowering.routines import ROUTINES
-from graphc.passes.lowering.supports import Supports
-from graphc.passes.lowering.values import Index, Value, merged, tabulate
+from graphc.passes.operations import OPERATIONS
 from graphc.passes.storage.heights import Heights
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import ShapeError
@@ -25,6 +27,10 @@ from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
 
 _TYPICAL_ROW = 32  # stored values in a csr row, for estimates made before any data is seen
+_OTHER_LENGTH = (
+    "The operations on the selection need another number: one that fits their other operands, or for a maximum or a "
+    "minimum at least 1."
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,7 @@ class _Lowering:
         self.results: dict[Buffer, str] = {}
         self.checks: list[Check] = []
         self.counts: dict[Expr, Expr] = {}  # the core graph's names for the sizes of patterns
+        self.found: set[Expr] = set()  # the lengths of the selections so far
         self.fresh: set[Buffer] = set()  # computed values that no result has claimed
 
     def value(self, node: Node) -> Value:
@@ -84,22 +91,27 @@ class _Lowering:
         node = replace(node, shape=self.heights.shape(node))
         if self.counts and node.op != "at_stored":
             node = replace(node, shape=tuple(map(self._dim, node.shape)))
-        if node.op in ("variable", "ids", "refuse", "at_stored", "assign"):
+        operation = OPERATIONS[node.op]
+        if operation.lower is not None:
+            value = operation.lower(self.builder, node, *operands)
+            return self._with_conditions(node, value) if "count" in node.attrs else value
+        if (element_of := operation.element) is None:
             return getattr(self, f"_{node.op}")(node, *operands)
-        if node.op in ROUTINES:
-            return ROUTINES[node.op](self.builder, node, *operands)
         if node.op == "transpose" and storage.layout != "dense" and node.ndim == 2:
             return operands[0].flipped()
         if storage.layout in ("csr", "csc"):
             _require_numbered(node)
-        pattern = None if storage.layout == "dense" else self.supports.of(node, storage, operands)
+        pattern = None
+        if storage.layout != "dense":
+            own = operation.pattern
+            pattern = own(self.supports, node, storage, operands) if own else operands[storage.causes[0]].stored
 
         if node.op == "matmul" and node.ndim == 2:
             pattern = graphs.result_pattern(self.builder, operands[0], pattern)
             operands = graphs.factors(self.builder, *operands)
 
         def element(index: Index) -> Expr:
-            return ELEMENTS[node.op](node, operands, index, pattern)
+            return element_of(node, operands, index, pattern)
 
         if pattern is None:
             compact = any(x.pattern is not None or x.values.dtype == "int8" for x in operands)
@@ -118,6 +130,25 @@ class _Lowering:
             self.builder.primitives.append(replace(made, fallback=node.attrs["fallback"]))
         self.fresh.add(value.values)
         return value
+
+    def _with_conditions(self, node: Node, results: Sequence[Value]) -> Any:
+        """The results of a node that finds a size, after a check of all that the graph took that size to be."""
+        count = node.attrs["count"]
+        self.found.add(count)
+        asked = (c for c in dims.conditions() if count in (its := dims.found_sizes(c)) and its <= self.found)
+        if not (conditions := list(dict.fromkeys(asked))):
+            return results
+        source = self.builder.compute((), "int64", lambda: count, "length", stays_stored=True)
+        marks, fine = self.builder.buffer("marks", (), "int32"), functools.reduce(operator.and_, conditions)
+        self.checks.append(Check(source, marks, 0, "", "the number of selected elements", node.origin, _OTHER_LENGTH))
+        marked = expr.select(expr.require(fine & (source[()] >= 0), len(self.checks)), expr.const(0, "int32"), -1)
+        self.builder.primitives.append(Compute(marks, (), marked, (node.origin,), check=self.checks[-1]))
+
+        def passed(x: Value) -> Value:
+            values = self.builder.compute(x.shape, x.values.dtype, lambda *i: expr.select(marks[()] < 0, 0, x.at(i)))
+            return replace(x, values=values)
+
+        return tuple(map(passed, results))
 
     def _dim(self, n: Dim) -> Dim:
         return expr.as_dim(expr.substitute(n, self.counts)) if isinstance(n, Expr) else n

@@ -11,21 +11,11 @@ from typing import NamedTuple
 
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node, ordered, working_for
+from graphc.passes.operations import OPERATIONS
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import FLOATS
 
-_MOVES = (
-    "reshape",
-    "transpose",
-    "slice",
-    "take",
-    "pick",
-    "take_along",
-    "convert",
-    "custom",
-    "refuse",
-)  # of their first input
 _ROUNDING = {"floor", "ceil", "trunc", "rint", "round"}
 _ADVICE = (
     "That is too large for {dtype} to keep the last digits, on which an id depends. Give the inputs of this "
@@ -35,7 +25,7 @@ _ADVICE = (
 
 def _operands(node: Node) -> tuple[Node, ...]:
     """The inputs of whose numbers this node's are made."""
-    if node.op in _MOVES:
+    if OPERATIONS[node.op].moves:
         return node.inputs[:1]
     if node.attrs.get("first"):  # the position of an extreme is none of the values compared
         return ()

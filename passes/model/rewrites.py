@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from graphc.passes.ir import algebra, core
-from graphc.passes.ir.nodes import Node, Origin, transform
+from graphc.passes.ir.nodes import Node, Origin, structure, transform
 from graphc.passes.model.logarithms import log_to_log_softmax, log_to_softplus
 from graphc.passes.model.ranked_products import rank_products
 from graphc.runtime.ir import expr
@@ -147,7 +147,7 @@ def before_gradient(roots: Iterable[Node], keep: Iterable[Node], applied: list[A
 
 def simplify(roots: Iterable[Node]) -> dict[Node, Node]:
     """Each node's replacement once gradients are known: equal nodes become one, and gradient rules are dropped."""
-    seen: dict[tuple, Node] = {}
+    seen: dict[Hashable, Node] = {}
 
     def rule(node: Node) -> Node:
         node = _rewritten(node, [])
@@ -155,8 +155,7 @@ def simplify(roots: Iterable[Node]) -> dict[Node, Node]:
         is_copy = function is not None and function.op == "arg" and [x.shape for x in node.inputs] == [node.shape]
         if node.op == "custom" or is_copy:
             return node.inputs[0]
-        attrs = tuple(item for item in node.attrs.items() if item[0] != "gradient")
-        return seen.setdefault((node.op, node.inputs, node.shape, node.dtype, attrs), node)
+        return seen.setdefault(structure(node, node.inputs), node)
 
     roots = list(roots)
     merged = transform(roots, rule)

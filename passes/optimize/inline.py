@@ -55,7 +55,7 @@ def _transposes_rows(p: Compute, reader: Compute | Write, use: Use, graph: Graph
 
 def _revisits_rows(p: Compute, use: Use) -> bool:
     """Whether a lookup's rows would be taken in turn again and again, each time for a short piece."""
-    if p.value.op != "load" or len(use.loops) < 3 or not is_indirect(p.value.args[0]):
+    if p.value.op != "load" or len(use.loops) < 3 or not any(map(is_indirect, p.value.args[:1])):
         return False
     row, *columns = p.at(use.load.args).args
     along_rows = [k for k, v in enumerate(use.loops) if v in row.free]

@@ -11,9 +11,10 @@ import numpy as np
 
 from graphc.passes.ir import dims
 from graphc.passes.ir.fallback import Fallback
+from graphc.passes.ir.heights import Tall
 from graphc.passes.ir.nodes import Node, Origin
 from graphc.passes.ir.primitives import Graph, Primitive, RoutineCall, uses
-from graphc.passes.storage.heights import Heights, Tall
+from graphc.passes.storage.heights import Heights
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim
 from graphc.runtime.ir.loops import is_indirect

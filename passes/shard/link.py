@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from graphc.passes.buffers.builder import Builder, Groups
+from graphc.passes.buffers.patterns import piecewise
 from graphc.passes.ir.nodes import Node, Origin
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, uses
-from graphc.passes.lowering.builder import Builder, Groups
 from graphc.passes.lowering.lower import Lowered
-from graphc.passes.lowering.patterns import piecewise
 from graphc.passes.shard import keys
 from graphc.passes.shard.exchanges import Cargo, Exchange, Ids, Route, Rows, Sums, Transport, scheduled
 from graphc.passes.shard.placement import Sum

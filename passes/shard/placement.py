@@ -17,7 +17,8 @@ from typing import NamedTuple
 from graphc.passes.ir import core
 from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, transform, working_for
-from graphc.passes.shard.loops import Loop, loops
+from graphc.passes.operations import OPERATIONS
+from graphc.passes.operations.record import Split, splits
 from graphc.passes.storage.fallbacks import converted, record
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import UnsupportedError
@@ -25,7 +26,6 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr, Shape
 
 RANK = expr.size("rank", 0)  # known only at run time, so that all ranks compile the same exchanges
-_MOVES = ("reshape", "transpose", "slice", "pad", "take", "segment_sum", "pick", "place")  # linear in their first input
 
 
 class Joined(NamedTuple):
@@ -194,10 +194,10 @@ class Placement:
             return True
         if axis is not None and not self._divides(node.shape[axis]):
             return True
-        own = Loop(axis, tuple(map(self._axis, node.inputs)))
+        own = Split(axis, tuple(map(self._axis, node.inputs)))
         if axis is None and all(k is None for k in own.operands):
             return False
-        return node.op not in ("variable", "assign") and own not in loops(node, [x.shape for x in node.inputs])
+        return node.op not in ("variable", "assign") and own not in splits(node)
 
     def _on_joined(self, node: Node) -> Node:
         """A node that pairs or moves examples."""
@@ -214,9 +214,9 @@ class Placement:
             return node
         return self._split(self.whole(node), self._first_axis(node.shape))
 
-    def _best_loop(self, node: Node) -> Loop | None:
+    def _best_loop(self, node: Node) -> Split | None:
         """One that leaves in place the operand that would cost most to gather. Slots of keys cannot be gathered."""
-        found = loops(node, [self._joined_shape(x) for x in node.inputs])
+        found = OPERATIONS[node.op].splits(node, [self._joined_shape(x) for x in node.inputs])
         usable = [loop for loop in found if loop.result is None or self._divides(node.shape[loop.result])]
 
         def cost(x: Node) -> tuple[bool, int, bool]:
@@ -276,7 +276,7 @@ class Placement:
             summands, linear = summands[:1], bool(summands)
         else:
             dense = node.op == "convert" and (node.attrs["stype"] == "default" or "whole" in node.attrs)
-            linear = summands[:1] == [0] and (node.op in _MOVES or dense or node.attrs.get("combine") == "add")
+            linear = summands[:1] == [0] and (OPERATIONS[node.op].linear or dense or node.attrs.get("combine") == "add")
             summands = [0]
         if not linear:
             return None

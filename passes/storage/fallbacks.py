@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from graphc.passes.ir import core, dims
 from graphc.passes.ir.fallback import Fallback
-from graphc.passes.ir.nodes import Node, Origin, ordered, transform
-from graphc.passes.storage.inference import SPARSE_AXES, Storages
+from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
+from graphc.passes.ir.storage import SPARSE_AXES
+from graphc.passes.storage.inference import Storages, decide
+from graphc.runtime.ir import expr
 
 
 def converted(x: Node, stype: str, fallback: Fallback | None) -> Node:
@@ -58,6 +61,41 @@ def _worded(node: Node, storages: Storages) -> tuple[str, str]:
     return storage.why, "scatter_add" if shifts else storage.remedy
 
 
+def _with_readers(
+    fallback: Fallback, node: Node, readers: Mapping[Node, Sequence[Node]], storages: Storages
+) -> Fallback:
+    """A remedy that keeps a value sparse is of no use if the next operation makes it dense. It has to cover both."""
+    if fallback.remedy not in ("scatter_add", "stored_values"):
+        return fallback
+    kept = storages[node.inputs[storages[node].densifies[0]]]
+    trial, later = {node: replace(kept, densifies=())}, None
+    reached = ordered([node], lambda x: (y for y in readers.get(x, ()) if y.origin.phase == "forward"))
+    for reader in reversed(reached[:-1]):
+        if trial.keys().isdisjoint(reader.inputs):
+            continue
+        storage = decide(reader, [trial.get(x) or storages[x] for x in reader.inputs])
+        if storage.densifies and storage.remedy != "stored_values":
+            return replace(fallback, remedy="convert")
+        if storage.densifies:
+            later, storage = reader, trial[node]
+        if storage.layout != "dense":
+            trial[reader] = storage
+    if later is not None:
+        fallback = replace(fallback, remedy="stored_result", later=later.origin.name)
+    if (
+        len(node.inputs) == 1
+        and len(its := readers.get(node, ())) >= 1
+        and its[0].inputs == (node,)
+        and its[0].op == "map"
+    ):
+        x = expr.arg(0, node.inputs[0].dtype)
+        both = expr.substitute(its[0].attrs["function"], {expr.arg(0, node.dtype): node.attrs["function"]})
+        spellings = {expr.call("log", x + 1): "log1p", expr.call("exp", x) - 1: "expm1"}
+        if both in spellings and later in (None, its[0]):
+            return replace(fallback, remedy=spellings[both])
+    return fallback
+
+
 def _among_stored(node: Node, storages: Storages) -> Node | None:
     """`selections.first_extreme` along a sparse axis, as one operation that makes nothing dense."""
     if node.op != "reduce" or not node.attrs.get("first") or node.inputs[0].op != "map":
@@ -72,7 +110,12 @@ def _among_stored(node: Node, storages: Storages) -> Node | None:
 
 
 def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, Node]:
-    def rule(node: Node) -> Node:
+    order, readers = ordered(roots), defaultdict(list)
+    for node in order:
+        for x in node.inputs:
+            readers[x].append(node)
+
+    def rule(node: Node, original: Node) -> Node:
         storage = storages[node]
         if not storage.densifies:
             return _among_stored(node, storages) or node
@@ -86,6 +129,8 @@ def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, No
             else:
                 reported = not storages.is_born_sparse(x, node.origin)
             fallback = record(node.origin, x, _name(x, node.origin), stypes, *_worded(node, storages))
+            if reported and storages[original].densifies:
+                fallback = _with_readers(fallback, original, readers, storages)
             return converted(x, "default", fallback if reported else None)
 
         if node.op == "take":  # only the rows that are looked up become dense
@@ -94,4 +139,8 @@ def insert_fallbacks(roots: Iterable[Node], storages: Storages) -> dict[Node, No
             return core.reshape(dense(replace(flat, shape=(flat.inputs[1].shape[0], table.shape[1]))), node.shape)
         return node.with_inputs([dense(x) if k in storage.densifies else x for k, x in enumerate(node.inputs)])
 
-    return transform(roots, rule)
+    new: dict[Node, Node] = {}
+    for node in order:
+        with working_for(node.origin):
+            new[node] = rule(node.with_inputs([new[x] for x in node.inputs]), node)
+    return new

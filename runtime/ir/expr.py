@@ -149,6 +149,7 @@ class Size:
     hint: int
     bound: Dim | None = None
     given: bool = False  # it is a dimension of an input, on which a guard may depend
+    found: bool = False  # it is a dimension of a value in the core graph, and depends on the data
 
 
 @dataclass(frozen=True, eq=False)

@@ -157,6 +157,16 @@ class Store:
             indptr = [allocate([shape[0] + 1], np.int64)] if layout == "csr" else []
             self.adopt(Store(layout, shape, [*self.buffers[:2], *indptr]))
 
+    def shrink(self, shape: tuple[int, ...]) -> None:
+        """Take the shape at which a program has filled the room that it was given. The memory stays where it is."""
+        if self.layout == "dense":
+            self.make_room("dense", shape)
+        else:
+            values, *pattern = self.buffers
+            row = shape[1:] if self.layout == "rows" else ()
+            values = values.reshape(-1)[: len(values) * math.prod(row)].reshape(len(values), *row)
+            self._set(self.layout, shape, [values, pattern[0], *(p[: shape[0] + 1] for p in pattern[1:])], self.count)
+
     def copy_csr(self, source: Store) -> None:
         """Take the contents of another csr store, which is up to date. A frozen pattern is shared, not copied."""
         values, indices, indptr = source.buffers

@@ -212,6 +212,22 @@ def select(frame: int, slots: int, part: int, parts: int) -> int:
     return 0
 
 
+@builtin()
+def number(frame: int, slots: int, part: int, parts: int) -> int:
+    """(n), flags, positions, places, count. As `select`, and gives each byte its place in that list, or -1."""
+    n = size_of(frame, slots, 0)
+    if parts == 0:
+        return n
+    flags, positions = buffer_of(frame, slots, 1, np.uint8), buffer_of(frame, slots, 2, np.int64)
+    places, count = buffer_of(frame, slots, 3, np.int64), 0
+    for k in range(n):
+        chosen = flags[k] != 0
+        positions[count], places[k] = k, count if chosen else -1
+        count += chosen
+    found(frame, slots, 4, count)
+    return 0
+
+
 @builtin(divisible=True)
 def scan(frame: int, slots: int, part: int, parts: int) -> int:
     """(n, STATE), lengths, starts, sums, total. starts[j] is the sum of the first j lengths."""

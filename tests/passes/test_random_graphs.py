@@ -30,7 +30,7 @@ def assert_equal(array, expected, stype, data):
 def batches(graph, seed):
     """Data for one executor, which is bound to the first."""
     choices, rng = random.Random(seed), np.random.default_rng(seed)
-    first = choices.choice([1, 4, 7, 19])
+    first = choices.choice([1, 4, 7, 19, 37, 70])  # the last two are taken in tiles
     later = choices.sample([graph.smallest_batch, 1, 2 * first + 1], 3) if graph.in_batch else [first]
     return [graph.fill(rng, size) for size in (first, *later)]
 

@@ -113,7 +113,8 @@ class RandomGraph:
         self.values = [self.variable(self.maybe_batch(shape))]
         steps = [self.unary, self.binary, self.binary, self.dot, self.dot, self.take, self.take, self.reduce,
                  self.reshape, self.transpose, self.slice, self.concat, self.pick, self.convert, self.one_hot,
-                 self.batch_dot, self.batch_dot, self.softmax, self.extreme]  # fmt: skip
+                 self.batch_dot, self.batch_dot, self.softmax, self.extreme, self.everything, self.masked,
+                 self.layer]  # fmt: skip
         count = choices.randint(1, operators)
         while len(self.values) <= count:
             x = self.values[-1] if choices.random() < 0.7 else choices.choice(self.values)
@@ -254,6 +255,46 @@ class RandomGraph:
         if self.choose.random() < 0.35:
             return self.reduction(x, "mean", lambda a, kept: kept.size / max(a.size, 1))
         return self.reduction(x, "sum", lambda a, kept: 1)
+
+    def everything(self, x):
+        """A reduction over all axes, whose gradient is one number spread back over them."""
+        name = self.choose.choice(["sum", "mean"])
+        if name == "mean" and BATCH in x.shape:
+            self.smallest_batch = 1
+
+        def rule(a):
+            return getattr(np, name)(a).reshape(1), lambda g: [
+                np.full(a.shape, g[0] / (a.size if name == "mean" else 1))
+            ]
+
+        return _made(getattr(x.symbol, name)(), rule, x)
+
+    def mask(self, shape):
+        """It holds nowhere, everywhere, or at random. Its symbol is a comparison."""
+
+        def draw(rng, shape, _):
+            return (rng.random(shape) < rng.choice([0, 0.3, 0.3, 0.7, 1])).astype(int)
+
+        flags = self.argument("flags", shape, draw, dtype="int64")
+        return _made(flags.symbol > 0, lambda a: (a > 0, lambda g: []), flags)
+
+    def masked(self, x):
+        kept = self.choose.randint(1, len(x.shape))
+        mask = self.mask(x.shape[:kept] + (1,) * (len(x.shape) - kept))
+        fill = self.choose.choice([None, 0.0, -1.5])
+        symbol = x.symbol * mask.symbol if fill is None else np.where(mask.symbol, x.symbol, fill)
+        return _made(symbol, lambda a, m: (np.where(m, a, fill or 0.0), lambda g: [g * m]), x, mask)
+
+    def layer(self, x):
+        """A dense layer along the last axis, wide enough for register tiles."""
+        _require(len(x.shape) > 1 and x.shape[-1] != BATCH)
+        weight = self.variable((x.shape[-1], self.choose.choice([9, 16, 33])), "default")
+
+        def rule(a, w):
+            rows = a.reshape(-1, w.shape[0])
+            return a @ w, lambda g: [g @ w.T, rows.T @ g.reshape(-1, w.shape[1])]
+
+        return _made(sym.dot(x.symbol, weight.symbol), rule, x, weight)
 
     def extreme(self, x):
         """Which of two nearly equal values wins is a matter of rounding, so those are parted or given no gradient."""

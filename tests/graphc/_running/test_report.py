@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -70,6 +71,12 @@ CASES = {
         report, [product(sym.exp(x)), product(sym.where(x, sym.exp(x), sym.zeros_like(x))), sym.exp(by_hand())]
     ),
     "stored_values with a weight": lambda: map(report, [x + bias, sym.where(x, x + bias, sym.zeros_like(x))]),
+    "stored_result": lambda: map(
+        report,
+        [product(sym.cos(x + 1)), product(sym.where(x, sym.cos(x + 1), sym.zeros_like(x))), sym.cos(by_hand() + 1)],
+    ),
+    "log1p": lambda: map(report, [product(sym.log(x + 1)), product(sym.log1p(x))]),
+    "expm1": lambda: map(report, [product(sym.exp(x) - 1), product(sym.expm1(x))]),
     "softmax": lambda: map(report, [sym.softmax(x), softmax_of_nonzeros(), sym.softmax(by_hand())]),
     "statistic": lambda: map(report, [sym.LayerNorm(x), sym.L2Normalization(x), sym.LayerNorm(by_hand())]),
     "two_axes": lambda: map(report, [x.reshape((8, 10, 10)), x.reshape((80, 10)), by_hand().reshape((8, 10, 10))]),
@@ -107,7 +114,8 @@ def test_every_remedy_for_one_process_has_a_case():
 @pytest.mark.parametrize("name", CASES)
 def test_the_remedy_removes_the_fallback(name):
     [record], *mended = CASES[name]()
-    assert record.remedy == REMEDIES[name.split()[0]].format(value=record.value, node=record.node)
+    advice = REMEDIES[name.split()[0]].format(value=record.value, node=record.node, later="cos")
+    assert re.sub(r"cos\d+", "cos", record.remedy) == advice
     assert [list(found) for found in mended] == [[]] * len(mended)
 
 

@@ -79,6 +79,16 @@ def test_lengths_that_equal_a_height_by_chance_are_no_scans():
     assert not planned(net, ADAGRAD, ids=(16, 16)).scans
 
 
+@pytest.mark.parametrize("reads_sums_again", [False, True])
+def test_sums_over_a_fixed_number_of_bags_are_no_table(reads_sums_again):
+    rows, bag = sym.Variable("table", shape=(5000, 8))[ids], sym.Variable("bag")
+    sums = sym.segment_sum(rows, bag, 1024)
+    if reads_sums_again:
+        sums = sym.segment_sum(rows * sym.tanh(sums)[bag], bag, 1024)
+    net = sym.FullyConnected(sym.relu(sym.FullyConnected(sums, num_hidden=16)), num_hidden=1)
+    assert not planned(sym.LogisticRegressionOutput(net, label), ADAGRAD, ids=(3000,), bag=(3000,)).scans
+
+
 def test_a_table_smaller_than_its_batch_is_computed_whole_and_is_no_scan():
     net = sym.tanh(sym.Variable("table", shape=(32, 16)) @ sym.Variable("P", shape=(16, 16)))[ids]
     assert not planned(net, ADAGRAD, ids=(1000,)).scans

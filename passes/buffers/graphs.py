@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphc.passes.lowering.builder import Builder
-from graphc.passes.lowering.patterns import Entries, Pattern, RowList, RowMask
-from graphc.passes.lowering.values import Value
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.patterns import Entries, Pattern, RowList, RowMask
+from graphc.passes.buffers.values import Value
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr, as_index
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from graphc.passes.lowering.builder import Builder
-from graphc.passes.lowering.patterns import Entries, Slot, piecewise
-from graphc.passes.lowering.values import Value
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.patterns import Entries, Slot, piecewise
+from graphc.passes.buffers.values import Value
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, as_index
 from graphc.runtime.ir.loops import Routine

@@ -1,13 +1,17 @@
-"""Lowers the operations of `ir/sequential.py`, each to a call of its routine."""
+"""The operations of `ir/sequential.py`, each of which lowers to a call of its routine."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.patterns import Entries, RowMask
+from graphc.passes.buffers.values import Value
 from graphc.passes.ir.nodes import Node
-from graphc.passes.lowering.builder import Builder
-from graphc.passes.lowering.patterns import Entries, RowMask
-from graphc.passes.lowering.values import Value
+from graphc.passes.ir.storage import (
+    Storage,
+)
+from graphc.passes.operations.record import Link, Split, by_element, by_run, operation
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim
 from graphc.runtime.ir.loops import Builtin, Routine
@@ -68,10 +72,18 @@ def _rejection_draws(builder: Builder, node: Node, *operands: Value) -> Value:
     return _call(builder, draws.rejection_draws, node, operands, (expr.product(node.shape), int(node.attrs["poisson"])))
 
 
-ROUTINES: dict[str, Callable[..., Value]] = {
-    "top_positions": _top_positions,
-    "top_of_product": _top_of_product,
-    "prefix_sums": _prefix_sums,
-    "first_above": _first_above,
-    "rejection_draws": _rejection_draws,
-}
+def _every_axis(node: Node) -> Iterator[Link]:
+    return (((node.inputs[0], k), (node, k)) for k, n in enumerate(node.shape) if n != 1)
+
+
+operation("top_positions", lower=_top_positions, splits=by_run)
+operation("prefix_sums", lower=_prefix_sums, splits=by_run, links=_every_axis)
+operation("first_above", lower=_first_above, splits=by_run)
+operation("rejection_draws", lower=_rejection_draws, splits=by_element)
+operation(
+    "top_of_product",
+    lower=_top_of_product,
+    storage=lambda node, operands: Storage("dense", "it holds the best of each row"),
+    splits=lambda node, _: [Split(1, (0, None, None, 0))],
+    links=lambda node: (),
+)

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from graphc.passes.lowering.builder import Builder, Groups
+from graphc.passes.buffers.builder import Builder, Groups
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
 from graphc.runtime.process.forking import cached_property

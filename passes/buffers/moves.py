@@ -8,8 +8,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from graphc.passes.lowering.builder import Builder
-from graphc.passes.lowering.patterns import Entries, piecewise
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.patterns import Entries, piecewise
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, as_index
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from graphc.passes.lowering.builder import Builder
-from graphc.passes.lowering.patterns import TRUE, Entries, Listing, Pattern, RowMask
-from graphc.passes.storage.inference import FLIPPED, SPARSE_AXES
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.patterns import TRUE, Entries, Listing, Pattern, RowMask
+from graphc.passes.ir.storage import FLIPPED, SPARSE_AXES
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape, as_index
 
@@ -120,3 +120,11 @@ def tabulate(
 
     values = builder.compute((pattern.count, *inner), dtype, stored, on_demand=isinstance(pattern, RowMask))
     return Value(layout, shape, values, pattern)
+
+
+def broadcast_index(index: Index, operand: Value) -> Index:
+    return tuple(as_index(0) if n == 1 else i for i, n in zip(index, operand.shape, strict=True))
+
+
+def only_where(condition: Expr, value: Expr) -> Expr:
+    return expr.select(condition, value, expr.const(0, value.dtype))

@@ -1,0 +1,1 @@
+"""Lowered values: their buffers, their patterns, and the primitives that fill them."""
