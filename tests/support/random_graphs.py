@@ -120,6 +120,8 @@ class RandomGraph:
             x = self.values[-1] if choices.random() < 0.7 else choices.choice(self.values)
             with contextlib.suppress(_Unsuitable):
                 self.values.append(choices.choice(steps)(x))
+        if wide := [x for x in self.values if sum(n > 1 for n in x.shape) > 2]:
+            self.values.append(self.everything(choices.choice(wide)))
         used = {x for value in self.values for x in _ancestors(value)}
         self.outputs = [value for value in self.values if value not in used]
         self.symbol = sym.Group([value.symbol for value in self.outputs])
