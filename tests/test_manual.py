@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import json
 import pkgutil
 import re
 import tokenize
@@ -11,7 +10,7 @@ import pytest
 
 import graphc
 from graphc.passes.operators import OPERATORS
-from tests.release.pinned import FILES
+from tests.release.pinned import V0_1_0
 from tests.support import child
 
 PAGES = [child.ROOT / "README.md", *sorted((child.ROOT / "docs").glob("*.md"))]
@@ -73,7 +72,7 @@ def test_the_manual_names_all_that_a_public_module_exports(module):
 
 def test_the_manual_names_every_member_that_the_first_release_lacked():
     """Public names are kept for good. A member counts on a page that names a class which has it, or as an operator."""
-    released = {tuple(name.split(".")[-2:]) for name in json.loads((FILES / "names.json").read_text())}
+    released = {tuple(name.split(".")[-2:]) for name in V0_1_0.names}
     pages = [names_in_code(page.read_text()) for page in PAGES]
     exported = (getattr(module, name) for module in public_modules() for name in module.__all__)
     missing = set()

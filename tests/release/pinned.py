@@ -1,14 +1,26 @@
-"""The release's files, and the results that it got from them. A failure here is never cured by changing them."""
+"""Each release's files, and the results that it got from them. A failure here is never cured by changing them."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from tests.release.samples import plain
+from tests.release.v0_1_0 import samples as first_samples
+from tests.release.v0_1_0.samples import plain
+from tests.release.v0_2_0 import samples as second_samples
 
-FILES = Path(__file__).parent / "files"
-RESULTS = json.loads((FILES / "results.json").read_text())
+
+class Release:
+    def __init__(self, version, samples):
+        self.version, self.samples = version, samples
+        self.files = Path(samples.__file__).parent / "files"
+        self.results = json.loads((self.files / "results.json").read_text())
+        self.names = json.loads((self.files / "names.json").read_text())
+        self.modules = self.names.pop("modules")
+
+
+RELEASES = V0_1_0, V0_2_0 = Release("0.1.0", first_samples), Release("0.2.0", second_samples)
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.version)
 
 
 def assert_same(found, released, where="result"):

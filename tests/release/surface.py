@@ -20,17 +20,14 @@ from graphc.__main__ import main
 # These have an underscore in their names, and are in the manual all the same.
 _DOCUMENTED = ["graphc.__main__", "graphc.ndarray._internal", "graphc.symbol._internal"]
 # Users get these from other calls: their constructors take private things, or refuse.
-_NEVER_CONSTRUCTED = {"Executor", "Symbol", "NDArray", "BaseSparseNDArray", "CSRNDArray", "RowSparseNDArray"}
+_NEVER_CONSTRUCTED = {
+    "Executor", "Symbol", "NDArray", "BaseSparseNDArray", "CSRNDArray", "RowSparseNDArray", "KeyedNDArray",
+}  # fmt: skip
 _NO_PROTOCOL = {
     "__init__", "__new__", "__post_init__", "__init_subclass__", "__subclasshook__", "__class_getitem__",
     "__getattr__", "__setattr__", "__delattr__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__",
     "__getnewargs_ex__", "__del__", "__repr__", "__str__", "__replace__",
 }  # fmt: skip
-_CREATED_BY_NAME = {
-    "optimizer": "sgd adagrad groupadagrad rmsprop adam adamw ftrl",
-    "initializer": "zero zeros one ones uniform normal xavier msraprelu orthogonal",
-    "metric": "accuracy acc top_k_accuracy auc cross-entropy ce nll_loss mse rmse mae loss",
-}
 
 
 def module_names(package=graphc):
@@ -44,6 +41,11 @@ def module_names(package=graphc):
 def exported(modules):
     found = {name: importlib.import_module(name) for name in modules}
     return {f"{path}.{name}": getattr(module, name) for path, module in found.items() for name in module.__all__}
+
+
+def is_own_class(thing):
+    """Not one that a module only hands on, as `graphc.np` does NumPy's dtypes."""
+    return inspect.isclass(thing) and thing.__module__.startswith("graphc")
 
 
 def written(parameters):
@@ -128,15 +130,20 @@ def of_modules(modules):
     things, found = exported(modules), {}
     classes = {thing for thing in things.values() if inspect.isclass(thing)}
     for path, thing in things.items():
-        if inspect.isclass(thing):
+        if is_own_class(thing):
             found[path] = None if thing.__name__ in _NEVER_CONSTRUCTED else _constructor(thing)
             bases = [base for base in thing.__mro__[1:-1] if base in classes or base.__module__ == "builtins"]
             found |= {f"{path} is a {base.__name__}": None for base in bases} | _members(path, thing)
         elif inspect.ismodule(thing):
             found[f"{path} is {thing.__name__}"] = None
         else:
-            found[path] = written(_parameters(thing)) if callable(thing) else None
-    for module, names in _CREATED_BY_NAME.items():
+            found[path] = written(_parameters(thing)) if callable(thing) and not inspect.isclass(thing) else None
+    return found
+
+
+def of_created(created_by_name):
+    found = {}
+    for module, names in created_by_name.items():
         create = getattr(graphc, module).create
         found |= {f"graphc.{module}.create({n!r}) is a {type(create(n)).__name__}": None for n in names.split()}
     return found
@@ -174,5 +181,6 @@ def of_environment():
     return dict(sorted(found.items()))
 
 
-def surface(modules, instances):
-    return of_modules(modules) | of_instances(instances) | of_command() | of_environment()
+def surface(modules, samples):
+    made = of_created(samples.CREATED_BY_NAME) | of_instances(samples.instances())
+    return of_modules(modules) | made | of_command() | of_environment()

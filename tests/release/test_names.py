@@ -1,33 +1,37 @@
-"""A program written against the release keeps working: no name or argument is lost or moved, or newly required."""
+"""A program written against a release keeps working: no name or argument is lost or moved, or newly required."""
 
 import contextlib
-import json
+import functools
 
 import pytest
 
-from tests.release import samples, surface
-from tests.release.pinned import FILES
-
-RELEASED = json.loads((FILES / "names.json").read_text())
-MODULES = RELEASED.pop("modules")
-# A library may read these common variables for graphc. test_settings.py and test_main.py check that they take effect.
-del RELEASED["$XDG_CACHE_HOME"], RELEASED["$NO_COLOR"]
-# In the release these two took any arguments and always raised, so no call of them worked. Only their names are held.
-RELEASED |= {name: None for name in RELEASED if name.endswith(("NDArray.attach_grad", "NDArray.backward"))}
+from tests.release import surface
+from tests.release.pinned import V0_1_0, each_release
 
 
-@pytest.fixture(scope="module")
-def today():
-    with contextlib.chdir(FILES):
-        return surface.surface(MODULES, samples.instances())
+def released(release):
+    # A library may read these variables for graphc. test_settings.py and test_main.py check that they take effect.
+    names = {name: its for name, its in release.names.items() if name not in ("$XDG_CACHE_HOME", "$NO_COLOR")}
+    if release is V0_1_0:  # These two took any arguments and always raised, so only their names are held.
+        names |= {name: None for name in names if name.endswith(("NDArray.attach_grad", "NDArray.backward"))}
+    return names
 
 
-def test_no_name_is_lost(today):
-    assert [name for name in RELEASED if name not in today] == []
+@functools.cache
+def today(release):
+    with contextlib.chdir(release.files):
+        return surface.surface(release.modules, release.samples)
 
 
-def test_every_call_still_fits(today):
-    changed = {name: (old, today[name]) for name, old in RELEASED.items() if old is not None and name in today}
+@each_release
+def test_no_name_is_lost(release):
+    assert [name for name in released(release) if name not in today(release)] == []
+
+
+@each_release
+def test_every_call_still_fits(release):
+    now = today(release)
+    changed = {name: (old, now[name]) for name, old in released(release).items() if old is not None and name in now}
     found = {
         name: ["it cannot be called"] if new is None else surface.breaks(old, new)
         for name, (old, new) in changed.items()

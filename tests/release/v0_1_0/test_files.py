@@ -1,17 +1,15 @@
-"""Files that the release wrote open whole, and training goes on from them as it did in the release."""
-
-import json
-import re
+"""Files that 0.1.0 wrote open whole, and training goes on from them as it did in the release."""
 
 import numpy as np
 import pytest
 
 import graphc
 from graphc import nd, sym
-from tests.release import samples
-from tests.release.pinned import FILES, RESULTS, assert_same
+from tests.release.pinned import V0_1_0, assert_same
+from tests.release.v0_1_0 import samples
 from tests.support.mpi_jobs import mpiexec, needs_mpi
 
+FILES, RESULTS = V0_1_0.files, V0_1_0.results
 CHECKPOINTS = FILES / "checkpoints"
 
 
@@ -60,8 +58,7 @@ def test_a_checkpoint_of_two_ranks_resumes_on_two_ranks():
         import json
         from mpi4py import MPI
         import graphc
-        from tests.release import samples
-        from tests.release.pinned import FILES, RESULTS, assert_same
+        from tests.release.v0_1_0.test_files import FILES, RESULTS, assert_same, samples
 
         comm = MPI.COMM_WORLD
         found = samples.resumed(FILES / "checkpoints/ranks", "adam", comm)
@@ -72,26 +69,3 @@ def test_a_checkpoint_of_two_ranks_resumes_on_two_ranks():
     """
     job = mpiexec(2, "-m", "mpi4py", "-c", code)
     assert job.returncode == 0, job.stdout
-
-
-def keys_and_types(document, path=""):
-    if isinstance(document, dict):
-        return {found for key, item in document.items() for found in keys_and_types(item, f"{path}.{key}")}
-    if isinstance(document, list):
-        return {f"{path}: list"}.union(*(keys_and_types(item, f"{path}[]") for item in document))
-    return {f"{path}: {type(document).__name__}"}
-
-
-@pytest.mark.parametrize("name", ["report", "explanation", "profile"])
-def test_a_reader_of_the_releases_json_finds_the_same_version_keys_and_types(name):
-    released = json.loads((FILES / f"{name}.json").read_text())
-    today = json.loads(samples.documents()[name].to_json())
-    assert today["version"] == released["version"]
-    assert keys_and_types(released) - keys_and_types(today) == set()
-
-
-def test_no_file_names_an_absolute_path():
-    absolute = re.compile(rb"(?<![\w/+.])/[\w.-]{2,}/[\w.-]+")
-    found = {path.name: absolute.findall(path.read_bytes()) for path in FILES.rglob("*") if path.is_file()}
-    assert "symbol.json" in found
-    assert {name: paths for name, paths in found.items() if paths} == {}

@@ -1,4 +1,4 @@
-"""What the release stored, and how each thing is put to use once it is read back.
+"""What 0.1.0 stored, and how each thing is put to use once it is read back.
 
 Only public names appear here, so that the same code runs on the release and on every later version.
 """
@@ -27,6 +27,8 @@ def waves(*shape):
 
 def plain(value):
     """As JSON would hold it. An array becomes its type and the parts that it stores."""
+    if type(value).__name__ == "KeyedNDArray":
+        return ["keyed", str(value.dtype), value.data.asnumpy().tolist(), value.indices.asnumpy().tolist()]
     if isinstance(value, nd.NDArray):
         names = {"default": (), "row_sparse": ("data", "indices"), "csr": ("data", "indices", "indptr")}[value.stype]
         parts = [getattr(value, name) for name in names] or [value]
@@ -321,6 +323,15 @@ PICKLES = {
     **{name: raised(getattr(graphc, name)) for name in _ERRORS},
     "FallbackError": raised(graphc.FallbackError, lambda: explanation().fallbacks),
     "FallbackWarning": Sample(lambda: graphc.FallbackWarning("the cause"), str),
+}
+WITHOUT_PICKLES = {"Executor", "Module", "PrefetchingIter", "Optimizer", "BaseSparseNDArray"}  # refused, or abstract
+
+# Names
+
+CREATED_BY_NAME = {
+    "optimizer": "sgd adagrad groupadagrad rmsprop adam adamw ftrl",
+    "initializer": "zero zeros one ones uniform normal xavier msraprelu orthogonal",
+    "metric": "accuracy acc top_k_accuracy auc cross-entropy ce nll_loss mse rmse mae loss",
 }
 
 

@@ -1,33 +1,22 @@
-"""Writes the files that pin a release. Those in `files/` are from commit 38b5eb0, and are never written again.
+"""Writes the files that pin 0.1.0. Those in `files/` are from commit 38b5eb0, and are never written again.
 
-From the repository's root, with the release checked out in RELEASE and mpiexec on the path:
+From the repository's root, with mpiexec on the path, and in RELEASE a checkout of the release less its `tests`:
 
-    PYTHONPATH=RELEASE:. python tests/release/write.py NEW_FOLDER
+    PYTHONPATH=RELEASE:. python tests/release/v0_1_0/write.py NEW_FOLDER
 """
 
 import contextlib
 import dataclasses
-import inspect
 import json
 import pickle
-import runpy
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import graphc
 from graphc import nd, sym
-from tests.release import surface
-
-# Symbols and errors keep the path of the line that made them, so the samples run under a relative one.
-samples = SimpleNamespace(**runpy.run_path("tests/release/samples.py"))
-
-
-def write_json(path, entries):
-    """One entry on each line."""
-    lines = [f"{json.dumps(key)}: {json.dumps(samples.plain(value))}" for key, value in entries.items()]
-    Path(path).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+from tests.release import writing
+from tests.release.v0_1_0 import samples
 
 
 def write_arrays():
@@ -40,8 +29,7 @@ def write_arrays():
 
 def write_graphs():
     samples.varied_symbol().save("symbol.json")
-    for name, document in samples.documents().items():
-        Path(f"{name}.json").write_text(document.to_json())
+    writing.write_documents(samples)
     return {"symbol": samples.evaluated(sym.load("symbol.json"))}
 
 
@@ -74,36 +62,16 @@ def write_on_two_ranks():
         print(json.dumps({"resumed on two ranks": by_rank, "ShardRecord": dataclasses.asdict(explanation.sharding[0])}))
 
 
-def write_pickles():
-    Path("pickles").mkdir()
-    Path("rows.libsvm").write_text("1 0:1 3:2\n0 1:3\n1 2:4\n")
-    results = {}
-    for name, sample in samples.PICKLES.items():
-        thing = sample.make()
-        Path(f"pickles/{name}.pickle").write_bytes(pickle.dumps(thing))
-        results[name] = samples.plain(sample.use(thing))
-    # A function or a class is pickled as the place where it is defined.
-    things = surface.exported(surface.module_names())
-    first_paths = {x: path for path, x in reversed(things.items()) if inspect.isclass(x) or inspect.isfunction(x)}
-    Path("pickles/references.pickle").write_bytes(pickle.dumps({path: x for x, path in first_paths.items()}))
-    return results
-
-
-def write_names():
-    modules = surface.module_names()
-    write_json("names.json", {"modules": modules} | surface.surface(modules, samples.instances()))
-
-
 def main(folder):
     folder.mkdir()
     with contextlib.chdir(folder):
-        results = write_arrays() | write_graphs() | write_checkpoints() | write_pickles()
-        write_names()
+        results = write_arrays() | write_graphs() | write_checkpoints() | writing.write_pickles(samples)
+        writing.write_json("names.json", writing.public_names(samples))
     job = ["mpiexec", "-n", "2", sys.executable, __file__, folder, "on ranks"]
     results |= json.loads(subprocess.run(job, stdout=subprocess.PIPE, check=True).stdout)
     results["saved ranks"] = graphc.model.load_params(folder / "checkpoints/ranks", 1)
     results["resumed ranks"] = samples.resumed(folder / "checkpoints/ranks", "adam")
-    write_json(folder / "results.json", results)
+    writing.write_json(folder / "results.json", results)
 
 
 if __name__ == "__main__":
