@@ -1,10 +1,18 @@
 import os
 import tempfile
 
+import pytest
+
 import graphc.passes.pipeline
 from tests.support.patched_code import PatchedCode
 
 graphc.passes.pipeline.verifying = True
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's random values depend on which tests ran before it."""
+    graphc.random.seed(0)
 
 
 def pytest_configure(config):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ from graphc.runtime.process.forking import new_lock
 _STATE_VERSION = 1
 _seed = 0
 _draws = 0
+_initializations: Counter[tuple[str, str]] = Counter()  # of each name since the last `restart`, by kind of draw
 _lock = new_lock()
 _named_stream: ContextVar[Iterator[int] | None] = ContextVar("named_stream", default=None)
 
@@ -25,12 +27,13 @@ def derive(*key: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(key).encode(), digest_size=8).digest(), "little") >> 1
 
 
-def restart(seed: int, draws: int = 0) -> None:
+def restart(seed: int) -> None:
     global _seed, _draws
     if not isinstance(seed, Integral):
         raise InvalidTypeError(f"the seed is {seed!r}; expected an integer")
     with _lock:
-        _seed, _draws = int(seed), draws
+        _seed, _draws = int(seed), 0
+        _initializations.clear()
 
 
 def current_seed() -> int:
@@ -48,10 +51,22 @@ def next_seed() -> int:
         return derive(_seed, _draws)
 
 
+def next_initialization(kind: str, name: str) -> tuple[int, ...]:
+    """What sets this initialization of a parameter apart from its earlier ones, as the end of a key for `derive`.
+
+    Each name has its own count, so no parameter's values depend on which others the model has.
+    """
+    with _lock:
+        earlier = _initializations[kind, name]
+        _initializations[kind, name] += 1
+    return (earlier,) if earlier else ()
+
+
 @contextmanager
 def named_stream(name: str) -> Iterator[None]:
-    """Draw from a stream that depends on the seed and `name` alone, and leave the global one where it is."""
-    token = _named_stream.set(derive(_seed, "stream", str(name), draw) for draw in itertools.count())
+    """Draw from a stream of this initialization of `name`, and leave the global one where it is."""
+    repeat = next_initialization("stream", name)
+    token = _named_stream.set(derive(_seed, "stream", str(name), draw, *repeat) for draw in itertools.count())
     try:
         yield
     finally:
@@ -65,8 +80,10 @@ def get_state() -> dict[str, int]:
 
 
 def set_state(state: Any) -> None:
-    """Go back to a place that `get_state` gave."""
+    """Go back to a place that `get_state` gave. Initializations go on from where they are."""
+    global _seed, _draws
     whole = isinstance(state, Mapping) and all(type(state.get(key)) is int for key in ("version", "seed", "draws"))
     if not whole or state["version"] != _STATE_VERSION or state["draws"] < 0:
         raise FormatError(f"{state!r} is not a random state of format version {_STATE_VERSION}")
-    restart(state["seed"], state["draws"])
+    with _lock:
+        _seed, _draws = state["seed"], state["draws"]

@@ -31,8 +31,9 @@ def require_kind(name: str, keyed: bool, store: Store) -> None:
 
 def initialize(name: str, table: KeyedStore) -> None:
     """Empty the table. The rows to come follow from the present seed."""
+    seed = seeds.derive(seeds.current_seed(), "keyed", name, *seeds.next_initialization("keyed", name))
     with table.index.lock:
-        table.clear(seeds.derive(seeds.current_seed(), "keyed", name))
+        table.clear(seed)
 
 
 class KeyedTables:

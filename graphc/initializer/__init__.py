@@ -1,7 +1,19 @@
-"""The first values of parameters. Each is a function of the seed, the parameter's name and the position alone."""
+"""The first values of parameters.
+
+Each is a function of the seed, the parameter's name, how often that name has been initialized, and the position.
+"""
 
 from graphc.initializer._base import InitDesc, Initializer, create, register
-from graphc.initializer._by_name import Load, Mixed, _Blanket, _blanket, _default, _Named, _restored  # noqa: F401
+from graphc.initializer._by_name import (  # noqa: F401
+    Load,
+    Mixed,
+    _Blanket,
+    _blanket,
+    _default,
+    _Named,
+    _require_registered,
+    _restored,
+)
 from graphc.initializer._distributions import Constant, MSRAPrelu, Normal, One, Orthogonal, Uniform, Xavier, Zero
 
 __all__ = [

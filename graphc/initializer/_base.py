@@ -119,7 +119,7 @@ def suffix(name: str) -> str | None:
 
 
 def run_on_whole(function: Any, shard: Shard) -> None:
-    """A user's code sees the whole parameter, and samplers that depend on the seed and the name alone."""
+    """A user's code sees the whole parameter, and samplers that no other parameter's draws affect."""
     whole = shard.store if shard.is_whole else Store.zeros(shard.store.layout, shard.full_shape, shard.store.dtype)
     with seeds.named_stream(shard.name):
         function(InitDesc(shard.name), wrap(whole))

@@ -116,6 +116,15 @@ def _restored(text: str) -> Initializer:
     return create(text) if _base.parsed(text)[0] in _base.REGISTERED else _Named(text)
 
 
+def _require_registered(name: str, own: Any) -> None:
+    """A variable that is to be trained from its first values has to get those that its graph asks for."""
+    if isinstance(own, _Named) and isinstance(_restored(own.text), _Named):
+        raise InvalidValueError(
+            f"{name!r} was saved with the initializer {own.text}, which is not registered. Define its class under "
+            "@graphc.init.register, or give its value in arg_params."
+        )
+
+
 def _blanket(spec: Any) -> Initializer:
     """`spec`, or a function of a name and an array, as an initializer whose `_fill` obeys the rules for suffixes."""
     return _Blanket(spec if callable(spec) and not isinstance(spec, type) else create(spec))

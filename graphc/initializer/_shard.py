@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,16 +75,19 @@ class Shard:
 
     def blocks(self) -> Iterator[tuple[np.random.Generator, int]]:
         """The generator and the height of each block of the whole parameter, as `draw` has them."""
-        starts, seed = self._starts, seeds.current_seed()
-        return ((self._generator(start, seed), min(starts.step, starts.stop - start)) for start in starts)
+        starts, generator = self._starts, self._generators
+        return ((generator(start), min(starts.step, starts.stop - start)) for start in starts)
 
     @property
     def _starts(self) -> range:
         height, *row = self.full_shape or (1,)
         return range(0, height, max(1, _BLOCK // max(1, math.prod(row))))
 
-    def _generator(self, start: int, seed: int) -> np.random.Generator:
-        return np.random.Generator(np.random.SFC64(seeds.derive(seed, self.name, start)))
+    @cached_property
+    def _generators(self) -> Callable[[int], np.random.Generator]:
+        """The generator of the block that starts at a row. Only a shard that draws counts as an initialization."""
+        seed, name, repeat = seeds.current_seed(), self.name, seeds.next_initialization("blocks", self.name)
+        return lambda start: np.random.Generator(np.random.SFC64(seeds.derive(seed, name, start, *repeat)))
 
     def draw(self, write: Callable[[np.random.Generator, np.ndarray], None]) -> None:
         """Keep this shard's rows of the blocks, each a matrix, that `write` fills with random numbers."""
@@ -93,20 +97,19 @@ class Shard:
         check_memory(store.shape, store.dtype)
         # Only a dense store or a table can be written in place and keep its layout.
         target = store if store.layout in ("dense", "table") else Store.zeros("dense", store.shape, store.dtype)
-        values = target.fill()
-        if values.size:
-            self._draw_rows(write, values.reshape(-1, math.prod(store.shape[1:])))
+        # A rank that holds no rows draws too, so that all ranks count the same initializations.
+        self._draw_rows(write, target.fill().reshape(math.prod(store.shape[:1]), math.prod(store.shape[1:])))
         assign(store, wrap(target), self.name)
 
     def _draw_rows(self, write: Callable[[np.random.Generator, np.ndarray], None], values: np.ndarray) -> None:
-        starts, seed = self._starts, seeds.current_seed()
+        starts, generators = self._starts, self._generators
 
         def write_block(start: int) -> None:
             stop = min(start + starts.step, starts.stop)
             low, high = (len(range(self.first_row, row, self.row_step)) for row in (start, stop))
             if low == high:
                 return
-            generator = self._generator(start, seed)
+            generator = generators(start)
             if high - low == stop - start:
                 write(generator, values[low:high])
             else:

@@ -27,6 +27,8 @@ def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any,
             given[name] = wrap(value.rows())
         if name in given and not isinstance(given[name], Unread):
             _check_fit(name, given[name], array._store)
+        elif name not in given and name in setup.arguments.variables:
+            initializers._require_registered(name, setup.arguments.variables[name].init)
     ranks.agree()
     for name, array in parameters.items():
         if isinstance(value := given.get(name), Unread):
@@ -45,6 +47,8 @@ def grown(parameters: Mapping[str, Any], saved: Mapping[str, Any], setup: Setup)
     taller = dict(saved)
     for name in saved.keys() & parameters.keys():
         own = setup.arguments.variables[name].init
+        if saved[name].shape != parameters[name].shape:
+            initializers._require_registered(name, own)
         init = initializers._default() if own is None else initializers._create(own)
         taller[name] = wrap(_growing.grown(saved[name]._store, parameters[name]._store, partial(init._fill, name)))
     return taller

@@ -14,6 +14,8 @@ def network(rows=50, width=4, **table):
 
 
 def bound(rows=50, width=4, **binding):
+    """All that are bound one after the other start from the same values."""
+    graphc.random.seed(0)
     return network(rows, width).simple_bind(ids=(6, 3), label=(6, 1), **binding)
 
 

@@ -287,6 +287,7 @@ def test_a_checkpoint_loads_into_a_taller_table_when_asked(stype, tmp_path):
     train(tall, [1, 20])
     with pytest.raises(ValueError, match="shape"):
         tall.load_params(tmp_path / "m-0000.params")
+    graphc.random.seed(1)
     tall.load_params(tmp_path / "m-0000.params", grow=True)
     tall.load_optimizer_states(tmp_path / "m-0000.states", grow=True)
     assert not tall.executor.optimizer_states["items"]["history"].asnumpy()[10:].any()

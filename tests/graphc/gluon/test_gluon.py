@@ -225,6 +225,7 @@ def test_shuffled_batches_keep_examples_whole_and_sparse(one_by_one):
 def test_a_keyed_embedding_trains_as_in_an_executor(read, tmp_path):
     keys, net = nd.array([[2**60, -5], [7, 2**60]], dtype="int64"), nn.KeyedEmbedding(2, min_count=2)
     net.initialize()
+    graphc.random.seed(0)
     exe = sym.square(net(sym.var("keys")) - 1).simple_bind(keys=(2, 2), optimizer="adagrad")
     trainer = gluon.Trainer(net.collect_params(), "adagrad")
     for step in range(4):

@@ -5,14 +5,10 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc import init, nd
+from graphc import gluon, init, nd, sym
+from graphc._running import seeds
 from graphc.runtime.process import counters
 from tests.support.layouts import LAYOUTS, in_layout, tall_table
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    graphc.random.seed(0)
 
 
 @init.register
@@ -25,7 +21,8 @@ class Shifted(init.Initializer):
         nd.random.uniform(self.shift, self.shift + 1, out=arr)
 
 
-def values_of(initializer, shape, name="w", layout="dense", dtype=np.float32):
+def values_of(initializer, shape, name="w", layout="dense", dtype=np.float32, seed=0):
+    graphc.random.seed(seed)
     array = in_layout(np.zeros(shape, dtype), layout)
     initializer._fill(name, array._store)
     assert array._store.layout == layout
@@ -60,11 +57,77 @@ def test_orthogonal_values_are_orthogonal(shape):
 def test_values_depend_on_seed_and_name_and_not_on_layout_or_earlier_draws(initializer):
     first = values_of(initializer, (5, 4))
     for layout in LAYOUTS:
+        graphc.random.seed(0)
         nd.random.uniform()
-        np.testing.assert_array_equal(values_of(initializer, (5, 4), layout=layout), first)
+        initializer("v", nd.zeros((5, 4)))
+        init.One()("w", nd.zeros((5, 4)))
+        initializer._fill("w", (array := in_layout(np.zeros((5, 4), np.float32), layout))._store)
+        np.testing.assert_array_equal(array.asnumpy(), first)
     assert (values_of(initializer, (5, 4), name="v") != first).all()
-    graphc.random.seed(1)
-    assert (values_of(initializer, (5, 4)) != first).all()
+    assert (values_of(initializer, (5, 4), seed=1) != first).all()
+
+
+class Noisy(init.Normal):
+    def _init_weight(self, name, arr):
+        super()._init_weight(name, arr)
+        arr += nd.random.uniform(shape=arr.shape)
+
+
+def called(initializer):
+    initializer("w", array := nd.zeros((2, 2)))
+    return array[0]
+
+
+def new_keyed_row():
+    net = sym.KeyedTable("t", 2, init=init.Uniform(1))[sym.var("k")]
+    return net.simple_bind(k=(1,), optimizer=graphc.optimizer.SGD(learning_rate=0)).step(k=np.array([2**40]))[0][0]
+
+
+def of_a_module(again=False):
+    model = graphc.mod.Module(sym.var("data") @ sym.var("w", shape=(2, 2)), label_names=None)
+    model.bind([("data", (1, 2))])
+    model.init_params(init.Uniform(1))
+    first = model.get_params()[0]["w"][0].copy()
+    model.init_params(init.Uniform(1), force_init=again)
+    return model.get_params()[0]["w"][0] if again else first
+
+
+UNIFORM = [-0.4607957601547241, -0.17111313343048096]
+
+
+@pytest.mark.parametrize(
+    ("draw", "released"),  # what version 0.2.0 draws from the seed 7
+    [
+        (lambda: called(init.Orthogonal()), [-1.4063900709152222, 0.14650286734104156]),
+        (lambda: called(Noisy(1)), [-0.37433046102523804, 0.04397273063659668]),
+        (new_keyed_row, [-0.9818460941314697, 0.361763596534729]),
+        (of_a_module, UNIFORM),
+        (lambda: sym.var("w", shape=(2, 2), init=init.Uniform(1)).simple_bind().arg_dict["w"][0], UNIFORM),
+    ],
+)
+def test_each_initialization_of_a_name_draws_other_values_until_the_seed_is_set_again(draw, released):
+    runs = []
+    for _ in range(2):
+        graphc.random.seed(7)
+        runs.append([draw().asnumpy().tolist() for _ in range(3)])
+    assert runs[0] == runs[1] and len(np.unique(runs[0])) == 6
+    assert runs[0][0] == pytest.approx(released, rel=1e-6)
+
+
+def test_forcing_an_initialization_draws_other_values():
+    graphc.random.seed(7)
+    assert not np.isin(of_a_module(again=True).asnumpy(), UNIFORM).any()
+    layer, weights = gluon.nn.Dense(2, in_units=2), []
+    for _ in range(2):
+        layer.initialize(force_reinit=True)
+        weights.append(layer.weight.data().asnumpy())
+    assert len(np.unique(weights)) == 8
+
+
+def test_going_back_in_the_random_stream_repeats_no_initialization():
+    state, first = seeds.get_state(), called(init.Normal()).asnumpy()
+    seeds.set_state(state)
+    assert (called(init.Normal()).asnumpy() != first).all()
 
 
 def test_values_do_not_depend_on_threads_and_blocks_differ(monkeypatch):
@@ -96,6 +159,7 @@ def test_a_shard_gets_its_rows_of_the_whole(initializer, layout):
     whole = values_of(initializer, (1000, 300))
     for first, step in [(0, 3), (2, 3), (437, 500), (1, 1), (1000, 1001)]:
         shard = in_layout(np.zeros_like(whole[first::step]), layout)
+        graphc.random.seed(0)
         initializer._fill("w", shard._store, first, step, (1000, 300))
         np.testing.assert_array_equal(shard.asnumpy(), whole[first::step])
 
@@ -103,6 +167,7 @@ def test_a_shard_gets_its_rows_of_the_whole(initializer, layout):
 def test_a_shard_of_a_tall_orthogonal_table_is_drawn_a_block_at_a_time():
     whole = values_of(init.Orthogonal(), (1 << 18, 16))
     shard = in_layout(np.zeros_like(whole[5::64]), "table")
+    graphc.random.seed(0)
     tracemalloc.start()
     init.Orthogonal()._fill("w", shard._store, 5, 64, whole.shape)
     peak = tracemalloc.get_traced_memory()[1]

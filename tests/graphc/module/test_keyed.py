@@ -52,6 +52,7 @@ def test_the_three_calls_train_as_the_fused_step_does():
     fit(fused, 0, not_finite="skip")  # whose trial passes count no key
     data = day(0)
     separate.bind(data.provide_data, data.provide_label)
+    graphc.random.seed(3)
     separate.init_params()
     separate.init_optimizer(optimizer=graphc.optimizer.Adam(learning_rate=0.05, clip_global_norm=0.5))
     for batch in data:

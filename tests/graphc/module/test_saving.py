@@ -176,6 +176,9 @@ def test_a_checkpoint_loads_without_the_class_of_its_initializer(tmp_path):
     loaded = Module.load(tmp_path / "m", 0)
     assert loaded.predict(np.ones((1, 2))).asscalar() == 10
     assert loaded.symbol.tojson() == net.tojson()
+    with pytest.raises(graphc.InvalidValueError, match="unregistered.*not registered"):
+        loaded.init_params(force_init=True)
+    assert loaded.predict(np.ones((1, 2))).asscalar() == 10
     with pytest.warns(UserWarning, match="unregistered.*not registered"):
         assert abs(loaded.symbol.simple_bind(data=(1, 2)).arg_dict["w"].asnumpy()).max() <= 0.01
 

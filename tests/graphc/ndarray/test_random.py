@@ -8,11 +8,6 @@ from tests.support.layouts import LAYOUTS, MATRIX, in_layout
 DRAWS = 100_000
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    graphc.random.seed(0)
-
-
 @pytest.mark.parametrize(
     ("name", "parameters", "mean", "variance"),
     [

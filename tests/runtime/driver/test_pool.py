@@ -29,7 +29,10 @@ def feed(seed):
 
 
 def trainer(optimizer=None):
-    return model.bound(rows=ROWS, width=33, optimizer=optimizer or graphc.optimizer.AdaGrad(learning_rate=0.01))
+    exe = model.bound(rows=ROWS, width=33, optimizer=optimizer or graphc.optimizer.AdaGrad(learning_rate=0.01))
+    for name in ("table", "head"):  # threads that bind at once would draw different values
+        exe.arg_dict[name][:] = np.random.default_rng(0).normal(0, 0.5, exe.arg_dict[name].shape).astype("float32")
+    return exe
 
 
 def digest(*arrays):
