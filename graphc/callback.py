@@ -107,4 +107,4 @@ def _report(param: BatchEndParam, speed: str, reset: bool) -> None:
     pairs = [] if param.eval_metric is None else param.eval_metric.get_name_value()
     say(None, f"Epoch[{param.epoch}] Batch[{param.nbatch}]{speed}{figures(pairs)}")
     if reset and pairs:
-        param.eval_metric.reset_local()
+        getattr(param.eval_metric, "_start_report", param.eval_metric.reset_local)()

@@ -201,7 +201,8 @@ class Ranks(Alone):
         own = None
         if labels is not None and outputs is not None:
             own = [list(map(_sent, group.values())) for group in (labels, outputs, Outputs.of(outputs).inputs)]
-        gathered = [parts for count, parts in self.team.gather("measure", (rows, own)) if count]
+        batches = self.team.gather("measure", (rows, own))
+        gathered = [parts for count, parts in batches if count]
         if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
             return
         results = engine_of(by).programs.main.results
@@ -209,6 +210,7 @@ class Ranks(Alone):
         axes = [next((k for k, n in enumerate(shape) if _is_split(n)), None) for shape in shapes]
         label_parts, output_parts, input_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
         whole = Outputs.of(outputs).holding(dict(zip(outputs, map(_joined, output_parts, axes), strict=True)))
+        whole.rows = sum(count for count, _ in batches)
         whole.inputs = {name: _joined(parts, 0) for name, parts in zip(whole.inputs, input_parts, strict=False)}
         metric.update_dict({name: _joined(parts, 0) for name, parts in zip(labels, label_parts, strict=False)}, whole)
 

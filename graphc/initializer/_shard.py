@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from graphc.ndarray._layouts import check_memory
 from graphc.runtime.errors import InvalidTypeError, ShapeError
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process import settings
+from graphc.runtime.process.forking import cached_property
 
 # Each run of rows of about this many elements has a generator of its own. Changing it changes every seeded model.
 _BLOCK = 1 << 17

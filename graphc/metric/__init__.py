@@ -16,12 +16,12 @@ from graphc.metric._means import (
     NegativeLogLikelihood,
     TopKAccuracy,
 )
-from graphc.metric._ranking import MRR, NDCG, Recall
+from graphc.metric._ranking import MAP, MRR, NDCG, HitRate, Precision, Recall
 
 __all__ = [
     "AUC", "F1", "MAE", "MRR", "MSE", "NDCG", "RMSE", "Accuracy", "CompositeEvalMetric", "CrossEntropy", "CustomMetric",
     "EvalMetric", "GroupAUC", "LogLoss", "Loss", "NegativeLogLikelihood", "Recall", "TopKAccuracy", "create", "np",
-    "register", "alias", "check_label_shapes",
+    "register", "alias", "check_label_shapes", "MAP", "HitRate", "Precision",
 ]  # fmt: skip
 
 for _name in __all__:  # pickles then name this module, however its files are divided

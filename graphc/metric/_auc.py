@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.metric._base import EvalMetric, Names
-from graphc.metric._heads import UNKNOWN_HEAD, Head, Pair, by_class, spread
+from graphc.metric._heads import Pair, by_class, spread
 from graphc.runtime.errors import InvalidValueError
 
 
@@ -63,19 +63,6 @@ class AUC(EvalMetric):
         self._batches += state
         self.num_inst += sum(_Batch(*batch).scores.size for batch in state)
 
-    def _add(
-        self,
-        labels: list[Any],
-        preds: list[Any],
-        outputs: Sequence[str],
-        heads: Mapping[str, Head],
-        weights: list[Any],
-        groups: Any,
-    ) -> None:
-        if len(outputs) == 1:  # a sole output is the same one whether it comes by name or by position
-            outputs, heads = [""], {"": heads.get(outputs[0], UNKNOWN_HEAD)}
-        super()._add(labels, preds, outputs, heads, weights, groups)
-
     def _measure_pair(self, pair: Pair) -> Any:
         pair = by_class(pair, self.name) if pair.head.loss == "SoftmaxOutput" else pair
         label, pred = pair.label, pair.pred
@@ -115,7 +102,7 @@ class GroupAUC(AUC):
     def _groups(self, pair: Pair) -> numpy.ndarray | None:
         if pair.group is None:
             raise InvalidValueError(f"{self.name} needs each row's group: pass group_name= to it, or groups= to update")
-        return pair.group
+        return self._checked_groups(pair.group)
 
 
 def _mean_area(batches: Sequence[_Batch]) -> float:

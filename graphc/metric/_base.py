@@ -82,11 +82,19 @@ class EvalMetric:
 
     def reset_local(self) -> None:
         """Make `get` start again, while `get_global` goes on covering every batch since `reset`."""
-        if type(self).reset is not EvalMetric.reset and not type(self).reset.__module__.startswith("graphc."):
+        if self._is_users("reset"):
             self.reset()  # only it knows what a user's class keeps, so `get_global` starts again too
             return
         self._earlier.append(self._state())
         self._clear()
+
+    def _start_report(self) -> None:
+        """`reset_local` for a progress report, which must not cost an epoch's figure any of its batches."""
+        if self._is_users("reset_local") or not self._is_users("reset"):
+            self.reset_local()
+
+    def _is_users(self, method: str) -> bool:
+        return not getattr(type(self), method).__module__.startswith("graphc.")
 
     def update(self, labels: Any, preds: Any, *, weights: Any = None, groups: Any = None) -> None:
         """Add a batch: a list of label arrays and a list of predictions, or one array of each.
@@ -158,6 +166,8 @@ class EvalMetric:
                 f"{self.name} got {len(labels)} label arrays and {len(preds)} outputs; "
                 "its output_names= and label_names= choose which to compare"
             )
+        if len(outputs) == 1:  # a sole output is the same one whether it comes by name or by position
+            outputs, heads = [""], {"": heads.get(outputs[0], UNKNOWN_HEAD)}
         states = []
         for label, pred, output, weight in zip(labels, preds, outputs, weights, strict=False):
             values, head = dense_values(pred), heads.get(output, UNKNOWN_HEAD)
@@ -174,6 +184,14 @@ class EvalMetric:
         if values is not None and len(values) != rows:
             raise ShapeError(f"{self.name}: {what} of shape {values.shape} do not fit an output of {rows} rows")
         return values
+
+    def _checked_groups(self, groups: numpy.ndarray) -> numpy.ndarray:
+        """Whole numbers become int64, so that joining batches of different dtypes merges no two groups."""
+        if numpy.isnan(groups).any():
+            raise InvalidValueError(f"{self.name}: a row's group is NaN; expected a number, such as its user's id")
+        require_exact(groups, f"{self.name}: a group")
+        is_whole = groups.dtype.kind != "f" or (groups == numpy.trunc(groups)).all()
+        return groups.astype(numpy.int64) if is_whole else groups
 
     def _checked_weights(self, array: Any, rows: int) -> numpy.ndarray | None:
         if (values := self._by_example(array, rows, "weights")) is None:
@@ -275,6 +293,16 @@ class EvalMetric:
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def require_exact(ids: numpy.ndarray, what: str) -> numpy.ndarray:
+    """Refuse floats so large that two whole numbers may have been rounded to one."""
+    if ids.dtype.kind == "f" and (large := abs(ids) >= 2.0 ** (numpy.finfo(ids.dtype).nmant + 1)).any():
+        raise InvalidValueError(
+            f"{what} is {ids[large][0]:.0f}, which is too large for {ids.dtype} to tell from its neighbours. "
+            "Keep such numbers in int64 from where they are read."
+        )
+    return ids
 
 
 def chosen(arrays: Mapping[str, Any], names: Names) -> list[Any]:

@@ -22,7 +22,7 @@ from graphc.metric._means import (
     NegativeLogLikelihood,
     TopKAccuracy,
 )
-from graphc.metric._ranking import MRR, NDCG, Recall
+from graphc.metric._ranking import MAP, MRR, NDCG, HitRate, Precision, Recall
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
 
 M = TypeVar("M", bound="type[EvalMetric]")
@@ -59,6 +59,10 @@ class CompositeEvalMetric(EvalMetric):
         for metric in self.metrics:
             metric.reset_local()
 
+    def _start_report(self) -> None:
+        for metric in self.metrics:
+            metric._start_report()
+
     def update(self, labels: Any, preds: Any, *, weights: Any = None, groups: Any = None) -> None:
         given = {key: value for key, value in (("weights", weights), ("groups", groups)) if value is not None}
         for metric in self.metrics:  # a subclass's own `update` may take neither
@@ -94,12 +98,13 @@ class CompositeEvalMetric(EvalMetric):
             metric._merge(part)
 
 
+_RANKING = {kind._title: kind for kind in (Recall, Precision, HitRate, MAP, NDCG, MRR)}
 _BY_NAME: dict[str, Callable[..., EvalMetric]] = {
     "acc": Accuracy, "accuracy": Accuracy, "top_k_acc": TopKAccuracy, "top_k_accuracy": TopKAccuracy,
     "mse": MSE, "rmse": RMSE, "mae": MAE, "auc": AUC, "loss": Loss, "composite": CompositeEvalMetric,
     "ce": CrossEntropy, "cross-entropy": CrossEntropy, "crossentropy": CrossEntropy,
     "nll_loss": NegativeLogLikelihood, "nll-loss": NegativeLogLikelihood,
-    "logloss": LogLoss, "f1": F1, "group_auc": GroupAUC, "recall": Recall, "ndcg": NDCG, "mrr": MRR,
+    "logloss": LogLoss, "f1": F1, "group_auc": GroupAUC, **_RANKING,
 }  # fmt: skip
 
 
@@ -132,7 +137,7 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
     if not isinstance(metric, str):
         raise InvalidTypeError(f"a metric is a name, a function, an EvalMetric or a list of them; got {metric!r}")
     kind, _, k = metric.lower().partition("@")
-    if kind in ("recall", "ndcg", "mrr") and k.isdecimal():
+    if kind in _RANKING and k.isdecimal():
         return _BY_NAME[kind](int(k), *args, **kwargs)
     if metric.lower() not in _BY_NAME:
         raise InvalidValueError(f"there is no metric named {metric!r}.{suggestion(metric.lower(), _BY_NAME)}")

@@ -28,21 +28,27 @@ class Outputs(dict[str, Any]):
     """Outputs by name, with the heads among them and the names of the inputs that only weigh examples.
 
     `inputs` has the arrays of the batch that a metric has asked for by name: its weights and its groups.
+    `rows` is the batch's number of examples, or 0 if that is not known.
     """
 
     def __init__(
-        self, arrays: Mapping[str, Any], heads: Mapping[str, Head], weights: Collection[str], inputs: Mapping[str, Any]
+        self,
+        arrays: Mapping[str, Any],
+        heads: Mapping[str, Head],
+        weights: Collection[str],
+        inputs: Mapping[str, Any],
+        rows: int,
     ) -> None:
         super().__init__(arrays)
-        self.heads, self.weights, self.inputs = heads, weights, inputs
+        self.heads, self.weights, self.inputs, self.rows = heads, weights, inputs, rows
 
     @staticmethod
     def of(arrays: Mapping[str, Any]) -> Outputs:
-        return arrays if isinstance(arrays, Outputs) else Outputs(arrays, {}, (), {})
+        return arrays if isinstance(arrays, Outputs) else Outputs(arrays, {}, (), {}, 0)
 
     def holding(self, arrays: Mapping[str, Any]) -> Outputs:
         """Other arrays of the same graph."""
-        return Outputs(arrays, self.heads, self.weights, self.inputs)
+        return Outputs(arrays, self.heads, self.weights, self.inputs, self.rows)
 
 
 class Pair(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from graphc._calling.keyword_checks import checked_keywords
-from graphc.metric._base import EvalMetric, Names, Terms, dense_values
+from graphc.metric._base import EvalMetric, Names, Terms, chosen, dense_values
 from graphc.metric._heads import Head, Outputs, Pair
 from graphc.ndarray._convert import existing_store
 from graphc.ndarray._layouts import stored_values
@@ -19,8 +19,8 @@ from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 class Accuracy(EvalMetric):
     """The share of right classes.
 
-    With scores along `axis`, the class is that of the highest. With one prediction for each label, a whole number
-    is the class itself, and a probability means class 1 if it is above 0.5.
+    With scores along `axis`, the class is that of the highest, and each of n equal ones counts 1 / n. With one
+    prediction for each label, a whole number is the class itself, and a probability means class 1 if it is above 0.5.
     """
 
     _higher_is_better = True
@@ -45,10 +45,7 @@ class Accuracy(EvalMetric):
         return super()._measure_pair(pair)
 
     def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Terms:
-        if label.ndim == 2:
-            return _hits(label, scores.argmax(axis=1)[:, None])
-        classes, scores = self._by_class(label, scores, 1)
-        return Terms(scores.argmax(axis=1) == classes)
+        return _target_hits(label, scores, 1) if label.ndim == 2 else _class_hits(*self._by_class(label, scores, 1), 1)
 
     def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
         if label.size != pred.size:
@@ -66,7 +63,7 @@ class Accuracy(EvalMetric):
 
 
 class TopKAccuracy(EvalMetric):
-    """The share of labels that are among the `top_k` highest scores. Ties go to the later class."""
+    """The share of labels that are among the `top_k` highest scores. Equal scores share the places left."""
 
     _higher_is_better = True
 
@@ -86,21 +83,42 @@ class TopKAccuracy(EvalMetric):
         self.top_k = top_k
 
     def _measure_softmax(self, label: numpy.ndarray, scores: numpy.ndarray) -> Terms:
-        return _hits(label, self._best(scores)) if label.ndim == 2 else self._measure(label, scores)
-
-    def _best(self, scores: numpy.ndarray) -> numpy.ndarray:
-        return scores.argsort(axis=1, kind="stable")[:, -self.top_k :]
+        return _target_hits(label, scores, self.top_k) if label.ndim == 2 else self._measure(label, scores)
 
     def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> Terms:
-        classes, scores = self._by_class(label, pred, -1)
-        return Terms((self._best(scores) == classes[:, None]).any(axis=1))
+        return _class_hits(*self._by_class(label, pred, -1), self.top_k)
 
 
-def _hits(targets: numpy.ndarray, guesses: numpy.ndarray) -> Terms:
-    """Whether a guessed class has its row's highest target. A row with no target does not count."""
+def _class_hits(classes: numpy.ndarray, scores: numpy.ndarray, k: int) -> Terms:
+    rows = numpy.arange(len(classes))
+    if k == 1:  # `fit` measures this after each step, and most batches have no tie
+        best = scores.argmax(axis=1)
+        highest = scores[rows, best, None]
+        if numpy.count_nonzero(scores == highest) == len(rows) and (highest > -math.inf).all():
+            return Terms(best == classes)
+    return Terms(_chance_among_best(scores, scores[rows, classes, None], 1, k))
+
+
+def _target_hits(targets: numpy.ndarray, scores: numpy.ndarray, k: int) -> Terms:
+    """Whether one of the best k classes has its row's highest target. A row with no target does not count."""
     highest = targets.max(axis=1, initial=0)
-    hit = numpy.take_along_axis(targets, guesses, axis=1).max(axis=1, initial=0) == highest
-    return Terms(hit & (highest > 0), highest > 0)
+    right = targets == highest[:, None]
+    own = numpy.where(right, scores, -math.inf).max(axis=1, keepdims=True, initial=-math.inf)
+    chance = _chance_among_best(scores, own, (right & (scores == own)).sum(axis=1), k)
+    return Terms(chance * (highest > 0), highest > 0)
+
+
+def _chance_among_best(scores: numpy.ndarray, own: numpy.ndarray, right: Any, k: int) -> numpy.ndarray:
+    """That one of the `right` classes that score `own` is among the best k, if equal scores come in a random order.
+
+    NaN is above every score, and a class that scores minus infinity is excluded.
+    """
+    tied, above = (scores == own).sum(axis=1), scores.shape[1] - (scores <= own).sum(axis=1)
+    missed = numpy.ones(len(scores))
+    for place in range(min(k, tied.max(initial=0))):
+        left = numpy.maximum(tied - place, 1)
+        missed *= numpy.where(above + place < k, numpy.maximum(left - right, 0) / left, 1)
+    return (1 - missed) * (own[:, 0] > -math.inf)
 
 
 class F1(EvalMetric):
@@ -290,7 +308,12 @@ class Loss(EvalMetric):
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         heads = Outputs.of(pred).heads if self.output_names is None else {}
         losses = {name: pred[name] for name, head in heads.items() if head.loss == "MakeLoss" and name in pred}
-        super().update_dict(label, Outputs.of(pred).holding(losses or pred))
+        pred = Outputs.of(pred).holding(losses or pred)
+        names = self._compared(label, pred, set())[1]
+        if pred.rows > 1 and not self.weighted and all(x.size == 1 for x in chosen(pred, names)):
+            # One number for a whole batch counts once for each row, so a short batch weighs less.
+            pred = pred.holding({name: dense_values(pred[name]).repeat(pred.rows) for name in names})
+        super().update_dict(label, pred)
 
 
 class CustomMetric(EvalMetric):

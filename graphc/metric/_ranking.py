@@ -4,29 +4,25 @@ from __future__ import annotations
 
 import math
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 
 from graphc._calling.keyword_checks import checked_keywords
+from graphc.metric import _lists
 from graphc.metric._base import EvalMetric, Names, Terms, dense_values
-from graphc.metric._heads import Pair
+from graphc.metric._heads import Pair, spread
+from graphc.metric._lists import Items, Relevant
+from graphc.metric._ranks import Ranks, ranks_of
 from graphc.ndarray._convert import as_store
-from graphc.ndarray._layouts import stored_values
 from graphc.runtime.errors import InvalidValueError, ShapeError
-
-
-class _Relevant(NamedTuple):
-    """An entry for each relevant item of each example."""
-
-    rows: numpy.ndarray
-    items: numpy.ndarray
-    gains: numpy.ndarray
+from graphc.runtime.process.forking import cached_property
 
 
 class _Ranking(EvalMetric):
     _higher_is_better = True
     _title: str
+    _ignores_order = False  # within the best k, so that it says nothing of a whole list of scores
 
     @checked_keywords
     def __init__(
@@ -38,6 +34,7 @@ class _Ranking(EvalMetric):
         *,
         ids: bool | None = None,
         padding_id: int = -1,
+        group_name: str | None = None,
         weighted: bool | str = False,
     ) -> None:
         if k is not None and (not isinstance(k, Integral) or k < 1):
@@ -45,7 +42,35 @@ class _Ranking(EvalMetric):
         super().__init__(
             name or (self._title if k is None else f"{self._title}@{k}"), output_names, label_names, weighted=weighted
         )
-        self.k, self.ids, self.padding_id = k, ids, padding_id
+        self.k, self.ids, self.padding_id, self._group_name = k, ids, padding_id, group_name
+
+    def get(self) -> tuple[Any, Any]:
+        """The name and the value, which is NaN until an example or a group has had a relevant item."""
+        total, count = self.sum_metric, self.num_inst
+        for output in dict.fromkeys(batch[0] for batch in self._grouped):
+            batches = (batch[1:] for batch in self._grouped if batch[0] == output)
+            groups, scores, gains, weights = map(numpy.concatenate, zip(*batches, strict=True))
+            items, relevant = _lists.from_groups(groups, scores, gains)
+            weights = numpy.bincount(items.lists, weights) / numpy.bincount(items.lists)
+            its = self._total(self._terms(items, relevant, len(weights), self.k or len(scores)), weights)
+            total, count = total + its[0], count + its[1]
+        return self.name, total / count if count else math.nan
+
+    @cached_property
+    def _grouped(self) -> list[tuple]:
+        """Each batch that came with groups, which may go on in the next: its output, groups, scores, gains, weights."""
+        return []
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._grouped = []
+
+    def _state(self) -> Any:
+        return *super()._state(), *self._grouped
+
+    def _merge(self, state: Any) -> None:
+        super()._merge(state)
+        self._grouped += state[2:]
 
     def _label_values(self, label: Any) -> Any:
         is_csr = getattr(label, "stype", None) == "csr" or hasattr(label, "tocsr")
@@ -53,63 +78,57 @@ class _Ranking(EvalMetric):
 
     def _measure_pair(self, pair: Pair) -> Any:
         label, pred = pair.label, pair.pred
-        if pred.ndim != 2 or not pred.shape[1] or label.shape[0] != len(pred):
+        is_one_item = (
+            isinstance(label, numpy.ndarray) and label.size == len(pred) and pred.shape[1:] in ((), (1,), (2,))
+        )
+        if pair.group is not None and is_one_item and not self.ids:
+            return (0.0, 0, self._rows_of_groups(pair, pair.group)) if len(pred) else (0.0, 0)
+        if pred.ndim != 2 or not pred.shape[1] or label.shape[0] != len(pred) or self._group_name:
             raise ShapeError(
-                f"{self.name}: the labels have shape {label.shape} and the predictions {pred.shape}; "
-                "expected a row of scores or of ids for each example"
+                f"{self.name}: the labels have shape {label.shape} and the predictions {pred.shape}; expected a row "
+                "of scores or of ids for each example, or with groups= or group_name=, one score and one label"
             )
-        relevant, k = self._relevant(label, pair.head.ignored), self.k or pred.shape[1]
-        if pred.dtype.kind in "iu" if self.ids is None else self.ids:
-            if pred.shape[1] < k:
-                raise ShapeError(f"{self.name}: each example has {pred.shape[1]} ids, and needs {k}")
-            best = self._whole_numbers(pred[:, :k])
+        padding = [value for value in (self.padding_id, pair.head.ignored) if value is not None]
+        relevant, k = _lists.relevant_items(label, padding, self.name), self.k or pred.shape[1]
+        if _lists.holds_ids(pred, label, relevant, self.name) if self.ids is None else self.ids:
+            items = _lists.from_ids(_lists.whole_numbers(pred[:, :k], self.name), relevant)
         else:
-            self._check_scores(label, pred, relevant.items)
-            if numpy.isnan(pred).any():
-                return math.nan, len(pred)
-            best = _best(pred, min(k, pred.shape[1]))
-        counts = numpy.bincount(relevant.rows, minlength=len(pred))
-        values = self._by_row(_gains(best, relevant), relevant, numpy.maximum(counts, 1))
-        return self._total(Terms(values, counts > 0), pair.weight)
+            self._require_k()
+            items = _lists.from_scores(pred, label, relevant, k, self.name)
+        return self._total(self._terms(items, relevant, len(pred), k), pair.weight)
 
-    def _by_row(self, gains: numpy.ndarray, relevant: _Relevant, counts: numpy.ndarray) -> numpy.ndarray:
-        """Each example's figure, from the gain at each of its ranks. It is 0 for an example with no relevant item."""
+    def _rows_of_groups(self, pair: Pair, groups: numpy.ndarray) -> tuple:
+        self._require_k()
+        rows = len(pair.pred)
+        gains, scores = pair.label.ravel(), pair.pred.reshape(rows, -1)[:, -1]
+        weights = numpy.ones(rows) if pair.weight is None else spread(pair.weight, rows, self.name)
+        kept = numpy.full(rows, True) if pair.head.ignored is None else gains != pair.head.ignored
+        gains = _lists.checked_gains(gains[kept], self.name)
+        groups = self._checked_groups(spread(groups, rows, self.name)[kept])
+        return pair.output, groups, scores[kept], gains, weights[kept]
+
+    def _require_k(self) -> None:
+        if self.k is None and self._ignores_order:
+            raise InvalidValueError(
+                f"{self.name} of all items is the same whatever their scores. Say how many count, as in "
+                f"'{self._title}@10'."
+            )
+
+    def _terms(self, items: Items, relevant: Relevant, lists: int, k: int) -> Terms:
+        """Each list's figure, and whether it counts, which it does if it has a relevant item."""
+        counts, ranks = numpy.bincount(relevant.lists, minlength=lists), ranks_of(items, k)
+        found = numpy.bincount(ranks.lists, self._at_ranks(ranks), lists)
+        values = found / numpy.where(counts > 0, self._divisors(counts, relevant, k), 1)
+        values[items.lists[numpy.isnan(items.scores)]] = math.nan
+        return Terms(values, counts > 0)
+
+    def _at_ranks(self, ranks: Ranks) -> numpy.ndarray:
+        """What each rank adds to its list's figure."""
         raise NotImplementedError
 
-    def _relevant(self, label: Any, ignored: float | None) -> _Relevant:
-        if isinstance(label, numpy.ndarray):
-            ids = numpy.sort(self._whole_numbers(label).reshape(len(label), math.prod(label.shape[1:])), axis=1)
-            counted = (ids != self.padding_id) & (ids != (self.padding_id if ignored is None else ignored))
-            counted[:, 1:] &= ids[:, 1:] != ids[:, :-1]
-            return _Relevant(counted.nonzero()[0], ids[counted], numpy.ones(numpy.count_nonzero(counted)))
-        gains = stored_values(label).astype(numpy.float64)
-        if not (valid := numpy.isfinite(gains) & (gains >= 0)).all():
-            raise self._bad_label(gains[~valid][0], "a relevance of at least 0")
-        _, items, starts = label.read()
-        rows = numpy.arange(label.shape[0]).repeat(numpy.diff(starts[: label.shape[0] + 1]))
-        return _Relevant(rows[gains > 0], items[: len(gains)][gains > 0].astype(numpy.int64), gains[gains > 0])
-
-    def _whole_numbers(self, ids: numpy.ndarray) -> numpy.ndarray:
-        if ids.dtype.kind == "f" and not (valid := (ids == numpy.trunc(ids)) & (abs(ids) < 2.0**63)).all():
-            raise InvalidValueError(f"{self.name}: an id is {ids[~valid][0]:g}; expected a whole number")
-        return ids.astype(numpy.int64)
-
-    def _check_scores(self, label: Any, scores: numpy.ndarray, items: numpy.ndarray) -> None:
-        width, remedy = scores.shape[1], "If the predictions are ids, pass ids=True."
-        if not isinstance(label, numpy.ndarray):
-            if label.shape[1] != width:
-                raise ShapeError(
-                    f"{self.name}: the labels have {label.shape[1]} items, and the scores {width}. {remedy}"
-                )
-        elif label.shape == scores.shape and width > 1:
-            raise ShapeError(
-                f"{self.name}: dense labels are ids, and these have the scores' shape. "
-                f"Give relevances as a csr matrix. {remedy}"
-            )
-        elif (outside := (items < 0) | (items >= width)).any():
-            raise InvalidValueError(
-                f"{self.name}: a label is {items[outside][0]}, and there are scores for {width} items. {remedy}"
-            )
+    def _divisors(self, counts: numpy.ndarray, relevant: Relevant, k: int) -> numpy.ndarray | int:
+        """What each list's sum is divided by. `counts` has each list's number of relevant items."""
+        return 1
 
 
 class Recall(_Ranking):
@@ -117,28 +136,69 @@ class Recall(_Ranking):
 
     A prediction is a row of scores for all items, or of ids with the best first. Integers are taken for ids unless
     `ids` says otherwise. Labels are ids, padded with `padding_id`, or a csr matrix with a column for each item.
+    With groups, from `update(groups=)` or the batch's array `group_name`, each row is one item with its score and its
+    relevance, and the rows of a group are ranked together. The figure is the mean over all orders of equal scores.
     """
 
-    _title = "recall"
+    _title, _ignores_order = "recall", True
 
-    def _by_row(self, gains: numpy.ndarray, relevant: _Relevant, counts: numpy.ndarray) -> numpy.ndarray:
-        return numpy.count_nonzero(gains, axis=1) / counts
+    def _at_ranks(self, ranks: Ranks) -> numpy.ndarray:
+        return ranks.chance()
+
+    def _divisors(self, counts: numpy.ndarray, relevant: Relevant, k: int) -> numpy.ndarray:
+        return counts
+
+
+class Precision(_Ranking):
+    """The number of relevant items among the best `k`, divided by `k`. Its inputs are those of `Recall`."""
+
+    _title, _ignores_order = "precision", True
+
+    def _at_ranks(self, ranks: Ranks) -> numpy.ndarray:
+        return ranks.chance()
+
+    def _divisors(self, counts: numpy.ndarray, relevant: Relevant, k: int) -> int:
+        return k
+
+
+class HitRate(_Ranking):
+    """The share of examples that have a relevant item among their best `k`. Its inputs are those of `Recall`."""
+
+    _title, _ignores_order = "hit", True
+
+    def _at_ranks(self, ranks: Ranks) -> numpy.ndarray:
+        return ranks.chance_of_first()
+
+
+class MAP(_Ranking):
+    """The sum of the precisions at the relevant items among the best `k`, divided by how many could be there.
+
+    Its inputs are those of `Recall`.
+    """
+
+    _title = "map"
+
+    def _at_ranks(self, ranks: Ranks) -> numpy.ndarray:
+        return ranks.chance() * ranks.precision_if_relevant()
+
+    def _divisors(self, counts: numpy.ndarray, relevant: Relevant, k: int) -> numpy.ndarray:
+        return numpy.minimum(counts, k)
 
 
 class NDCG(_Ranking):
     """The sum of gain / log2(1 + rank) over the best `k`, as a share of the highest that any order reaches.
 
-    Its inputs are those of `Recall`. A gain is the value in a csr label, or 1 for an id.
+    Its inputs are those of `Recall`. A gain is the value in a csr label or in a group's label, or 1 for an id.
     """
 
     _title = "ndcg"
 
-    def _by_row(self, gains: numpy.ndarray, relevant: _Relevant, counts: numpy.ndarray) -> numpy.ndarray:
-        order = numpy.lexsort((-relevant.gains, relevant.rows))
-        rows, k = relevant.rows[order], gains.shape[1]
-        ranks = numpy.arange(len(rows)) - rows.searchsorted(rows)
-        ideal = numpy.bincount(rows, (ranks < k) * relevant.gains[order] / numpy.log2(ranks + 2), len(gains))
-        return (gains / numpy.log2(numpy.arange(k) + 2)).sum(axis=1) / numpy.where(ideal > 0, ideal, 1)
+    def _at_ranks(self, ranks: Ranks) -> numpy.ndarray:
+        return ranks.gain / numpy.log2(1 + ranks.rank)
+
+    def _divisors(self, counts: numpy.ndarray, relevant: Relevant, k: int) -> numpy.ndarray:
+        ideal = ranks_of(Items(relevant.lists, relevant.gains, relevant.gains), k)
+        return numpy.bincount(ideal.lists, self._at_ranks(ideal), len(counts))
 
 
 class MRR(_Ranking):
@@ -146,23 +206,5 @@ class MRR(_Ranking):
 
     _title = "mrr"
 
-    def _by_row(self, gains: numpy.ndarray, relevant: _Relevant, counts: numpy.ndarray) -> numpy.ndarray:
-        return gains.any(axis=1) / ((gains > 0).argmax(axis=1) + 1)
-
-
-def _best(scores: numpy.ndarray, k: int) -> numpy.ndarray:
-    """The columns of each row's k highest scores, in order. Of equal scores, the earlier column comes first."""
-    rows, columns = (scores >= numpy.partition(scores, -k, axis=1)[:, -k, None]).nonzero()
-    order = numpy.lexsort((-scores[rows, columns].astype(numpy.float64), rows))
-    return columns[order][rows.searchsorted(numpy.arange(len(scores)))[:, None] + numpy.arange(k)]
-
-
-def _gains(best: numpy.ndarray, relevant: _Relevant) -> numpy.ndarray:
-    """The gain at each rank of each example. An id that is listed twice gains only the first time."""
-    # Ids are numbered from 0 first, since one of 64 bits leaves no room for its row in a key.
-    ids, numbers = numpy.unique(numpy.concatenate([best.ravel(), relevant.items]), return_inverse=True)
-    keys = numpy.concatenate([numpy.arange(len(best)).repeat(best.shape[1]), relevant.rows]) * len(ids) + numbers
-    _, listed, found = numpy.intersect1d(keys[: best.size], keys[best.size :], return_indices=True)
-    gains = numpy.zeros(best.shape)
-    gains.flat[listed] = relevant.gains[found]
-    return gains
+    def _at_ranks(self, ranks: Ranks) -> numpy.ndarray:
+        return ranks.chance_of_first() / ranks.rank

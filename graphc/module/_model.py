@@ -161,8 +161,9 @@ class Model:
         asked = metric._inputs(self.roles.heads) if isinstance(metric, EvalMetric) else ()
         arrays = batch.data | labels
         inputs = _inputs.unpadded({name: arrays[name] for name in sorted(asked) if name in arrays}, batch)
-        outputs = None if outputs is None else Outputs(outputs, self.roles.heads, self.roles.weights, inputs or {})
-        self.ranks.measure(metric, real, outputs, batch.rows - batch.pad, self.bound.passes)
+        roles, rows = self.roles, batch.rows - batch.pad
+        outputs = None if outputs is None else Outputs(outputs, roles.heads, roles.weights, inputs or {}, rows)
+        self.ranks.measure(metric, real, outputs, rows, self.bound.passes)
 
     def shuffle_alike(self, data: Any) -> None:
         """Give all ranks the first one's seed: their parts are disjoint only if they are cut from the same order."""

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from graphc import GraphcError, metric, nd
+import graphc
+from graphc import GraphcError, metric, nd, sym
+from graphc.io import NDArrayIter
 
 rng = np.random.default_rng(0)
 BINARY, CLASSES = rng.integers(0, 2, 100).astype(np.float32), rng.integers(0, 4, 100).astype(np.float32)
@@ -118,3 +120,31 @@ def test_a_subclass_is_found_by_name():
 def test_what_would_give_a_wrong_value_is_refused(name, labels, predictions, message):
     with pytest.raises(GraphcError, match=message):
         metric.create(name).update([np.array(labels)], [np.array(predictions)])
+
+
+def predictor(net):
+    model = graphc.mod.Module(net, label_names=None)
+    model.bind([("data", (4,))], for_training=False)
+    model.init_params()
+    return model
+
+
+def test_a_loss_that_is_a_mean_over_the_batch_is_the_mean_over_all_rows():
+    model = predictor(sym.MakeLoss(sym.var("data").mean()))
+    assert model.score(NDArrayIter(np.float32([1, 1, 1, 1, 11]), None, 4), "loss") == [("loss", 3)]
+
+
+def test_a_speedometer_takes_no_batch_from_a_metric_with_its_own_reset():
+    class Rows(metric.EvalMetric):
+        def reset(self):
+            self.rows = 0
+
+        def update(self, labels, preds):
+            self.rows += len(preds[0])
+
+        def get(self):
+            return self.name, self.rows
+
+    batches, report = NDArrayIter(np.ones(20, "float32"), None, 4), graphc.callback.Speedometer(4, frequent=2)
+    found = predictor(sym.var("data") * 1).score(batches, [Rows("rows"), "loss"], batch_end_callback=report)
+    assert found == [("rows", 20), ("loss", 1)]

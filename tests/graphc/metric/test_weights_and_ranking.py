@@ -79,11 +79,8 @@ def test_ranking_takes_scores_or_ids_against_a_matrix_or_ids(label, pred):
     assert {name: measured(name, labels, preds, options, weights=W) for name in expected} == pytest.approx(expected)
 
 
-def test_ties_go_to_the_earlier_item_and_a_repeated_id_counts_once():
+def test_a_repeated_id_counts_once():
     found = metric.create(["mrr", "recall@2"])
-    found.update(np.array([2]), np.array([[1.0, -np.inf, 1, 1]]))
-    assert found.get() == (["mrr", "recall@2"], [0.5, 1])
-    found.reset()
     found.update(np.array([[2**62, 2**62 + 1, 5]]), np.array([[2**62, 2**62]]))
     assert found.get()[1] == [1, 1 / 3]
 
@@ -98,7 +95,19 @@ def test_ties_go_to_the_earlier_item_and_a_repeated_id_counts_once():
         ("f1", CLASSES, P, {}, "expected 0 or 1"),
         ("recall@3", GAINS, SCORES, {}, "as a csr matrix"),
         ("recall@3", CLASSES, SCORES[:, :4], {}, "pass ids=True"),
-        ("ndcg@20", CLASSES, GAINS, {}, "has 9 ids, and needs 20"),
+        ("recall@3", CLASSES, nd.argsort(nd.array(SCORES), is_ascend=False), {}, "floats.*ids=True"),
+        ("recall@3", CLASSES % 3, np.argsort(-SCORES)[:, :3].astype("float32"), {}, "floats.*ids=True"),
+        ("recall@3", scipy.sparse.csr_matrix(GAINS), np.argsort(-SCORES) * 1.0, {}, "floats.*ids=True"),
+        ("ndcg@3", CLASSES, GAINS, {}, "integers.*ids=False"),
+        ("recall", CLASSES, SCORES, {}, "'recall@10'"),
+        ("precision", Y, P, {"groups": USERS}, "'precision@10'"),
+        ("ndcg@3", Y, P, {}, "groups="),
+        ("ndcg@3", Y - 1, P, {"groups": USERS}, "a relevance of at least 0"),
+        ("group_auc", Y, P, {"groups": np.float32(1_000_000_001 + Y)}, "float32"),
+        ("ndcg@3", Y, P, {"groups": USERS.astype("float64")}, "float64"),
+        ("group_auc", Y, P, {"groups": np.where(Y, np.nan, 1)}, "group is NaN"),
+        ("mrr", np.float32(1_000_000_001 + Y), CLASSES[:, None], {}, "float32"),
+        (metric.MRR(ids=True), Y, np.float32(1_000_000_001 + Y)[:, None], {}, "float32"),
         ("mrr", P, SCORES, {}, "expected a whole number"),
     ],
 )
@@ -106,7 +115,7 @@ def test_bad_input_is_refused_and_adds_nothing(name, label, pred, extras, messag
     found = metric.create(name)
     with pytest.raises(graphc.GraphcError, match=message):
         found.update(label, pred, **extras)
-    assert found.num_inst == 0
+    assert found.num_inst == 0 and np.isnan(found.get()[1])
 
 
 def test_a_module_weighs_a_metric_only_when_asked():
