@@ -13,8 +13,9 @@ from graphc.onnx._graph import Graph, Tensor
 from graphc.onnx._scalars import evaluate
 from graphc.passes.ir import algebra
 from graphc.passes.ir.nodes import Node
+from graphc.runtime.ir import expr
 from graphc.runtime.ir.dtypes import EXACT_BELOW
-from graphc.runtime.ir.expr import FLOATS, Dim
+from graphc.runtime.ir.expr import FLOATS, Dim, Shape
 
 
 def _map(g: Graph, node: Node, *operands: Tensor) -> Tensor:
@@ -74,31 +75,51 @@ def _one_hot(g: Graph, node: Node, ids: Tensor) -> Tensor:
     return arrays.with_axes(within(ids, node.shape[-1]), [-1]).equals(arrays.arange(g, node.shape[-1]))
 
 
-def _take_along(g: Graph, node: Node, x: Tensor, positions: Tensor) -> Tensor:
-    return g.op("GatherElements", x, positions, axis=-1)
+def _along(x: Tensor, positions: Tensor) -> Tensor:
+    return x.graph.op("GatherElements", x, positions, axis=-1)
 
 
 def _pick(g: Graph, node: Node, x: Tensor, ids: Tensor) -> Tensor:
-    return g.op("Squeeze", _take_along(g, node, x, arrays.with_axes(ids, [-1])), g.constant([-1]))
+    return g.op("Squeeze", _along(x, arrays.with_axes(ids, [-1])), g.constant([-1]))
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return a.graph.op("MatMul", arrays.widened(a), arrays.widened(b)).cast(a.dtype)
 
 
-def top_positions(x: Tensor, k: Dim, ascending: bool) -> Tensor:
-    """ONNX gives NaN no rank, so it goes in as infinity, and infinity as the largest finite number."""
-    g = x.graph
+def top_positions(x: Tensor, shape: Shape, ascending: bool, excluded: Tensor | None = None) -> Tensor:
+    """`shape` is the result's."""
+    g, ranked = x.graph, _rankable(x, ascending, excluded)
+    rows, k = expr.product(shape[:-1]), arrays.vector(g, shape[-1:])
+    matrix = g.op("Flatten", ranked, axis=len(shape) - 1)
+    if not isinstance(rows, int) or not rows:  # ONNX Runtime's TopK divides by its number of rows, so it gets one
+        missing = arrays.scalar(g, rows).equals(0).cast("int64")
+        matrix = g.op("Pad", matrix, arrays.vector(g, [0, 0, missing, 0]))
+    found = g.several("TopK", [matrix, k], [x.dtype, "int64"], largest=int(not ascending))[1]
+    positions = arrays.reshape(arrays.part(found, 0, rows), shape)
+    return positions if excluded is None else _along(excluded, positions).where(-1, positions)
+
+
+def _rankable(x: Tensor, ascending: bool, excluded: Tensor | None) -> Tensor:
+    """ONNX gives NaN no rank and leaves nothing out, so the dtype's extremes are cleared for NaN and the excluded."""
+    g, worst = x.graph, expr.identity("min" if ascending else "max", x.dtype).value
     if x.dtype in FLOATS:
-        x = g.op("IsNaN", x).where(math.inf, g.op("Min", x, float(np.finfo(x.dtype).max)))
-    return g.several("TopK", [x, arrays.vector(g, [k])], [x.dtype, "int64"], largest=int(not ascending))[1]
+        most = np.finfo(x.dtype).max
+        x = g.op("IsNaN", x).where(float(most), g.op("Clip", x, -float(most), float(np.nextafter(most, 0))))
+    elif excluded is not None:
+        x = x.minimum(worst - 1) if ascending else x.maximum(worst + 1)
+    return x if excluded is None else excluded.where(worst, x)
+
+
+def _top_positions(g: Graph, node: Node, x: Tensor, excluded: Tensor | None = None) -> Tensor:
+    return top_positions(x, node.shape, node.attrs["ascending"], excluded and excluded.cast("bool"))
 
 
 def _top_of_product(g: Graph, node: Node, users: Tensor, items: Tensor, bias: Tensor, excluded: Tensor) -> Tensor:
-    scores = excluded.equals(0).where(matmul(users, arrays.transpose(items)) + bias, -math.inf)
-    nan_last = node.attrs["nan_last"]
-    positions = top_positions(scores * -1 if nan_last else scores, node.shape[-1], nan_last)
-    halves = _take_along(g, node, scores, positions), positions
+    scores, nan_last = matmul(users, arrays.transpose(items)) + bias, node.attrs["nan_last"]
+    left_out = None if node.inputs[3].op == "empty" else excluded.cast("bool")
+    positions = top_positions(scores * -1 if nan_last else scores, node.shape[1:], nan_last, left_out)
+    halves = _along(scores, positions), positions  # ONNX counts -1 from the end
     return arrays.concat([arrays.with_axes(half.cast("float64"), [0]) for half in halves])
 
 
@@ -112,7 +133,7 @@ RULES: dict[str, Callable[..., Tensor]] = {
     "ids": _ids,
     "refuse": refuse,
     "pick": _pick,
-    "take_along": _take_along,
+    "take_along": lambda g, node, x, positions: _along(x, positions),
     "top_of_product": _top_of_product,
     "prefix_sums": _prefix_sums,
     "reduce": lambda g, node, x: arrays.reduce(node.attrs["combine"], x, node.attrs["axes"]),
@@ -128,6 +149,6 @@ RULES: dict[str, Callable[..., Tensor]] = {
     "empty": lambda g, node, *like: arrays.full(g, node.shape, 0, node.dtype),
     "stored": lambda g, node, x: arrays.full(g, node.shape, 1, node.dtype),
     "convert": lambda g, node, x: x,
-    "top_positions": lambda g, node, x: top_positions(x, node.shape[-1], node.attrs["ascending"]),
+    "top_positions": _top_positions,
     "softmax": lambda g, node, x: g.op(node.attrs["kind"], x, axis=node.attrs["axis"]),
 }

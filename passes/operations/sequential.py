@@ -30,9 +30,11 @@ def _as_matrix(x: Value) -> tuple[Dim, Dim]:
     return expr.product(x.shape[:-1]), x.shape[-1]
 
 
-def _top_positions(builder: Builder, node: Node, x: Value) -> Value:
-    sizes = *_as_matrix(x), node.shape[-1], runs.DTYPES.index(x.values.dtype), int(node.attrs["ascending"])
-    return _call(builder, runs.top_positions, node, [x], sizes, builder.buffer("keys", node.shape, "int64"))
+def _top_positions(builder: Builder, node: Node, x: Value, excluded: Value | None = None) -> Value:
+    flags = int(node.attrs["ascending"]), int(excluded is not None)
+    sizes = *_as_matrix(x), node.shape[-1], runs.DTYPES.index(x.values.dtype), *flags
+    operands = [x, x if excluded is None else excluded]  # the routine has a second operand whether or not it reads it
+    return _call(builder, runs.top_positions, node, operands, sizes, builder.buffer("keys", node.shape, "int64"))
 
 
 def _whole(builder: Builder, x: Value) -> Buffer:

@@ -11,7 +11,7 @@ from graphc.passes.operators.binary import choose
 from graphc.passes.operators.parameters import AxisOrFlat, DType
 from graphc.passes.operators.record import Attrs, operator
 from graphc.passes.operators.samples import Ids, example, sample
-from graphc.runtime.errors import ShapeError
+from graphc.runtime.errors import InvalidTypeError, ShapeError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim
 
@@ -34,18 +34,24 @@ def as_positions(positions: Node, length: Dim, dtype: str) -> Node:
     return core.cast(positions, dtype)
 
 
-def _best(runs: Node, exclude: Node | None, k: Dim, ascending: bool) -> tuple[Node, Node]:
-    """The k best values of each run, and their positions."""
-    if exclude is not None:
-        worst = expr.identity("min" if ascending else "max", runs.dtype).value
-        runs = choose(exclude, core.full((), worst, runs.dtype), runs)
-    positions = sequential.top_positions(runs, k, ascending)
-    return selections.take_along(runs, positions), positions
+def _values_at(runs: Node, positions: Node, ascending: bool) -> Node:
+    """The elements at the result of `top_positions`, with the worst value where that is -1."""
+    readable = sequential.readable(positions)
+    values = selections.take_along(runs, readable)
+    if readable is positions:
+        return values
+    worst = expr.identity("min" if ascending else "max", runs.dtype).value
+    return choose(_is_found(positions), values, core.full((), worst, runs.dtype))
+
+
+def _is_found(positions: Node) -> Node:
+    return core.elementwise(lambda p: p >= 0, positions)
 
 
 def _mask_of(positions: Node, like: Node) -> Node:
     """1 at those positions of each run of `like`."""
-    flat = selections.add_along(core.full(positions.shape, 1, like.dtype), positions, like.shape[-1])
+    ones = core.cast(_is_found(positions), like.dtype)
+    flat = selections.add_along(ones, sequential.readable(positions), like.shape[-1])
     return core.reshape(core.cast_storage(flat, "default"), like.shape)
 
 
@@ -56,13 +62,15 @@ def _order(data: np.ndarray, axis: int | None, is_ascend: bool) -> np.ndarray:
 def _topk_reference(
     data: np.ndarray, exclude: Any = 0, *, axis: int | None, k: int, ret_typ: str, is_ascend: bool, dtype: str
 ) -> Any:
-    x = np.where(exclude, np.inf if is_ascend else -np.inf, data)
+    out = np.broadcast_to(exclude, data.shape) != 0
+    x = np.where(out, np.inf if is_ascend else -np.inf, data)
     order = _order(x, axis, is_ascend)
     count = k if k > 0 else order.shape[axis or 0]
     if ret_typ == "mask":
-        return (np.argsort(order, axis) < count).reshape(data.shape).astype(data.dtype)
+        return ((np.argsort(order, axis) < count).reshape(data.shape) & ~out).astype(data.dtype)
     positions = order.take(range(count), axis)
-    values, indices = np.take_along_axis(x, positions, axis), positions.astype(dtype)
+    values = np.take_along_axis(x, positions, axis)
+    indices = np.where(np.take_along_axis(out, positions, axis), -1, positions).astype(dtype)
     return {"value": values, "indices": indices, "both": [values, indices]}[ret_typ]
 
 
@@ -83,6 +91,7 @@ def _topk_outputs(attrs: Attrs) -> int:
         sample((4, 3, 2), axis=1, k=2, ret_typ="value", is_ascend=True),
         sample((5, 4), axis=None, k=3, ret_typ="mask"),
         sample((5, 4), Ids((5, 4), 2), k=0, dtype="int64"),
+        sample((5, 4), Ids((5, 4), 2), axis=0, k=3, ret_typ="mask", is_ascend=True),
     ],
 )
 def topk(
@@ -99,10 +108,12 @@ def topk(
 
     `is_ascend` takes the smallest, `axis=None` ranks the flat array, and a `k` below 1 takes all. Positions have
     `dtype`. Ties keep their order, and NaN is the largest. Where `exclude`, which has the shape of `data` and is
-    usually csr, is not zero, an element counts as minus infinity, or with `is_ascend` as infinity.
+    usually csr, is not zero, an element is left out. If fewer than `k` are left, the other positions are -1, and
+    their values are minus infinity, or with `is_ascend` infinity.
 
     Along the rows of a `dot` or a `FullyConnected` that nothing else reads, the product is never stored, unless a
-    factor is csr. Any other step between the two, such as a sigmoid, needs it.
+    factor is csr. It may first be scaled or shifted, by one number or by one for each row, and get a bias for each
+    column. Any other step between the two, such as a sigmoid, needs the whole product.
     """
     runs = _as_runs(data, axis)
     if not dims.holds(k <= runs.shape[-1]):
@@ -110,10 +121,12 @@ def topk(
     if exclude is not None:
         expect_shape("exclude", exclude, data.shape)
         exclude = _as_runs(exclude, axis)
-    values, positions = _best(runs, exclude, k if k > 0 else runs.shape[-1], is_ascend)
+        if ret_typ in ("indices", "both") and np.dtype(dtype).kind not in "if":
+            raise InvalidTypeError(f"{dtype} cannot hold the -1 that stands for no element; pass dtype='int64'")
+    positions = sequential.top_positions(runs, k if k > 0 else runs.shape[-1], is_ascend, exclude)
     if ret_typ == "mask":
         return [core.reshape(_from_runs(_mask_of(positions, runs), axis), data.shape)]
-    results = [] if ret_typ == "indices" else [values]
+    results = [] if ret_typ == "indices" else [_values_at(runs, positions, is_ascend)]
     if ret_typ != "value":
         results.append(as_positions(positions, runs.shape[-1], dtype))
     return [_from_runs(x, axis) for x in results]

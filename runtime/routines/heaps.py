@@ -61,7 +61,11 @@ def offer(keys: Any, positions: Any, key: int, position: int) -> None:
 
 @native.helper
 def put_best_first(keys: Any, positions: Any) -> None:
+    """Sort the heap. A place that no real entry has taken comes last, and gets the position -1."""
     for last in range(len(keys) - 1, 0, -1):
         key, position = keys[last], positions[last]
         keys[last], positions[last] = keys[0], positions[0]
         _replace_root(keys, positions, last, key, position)
+    for j in range(len(keys)):
+        if positions[j] == HIGHEST:
+            positions[j] = -1

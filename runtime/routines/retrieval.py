@@ -71,10 +71,8 @@ def _run_job(frame: int, slots: int, worker: int, job: int, dtype: Any) -> None:
             for row in range(rows):
                 mask, user, j = masks[row], top + row, 0
                 while mask and j < columns:
-                    if mask & np.uint64(1):
+                    if mask & np.uint64(1) and not _is_excluded(frame, slots, first_user + user, start + j):
                         score = np.float64(scores[row * TILE_COLUMNS + j] + bias[j])
-                        if _is_excluded(frame, slots, first_user + user, start + j):
-                            score = np.float64(-np.inf)
                         key = LOWEST if nan_last and score != score else key_of(score)
                         offer(keys[user * k : (user + 1) * k], positions[user * k : (user + 1) * k], key, start + j)
                         bars[user] = value_of(keys[user * k])
@@ -87,8 +85,8 @@ def score_items(frame: int, slots: int, part: int, parts: int) -> int:
     """(users, items, depth, k, nan_last, itemsize, and `codegen.ranking.loops`), users, items, bias, indptr, columns,
     excluded, keys, positions, scratch, masks.
 
-    Fills a heap for each range of items and each user. An entry of the csr pattern counts as minus infinity if its
-    byte in `excluded` is not zero.
+    Fills a heap for each range of items and each user. An entry of the csr pattern is left out if its byte in
+    `excluded` is not zero.
     """
     users, items, k = size_of(frame, slots, 0), size_of(frame, slots, 1), size_of(frame, slots, 3)
     if parts == 0 or k == 0:

@@ -18,19 +18,26 @@ DTYPES = ("float32", "float64", "int64")
 
 @builtin(divisible=True)
 def top_positions(frame: int, slots: int, part: int, parts: int) -> int:
-    """(rows, n, k, dtype, ascending), values, positions, keys. Where each row's k largest or smallest are, in order."""
+    """(rows, n, k, dtype, ascending, excludes), values, excluded, positions, keys.
+
+    Where each row's k largest or smallest are, in order. With `excludes`, a value is left out if its byte in
+    `excluded` is not zero.
+    """
     rows, n, k = size_of(frame, slots, 0), size_of(frame, slots, 1), size_of(frame, slots, 2)
     if parts == 0 or k == 0:
         return rows * (2 * n + 50 * k) * (parts == 0)
     dtype, flip = size_of(frame, slots, 3), -size_of(frame, slots, 4)
     singles, doubles = buffer_of(frame, slots, 1, np.float32), buffer_of(frame, slots, 1, np.float64)
     integers = buffer_of(frame, slots, 1, np.int64)
-    all_positions, all_keys = buffer_of(frame, slots, 2, np.int64), buffer_of(frame, slots, 3, np.int64)
+    excludes, excluded = size_of(frame, slots, 5), buffer_of(frame, slots, 2, np.uint8)
+    all_positions, all_keys = buffer_of(frame, slots, 3, np.int64), buffer_of(frame, slots, 4, np.int64)
     for row in range(rows * part // parts, rows * (part + 1) // parts):
         keys, positions = all_keys[row * k : (row + 1) * k], all_positions[row * k : (row + 1) * k]
         clear(keys, positions)
         for j in range(n):
             at = np.uint64(row * n + j)
+            if excludes and excluded[at]:
+                continue
             key = integers[at] if dtype == 2 else key_of(doubles[at] if dtype == 1 else np.float64(singles[at]))
             offer(keys, positions, key ^ flip, j)
         put_best_first(keys, positions)
