@@ -17,9 +17,11 @@ from graphc import symbol as sym
 from graphc._disk.access import PathLike, blaming
 from graphc._files import checkpoints, container
 from graphc._files.container import Contents
+from graphc.module import _exact_tables
 from graphc.module._model import Model
 from graphc.module._roles import DEQUANTIZE, Roles
 from graphc.ndarray._convert import wrap
+from graphc.ndarray._layouts import stored_values
 from graphc.ndarray._values import row_blocks
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Call, Entry, Source, Variable
@@ -57,27 +59,47 @@ def quantized(model: Model, codes: Any) -> tuple[Symbol, dict[str, Any]]:
 
 def _tables(model: Model, stores: Mapping[str, Store], codes: str) -> dict[str, int]:
     """The matrices that prediction only looks up, and that would shrink, each with the axis that ids choose from."""
-    tables, whole = {}, []
-    for name, axes in _axes_read(model, stores).items():
+    tables, whole, exact = {}, [], []
+    axes_by_name, read_exactly = _reads(model, stores)
+    for name, axes in axes_by_name.items():
         store, axis = stores[name], min((k for k in axes if k is not None), default=None)
         if axis is None or len(store.shape) != 2 or store.dtype not in FLOATS or store.layout == "csr":
             continue
         width = store.shape[1 - axis]
-        if len(axes) > 1:
+        if name in read_exactly or (_is_frozen(model, name) and _holds_whole_numbers(store)):
+            exact.append(name)
+        elif len(axes) > 1:
             whole.append(name)
         elif _row_bytes(width, codes) < width * np.dtype(store.dtype).itemsize:
             tables[name] = axis
     reason = f"prediction reads {', '.join(map(repr, whole))} whole, and would have to decode every row for each batch"
     if not tables:
-        reason = reason if whole else "no lookup or csr product reads a matrix whose rows are wide enough to shrink"
+        if exact and not whole:
+            reason = f"the values of {', '.join(map(repr, exact))} serve as ids or codes, and have to stay exact"
+        elif not whole:
+            reason = "no lookup or csr product reads a matrix whose rows are wide enough to shrink"
         raise InvalidValueError(f"the module has no table to quantize: {reason}")
     if whole:
         warnings.warn(f"not every table is quantized: {reason}", stacklevel=5)
     return tables
 
 
-def _axes_read(model: Model, stores: Mapping[str, Store]) -> dict[str, set[int | None]]:
-    """A module that is not bound knows only its parameters' shapes, and what its inputs declare."""
+def _is_frozen(model: Model, name: str) -> bool:
+    return name in model.roles.fixed or model.roles.arguments.variables[name].grad_req == "null"
+
+
+def _holds_whole_numbers(store: Store) -> bool:
+    """As a table of ids or counts does. Zeros and ones alone come through quantizing unchanged."""
+    rows = store.snapshot()[1] if isinstance(store, KeyedStore) else stored_values(store)
+    blocks = [rows[block] for block in row_blocks(rows.shape)]
+    return all((x == np.trunc(x)).all() for x in blocks) and any((abs(x) > 1).any() for x in blocks)
+
+
+def _reads(model: Model, stores: Mapping[str, Store]) -> tuple[dict[str, set[int | None]], set[str]]:
+    """The axes along which prediction looks each parameter up, and the parameters that it needs exactly.
+
+    A module that is not bound knows only its parameters' shapes, and what its inputs declare.
+    """
     known: Mapping[str, Any] = model.setup.specs if model.binding else stores
     outputs = (model.bound_symbol if model.binding else model.roles.symbol)._entries
     expander = Expander(
@@ -95,7 +117,8 @@ def _axes_read(model: Model, stores: Mapping[str, Store]) -> dict[str, set[int |
             raise InvalidValueError("the graph's tables cannot be told without its inputs' shapes: call bind first")
         roots = list(map(simplify(values).__getitem__, values))
         found = axes_read(ordered(roots), roots, Storages())
-    return {x.attrs["name"]: axes for x, axes in found.items() if x.op == "variable" and x.attrs["name"] in stores}
+    axes = {x.attrs["name"]: axes for x, axes in found.items() if x.op == "variable" and x.attrs["name"] in stores}
+    return axes, _exact_tables.read_exactly(roots)
 
 
 def _row_bytes(width: int, codes: str) -> int:

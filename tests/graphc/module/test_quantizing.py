@@ -215,3 +215,40 @@ def test_damaged_and_mismatched_files_are_refused(tmp_path):
     with pytest.raises(InvalidValueError, match="Use another prefix"):
         small.save_checkpoint(tmp_path / "full", 1)
     assert (Module.load(tmp_path / "full", 0).predict(IDS).asnumpy() == VALUES[IDS]).all()
+
+
+CODES = np.float32(np.random.default_rng(2).integers(1, 1000, (HEIGHT, 3)))
+CODES[:, 2] = 39_999
+USES_OF_CODES = {
+    "cast to ids": lambda rows: table()[sym.cast(rows, dtype="int64")],
+    "as ids": lambda rows: table()[rows],
+    "summed to ids": lambda rows: table()[rows[:, :, :2].sum(axis=2)],
+    "cast to an output": lambda rows: sym.Group([sym.cast(rows, dtype="int64"), table()[ids]]),
+    "rounded": lambda rows: sym.Group([sym.floor(rows / 10), table()[ids]]),
+    "compared": lambda rows: sym.Group([(rows == float(CODES[IDS[0, 0], 0])) * 1.0, table()[ids]]),
+    "frozen": lambda rows: sym.Group([rows, table()[ids]]),
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_CODES)
+def test_a_float_table_of_ids_or_codes_is_left_exact(use):
+    net = USES_OF_CODES[use](sym.Variable("codes", shape=CODES.shape, dtype="float32")[ids])
+    full = module(net, IDS, EXACT, fixed_param_names=["codes"] if use == "frozen" else None)
+    full.get_params()[0]["codes"][:] = CODES
+    small = full.quantized()
+    assert {name: x.dtype for name, x in small.get_params()[0].items()} == {"codes": np.float32, "t": np.int8}
+    for found, expected in zip(*(m.predict(IDS, always_output_list=True) for m in (small, full)), strict=True):
+        np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "use", [sym.LeakyReLU, lambda x: x * (x > 0), lambda x: sym.where(x == x, x, x * 0), lambda x: x.sum(axis=2) > 0.5]
+)
+def test_a_frozen_table_of_vectors_is_quantized_under_a_comparison_that_needs_no_exact_value(use):
+    small = module(use(table()[ids]), IDS, fixed_param_names=["t"]).quantized()
+    assert small.get_params()[0]["t"].dtype == np.int8
+
+
+def test_a_model_whose_only_table_holds_ids_says_so():
+    with pytest.raises(InvalidValueError, match="'t' serve as ids"):
+        module(sym.cast(table()[ids], dtype="int64"), IDS).quantized()
