@@ -1,4 +1,4 @@
-"""Warnings, at bind, for graphs that train something other than what they seem to say."""
+"""Refuses to train a graph that would minimise something other than what it seems to say."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Call, Entry, Source, Variable
 from graphc.passes.ir.nodes import ordered
 from graphc.passes.operators import OPERATORS, Operator
+from graphc.runtime.errors import InvalidValueError
 
 
 def _operators(names: str) -> set[Operator]:
@@ -27,7 +28,7 @@ _shown: dict[str, dict] = {}  # by file, so that Python's default filter shows e
 
 
 def warn(outputs: Sequence[Entry], wanted: Collection[str], has_optimizer: bool) -> None:
-    """`wanted` names the variables that get a gradient."""
+    """`wanted` names the variables that get a gradient. With no optimizer it only warns, since none may be taken."""
     ends = [entry.node for entry in outputs]
     order = ordered(ends, _differentiated_inputs)
     trained: set[Source] = set()  # the nodes from which a gradient reaches a wanted variable
@@ -44,6 +45,8 @@ def warn(outputs: Sequence[Entry], wanted: Collection[str], has_optimizer: bool)
         file, line = node.location.file, node.location.line
         cited = printable(f"{node.location}  {source_line(node.location)}".rstrip())
         message = f"\n{cited}\n  {printable(problem)}"
+        if has_optimizer:
+            raise InvalidValueError(f"the graph cannot be trained as it is written:{message}")
         warnings.warn_explicit(message, UserWarning, file, line, registry=_shown.setdefault(file, {}))
 
 
@@ -76,7 +79,8 @@ def _lost_factors(
                 problem = (
                     f"{node.name} scales {loss.name} ({loss.operator.name}), and the factor never reaches the "
                     "gradient, since a loss output ignores what is done to it. Give the loss weight= for a weight on "
-                    "each example, or grad_scale= for one factor."
+                    "each example, or grad_scale= for one factor. To only read the scaled value, group the loss with "
+                    "sym.BlockGrad of it."
                 )
                 yield node, problem
                 break
@@ -97,7 +101,7 @@ def _minimised_predictions(
             reached = ordered([end], lambda n: [] if _is_loss(n) else _differentiated_inputs(n))
             if any(isinstance(n, Variable) and n.name in wanted for n in reached):
                 problem = (
-                    f"{end.name} is an output beside the loss {losses[0].name}, so the optimizer minimises it too. "
+                    f"{end.name} is an output beside the loss {losses[0].name}, so the optimizer would minimise it too. "
                     "To only read it, wrap it in sym.BlockGrad. If it is a loss, wrap it in sym.MakeLoss."
                 )
                 yield end, problem

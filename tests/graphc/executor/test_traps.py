@@ -3,7 +3,7 @@ import warnings
 
 import pytest
 
-from graphc import sym
+from graphc import InvalidValueError, sym
 from graphc.module import Module
 
 x, y, c = sym.var("x"), sym.var("y"), sym.var("c", shape=(4, 1), grad_req="null")
@@ -28,17 +28,19 @@ def warned(net, **options):
         lambda: squares.mean(),
     ],
 )
-def test_a_factor_on_a_loss_output_is_warned_of_at_its_line(make):
+def test_a_factor_on_a_loss_output_is_warned_of_at_its_line_and_never_trained(make):
     [warning] = warned(make())
     assert (warning.filename, warning.lineno) == (__file__, inspect.getsourcelines(make)[1])
     assert "weight=" in str(warning.message) and "grad_scale=" in str(warning.message)
+    with pytest.raises(InvalidValueError, match=f"test_traps.py:{warning.lineno}(?s:.*)grad_scale="):
+        warned(make(), optimizer="sgd")
 
 
 @pytest.mark.parametrize("prediction", [sym.sigmoid(z), sym.softmax(z).reshape((-1,)), z])
-def test_a_prediction_beside_a_loss_is_warned_of_only_with_an_optimizer(prediction):
+def test_a_prediction_beside_a_loss_is_refused_only_with_an_optimizer(prediction):
     net = sym.Group([prediction, squares])
-    [warning] = warned(net, optimizer="sgd")
-    assert "BlockGrad" in str(warning.message) and warning.filename == __file__
+    with pytest.raises(InvalidValueError, match="BlockGrad"):
+        warned(net, optimizer="sgd")
     assert not warned(net)
 
 
@@ -67,9 +69,9 @@ def test_a_binding_without_gradients_gets_no_warning():
     assert not warned(click * c, grad_req="null")
 
 
-def test_a_module_warns_when_it_gets_its_optimizer():
+def test_a_module_refuses_when_it_gets_its_optimizer():
     model = Module(sym.Group([sym.sigmoid(z), squares]), ["x"], None)
     model.bind([("x", (4, 3))])
     model.init_params()
-    with pytest.warns(UserWarning, match="minimises it too"):
+    with pytest.raises(InvalidValueError, match="minimise it too"):
         model.init_optimizer()
