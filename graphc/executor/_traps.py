@@ -101,7 +101,7 @@ def _minimised_predictions(
             reached = ordered([end], lambda n: [] if _is_loss(n) else _differentiated_inputs(n))
             if any(isinstance(n, Variable) and n.name in wanted for n in reached):
                 problem = (
-                    f"{end.name} is an output beside the loss {losses[0].name}, so the optimizer would minimise it too. "
+                    f"{end.name} is an output beside the loss {losses[0].name}, so the optimizer would minimise it. "
                     "To only read it, wrap it in sym.BlockGrad. If it is a loss, wrap it in sym.MakeLoss."
                 )
                 yield end, problem
