@@ -73,5 +73,5 @@ def test_a_module_refuses_when_it_gets_its_optimizer():
     model = Module(sym.Group([sym.sigmoid(z), squares]), ["x"], None)
     model.bind([("x", (4, 3))])
     model.init_params()
-    with pytest.raises(InvalidValueError, match="minimise it too"):
+    with pytest.raises(InvalidValueError, match="would minimise it"):
         model.init_optimizer()
