@@ -50,7 +50,7 @@ class Counting:
 
 def exchanges(exe: Any, feed: dict[str, Any]) -> dict[str, float]:
     """The exchanges in one step, and the calls to MPI that they take."""
-    team = exe._engine.setup.team
+    team = exe._function.team
     meetings, counting = team.meetings, Counting(team.comm)
     team.comm = counting
     exe.step(**feed)
@@ -70,7 +70,7 @@ def measure(work: Workload, comm: Any) -> dict[str, float]:
     distinct = np.mean([len(np.unique(ids)) for ids in work.ids(BATCHES * ranks)[rank::ranks]])
     optimizer = graphc.optimizer.create(work.optimizer, learning_rate=0.01)
     exe = work.symbol().simple_bind(optimizer=optimizer, fallback="error", comm=comm, **work.shapes())
-    team, passes = exe._engine.setup.team if comm else None, []
+    team, passes = exe._function.team if comm else None, []
     for _ in range(1 + PASSES):
         start = np.array([time.perf_counter(), team.seconds if team else 0, team.sent if team else 0])
         for feed in feeds:

@@ -40,9 +40,9 @@ def _pieces(task: Task, ids: np.ndarray) -> float:
 
 def _row(name: str, exe: Any, feeds: list[dict[str, Any]], ids: np.ndarray) -> tuple[str, ...]:
     [step] = fastest(cycle(exe.step, feeds))
-    [outside] = fastest(cycle(lambda **feed: exe._engine.feeder.copy(feed), feeds))
+    [outside] = fastest(cycle(lambda **feed: exe._feeder.copy(feed), feeds))
     profile, waves = exe.profile(**feeds[0]), defaultdict(list)
-    for timing, task in zip(profile, exe._engine.programs.main.program.tasks(), strict=True):
+    for timing, task in zip(profile, exe._function.main.program.tasks(), strict=True):
         seconds = timing.seconds * (step - outside) / sum(t.seconds for t in profile)
         waves[timing.wave].append((seconds, max(seconds / _pieces(task, ids), min(seconds, _SHORTEST_PART))))
     shared = sum(max(sum(s for s, _ in its) / CORES, *(p for _, p in its)) + _BARRIER for its in waves.values())

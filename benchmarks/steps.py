@@ -66,7 +66,7 @@ def _pythons_share() -> float:
     workload = replace(WORKLOADS["fm"], batch=1)
     exe = workload.bind()
     step = cycle(exe.step, workload.feeds(2))
-    [runner] = exe._engine.programs.latest.values()
+    [[runner]] = exe._function._runners.values()
     whole, native = fastest(step, lambda: runner.machine.run(*runner.machine.spans["step"]))
     return whole - native
 

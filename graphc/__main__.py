@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from graphc import optimizer
 from graphc._disk.atomic import replacing
-from graphc._explain import explain_setup, target, text
+from graphc._explain import target, text
 from graphc._explain.explanation import Explanation
 from graphc._running.report import printable
 from graphc._version import __version__
@@ -93,7 +93,7 @@ def _explain(options: argparse.Namespace) -> int:
     grad_req, net = _grad_req(options.grad_req), target.load(options.target)
     rule = options.optimizer and optimizer.create(options.optimizer[0], **options.optimizer[1])
     dtypes, stypes, shapes = dict(options.dtype), dict(options.stype), dict(options.shape)
-    found = explain_setup(_binding.prepare(net, None, grad_req, dtypes, stypes, "ignore", rule, shapes))
+    found = _binding.explain(net, None, rule, None, grad_req, dtypes, stypes, "ignore", shapes)
     extension = os.path.splitext(options.output or "")[1][1:]
     chosen = options.format or (extension if extension in _FORMATS else "text")
     if options.output is not None:

@@ -13,7 +13,7 @@ from graphc import ndarray
 from graphc._calling import absent, update_operators
 from graphc._files import arrays
 from graphc.autograd import _interface, _recorder, _tracked
-from graphc.executor import _binding, _hooks
+from graphc.executor import _binding
 from graphc.ndarray import _recording
 from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.optimizer import _as_operator
@@ -44,12 +44,6 @@ Symbol._simple_bind = _binding.simple_bind
 Symbol._bind = _binding.bind
 Symbol._explain = _binding.explain
 Symbol._draw = staticmethod(_lazy("graphc._explain", "draw_symbol"))
-
-_hooks.explain_setup = _lazy("graphc._explain", "explain_setup")
-_hooks.explain_executor = _lazy("graphc._explain", "explain_executor")
-_hooks.profile_executor = _lazy("graphc._explain", "profile_executor")
-_hooks.bind_sharded = _lazy("graphc._distributed.binding", "simple_bind")
-_hooks.explain_sharded = _lazy("graphc._distributed.binding", "explain")
 
 # The private modules that pickles of version 1 name, and where their contents are now.
 _MOVED = {

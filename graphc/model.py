@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from graphc import symbol as sym
 from graphc._disk.access import PathLike
+from graphc._engine.not_finite import NotFinite
 from graphc._files import checkpoints
 from graphc._files.container import Contents
-from graphc.executor._not_finite import NotFinite, find_not_finite
-from graphc.runtime.errors import ShapeError
+from graphc.ndarray._convert import as_store, wrap
+from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.symbol._inference import require_known
 
 __all__ = [
     "BatchEndParam",
@@ -45,7 +47,20 @@ class History:
     skipped: list[tuple[int, int]] = field(default_factory=list)  # the epoch and the batch of each skipped step
 
 
-NotFinite.__module__ = find_not_finite.__module__ = __name__  # the name that pickles then hold
+NotFinite.__module__ = __name__  # the name that pickles then hold
+
+
+def find_not_finite(symbol: sym.Symbol, arrays: Mapping[str, Any], is_train: bool = False) -> NotFinite | None:
+    """Where a NaN or an infinity in the outputs comes from, or else the graph's first NaN, or None.
+
+    `arrays` has every argument and auxiliary state. They and the random stream stay as they were.
+    """
+    names = symbol.list_arguments(), symbol.list_auxiliary_states()
+    require_known(arrays, [*names[0], *names[1]], "arrays")
+    if missing := [name for group in names for name in group if name not in arrays]:
+        raise InvalidValueError(f"missing input: no array for {', '.join(map(repr, missing))}")
+    arguments, states = ({name: wrap(as_store(arrays[name], name)) for name in group} for group in names)
+    return symbol.bind(None, arguments, None, "null", states, "ignore").find_not_finite(is_train)
 
 
 def save_checkpoint(

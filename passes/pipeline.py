@@ -142,9 +142,13 @@ def _facts(model: Model) -> dict[str, Any]:
         }
 
 
-def plan_update(request: Request, specs: Mapping[str, Spec]) -> Plan:
+@collector.paused()
+def plan_update(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
     """The optimizer's step alone. `specs` describe the weights, their gradients and their states."""
-    return plan(specs, lambda variables: _run(assembly.from_gradients(request, variables), assembly.add_updates).roots)
+    variables = flexible_variables(specs, lambda _: None)
+    with dims.recording() as guards:
+        model = _run(assembly.from_gradients(request, variables), assembly.clip, assembly.add_updates)
+        return ModelPlan(**vars(_planned(model.roots, variables, guards, {})), **_facts(model))
 
 
 @collector.paused()

@@ -67,6 +67,10 @@ class ShapeError(InvalidValueError):
     """Shapes do not fit, or cannot be inferred."""
 
 
+class NotFiniteError(InvalidValueError):
+    """A step would have put a NaN or an infinity into the weights."""
+
+
 class IdError(GraphcError, IndexError, ValueError):
     """An id or index is out of range, or is not a whole number."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graphc._disk.access import PathLike, file_name
-from graphc._distributed.setup import ShardedSetup
+from graphc._distributed.compiled import Sharded
 from graphc._files import checkpoints, shards
 from graphc._files.container import Contents
 from graphc.ndarray._convert import CLASS_OF_STYPE
@@ -19,7 +19,7 @@ from graphc.runtime.keyed.store import KeyedStore
 
 
 class Shares(checkpoints.Shares):
-    def __init__(self, arg_params: Mapping[str, Any], setup: ShardedSetup) -> None:
+    def __init__(self, arg_params: Mapping[str, Any], setup: Sharded) -> None:
         super().__init__(arg_params)
         self._setup = setup
 
@@ -53,7 +53,7 @@ def _class_of_rank_rows(stype: str) -> type:
     return Marked
 
 
-def marked(array: Any, setup: ShardedSetup) -> Any:
+def marked(array: Any, setup: Sharded) -> Any:
     """The same array, which from now on says that it is this rank's rows of a table that `setup` splits."""
     array.__class__, array._split_by = (
         _class_of_rank_rows("keyed" if isinstance(array._store, KeyedStore) else array.stype),
@@ -62,13 +62,13 @@ def marked(array: Any, setup: ShardedSetup) -> Any:
     return array
 
 
-def table_of(key: str, setup: ShardedSetup) -> str | None:
+def table_of(key: str, setup: Sharded) -> str | None:
     """The sharded table that a saved array, "arg:NAME" or "STATE(NAME)", is or belongs to."""
     name = key.removeprefix("arg:") if key.startswith("arg:") else key.partition("(")[2].removesuffix(")")
     return name if name in setup.sharding.tables and not key.startswith("aux:") else None
 
 
-def write(setup: ShardedSetup, path: PathLike, parts: Mapping[str, Contents], texts: Mapping[Any, str]) -> None:
+def write(setup: Sharded, path: PathLike, parts: Mapping[str, Contents], texts: Mapping[Any, str]) -> None:
     """`path` becomes the manifest. `texts` are other files, which rank 0 writes along with it."""
     team, target = setup.team, Path(file_name(path))
     gathered = team.gather("save", (target.name, secrets.token_hex(4)))

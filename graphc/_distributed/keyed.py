@@ -11,7 +11,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from graphc.executor._keyed import KeyedTables
 from graphc.runtime.driver.machine import Machine
 from graphc.runtime.keyed.index import KeyIndex
 from graphc.runtime.keyed.shares import owners
@@ -45,13 +44,12 @@ class SplitTable:
 
 
 @contextmanager
-def numbering(tables: Collection[SplitTable], keyed: KeyedTables) -> Iterator[None]:
-    """Around one call."""
+def numbering(tables: Collection[SplitTable]) -> Iterator[None]:
+    """Around one run."""
     try:
         for split in tables:
             split.asked.words[MODE] = ASSIGN
-        with keyed.locked():
-            yield
+        yield
     finally:
         for split in tables:
             split.asked.undo()

@@ -1,4 +1,4 @@
-"""What a module does differently with `comm=`: `Alone` is one process, and `Ranks` one of several."""
+"""What a front end does differently with `comm=`: `Alone` is one process, and `Ranks` one of several."""
 
 from __future__ import annotations
 
@@ -10,24 +10,19 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from graphc._disk.access import PathLike
-from graphc._distributed import binding, checkpoint
-from graphc._distributed.executor import ShardedExecutor
-from graphc._distributed.setup import ShardedSetup, sharded
+from graphc._distributed import checkpoint
+from graphc._distributed.compiled import Sharded, sharded
 from graphc._distributed.team import Team, tag
+from graphc._engine.compiled import Compiled
 from graphc._files import arrays, checkpoints, container, shards
 from graphc._files.container import Contents
 from graphc._files.shards import Unread
-from graphc.executor import Executor
-from graphc.executor._executor import engine_of
-from graphc.executor._setup import Setup
-from graphc.executor._unfused import new_engine
 from graphc.io import DataBatch
 from graphc.io._rows import joined
 from graphc.metric import CompositeEvalMetric, EvalMetric
 from graphc.metric._base import dense_values
 from graphc.metric._heads import Outputs
 from graphc.ndarray._convert import as_store, wrap
-from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
 from graphc.runtime.keyed import shares
@@ -68,21 +63,21 @@ class Alone:
         """The first rank's seed."""
         return seed
 
-    def split(self, setup: Setup) -> Setup:
+    def split(self, setup: Compiled) -> Compiled:
         """This rank's share of a binding."""
         return setup
 
-    def executor(self, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
-        return Executor(new_engine(setup, main, bound))
+    def mark(self, arrays: Arrays, setup: Compiled) -> None:
+        """Have each table that is split say so, wherever it is saved."""
 
-    def own(self, values: Arrays, setup: Setup) -> Arrays:
+    def own(self, values: Arrays, setup: Compiled) -> Arrays:
         """Of each parameter's value, or each saved state, the rows that this rank holds."""
         return values
 
-    def replicate(self, parameters: Arrays, setup: Setup) -> None:
+    def replicate(self, parameters: Arrays, setup: Compiled) -> None:
         """Make the ranks' copies of the dense parameters equal."""
 
-    def labelled(self, arg_params: dict[str, Any], setup: Setup | None) -> dict[str, Any]:
+    def labelled(self, arg_params: dict[str, Any], setup: Compiled | None) -> dict[str, Any]:
         """The parameters, in a form that tells `model.save_checkpoint` whether they are whole."""
         return arg_params
 
@@ -91,7 +86,7 @@ class Alone:
         return batches
 
     def measure(
-        self, metric: EvalMetric, labels: Arrays | None, outputs: Arrays | None, rows: int, by: Executor
+        self, metric: EvalMetric, labels: Arrays | None, outputs: Arrays | None, rows: int, by: Compiled
     ) -> None:
         """Add the joined batch to a metric, unless its labels or its outputs could not be told from padding."""
         if labels is not None and outputs is not None and rows:
@@ -105,13 +100,17 @@ class Alone:
         return container.checksum(stores)
 
     def write(
-        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Setup | None
+        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Compiled | None
     ) -> None:
         checkpoints.write({**dict(parts.values()), **texts})
 
 
-def _sharded(setup: Setup | None) -> ShardedSetup:
-    assert isinstance(setup, ShardedSetup)
+def ranks_of(comm: Any) -> Alone:
+    return Alone() if comm is None else Ranks(comm)
+
+
+def _sharded(setup: Compiled | None) -> Sharded:
+    assert isinstance(setup, Sharded)
     return setup
 
 
@@ -152,16 +151,18 @@ class Ranks(Alone):
     def leading(self, seed: int) -> int:
         return self.team.gather("leading", seed)[0]
 
-    def split(self, setup: Setup) -> Setup:
+    def split(self, setup: Compiled) -> Compiled:
         return sharded(setup, self.team)
 
-    def executor(self, setup: Setup, main: ModelPlan, bound: Arrays) -> Executor:
-        return ShardedExecutor(_sharded(setup), main, bound)
+    def mark(self, arrays: Arrays, setup: Compiled) -> None:
+        for name, shape in _sharded(setup).sharding.tables.items():
+            if shape[0] > 1 and self.team.size > 1:
+                checkpoint.marked(arrays[name], _sharded(setup))
 
-    def own(self, values: Arrays, setup: Setup) -> Arrays:
+    def own(self, values: Arrays, setup: Compiled) -> Arrays:
         return {key: self._own(key, value, _sharded(setup)) for key, value in values.items()}
 
-    def _own(self, key: str, value: Any, setup: ShardedSetup) -> Any:
+    def _own(self, key: str, value: Any, setup: Sharded) -> Any:
         table = key if key in setup.specs else checkpoint.table_of(key, setup)
         if table is None or table not in setup.sharding.tables:
             return wrap(value.rows()) if isinstance(value, Unread) else value
@@ -176,11 +177,14 @@ class Ranks(Alone):
             return wrap(KeyedStore.of(*shares.share(store.snapshot(), rank, size)) if whole else store)
         return wrap(store)[rank::size] if store.shape[:1] == (height,) != setup.specs[table].shape[:1] else wrap(store)
 
-    def replicate(self, parameters: Arrays, setup: Setup) -> None:
+    def replicate(self, parameters: Arrays, setup: Compiled) -> None:
         self.agree()
-        binding.replicate(_sharded(setup), {name: array._store for name, array in parameters.items()})
+        layout = _sharded(setup).sharding
+        for name, array in parameters.items():
+            if name not in layout.tables and name not in layout.inputs and array.stype == "default":
+                self.team.broadcast(name, array._store.write()[0])
 
-    def labelled(self, arg_params: dict[str, Any], setup: Setup | None) -> dict[str, Any]:
+    def labelled(self, arg_params: dict[str, Any], setup: Compiled | None) -> dict[str, Any]:
         if setup is None:
             raise InvalidValueError("with comm=, loaded parameters are read when the module is bound: call bind first")
         return checkpoint.Shares(arg_params, _sharded(setup))
@@ -193,7 +197,7 @@ class Ranks(Alone):
             yield empty()
 
     def measure(
-        self, metric: EvalMetric, labels: Arrays | None, outputs: Arrays | None, rows: int, by: Executor
+        self, metric: EvalMetric, labels: Arrays | None, outputs: Arrays | None, rows: int, by: Compiled
     ) -> None:
         """Every rank sees the whole batch, so any metric, a user's own too, has the value that one process finds."""
         if isinstance(metric, CompositeEvalMetric) and not metric.metrics:
@@ -205,7 +209,7 @@ class Ranks(Alone):
         gathered = [parts for count, parts in batches if count]
         if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
             return
-        results = engine_of(by).programs.main.results
+        results = by.main.results
         shapes = (results["output", k].shape for k in range(len(outputs)))
         axes = [next((k for k, n in enumerate(shape) if _is_split(n)), None) for shape in shapes]
         label_parts, output_parts, input_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
@@ -222,7 +226,7 @@ class Ranks(Alone):
         return shards.checksum(stores) if unread else super().checksum(stores)
 
     def write(
-        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Setup | None
+        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Compiled | None
     ) -> None:
         path, _ = next(iter(parts.values()))
         checkpoint.write(_sharded(setup), path, {part: contents for part, (_, contents) in parts.items()}, texts)

@@ -121,14 +121,14 @@ class Team:
         """One call of a binding, during which other threads wait. If it raises on any rank, it does on all."""
         caller = self._caller
         with self._lock:
-            caller.binding = binding
+            outer, caller.binding = caller.binding, binding
             try:
                 yield
             except Exception as error:
                 self.fail(error)
                 raise
             finally:
-                caller.binding = binding if caller.blocks else 0
+                caller.binding = binding if caller.blocks else outer
 
     def meet(self, purpose: int, counts: Any = 0) -> np.ndarray:
         """Give each rank a number, and return those from each. It raises if any failed or has another purpose."""

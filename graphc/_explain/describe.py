@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from graphc._engine.compiled import Compiled
 from graphc._explain import schedules, sizes
 from graphc._explain.chains import Chains, Link, spoken
 from graphc._explain.explanation import Explanation
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
 from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, source_line
-from graphc.executor._engine import Engine
-from graphc.executor._setup import Setup
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Call, Entry, Variable
 from graphc.passes.ir.keyed import tables_of
@@ -28,16 +27,12 @@ from graphc.runtime.ir.expr import Dim
 from graphc.runtime.ir.loops import Routine, Task
 
 
-def explain_setup(setup: Setup, sharding: Sequence[ShardRecord] = ()) -> Explanation:
-    plan = setup.main()
-    return _explained(setup, plan, FallbackReport(plan.fallbacks, plan.scans), sharding)
-
-
-def explain_executor(exe: Engine, sharding: Sequence[ShardRecord] = ()) -> Explanation:
-    plan = exe.programs.main
-    found = _explained(exe.setup, plan, exe.programs.report(), sharding)
-    tasks = plan.program.tasks()
-    codes = map(schedules.code, tasks)
+def explain(function: Compiled, with_code: bool = False) -> Explanation:
+    """Of the function's main program. `with_code`, each kernel has its generated code."""
+    found = _explained(function, function.main, function.report())
+    if not with_code:
+        return found
+    codes = map(schedules.code, function.main.program.tasks())
     return replace(found, kernels=tuple(replace(k, code=code) for k, code in zip(found.kernels, codes, strict=True)))
 
 
@@ -49,10 +44,10 @@ def draw_symbol(entries: Sequence[Entry]) -> str:
     return Picture(_nodes(entries, values, {}, FallbackReport([])), values, FallbackReport([]), ()).svg()
 
 
-def _explained(setup: Setup, plan: ModelPlan, report: FallbackReport, sharding: Sequence[ShardRecord]) -> Explanation:
+def _explained(function: Compiled, plan: ModelPlan, report: FallbackReport) -> Explanation:
     model = plan.model
-    nbytes, chains = sizes.value_bytes(model.named, model.storages), Chains(model, setup.wanted)
-    forward = [name for node in graph.nodes(setup.arguments.outputs) for name in _outputs(node)]
+    nbytes, chains = sizes.value_bytes(model.named, model.storages), Chains(model, function.wanted)
+    forward = [name for node in graph.nodes(function.arguments.outputs) for name in _outputs(node)]
     values = {}
     for phase, names in (("forward", forward), ("backward", map(grad_name, reversed(forward)))):
         for name in filter(model.named.__contains__, names):
@@ -65,16 +60,18 @@ def _explained(setup: Setup, plan: ModelPlan, report: FallbackReport, sharding: 
         owned[weight].append(value.name)
     rewrites = (RewriteRecord(a.rewrite, a.origin.name, a.origin.phase, str(a.origin.location)) for a in plan.applied)
     return Explanation(
-        nodes=_nodes(setup.arguments.outputs, values, owned, report),
+        nodes=_nodes(function.arguments.outputs, values, owned, report),
         values=values,
         kernels=tuple(kernel_records(plan, expr.hint).values()),
         fallbacks=report,
-        notes=tuple(sorted(_notes(setup, chains, values), key=lambda note: -note.nbytes)),
+        notes=tuple(sorted(_notes(function, chains, values), key=lambda note: -note.nbytes)),
         rewrites=tuple(dict.fromkeys(rewrites)),
-        memory=sizes.memory_bytes(setup, plan, nbytes),
-        sharding=tuple(sharding),
+        memory=sizes.memory_bytes(function, plan, nbytes),
+        sharding=tuple(ShardRecord(*shard) for shard in function.shards()),
         _chain=lambda name: [updates[name]] if name in updates else chains.why(name),
-        _unfused=type(setup.unfused).__name__ if setup.unfused else None,
+        _unfused=type(training.optimizers[0]).__name__
+        if (training := function.training) and not training.fuses
+        else None,
     )
 
 
@@ -148,8 +145,8 @@ def _updates(plan: ModelPlan, values: Mapping[str, ValueRecord]) -> Iterator[tup
             yield name, value, Link(why, model.named[name].origin)
 
 
-def _notes(setup: Setup, chains: Chains, values: Mapping[str, ValueRecord]) -> Iterator[NoteRecord]:
-    for name, wanted in setup.wanted.items():
+def _notes(function: Compiled, chains: Chains, values: Mapping[str, ValueRecord]) -> Iterator[NoteRecord]:
+    for name, wanted in function.wanted.items():
         grad = values[grad_name(name)]
         links, mixed = chains.dense_uses(name) if grad.stype == "default" and wanted.stype is None else ([], False)
         if mixed and links:

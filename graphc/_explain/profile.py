@@ -1,4 +1,4 @@
-"""Times an executor's kernels, wave by wave and one by one, and leaves the executor as it was."""
+"""Times a compiled function's kernels, wave by wave and one by one, and leaves its arrays as they were."""
 
 from __future__ import annotations
 
@@ -8,21 +8,18 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from graphc._engine.compiled import Compiled
+from graphc._engine.keyed import Transaction
 from graphc._explain import text
 from graphc._explain.describe import kernel_records
 from graphc._explain.tables import Table, counted
 from graphc._explain.undo import Undo
 from graphc._running.report import VERSION, readable
 from graphc._running.runner import Runner
-from graphc.executor._engine import Engine
-from graphc.executor._feeding import Feeder
-from graphc.executor._programs import Programs, Variant
-from graphc.passes.ir.mode import SEED
 from graphc.runtime.driver.machine import Machine
-from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.signals import uninterrupted
@@ -111,34 +108,6 @@ def _microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} us"
 
 
-def _variant(exe: Engine) -> tuple[Variant, list[str]]:
-    """What the executor is bound for, and its phases."""
-    setup, training = exe.setup, exe.training
-    if training is None and setup.wanted:
-        return Variant("differentiate", True), ["forward", "states", "backward"]
-    if training is None:
-        return Variant("predict", False), ["forward"]
-    exe.follow_optimizer(training)
-    training.before_step()
-    return Variant("step", True, (), exe.lagging()), ["step"]
-
-
-def _planned(exe: Engine, feed: Mapping[str, Any]) -> tuple[Runner, list[str]]:
-    """A runner on the executor's weights, with arrays of its own for what is fed, the seed and the results."""
-    setup, inputs = exe.setup, dict(exe.inputs)
-    for name in {*feed, SEED} & inputs.keys():
-        inputs[name] = Store.zeros(inputs[name].layout, inputs[name].shape, inputs[name].dtype)
-    Feeder(setup, inputs).copy(feed)
-    exe.restore_layouts()
-    variant, phases = _variant(exe)
-    programs = Programs(replace(setup, policy="ignore"), exe.programs.main, inputs, {}, exe.training)
-    runner = programs.runner(variant, phases[-1], feed)
-    for name in sorted(exe.feeder.absent - {*feed, *setup.wanted}):
-        if feed and not inputs[name].writes and any(name in runner.reads[phase] for phase in phases):
-            raise InvalidValueError(f"missing input: {name!r} ({setup.specs[name].location}) has never been given")
-    return runner, phases
-
-
 def _median_times(
     machine: Machine, undo: Undo, fed: Sequence[Buffer], groups: Sequence[tuple[int, ...]]
 ) -> dict[tuple[int, ...], float]:
@@ -154,17 +123,23 @@ def _median_times(
     return {group: statistics.median(seconds) for group, seconds in times.items()}
 
 
-def profile_executor(exe: Engine, feed: Mapping[str, Any]) -> Profile:
-    planned, phases = _planned(exe, feed)
+def measure(function: Compiled, feed: Mapping[str, Store]) -> Profile:
+    """The function's main program, on its stores with those of `feed` in their places."""
+    with function.lock, Transaction(function.keyed, {}):
+        return _measured(*function.rehearsal(feed), {*function.data, *feed})
+
+
+def _measured(planned: Runner, phases: Sequence[str], data: set[str]) -> Profile:
     plan = planned.plan
     undo = Undo(plan.program, {buffer for parts in plan.inputs.values() for buffer in parts.buffers})
     runner = planned.with_program(undo.program)
     runner.load()
     machine, fed = (
         runner.machine,
-        [b for name in exe.setup.data & plan.inputs.keys() for b in plan.inputs[name].buffers],
+        [b for name in data & plan.inputs.keys() for b in plan.inputs[name].buffers],
     )
     tasks = [k for phase in phases for k in range(*machine.spans[phase]) if machine.tasks[k] not in undo.added]
+    writes = [(x, x.writes, x.saved and x.saved.writes) for x in (store.owner for store in runner.stores.values())]
     try:
         for phase in phases:  # this run checks the ids, finds the sizes, and notes what is overwritten
             runner.run(phase)
@@ -178,6 +153,10 @@ def profile_executor(exe: Engine, feed: Mapping[str, Any]) -> Profile:
         together = _median_times(machine, undo, fed, groups) | alone
     finally:
         uninterrupted(undo.restore)
+        for store, count, saved in writes:
+            store.writes = count
+            if store.saved:
+                store.saved.writes = saved
     return Profile(
         tuple(Timing(r.index, r.phase, r.kind, r.nodes, r.nbytes, alone[(k,)], r.wave) for k, r in records.items()),
         tuple(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from graphc.executor._setup import Setup
+from graphc._engine.compiled import Compiled
 from graphc.passes.ir import dims
 from graphc.passes.ir.keyed import tables_of
 from graphc.passes.ir.nodes import Node
@@ -48,14 +48,14 @@ def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]
     } | empty
 
 
-def memory_bytes(setup: Setup, plan: ModelPlan, values: Mapping[str, int]) -> dict[str, int]:
+def memory_bytes(function: Compiled, plan: ModelPlan, values: Mapping[str, int]) -> dict[str, int]:
     found = dict.fromkeys(KINDS, 0)
-    for name, spec in setup.specs.items():
-        fed = name in setup.data or (spec.flexible and name not in setup.wanted)
+    for name, spec in function.specs.items():
+        fed = name in function.data or (spec.flexible and name not in function.wanted)
         found["inputs" if fed else "parameters"] += values[name]
-    keyed = tuple(f"({name})" for name, spec in setup.specs.items() if spec.keyed)
+    keyed = tuple(f"({name})" for name, spec in function.specs.items() if spec.keyed)
     for name, parts in plan.inputs.items():
-        if name not in setup.specs and not name.endswith(keyed):
+        if name not in function.specs and not name.endswith(keyed):
             owned = "gradients" if name.startswith("grad(") else "optimizer_state"
             found[owned if name.endswith(")") else "inputs"] += _total(parts.buffers)
     for key, parts in plan.results.items():

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc._running import policies
-from graphc._running.cache import RunnerCache
+from graphc._running import policies, seeds
 from graphc._running.replay import Replay, can_replay
 from graphc._running.runner import Runner
 from graphc.passes.ir import core, mode
@@ -41,7 +40,7 @@ class _Seen:
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.cache = RunnerCache[Runner](keys=1024)
+        self.runners: Callable[[Hashable], list[Runner]] = functools.lru_cache(maxsize=1024)(lambda key: [])
         self.seen: Callable[[Hashable], _Seen] = functools.lru_cache(maxsize=1024)(lambda key: _Seen())
 
 
@@ -67,6 +66,25 @@ def _compile(build: Callable[..., Node | Sequence[Node]], inputs: Mapping[str, S
 
     specs = {key: Spec(s.shape, s.dtype, s.layout, flexible=len(s.shape)) for key, s in inputs.items()}
     return Runner(plan(specs, roots), recycled)
+
+
+def _serves(runner: Runner, stores: dict[str, Store], results: dict[Hashable, Store]) -> bool:
+    """If it does, it is loaded with the stores, and with a fresh seed if it needs one."""
+    if mode.SEED in runner.plan.inputs and mode.SEED not in stores:
+        stores[mode.SEED] = Store("dense", (1,), [np.array([seeds.next_seed()], "int64")])
+    runner.attach(stores, results)
+    fits = False
+    try:
+        fits = runner.load() and not runner.misfits
+    finally:
+        if not fits:
+            _detach(runner)
+    return fits
+
+
+def _detach(runner: Runner) -> None:
+    runner.attach({}, {})
+    runner.release()
 
 
 def _sized_fallbacks(runner: Runner) -> list[Fallback]:
@@ -96,7 +114,11 @@ def evaluate(
     given = dict(zip(names, inputs, strict=True))
     key = (key, *((s.layout, s.dtype, len(s.shape)) for s in inputs), *_units(inputs))
     results: dict[Hashable, Store] = {}
-    runner = _thread.cache.attached(key, given, results, lambda: _compile(build, given, name))
+    runners, stores = _thread.runners(key), dict(given)
+    if (runner := next((runner for runner in runners if _serves(runner, stores, results)), None)) is None:
+        runners.append(runner := _compile(build, given, name))
+        fits = _serves(runner, stores, results)
+        assert fits, "a program does not serve the shapes that it was made for"
     try:
         if runner.plan.fallbacks and not seen.fallbacks:
             seen.fallbacks = _sized_fallbacks(runner)
@@ -107,7 +129,7 @@ def evaluate(
         seen.ran = True
         return [results[k] for k in runner.plan.results]
     finally:
-        runner.detach()
+        _detach(runner)
 
 
 def _hashable(value: Any) -> tuple[Any, ...]:

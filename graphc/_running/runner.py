@@ -6,15 +6,17 @@ from collections.abc import Collection, Hashable, Mapping, MutableMapping
 from dataclasses import replace
 from itertools import chain, compress
 from operator import ne
+from typing import Any
 
 import numpy as np
 
 from graphc.passes.ir import dims
 from graphc.passes.ir.primitives import Check
 from graphc.passes.lowering.lower import Parts
+from graphc.passes.model.update import NOT_FINITE
 from graphc.passes.pipeline import Plan
 from graphc.runtime.driver.machine import Machine
-from graphc.runtime.errors import GraphcError, IdError, InvalidValueError
+from graphc.runtime.errors import GraphcError, IdError, InvalidValueError, NotFiniteError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import Expr
@@ -22,15 +24,18 @@ from graphc.runtime.ir.frame import OUT_OF_ROOM
 from graphc.runtime.ir.loops import Program, Routine
 from graphc.runtime.keyed.index import Header, KeyIndex
 from graphc.runtime.memory.buffers import Allocator, allocate
-from graphc.runtime.memory.store import Deferred, Store
+from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import find_slots
 
 
 class Runner:
-    """Use: `attach` the stores once, then `load` and `run` for each call. One thread at a time."""
+    """Use: `attach` the stores once, then `load` and `run` for each call. One thread at a time.
 
-    def __init__(self, plan: Plan, memory: Allocator = allocate) -> None:
-        self.plan, self._memory = plan, memory
+    The program itself allows for the deferred updates of the inputs in `behind`. Any others are applied before it runs.
+    """
+
+    def __init__(self, plan: Plan, memory: Allocator = allocate, behind: Collection[str] = ()) -> None:
+        self.plan, self._memory, self._behind = plan, memory, behind
         parts = [*self.plan.inputs.values(), *self.plan.results.values()]
         self._sizes = {n for shape in plan.shapes.values() for n in shape if isinstance(n, Expr) and n.op == "size"}
         counts = [p.count for p in self.plan.inputs.values() if isinstance(p.count, Expr)]
@@ -69,89 +74,96 @@ class Runner:
         # While the last forward pass is good for a backward pass: the write counts of those results. Else None.
         self._forward: list[int] | None = None
         self._values: dict[Expr, int] | None = None
-        self._shapes: list[tuple[int, ...] | None] = []
+        self._sized = {name for name, shape in plan.shapes.items() if any(isinstance(n, Expr) for n in shape)}
+        self._shapes: dict[str, tuple[int, ...]] = {}  # of the inputs, when they were last looked at
+        self._passes_guards = True
         self.attach({}, {})
 
-    def attach(
-        self, inputs: Mapping[str, Store], results: MutableMapping[Hashable, Store], own: Collection[Deferred] = ()
-    ) -> None:
-        """The program itself allows for the deferred updates in `own`. Any others are applied before it runs."""
-        self._inputs = [(name, inputs[name], self.plan.inputs.get(name)) for name in self.plan.shapes if name in inputs]
-        if self._inputs and len(self._shapes) != len(self._inputs):  # else they stand, also through a `detach`
-            self._shapes = [None] * len(self._inputs)
-        self._watched = [store for _, store, _ in self._inputs]
-        self._watched += [store.base for store in self._watched if store.base is not None]
-        self._stamps = [0] * len(self._watched)
+    def attach(self, stores: Mapping[str, Store], results: MutableMapping[Hashable, Store]) -> None:
+        """Both are looked at anew in each call, so the caller may put other stores in, and take results out."""
+        self.stores, self.results = stores, results
+        self._names = [name for name in self.plan.shapes if name in stores]
+        self._forget_stores()
+
+    def _forget_stores(self) -> None:
+        self._stamps = [0] * len(self._names)
+        self._has_views, self._most_keys = False, {}
         self._updated: dict[str, list[Store]] = {}
-        for phase in self.updates:
-            self._updated[phase] = [inputs[name] for name in self.updates[phase] if name in inputs]
-        self._results, self._own = results, own
-        self._result_stamps: dict[str, list[int]] = {}
-        self._most_keys = {}
-        self._planned, self._fits = False, not self._watched
+        self._bound: dict[Hashable, tuple[np.ndarray, ...]] = {}  # the buffers of the results that have their room
+        self._planned = False
+
+    def release(self) -> None:
+        """Hold on to no memory of its own until the next `load`."""
+        self._forget_stores()
+        self.machine.release(keep=self._sizes)
 
     def with_program(self, program: Program) -> Runner:
         """A runner of a variation of the program, on the same inputs and with results of its own."""
-        other = Runner(replace(self.plan, program=program))
-        other.attach({name: store for name, store, _ in self._inputs}, {}, self._own)
+        other = Runner(replace(self.plan, program=program), behind=self._behind)
+        other.attach(self.stores, {})
         return other
 
     def set_count(self, count: Expr, value: int) -> None:
         """Set a size that no input's shape gives, and on which the program's memory depends."""
         if value != self.machine.value(count):  # a result's shape may hold it
-            self._result_stamps = {}
+            self._bound = {}
         if self.machine.set_count(count, value):
             self._planned = False
 
-    def detach(self) -> None:
-        """Hold on to no memory until the next `attach`."""
-        self.attach({}, {})
-        self.machine.release(keep=self._sizes)
-
     def load(self) -> bool:
         """Point the machine at the inputs that have changed, and say whether this program serves them."""
-        stamps = [store.stamp for store in self._watched]
+        stores = self.stores
+        stamps: list[Any] = [stores[name].stamp for name in self._names]
+        if self._has_views:
+            stamps = [(stores[name].stamp, stores[name].owner.stamp) for name in self._names]
         if stamps != self._stamps:
-            self._fits = self._reload(stamps)
-            self._stamps = stamps if self._fits else [0] * len(stamps)
-        return self._fits
+            changed, self._stamps = list(compress(self._names, map(ne, stamps, self._stamps))), [0] * len(stamps)
+            if not self._reload(changed):
+                return False
+            self._stamps = stamps
+        return self._passes_guards
 
-    def _reload(self, stamps: list[int]) -> bool:
-        machine, inputs = self.machine, self._inputs
-        count = len(inputs)
-        everything = count < len(stamps) and stamps[count:] != self._stamps[count:]
-        for k in range(count) if everything else compress(range(count), map(ne, stamps, self._stamps)):
-            name, store, parts = inputs[k]
-            if store.shape != self._shapes[k]:
-                self._shapes = [None] * count
-                if not self._solve():
-                    return False
-                self._shapes = [store.shape for _, store, _ in inputs]
+    def _reload(self, changed: list[str]) -> bool:
+        machine, inputs, resized = self.machine, self.plan.inputs, {}
+        for name in changed:
+            store = self.stores[name]
+            if store.shape != self._shapes.get(name):
+                resized[name] = store.shape
             if self._forward is not None and name in self.reads["forward"]:
                 self._forward = None
-            if parts is None:
+            if (parts := inputs.get(name)) is None:
                 continue
             if store.layout != parts.layout or store.dtype != parts.buffers[0].dtype:
                 return False
-            if (owner := store.base or store).missing or (owner.deferred and owner.deferred not in self._own):
+            if (owner := store.base or store).missing or (owner.deferred and name not in self._behind):
                 owner.read()
+            self._has_views |= store.base is not None
+            if self._updated and any(name in names for names in self.updates.values()):
+                self._updated = {}
             machine.bind_all(parts.buffers, store.buffers)
             if type(parts.count) is Expr and machine.set_count(parts.count, store.count):
                 self._planned = False
+        if resized:
+            self._shapes |= resized
+            self.misfits = self.misfits - resized.keys()
+            self.misfits |= {n for n, shape in resized.items() if n not in self._sized and shape != self.plan.shapes[n]}
+            if not self._sized.isdisjoint(resized):
+                self._passes_guards = self._solve()
         return True
 
     def _solve(self) -> bool:
         """Take each size from the input that changed last, among those that the forward pass reads if any."""
-        first = self.reads["forward"] | self.reads["step"]
+        shapes, forward, step = self.plan.shapes, self.reads["forward"], self.reads["step"]
+        sized = [name for name in self._sized if name in self._shapes]
         values: dict[Expr, int] = {}
-        for name, store, _ in sorted(self._inputs, key=lambda i: (i[0] in first, i[1].stamp)):
-            values.update((n, m) for n, m in zip(self.plan.shapes[name], store.shape, strict=False) if n in self._sizes)  # type: ignore[misc]
+        for name in sorted(sized, key=lambda name: (name in forward or name in step, self.stores[name].stamp)):
+            values.update((n, m) for n, m in zip(shapes[name], self._shapes[name], strict=False) if n in self._sizes)  # type: ignore[misc]
         if not all(expr.evaluate(guard, values.__getitem__) for guard in self.plan.guards):
             return False
-        self.misfits = {
+        self.misfits = (self.misfits - self._sized) | {
             name
-            for name, store, _ in self._inputs
-            if tuple(expr.evaluate(n, values.__getitem__) for n in self.plan.shapes[name]) != store.shape
+            for name in sized
+            if tuple(expr.evaluate(n, values.__getitem__) for n in shapes[name]) != self._shapes[name]
         }
         if values != self._values:
             self._values, self._planned = values, False
@@ -160,68 +172,75 @@ class Runner:
         return True
 
     def serves(self, phase: str) -> bool:
-        if not self.load() or not self.misfits:
-            return self._fits
+        if not (fits := self.load()) or not self.misfits:
+            return fits
         return self.misfits.isdisjoint(self.reads[phase] | (self.reads["forward"] if phase == "backward" else set()))
 
-    def _prepare(self, phase: str) -> None:
-        """Give the phase's results their shapes and their room."""
+    def _prepare(self, key: Hashable, parts: Parts) -> None:
+        """Give a result its shape and its room."""
         machine = self.machine
-        for key, parts in self._makes[phase]:
-            shape = tuple(machine.capacity(n) if dims.found_sizes(n) else machine.value(n) for n in parts.shape)
-            capacity = machine.capacity(parts.count)
-            if key not in self._results:
-                self._results[key] = Store.made(parts.layout, shape, parts.dtype, capacity, self._memory)
-            store = self._results[key]
+        shape = tuple(machine.capacity(n) if dims.found_sizes(n) else machine.value(n) for n in parts.shape)
+        capacity = machine.capacity(parts.count)
+        if (store := self.results.get(key)) is None:
+            store = self.results[key] = Store.made(parts.layout, shape, parts.dtype, capacity, self._memory)
+        else:
             if store.dtype != parts.dtype:  # it is made from an input that has followed its feed to another dtype
                 store.adopt(Store.zeros(parts.layout, shape, parts.dtype, capacity))
             store.make_room(parts.layout, shape, capacity, self._memory)
             store.write()
-            machine.bind_all(parts.buffers, store.buffers)
-        self._result_stamps[phase] = self._stamps_of(phase)
+        machine.bind_all(parts.buffers, store.buffers)
+        self._bound[key] = store.buffers
 
-    def _stamps_of(self, phase: str) -> list[int]:
-        return [self._results[key].stamp for key, _ in self._makes[phase]]
+    def _count_writes(self, phase: str, count: int) -> None:
+        """A checkpoint of changes can go on from an earlier one only if the program notes which rows it changes."""
+        if (updated := self._updated.get(phase)) is None:
+            updated = self._updated[phase] = [self.stores[n].owner for n in self.updates[phase] if n in self.stores]
+        for store in updated:
+            store.writes += count
+            if store.saved is not None and store.saved.marks.rows in updated:
+                store.saved.writes += count
 
     def run(self, phase: str) -> None:
         """Run a phase that `serves` accepted. A backward pass first repeats a forward pass that has gone stale."""
-        machine = self.machine
-        if phase in self._updated:
-            for store in (updated := self._updated[phase]):
-                if (saved := (store.base or store).saved) is not None and saved.marks.rows not in updated:
-                    saved.periods.clear()  # this program does not note which rows it changes
+        machine, results = self.machine, self.results
         while True:
             if not self._planned:
                 machine.plan()
-                self._planned, self._forward, self._result_stamps, self._most_keys = True, None, {}, {}
+                self._planned, self._forward, self._bound, self._most_keys = True, None, {}, {}
             if self._lookups:
                 self._make_room_for_keys(phase)
-            if phase == "backward" and not self._forward_is_valid():
+            if phase == "backward" and not self.has_forward():
                 self.run("forward")
-            if not self._is_prepared(phase):
-                self._prepare(phase)
-            fault = machine.run(*machine.spans[phase])
-            if fault != OUT_OF_ROOM:
+            for key, parts in self._makes[phase]:
+                store = results.get(key)
+                if store is None or store.buffers is not self._bound.get(key) or store.deferred or store.base:
+                    self._prepare(key, parts)
+                else:
+                    store.writes += 1
+            if phase in self.updates:
+                self._count_writes(phase, 1)
+            if not (fault := machine.run(*machine.spans[phase])):
                 break
+            if phase in self.updates:
+                self._count_writes(phase, -1)
+            if fault != OUT_OF_ROOM:
+                self._forward = None if phase == "forward" else self._forward
+                raise _failed(machine, self.plan.checks[fault - 1])
             machine.grow()
             self._planned = False
-        if phase == "forward":
-            self._forward = None if fault else [self._results[key].writes for key in self._read_back]
-        if fault:
-            raise _failed(machine, self.plan.checks[fault - 1])
         for key, parts in self._selected[phase]:
-            self._results[key].shrink(tuple(map(machine.value, parts.shape)))
-        if (counted := self._counted[phase]) or self._selected[phase]:
-            for key, count in counted:
-                self._results[key].count = machine.value(count)
-                self._results[key].touch()
-            self._result_stamps[phase] = self._stamps_of(phase)
+            results[key].shrink(tuple(map(machine.value, parts.shape)))
+        if phase == "forward":
+            self._forward = [results[key].writes for key in self._read_back]
+        for key, count in self._counted[phase]:
+            results[key].count = machine.value(count)
+            results[key].touch()
 
     def _make_room_for_keys(self, phase: str) -> None:
         """A keyed table moves when it grows, here or for another caller. The caller holds the tables' locks."""
         if phase not in self._most_keys:
             most = self._most_keys[phase] = {}
-            indexes = {name: store.index() for name, store, _ in self._inputs if isinstance(store, Header)}
+            indexes = {name: store.index() for name, store in self.stores.items() if isinstance(store, Header)}
             for name, size in (lookup[1:] for lookup in self._lookups if lookup[0] == phase):
                 most[indexes[name]] = most.get(indexes[name], 0) + self.machine.capacity(size) + 1
         for index, count in self._most_keys[phase].items():
@@ -232,15 +251,16 @@ class Runner:
         """Have the next backward pass repeat the forward pass, since another program has run a later one."""
         self._forward = None
 
-    def _forward_is_valid(self) -> bool:
-        """It is not if the caller has changed a result that the backward pass reads, as in `out -= label`."""
-        return self._is_prepared("forward") and self._forward == [self._results[key].writes for key in self._read_back]
-
-    def _is_prepared(self, phase: str) -> bool:
-        return phase in self._result_stamps and self._result_stamps[phase] == self._stamps_of(phase)
+    def has_forward(self) -> bool:
+        """It has not if the caller has changed a result that the backward pass reads, as in `out -= label`."""
+        return self._planned and self._forward == [
+            self.results[key].writes for key in self._read_back if key in self.results
+        ]
 
 
 def _failed(machine: Machine, check: Check) -> GraphcError:
+    if check.advice == NOT_FINITE:
+        return NotFiniteError(NOT_FINITE)
     marks = machine.view(check.target)
     position = tuple(int(k) for k in np.unravel_index(np.argmin(marks), marks.shape))
     value, length = machine.view(check.source)[position].item(), machine.value(check.length)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from graphc._engine.gradients import copy, withhold
 from graphc.autograd import _programs
 from graphc.autograd._tape import Graph, Node, Value, state
-from graphc.ndarray._convert import assign, wrap
-from graphc.runtime.errors import GraphcError
+from graphc.runtime.errors import GraphcError, InvalidValueError
 from graphc.runtime.keyed.store import KeyedStore
-from graphc.runtime.memory.store import Store
+from graphc.runtime.memory.store import Deferred, Store
 
 _ASK_AGAIN = "the gradient of a keyed table is computed by its parameter's grad(): call that again"
 
-# run(graph, heads, others) gives the outputs, and the gradients by the position of their leaf.
-Run = Callable[[Graph, Sequence[Value], Sequence[Value]], tuple[list[Store], Mapping[int, Store]]]
+Run = Callable[[Graph, Sequence[Value], Sequence[Value]], list[Store]]  # as `_programs.run`
 
 
 class WaitingStates:
@@ -33,6 +33,7 @@ class WaitingStates:
             except GraphcError:
                 self.mark(False)
                 self.nodes.remove(node)
+                node.updates = False
                 self.mark(True)
                 raise
 
@@ -43,25 +44,24 @@ class WaitingStates:
                 store.touch()
 
 
-def _compute(
-    graph: Graph, heads: Sequence[Value], others: Sequence[Value], run: Run, updating: list[Node]
-) -> Mapping[int, Store]:
+def _compute(graph: Graph, heads: Sequence[Value], others: Sequence[Value], run: Run, updating: list[Node]) -> None:
     graph.require_unchanged()
     if not updating:
-        outputs, grads = run(graph, heads, others)
+        outputs = run(graph, heads, others)
     else:
-        states = WaitingStates(updating)
+        states, places = WaitingStates(updating), graph.places
+        if any(x.after and x.after.updates and places.get(x.after, math.inf) > places[x] for x in graph.nodes):
+            states.settle()  # one program would update them in another order than they were recorded in
         states.mark(False)
         try:
-            outputs, grads = run(graph, heads, others)
+            outputs = run(graph, heads, others)
             for node in graph.nodes:
-                node.updates = False
+                node.updates, node.after = False, None
             updating[:] = [node for node in updating if node.updates]
         finally:
             states.mark(True)
     for (node, k), store in zip((*heads, *others), outputs, strict=True):
         node.known.setdefault(k, (store, store.writes))
-    return grads
 
 
 def value_of(value: Value) -> Store:
@@ -99,54 +99,48 @@ class Backward:
     def __init__(self, heads: Sequence[Value], retain: bool) -> None:
         self.graph, self.heads, self.retain, self.done = Graph(heads), heads, retain, False
         self.graph.require_unchanged()
-        self.gradients = {k: leaf.gradient for k, leaf in enumerate(self.graph.leaves) if leaf.gradient}
+        self.gradients = {leaf.gradient: leaf for leaf in self.graph.leaves if leaf.gradient}
+        for leaf in self.graph.leaves:
+            if leaf.gradient and self.gradients[leaf.gradient] is not leaf:
+                raise InvalidValueError(f"{leaf.name} was changed through NumPy between two of its recorded uses")
+        self._sums: dict[Store, Deferred] = {}  # the terms that wait to be added to a gradient
 
     def defer(self) -> None:
-        for gradient in self.gradients.values():
+        """It runs at once if NumPy can see a gradient, or can change an input that was too large to copy."""
+        at_once, written = False, {gradient.store for gradient in self.gradients}
+        for leaf in self.graph.leaves:
+            if leaf.writes is not None:
+                owner = leaf.store.base or leaf.store
+                at_once = at_once or owner.exports > 0
+                if owner in written:  # a gradient from before is an input
+                    leaf.store, leaf.writes = copy(leaf.store), None
+        for gradient in self.gradients:
             store = gradient.store
-            if gradient.request == "add" and not store.missing:
-                store.read()
-            store.deferred, gradient.fresh = self, True
-            gradient.withhold(_ASK_AGAIN if isinstance(store, KeyedStore) else None)
-            store.touch()
+            if isinstance(store.deferred, Backward):
+                store.deferred.settle()
+            if store.deferred and gradient.request == "add":
+                self._sums[store] = store.deferred
+            store.deferred, gradient.fresh, at_once = self, True, at_once or store.exports > 0
+            withhold(store, _ASK_AGAIN if type(store) is KeyedStore else None)
         for node in () if self.retain else self.graph.nodes:
             node.spent = True
         state.waiting = self
+        if at_once:
+            self.settle()
 
     def settle(self) -> None:
-        for k, result in self.finish(_programs.run).items():
-            gradient = self.gradients[k]
-            if isinstance(gradient.store, KeyedStore):
-                gradient.withhold(None)
-                gradient.store.take_gradient(cast(KeyedStore, self.graph.leaves[k].store), result)
-            elif gradient.request == "add":
-                total = wrap(gradient.store)
-                total += wrap(result)
-            elif result.layout == gradient.store.layout != "dense":
-                gradient.store.adopt(result)
-            else:
-                assign(gradient.store, wrap(result), "the gradient")
+        self.finish(_programs.run)
 
-    def admits_keys(self) -> bool:
-        """Whether this pass is the training step of each of its keyed tables, as a fused update needs it to be."""
-        graph = self.graph
-        if not (tables := {leaf for leaf in graph.leaves if leaf.keyed and leaf.gradient}):
-            return True
-        _compute_apart([x._value for x in unread() if x._value[0] not in graph.places])  # these may admit the keys
-        if any(node not in graph.places for node in state.updating):
-            return False
-        return tables <= {node.admits for node in graph.nodes}
-
-    def finish(self, run: Run) -> Mapping[int, Store]:
+    def finish(self, run: Run) -> None:
         """Run it. Every recorded array that is still held gets its value, which an update would put out of reach."""
         if self.done:
-            return {}
+            return
         graph, heads = self.graph, self.heads
         self.done = True
         if state.waiting is self:
             state.waiting = None
-        for gradient in self.gradients.values():
-            gradient.store.deferred = None
+        for gradient in self.gradients:
+            gradient.store.deferred = self._sums.get(gradient.store)
         values = [x._value for x in unread()]
         state.unread.clear()
         try:
@@ -154,15 +148,14 @@ class Backward:
             if any(node not in graph.places for node in state.updating):
                 WaitingStates(state.updating).settle()
             others = [value for value in values if value[0] in graph.places and value not in heads]
-            grads = _compute(graph, heads, others, run, state.updating)
+            _compute(graph, heads, others, run, state.updating)
         except BaseException as error:
-            for gradient in self.gradients.values():
+            for gradient in self.gradients:
                 gradient.fresh = False
                 if gradient.request == "write":
-                    gradient.withhold(f"the backward pass failed: {error}")
+                    withhold(gradient.store, f"the backward pass failed: {error}")
             WaitingStates(state.updating).mark(False)
             state.updating.clear()
             raise
         for node in () if self.retain else graph.nodes:
             node.inputs = []
-        return grads

@@ -1,4 +1,4 @@
-"""From a recorded graph to the compiler's own graph, and to a program."""
+"""From a recorded graph to the compiler's own graph, and to a compiled function."""
 
 from __future__ import annotations
 
@@ -6,34 +6,30 @@ import collections
 import functools
 import threading
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphc._running import policies
-from graphc._running.cache import RunnerCache
-from graphc._running.runner import Runner
+from graphc._engine.arguments import Arguments
+from graphc._engine.compiled import Compiled
+from graphc._engine.programs import remember
 from graphc.autograd._tape import Graph, Operation, Value
-from graphc.executor._setup import Arguments, Setup
 from graphc.passes.ir import graph as ir
 from graphc.passes.ir import mode
 from graphc.passes.ir.nodes import Node
-from graphc.passes.model.assembly import Request
 from graphc.passes.model.inputs import Spec
-from graphc.passes.operators import OPERATORS, Operator
-from graphc.passes.pipeline import ModelPlan
+from graphc.passes.operators import Operator
 from graphc.runtime.errors import Location, user_location
-from graphc.runtime.keyed.store import by_slot
+from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import Store
-from graphc.runtime.process.signals import uninterrupted
 
-KEPT = 128  # structures, and programs for each: the oldest makes way
+KEPT = 128  # structures: the oldest makes way
 _PATIENCE = 20  # backward passes in a row that have to compile, before the user is told
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.cache = RunnerCache[Runner](keys=KEPT, each=KEPT)
+        self.functions: dict[Hashable, Compiled] = {}
         self.compiled_in_a_row, self.told = 0, False
         self.structures: collections.deque[int] = collections.deque(maxlen=KEPT)  # the last to be compiled, hashed
 
@@ -57,23 +53,26 @@ def _as_recorded(operation: Operation, updates: bool) -> Operator:
     return replace(operator, expand=expand, infer=None)
 
 
-def input_names(graph: Graph) -> list[str]:
-    """A name of its own for each leaf."""
-    names: dict[str, None] = {}
-    for k, leaf in enumerate(graph.leaves):
-        names[f"{leaf.name}#{k}" if leaf.name in names else leaf.name] = None
-    return list(names)
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with its position added to each that has come before."""
+    found: dict[str, None] = {}
+    for k, name in enumerate(names):
+        found[f"{name}#{k}" if name in found else name] = None
+    return list(found)
 
 
-def setup_of(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> Setup:
-    """The outputs are `heads`, which are differentiated, and then `others`."""
+def compiled(graph: Graph, heads: Sequence[Value], others: Sequence[Value], largest_kept: int = 0) -> Compiled:
+    """The outputs are `heads`, which are differentiated, and then `others`. The variables are the leaves, in order.
+
+    A step stores the gradients of up to `largest_kept` elements.
+    """
     sources: dict[int, ir.Source] = {}
-    names, here = input_names(graph), user_location()
+    names, here = distinct(leaf.name for leaf in graph.leaves), user_location()
     for k, (name, leaf) in enumerate(zip(names, graph.leaves, strict=True)):
         grad_stype = leaf.gradient.store.stype if leaf.gradient else None
         sources[-1 - k] = ir.Variable(name, here, dtype=leaf.store.dtype, stype=leaf.store.stype, grad_stype=grad_stype)
         if leaf.keyed:
-            sources[-1 - k] = replace(leaf.keyed.variable, name=name)
+            sources[-1 - k] = replace(leaf.keyed, name=name)
     counts: collections.Counter[str] = collections.Counter()
     for k, (node, inputs) in enumerate(zip(graph.nodes, graph.inputs, strict=True)):
         operation, hint = node.operation, node.operation.operator.name.lower()
@@ -87,18 +86,24 @@ def setup_of(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> S
         )
         counts[hint] += 1
     outputs = [ir.Entry(sources[graph.places[source]], k) for source, k in (*heads, *others)]
-    for k in range(len(heads), len(outputs)) if heads else ():
-        name, location = f"{outputs[k].name}_kept", outputs[k].node.location
-        outputs[k] = ir.Entry(ir.Call(name, location, OPERATORS["BlockGrad"], (outputs[k],), ("data",), {}))
-    arguments, leaves = Arguments(outputs), dict(zip(names, graph.leaves, strict=True))
-    specs = {n: Spec(x.store.shape, x.store.dtype, x.store.layout, int(x.batched), here) for n, x in leaves.items()}
-    specs |= {name: specs[name]._replace(keyed=True) for name, x in leaves.items() if x.keyed}
-    wanted = {name: arguments.wanted(name, "write", specs[name]) for name, x in leaves.items() if heads and x.gradient}
-    return Setup(arguments, specs, wanted, frozenset(), "ignore")
+    arguments, specs, wanted = Arguments(outputs), {}, {}
+    for name, leaf in zip(names, graph.leaves, strict=True):
+        store = leaf.store
+        spec = specs[name] = Spec(
+            store.shape, store.dtype, store.layout, int(leaf.batched), here, keyed=bool(leaf.keyed)
+        )
+        if leaf.gradient:
+            wanted[name] = arguments.wanted(name, leaf.gradient.request, spec)._replace(kept=store.size <= largest_kept)
+    data = [name for name, spec in specs.items() if spec.flexible]
+    return Compiled(arguments, specs, wanted, losses=len(heads), data=data, memory=recycled)
 
 
-def plan_of(setup: Setup) -> ModelPlan:
-    return setup.plan(Request(setup.arguments.outputs, True, setup.wanted))
+def feed(function: Compiled, graph: Graph) -> dict[str, Store]:
+    return dict(zip(function.specs, [leaf.store for leaf in graph.leaves], strict=True))
+
+
+def gradients(function: Compiled, graph: Graph) -> dict[str, Store]:
+    return dict(zip(function.wanted, [leaf.gradient.store for leaf in graph.leaves if leaf.gradient], strict=True))
 
 
 def key_of(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> Hashable:
@@ -106,16 +111,11 @@ def key_of(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> Has
     return graph.key, len(heads), *outputs, *[node.updates for node in graph.nodes if node.operation.stateful]
 
 
-def accepted(plan: ModelPlan) -> Runner:
-    policies.enforce(plan.fallbacks, policies.policy())
-    return Runner(plan)
-
-
-def count_pass(graph: Graph, compiled: bool) -> None:
+def count_pass(graph: Graph, is_new: bool) -> None:
     """Note whether a backward pass had a new structure to compile, and say once if they all have."""
-    if compiled := compiled and hash(graph.key) not in _thread.structures:
+    if is_new := is_new and hash(graph.key) not in _thread.structures:
         _thread.structures.append(hash(graph.key))
-    _thread.compiled_in_a_row = _thread.compiled_in_a_row + 1 if compiled else 0
+    _thread.compiled_in_a_row = _thread.compiled_in_a_row + 1 if is_new else 0
     if _thread.compiled_in_a_row == _PATIENCE and not _thread.told:
         _thread.told, here = True, user_location()
         message = (
@@ -125,41 +125,17 @@ def count_pass(graph: Graph, compiled: bool) -> None:
         warnings.warn_explicit(message, RuntimeWarning, here.file, here.line)
 
 
-def run_phase(graph: Graph, runner: Runner, phase: str) -> None:
-    """Run it. Keyed tables gain the keys of the lookups that run for the first time, or on an error none."""
-    if not (keyed := [leaf for leaf in graph.leaves if leaf.keyed]):
-        return runner.run(phase)
-    admitting, work = {node.admits for node in graph.nodes}, functools.partial(runner.run, phase)
-    for leaf in sorted(keyed, key=lambda leaf: -id(leaf.store.index.lock)):  # type: ignore[attr-defined]  # as `holding`
-        assert leaf.keyed is not None
-        work = functools.partial(leaf.keyed.tables.run, leaf in admitting, work)
-    uninterrupted(work)
-    for node in graph.nodes:
-        node.admits = None
-
-
-def run(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> tuple[list[Store], Mapping[int, Store]]:
-    """The outputs, and the gradients by the position of their leaf, in fresh stores."""
-    made: list[Runner] = []
-
-    def make() -> Runner:
-        made.append(accepted(plan_of(setup_of(graph, heads, others))))
-        return made[-1]
-
-    names = input_names(graph)
-    results: dict[Hashable, Store] = {}
-    inputs = {name: leaf.store for name, leaf in zip(names, graph.leaves, strict=True)}
-    runner = _thread.cache.attached((key_of(graph, heads, others), *names), by_slot(inputs), results, make)
+def run(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> list[Store]:
+    """The outputs, in fresh stores. With `heads`, the leaves' gradients are written too."""
+    known = _thread.functions.get(key := key_of(graph, heads, others))
+    function = known or remember(_thread.functions, key, compiled(graph, heads, others), KEPT)
     try:
-        if runner.plan.fallbacks and policies.policy() == "error":
-            policies.enforce(runner.plan.fallbacks, "error")
-        run_phase(graph, runner, "forward")
         if heads:
-            count_pass(graph, bool(made))
-            run_phase(graph, runner, "backward")
-        if runner.reads["states"]:
-            runner.run("states")
+            count_pass(graph, known is None)
+            function.write_gradients_to(gradients(function, graph))
+            function.gradients(feed(function, graph))
+        else:
+            function.predict(feed(function, graph), training=True)
+        return function.take_outputs()
     finally:
-        runner.detach()
-    grads = {k: results["grad", name] for k, name in enumerate(names) if ("grad", name) in results}
-    return [results["output", k] for k in range(len(heads) + len(others))], grads
+        function.release()

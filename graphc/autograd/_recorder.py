@@ -6,11 +6,13 @@ import os
 import sys
 import weakref
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from graphc._calling import arithmetic, calls
+from graphc._engine.gradients import copy
+from graphc._engine.programs import remember
 from graphc._running import seeds
 from graphc._running.eager import _hashable
 from graphc.autograd import _computing
@@ -28,7 +30,7 @@ from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedErro
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LARGEST_COPY = 1 << 24  # bytes. A larger input is read in place, and must not change until it has been used
+_LARGEST_COPY = 1 << 24  # bytes. A larger input is read in place, and a change to it is an error
 _MOST_REMEMBERED = 4096
 _TRAINS_DIFFERENTLY = {OPERATORS[name] for name in ("BatchNorm", "Dropout", "LeakyReLU")}
 
@@ -39,16 +41,11 @@ class _Form(NamedTuple):
     operation: Operation
     order: tuple[int, ...]  # where each input is among the call's arrays
     outputs: tuple[Kind, ...]
+    whole: bool  # it reads all of its inputs, and does not look rows up
 
 
 _forms: dict[Hashable, _Form] = {}
 _operations: dict[Hashable, Operation] = {}
-
-
-def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(table) >= _MOST_REMEMBERED:
-        table.clear()
-    return table.setdefault(key, value)
 
 
 def _kind(array: Any) -> tuple[Any, ...]:
@@ -69,57 +66,67 @@ def _form(operator: Operator, inputs: dict[str, Any], attrs: dict[str, Any], arr
     storages = Storages()
     outputs = tuple(Kind(dims.concrete(x.shape), x.dtype, LAYOUT_OF_STYPE[storages[x].stype]) for x in made)
     operation = Operation(operator, roles, attrs, training, bool(run.streams), bool(run.updates))
-    operation = _remember(_operations, (operator, roles, _hashable(list(attrs.items())), training), operation)
+    key = operator, roles, _hashable(list(attrs.items())), training
+    operation = _operations.get(key) or remember(_operations, key, operation, _MOST_REMEMBERED)
     order = tuple(next(k for k, x in enumerate(arrays) if x is value) for value in inputs.values())
-    return _Form(operation, order, outputs)
+    through_csr = operator.multiplies and kinds[0][2] == "csr"
+    return _Form(operation, order, outputs, not (operator.ids or through_csr))
 
 
-def _copy(store: Store, name: str) -> Leaf:
-    """An input without a gradient. An array that is used twice stays one input, so that its lookups share work."""
-    buffers = store.read()
-    if store.layout == "table" or buffers[0].nbytes > _LARGEST_COPY:
-        return Leaf(store, store.owner.writes, name, batched=store.layout != "table")
-    if (last := state.copies.get(id(store))) is not None:
-        old = last.store
-        alike = (old.shape, old.dtype, old.layout) == (store.shape, store.dtype, store.layout)
-        if alike and all(a.tobytes() == b.tobytes() for a, b in zip(old.buffers, buffers, strict=True)):
-            return last
-    copy = Store(store.layout, store.shape, [buffer.copy() for buffer in buffers], store.count)
-    leaf = state.copies[id(store)] = Leaf(copy, None, name, batched=True)
+def _is_copy(leaf: Leaf | None, store: Store) -> TypeGuard[Leaf]:
+    """Whether the leaf has what the store holds now."""
+    if leaf is None or leaf.writes is not None:
+        return leaf is not None and leaf.store is store and leaf.writes == store.owner.writes
+    old = leaf.store
+    alike = (old.shape, old.dtype, old.layout) == (store.shape, store.dtype, store.layout)
+    return alike and all(a.tobytes() == b.tobytes() for a, b in zip(old.buffers, store.read(), strict=True))
+
+
+def _data(store: Store, name: str, whole: bool = True) -> Leaf:
+    """An input without a gradient. An array that is used twice stays one input, so that its lookups share work.
+
+    Memory that NumPy shares can change unseen, so it is copied at any size if the operation reads it `whole` anyway.
+    """
+    large = store.read()[0].nbytes > _LARGEST_COPY and not (whole and store.owner.exports)
+    if _is_copy(leaf := state.copies.get(id(store)), store):
+        return leaf
+    if large or store.layout == "table":
+        leaf = Leaf(store, store.owner.writes, name, batched=store.layout != "table")
+    else:
+        leaf = Leaf(copy(store), None, name, batched=True)
+    state.copies[id(store)] = leaf
     return leaf
 
 
-def value_of(array: Any, role: str) -> Value:
-    """The array as an input of the graph."""
+def value_of(array: NDArray, role: str, whole: bool) -> Value:
+    """The array as an input of the graph, in which it is one leaf however often it is used."""
     if not isinstance(array, Tracked):
-        return _copy(array._store, role), 0
+        return _data(array._store, role, whole), 0
     if (value := array._value) is not None:
         node, k = value
         if node.spent:
-            return _copy(array._store, role), 0
+            return _data(array._store, role), 0
         if k in node.known and node.known[k][0].writes != node.known[k][1]:
             raise InvalidValueError("this array was changed in place after it was recorded. Use its detach().")
         return value
     leaf = array._leaf
     store = leaf.store
     owner = store.base or store
-    if owner.exports:  # NumPy can change it unseen
-        if leaf.gradient is None:
-            return _copy(store, leaf.name), 0
-        copy = _copy(store, leaf.name)
-        copy.gradient, copy.batched = leaf.gradient, False
-        return copy, 0
+    if owner.exports and leaf.gradient is None:
+        return _data(store, leaf.name, whole), 0
+    if owner.exports and store.buffers[0].nbytes <= _LARGEST_COPY:
+        if not _is_copy(leaf.copy, store):
+            leaf.copy = Leaf(copy(store), None, leaf.name, leaf.gradient)
+        return leaf.copy, 0
     if leaf.writes is not None and leaf.writes != owner.writes:
-        keyed = leaf.keyed
-        leaf = array._leaf = Leaf(store, owner.writes, leaf.name, leaf.gradient)
-        leaf.keyed = keyed
+        leaf = array._leaf = Leaf(store, owner.writes, leaf.name, leaf.gradient, keyed=leaf.keyed)
     return leaf, 0
 
 
 def _state_of(array: Any, role: str, updated: bool) -> Value:
     store = array._store
     if not updated:
-        return _copy(store, role), 0
+        return _data(store, role), 0
     earlier = (x for node in state.updating for x, _ in node.inputs if type(x) is Leaf and x.store is store)
     return next(earlier, None) or Leaf(store, None, role), 0
 
@@ -157,7 +164,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
             key, arrays = None, list(inputs.values())
         form = _form(operator, inputs, attrs, arrays)
         if key is not None:
-            _remember(_forms, key, form)
+            remember(_forms, key, form, _MOST_REMEMBERED)
     results = _record(form, arrays)
     if not state.recording:
         results = [wrap(x._store) for x in results]
@@ -175,15 +182,15 @@ def _record(form: _Form, arrays: list[Any]) -> list[Any]:
     operation = form.operation
     auxiliary = operation.operator.auxiliary
     inputs = [
-        _state_of(arrays[k], role, operation.stateful) if role in auxiliary else value_of(arrays[k], role)
+        _state_of(arrays[k], role, operation.stateful) if role in auxiliary else value_of(arrays[k], role, form.whole)
         for k, role in zip(form.order, operation.roles, strict=True)
     ]
     if operation.random:
         inputs.append((Leaf(Store("dense", (1,), [np.array([seeds.next_seed()], "int64")]), None, "seed"), 0))
     node = Node(operation, inputs, _line())
-    if inputs and type(first := inputs[0][0]) is Leaf and first.keyed and state.training:
-        node.admits = first
     if operation.stateful:
+        states = set(node.states())
+        node.after = next((other for other in reversed(state.updating) if states.intersection(other.states())), None)
         state.updating.append(node)
         _computing.WaitingStates(state.updating).mark(True)
     results = [recorded((node, k), kind) for k, kind in enumerate(form.outputs)]

@@ -8,11 +8,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from graphc.executor._keyed import KeyedTables
 from graphc.passes.ir.graph import Variable
 from graphc.passes.operators import Operator
 from graphc.runtime.errors import InvalidValueError, Location
-from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 
 
@@ -39,48 +37,42 @@ class Operation:
 class Gradient:
     """Where an array's gradient goes. It is `fresh` from a backward pass until a trainer has used it."""
 
-    __slots__ = ("array", "fresh", "request", "store")
+    __slots__ = ("array", "fresh", "kind", "request", "store")
 
     def __init__(self, array: Any, request: str) -> None:
         self.array, self.store, self.request, self.fresh = array, array._store, request, False
-
-    def withhold(self, reason: str | None) -> None:
-        """Say why it has no value, or with None that it has one."""
-        if isinstance(self.store, KeyedStore):
-            self.store.no_value = reason
-        else:
-            self.store.missing = reason
-
-
-class Keyed(NamedTuple):
-    """A keyed table's settings, and what admits its keys."""
-
-    variable: Variable
-    tables: KeyedTables
+        self.kind = request, self.store.stype
 
 
 class Leaf:
     """An input: a private copy, or an array's own store with its count of `writes` when it was recorded."""
 
-    __slots__ = ("batched", "gradient", "keyed", "name", "store", "writes")
+    __slots__ = ("batched", "copy", "gradient", "keyed", "name", "store", "writes")
 
     def __init__(
-        self, store: Store, writes: int | None, name: str, gradient: Gradient | None = None, batched: bool = False
+        self,
+        store: Store,
+        writes: int | None,
+        name: str,
+        gradient: Gradient | None = None,
+        batched: bool = False,
+        keyed: Variable | None = None,
     ) -> None:
         self.store, self.writes, self.name, self.gradient, self.batched = store, writes, name, gradient, batched
-        self.keyed: Keyed | None = None
+        self.keyed = keyed  # a keyed table's settings
+        self.copy: Leaf | None = None  # what stands for this one while NumPy shares its memory
 
 
 class Node:
     """One use of an operation. `known` has the outputs that were computed, each with its count of writes then."""
 
-    __slots__ = ("admits", "inputs", "known", "location", "operation", "spent", "updates")
+    __slots__ = ("after", "inputs", "known", "location", "operation", "spent", "updates")
 
     def __init__(self, operation: Operation, inputs: list[Value], location: tuple[str, int]) -> None:
         self.operation, self.inputs, self.location = operation, inputs, location
         self.known: dict[int, tuple[Store, int]] = {}
         self.updates = operation.stateful  # its states have not been updated yet
-        self.admits: Leaf | None = None  # the keyed table that has yet to gain the keys that this looks up
+        self.after: Node | None = None  # an earlier one that has to update the same states first
         self.spent = False  # a backward pass has used it up
 
     def states(self) -> list[Store]:
@@ -138,12 +130,12 @@ class Graph:
                 self.inputs.append(tuple([(places[x], k) for x, k in inputs]))
         kinds = [
             (
-                x.store.shape[x.batched :],
-                x.batched,
+                x.name,
+                len(x.store.shape) if x.batched else x.store.shape,
                 x.keyed is None,
                 x.store.dtype,
                 x.store.layout,
-                x.gradient and x.gradient.store.stype,
+                x.gradient and x.gradient.kind,
             )
             for x in self.leaves
         ]

@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from graphc import context, initializer
+from graphc import _explain, context, initializer
+from graphc._distributed.module import Alone, ranks_of
+from graphc._engine import keyed
+from graphc._engine.arguments import Arguments
+from graphc._engine.compiled import Compiled
+from graphc._engine.training import Weight
+from graphc._explain import Explanation
 from graphc._running import policies
 from graphc._running.overlap import overlapping
-from graphc.executor import Executor, _hooks, _keyed
-from graphc.executor._engine import Engine
+from graphc.executor import Executor
 from graphc.executor._free_axes import parse_free_shape, specs_with_free_axes
-from graphc.executor._setup import Arguments, Setup
-from graphc.executor._unfused import new_engine
+from graphc.ndarray import NDArray
 from graphc.ndarray._convert import as_store, wrap
 from graphc.optimizer import Optimizer
-from graphc.optimizer._parts import Parts, resolved
+from graphc.optimizer._parts import Parts, optimizer_of, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
-from graphc.runtime.memory.store import Store
+from graphc.symbol import Symbol
 from graphc.symbol._inference import parse_dtype, parse_layout, parsed
 
 
 def prepare(
-    symbol: Any,
+    symbol: Symbol,
+    trains: bool,
     ctx: Any,
     grad_req: Any,
     type_dict: Mapping[str, Any] | None,
     stype_dict: Mapping[str, str] | None,
     fallback: str | None,
-    optimizer: Any,
     shapes: Mapping[str, Any],
     table_scans: str = "report",
-) -> Setup:
+) -> Compiled:
     context._check(ctx)
-    optimizer = None if optimizer is None else resolved(optimizer)
     arguments = Arguments(symbol._entries)
     variables = arguments.variables
     given = parsed(shapes, variables, parse_free_shape, "simple_bind")
@@ -43,7 +46,7 @@ def prepare(
     layouts = parsed(stype_dict, variables, parse_layout, "stype_dict")
     specs = specs_with_free_axes(given, partial(arguments.specs, dtypes=dtypes, layouts=layouts))
     skipped = {name for name, spec in specs.items() if spec.layout == "csr" and variables[name].grad_stype != "csr"}
-    if optimizer is not None and isinstance(grad_req, str):
+    if trains and isinstance(grad_req, str):
         skipped |= {*given, *(name for name, spec in specs.items() if spec.layout == "csr")}
         for name in given:
             if variables[name].init is not None and variables[name].grad_req is None and name in arguments.names:
@@ -52,12 +55,7 @@ def prepare(
                     f"Give the shape to its Variable, or say grad_req='null' there to freeze it."
                 )
     requests = arguments.requests(grad_req, specs, skipped)
-    trained = set(requests) if optimizer is not None else set()
-    if isinstance(optimizer, Parts):
-        optimizer.require_match(list(requests))
-    for name in trained:
-        if specs[name].layout == "csr":
-            raise InvalidValueError(f"{name!r} is csr, and a trained weight has to be dense or row_sparse")
+    trained = set(requests) if trains else set()
     # The first dimension may change for what is named here and what has no gradient, as inferred labels have not.
     data = {name for name in arguments.names if name in given or name not in requests} - trained
     data = {name for name in data if name in given or (specs[name].layout != "table" and not variables[name].init)}
@@ -76,41 +74,59 @@ def prepare(
     wanted = {name: arguments.wanted(name, request, specs[name]) for name, request in requests.items()}
     inputs = {name for name in (set(given) | arguments.labels | arguments.ids) & data if specs[name].layout != "table"}
     policy, table_scans = policies.policy(fallback), policies.scan_policy(table_scans)
-    if isinstance(optimizer, Optimizer) and type(optimizer).update is not Optimizer.update:
-        return Setup(arguments, specs, wanted, frozenset(inputs), policy, None, table_scans, unfused=optimizer)
-    return Setup(arguments, specs, wanted, frozenset(inputs), policy, optimizer, table_scans)
+    return Compiled(arguments, specs, wanted, policy=policy, table_scans=table_scans, data=inputs)
 
 
-def allocate(setup: Setup) -> dict[str, Store]:
+def weights(function: Compiled, optimizer: Optimizer | Parts, names: Collection[str]) -> dict[str, Weight]:
+    """How the optimizer trains each of those variables."""
+    if isinstance(optimizer, Parts):
+        optimizer.require_match(list(names))
+    variables = function.arguments.variables
+    for name in names:
+        if function.specs[name].layout == "csr":
+            raise InvalidValueError(f"{name!r} is csr, and a trained weight has to be dense or row_sparse")
+    return {n: Weight(optimizer_of(optimizer, n), n, variables[n].lr_mult, variables[n].wd_mult) for n in names}
+
+
+def allocate(function: Compiled) -> dict[str, NDArray]:
     """Every argument and auxiliary state, with its first values."""
-    stores = {}
-    for name, spec in setup.specs.items():
-        store = stores[name] = _keyed.new_store(spec)
+    arrays = {}
+    for name, spec in function.specs.items():
+        arrays[name] = wrap(store := keyed.new_store(spec))
         if isinstance(store, KeyedStore):
-            _keyed.initialize(name, store)
-        elif (init := setup.arguments.variables[name].init) is not None:
-            initializer._create(init)._fill(name, store, *setup.rows_held(name))
+            keyed.initialize(name, store)
+        elif (init := function.arguments.variables[name].init) is not None:
+            initializer._create(init)._fill(name, store, *function.rows_held(name))
             store.write()  # it has a value, even if the initializer left it zero
-        elif (setup.optimizer or setup.unfused) and (name in setup.wanted or name in setup.arguments.auxiliary):
-            initializer._default()._fill(name, store, *setup.rows_held(name))
-    return stores
+        elif function.training and (name in function.wanted or name in function.arguments.auxiliary):
+            initializer._default()._fill(name, store, *function.rows_held(name))
+    return arrays
 
 
-def simple_bind(symbol: Any, comm: Any, *options: Any) -> Executor:
+def _function(symbol: Symbol, ranks: Alone, optimizer: Any, *options: Any) -> Compiled:
     """`options` are the other arguments of `prepare`."""
-    prepared = partial(prepare, symbol, *options)
-    if comm is not None:
-        return _hooks.bind_sharded(prepared, comm)
-    setup = prepared()
-    main = setup.accepted()
-    return Executor(new_engine(setup, main, {name: wrap(store) for name, store in allocate(setup).items()}))
+    optimizer = None if optimizer is None else resolved(optimizer)
+    function = ranks.split(prepare(symbol, optimizer is not None, *options))
+    if optimizer is not None:
+        function.train(weights(function, optimizer, function.wanted))
+    return function
 
 
-def explain(symbol: Any, comm: Any, *options: Any) -> Any:
-    prepared = partial(prepare, symbol, *options)
-    if comm is not None:
-        return _hooks.explain_sharded(prepared, comm)
-    return _hooks.explain_setup(prepared())
+def simple_bind(symbol: Symbol, comm: Any, optimizer: Any, *options: Any) -> Executor:
+    ranks = ranks_of(comm)
+    with ranks.together("allocate"):
+        function = _function(symbol, ranks, optimizer, *options)
+        function.accept()
+        executor = Executor(function, arrays := allocate(function), {})
+        ranks.mark(arrays, function)
+    ranks.replicate(arrays, function)
+    return executor
+
+
+def explain(symbol: Symbol, comm: Any, optimizer: Any, *options: Any) -> Explanation:
+    ranks = ranks_of(comm)
+    with ranks.together("explain"):
+        return _explain.explain(_function(symbol, ranks, optimizer, *options))
 
 
 def _shared(name: str, value: Any, dtype: str | None) -> Any:
@@ -122,7 +138,7 @@ def _shared(name: str, value: Any, dtype: str | None) -> Any:
 
 
 def bind(
-    symbol: Any,
+    symbol: Symbol,
     ctx: Any,
     args: Any,
     args_grad: Any,
@@ -146,7 +162,7 @@ def bind(
     arrays = {name: _shared(name, given[name], None) for name in arguments.variables}
     stores = {name: array._store for name, array in arrays.items()}
     for name, store in stores.items():
-        _keyed.require_kind(name, arguments.variables[name].keyed, store)
+        keyed.require_kind(name, arguments.variables[name].keyed, store)
     layouts = {name: "table" if store.layout == "rows" else store.layout for name, store in stores.items()}
     specs = arguments.specs({n: s.shape for n, s in stores.items()}, {n: s.dtype for n, s in stores.items()}, layouts)
 
@@ -155,7 +171,7 @@ def bind(
     for name in requests:
         if not hasattr(grads[name], "_store"):
             raise InvalidTypeError(f"args_grad[{name!r}] receives the gradient in place, so it has to be an NDArray")
-        _keyed.require_kind(f"args_grad[{name!r}]", arguments.variables[name].keyed, grads[name]._store)
+        keyed.require_kind(f"args_grad[{name!r}]", arguments.variables[name].keyed, grads[name]._store)
         if _shared(f"args_grad[{name!r}]", grads[name], stores[name].dtype).shape != stores[name].shape:
             raise ShapeError(
                 f"args_grad[{name!r}] has shape {grads[name].shape}, and its argument {stores[name].shape}"
@@ -170,10 +186,12 @@ def bind(
 
     specs = {name: spec._replace(flexible=int(name in arguments.names)) for name, spec in specs.items()}
     wanted = {name: arguments.wanted(name, r, specs[name], grads[name].stype) for name, r in requests.items()}
-    setup = Setup(
-        arguments, specs, wanted, frozenset(), policies.policy(fallback), None, policies.scan_policy(table_scans)
+    function = Compiled(
+        arguments, specs, wanted, policy=policies.policy(fallback), table_scans=policies.scan_policy(table_scans)
     )
-    main = setup.accepted()
+    function.accept()
     for store in stores.values():
         store.make_table()
-    return Executor(Engine(setup, main, arrays, grads))
+    executor = Executor(function, arrays, grads)
+    function.unset.clear()  # the caller's arrays have their values
+    return executor

@@ -6,34 +6,52 @@ csr pattern that nobody can write again is shared instead.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
+from graphc._engine.compiled import Compiled
 from graphc._running import policies
 from graphc._running.overlap import overlapping
-from graphc.executor._setup import Setup
 from graphc.ndarray._convert import assign, converted, existing_store
 from graphc.ndarray._values import as_numpy
-from graphc.runtime.errors import IdError, InvalidValueError, ShapeError
+from graphc.runtime.errors import GraphcError, IdError, InvalidValueError, ShapeError
 from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.memory.store import Store
 from graphc.symbol._inference import require_known
 
+T = TypeVar("T")
+
 
 class Feeder:
-    def __init__(self, setup: Setup, stores: Mapping[str, Store]) -> None:
-        self.setup = setup
-        self.stores = {name: stores[name] for name in setup.arguments.names}
+    def __init__(self, function: Compiled, stores: Mapping[str, Store]) -> None:
+        self.function = function
+        self.stores = {name: stores[name] for name in function.arguments.names}
         self.own = {store.owner for store in self.stores.values()}
         self.twins = {a: b for pair in overlapping(self.stores) for a, b in (pair, pair[::-1])}
-        self.fed: set[str] = set()  # the data that has ever been fed
-        self.absent = {name for name in setup.data if not stores[name].writes}  # and that which has never had a value
         self._writes: dict[str, int] = {}  # each store's count after its last feed, to tell if it was written since
+        self.fed = self._writes.keys()  # the data that has ever been fed
+
+    def call(self, method: Callable[..., T], feed: Mapping[str, Any], *options: Any) -> T:
+        """Take the feed in, and call a method of the function. If that fails, a parameter gets its old shape back."""
+        replaced = self.copy(feed) if feed else ()
+        try:
+            return method({name: self.stores[name] for name in feed}, *options)
+        except GraphcError:
+            for store, before in replaced:
+                store.adopt(before)
+            raise
+
+    def apart(self, feed: Mapping[str, Any]) -> dict[str, Store]:
+        """The feed in stores of its own."""
+        fresh = {name: Store.zeros(s.layout, s.shape, s.dtype) for name, s in self.stores.items() if name in feed}
+        Feeder(self.function, self.stores | fresh).copy(feed)
+        return fresh
 
     def copy(self, feed: Mapping[str, Any]) -> list[tuple[Store, Store]]:
         """Returns the stores that are not data and changed shape, each with what it held, in case shapes clash."""
+        self.function.require_feedable(feed)
         staged: list[tuple[str, Store, Any]] = []
         shared = False
         for name, value in feed.items():
@@ -62,34 +80,25 @@ class Feeder:
             staged.append((name, target, source))
         if shared:
             staged = [(name, target, _apart(source, target, staged)) for name, target, source in staged]
-        replaced, data = [], self.setup.data
+        replaced, data = [], self.function.data
         for name, target, source in staged:
             if name in data:
                 _overwrite(target, source)
                 self._writes[name] = target.writes
-                if name not in self.fed:
-                    self.fed.add(name)
-                    self.absent.discard(name)
                 continue
             if source.shape != target.shape:
                 replaced.append((target, _take_contents(target, source.shape)))
             _overwrite(target, source)
         return replaced
 
-    def require(self, names: Collection[str]) -> None:
-        """Once any data has been fed, all that is read has to have been given. Until then, it reads as zeros."""
-        self.absent = {name for name in self.absent if not self.stores[name].writes}
-        if self.fed and (missing := sorted(self.absent.intersection(names))):
-            where = self.setup.specs[missing[0]].location
-            raise InvalidValueError(f"missing input: {missing[0]!r} ({where}) has never been given") from None
-
     def refuse_stale(self, feed: Mapping[str, Any]) -> None:
         """Training on a new batch with an earlier batch's labels would go unnoticed."""
         require_known(feed, self.stores, "the feed")
         for name in sorted(self.fed - feed.keys()):
             if self.stores[name].writes == self._writes[name]:
+                where = self.function.specs[name].location
                 raise InvalidValueError(
-                    f"missing input: {name!r} ({self.setup.specs[name].location}) was fed to an earlier call, and not "
+                    f"missing input: {name!r} ({where}) was fed to an earlier call, and not "
                     f"to this step. An input that stays the same is set through arg_dict."
                 )
 
@@ -103,7 +112,7 @@ class Feeder:
         if source is not None:
             source.read()  # which may raise, and so comes before the first write
         given = source or as_numpy(value, name)
-        spec = self.setup.specs[name]
+        spec = self.function.specs[name]
         if not spec.admits(given.shape):
             bound = tuple(None if k in spec.free else n for k, n in enumerate(spec.shape))
             advice = " Only the first dimension may change, and any that is bound as None." if spec.flexible else ""
@@ -112,14 +121,14 @@ class Feeder:
             return ready
         if source is not None and source.layout != "dense" and target.layout == "dense":
             reason = f"{name} is bound as a dense array, and is fed a {source.stype} one"
-            policies.report_conversion(name, source, reason, "declare", self.setup.policy)
+            policies.report_conversion(name, source, reason, "declare", self.function.policy)
         elif target.layout == "dense":
             values = as_numpy(value, name, None if spec.follows_feed else target.dtype)
-            if values.dtype == np.uint64 and name in self.setup.arguments.keys:
+            if values.dtype == np.uint64 and name in self.function.arguments.keys:
                 values = values.view(np.int64)
             dtype = _exact_dtype(values, target.dtype) if spec.follows_feed else target.dtype
-            are_ids = name in self.setup.arguments.ids or (
-                name in self.setup.arguments.id_inputs.some and dtype == "int64"
+            are_ids = name in self.function.arguments.ids or (
+                name in self.function.arguments.id_inputs.some and dtype == "int64"
             )
             if are_ids and (exact := EXACT_BELOW.get(values.dtype.name)) and (abs(values) >= exact).any():
                 power = exact.bit_length() - 1

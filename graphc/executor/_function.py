@@ -11,17 +11,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphc._running import policies
-from graphc._running.cache import RunnerCache
-from graphc._running.report import FallbackReport
-from graphc._running.runner import Runner
-from graphc.executor import _hooks, _trees
-from graphc.executor._setup import Arguments, Setup
+from graphc._engine.arguments import Arguments
+from graphc._engine.compiled import Compiled
+from graphc._engine.programs import remember
+from graphc._explain import Described
+from graphc.executor import _trees
 from graphc.ndarray._convert import as_store, wrap
 from graphc.ndarray._masks import is_mask
 from graphc.passes.ir import core, dims, graph
-from graphc.passes.model.assembly import Request
-from graphc.passes.pipeline import ModelPlan
 from graphc.runtime.errors import (
     InvalidTypeError,
     InvalidValueError,
@@ -30,6 +27,7 @@ from graphc.runtime.errors import (
     UnsupportedError,
     user_location,
 )
+from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS
 from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import DTYPES, Store
@@ -38,7 +36,7 @@ from graphc.symbol import Symbol
 from graphc.symbol._masks import MASK
 from graphc.symbol._tracing import tracing
 
-_KEPT = 64  # signatures, and traces and programs for each: the oldest makes way
+_KEPT = 64  # signatures, and traces and compiled functions for each: the oldest makes way
 
 
 def _is_array(value: Any) -> bool:
@@ -85,7 +83,7 @@ class _Call:
         # Python's floats take the precision of the parameters.
         if any(self.stores[name].dtype == "float64" for name in self.wanted):
             self.stores |= {name: as_store(np.array(x, "float64"), name) for name, x in self._untyped.items()}
-        kinds = ((s.stype, s.dtype, s.shape[1:]) for s in self.stores.values())
+        kinds = ((s.stype, s.dtype, len(s.shape)) for s in self.stores.values())
         self.signature = (_trees.structure(arguments), *self._settings, *kinds, *self.masks)
 
     def _leaf(self, name: str, value: Any) -> None:
@@ -114,27 +112,15 @@ class _Call:
         self.wanted.append(name)
 
 
-def _require_one_number(shape: tuple[int, ...]) -> None:
-    if any(n != 1 for n in shape):
-        raise ShapeError(f"the function returns shape {shape}, and has to return one number. Add .sum() or .mean().")
-
-
-class _Runner(Runner):
-    def __init__(self, setup: Setup, plan: ModelPlan) -> None:
-        super().__init__(plan, recycled)
-        self.described = setup, plan
-        self.accepted = False  # its fallbacks have been through the policy
-
-
 @dataclass
 class _Trace:
     """The function's graph. It holds while the arguments in `measured` keep their shapes."""
 
     arguments: Arguments
     measured: dict[str, tuple[int, ...]]
-    cache: RunnerCache[_Runner] = field(default_factory=lambda: RunnerCache(each=_KEPT))
+    functions: dict[Hashable, Compiled] = field(default_factory=dict)  # by the shapes of the parameters
 
-    def plan(self, call: _Call) -> tuple[Setup, ModelPlan]:
+    def compiled(self, call: _Call) -> Compiled:
         arguments = self.arguments
         used = {name: call.stores[name] for name in arguments.variables}
         shapes, dtypes = {name: s.shape for name, s in used.items()}, {name: s.dtype for name, s in used.items()}
@@ -142,17 +128,23 @@ class _Trace:
         requests = arguments.requests({name: "write" for name in call.wanted if name in arguments.names}, specs, set())
         specs = {name: spec._replace(flexible=int(name not in requests)) for name, spec in specs.items()}
         wanted = {name: arguments.wanted(name, "write", specs[name]) for name in requests}
-        setup = Setup(arguments, specs, wanted, frozenset(), "ignore")
-        plan = setup.plan(Request(arguments.outputs, True, wanted))
-        _require_one_number(dims.concrete(plan.results["output", 0].shape))
-        return setup, plan
+        function = Compiled(arguments, specs, wanted, data=specs.keys() - call.wanted, memory=recycled)
+        shape = function.main.results["output", 0].shape
+        found = dims.concrete(shape)
+        if any(n != 1 for n in found):
+            raise ShapeError(
+                f"the function returns shape {found}, and has to return one number. Add .sum() or .mean()."
+            )
+        sizes = set(expr.walk(*map(expr.as_index, shape)))  # with any of these, it is one number only for these shapes
+        self.measured |= {name: shapes[name] for name in shapes if sizes.intersection(function.main.shapes[name])}
+        return function
 
 
-class ValueAndGrad:
+class ValueAndGrad(Described):
     """What `value_and_grad` returns. Calls from several threads take turns.
 
-    `storage_types`, `fallback_report` and `explain` take the function's arguments, and run nothing. Without
-    arguments they describe the last call.
+    The reports take the function's arguments. Without them, `storage_types`, `fallback_report` and `explain` describe
+    the last call.
     """
 
     def __init__(self, function: Callable[..., Any], argnums: int | Sequence[int]) -> None:
@@ -167,25 +159,23 @@ class ValueAndGrad:
         self._function, self._lock = function, new_lock()
         self._names = _positional_names(function)
         self._traces: Callable[[Hashable], list[_Trace]] = functools.lru_cache(_KEPT)(lambda signature: [])
-        self._last: tuple[Setup, ModelPlan] | None = None
+        self._last: Compiled | None = None
 
     def __call__(self, *args: Any, **keywords: Any) -> tuple[Any, Any]:
         call = self._call(args, keywords)
-        results: dict[Hashable, Store] = {}
         with self._lock:
-            runner = self._runner(call, len(args), results)
+            trace, key = self._trace(call, len(args)), tuple([call.stores[name].shape for name in call.wanted])
+            for name in trace.arguments.auxiliary:
+                if name not in call.writable:
+                    raise InvalidTypeError(
+                        f"{name} is a state that its operator updates in place, so it has to be an NDArray"
+                    )
+            function = self._last = trace.functions.get(key) or remember(trace.functions, key, trace.compiled(call))
             try:
-                self._last, policy = runner.described, policies.policy()
-                if not runner.accepted or policy == "error":
-                    policies.enforce(runner.plan.fallbacks, policy)
-                    runner.accepted = True
-                runner.run("forward")
-                _require_one_number(results["output", 0].shape)  # it may have been one only for a batch of one
-                runner.run("backward")
-                if runner.reads["states"]:
-                    runner.run("states")
+                function.gradients(call.stores)
+                results = dict(function.results)
             finally:
-                runner.detach()
+                function.release()
 
         def gradient(name: str, value: Any) -> Any:
             if value is None:
@@ -196,25 +186,13 @@ class ValueAndGrad:
         grads = tuple(_trees.mapped(gradient, args[k], self._name(k)) for k in self._argnums)
         return wrap(results["output", 0]), grads if self._several else grads[0]
 
-    def storage_types(self, *args: Any, **keywords: Any) -> dict[str, str]:
-        """The storage type of each argument, of each result as `NAME_output`, and of each gradient as `grad(NAME)`."""
-        model = self._described(args, keywords)[1].model
-        return {name: model.storages[node].stype for name, node in model.named.items()}
-
-    def fallback_report(self, *args: Any, **keywords: Any) -> FallbackReport:
-        """Where a sparse value becomes dense: what it costs, why, and what to do."""
-        plan = self._described(args, keywords)[1]
-        return FallbackReport(plan.fallbacks, plan.scans)
-
-    def explain(self, *args: Any, **keywords: Any) -> Any:
-        """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""
-        return _hooks.explain_setup(self._described(args, keywords)[0])
-
-    def _described(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Setup, ModelPlan]:
+    def _described(self, /, *args: Any, **keywords: Any) -> Compiled:
         with self._lock:
             if args or keywords:
                 call = self._call(args, keywords)
-                return self._trace(call, len(args)).plan(call)
+                function = self._trace(call, len(args)).compiled(call)
+                function.use(call.stores)
+                return function
             if self._last is None:
                 raise InvalidValueError("the function has not been called yet; pass its arguments here")
             return self._last
@@ -240,16 +218,6 @@ class ValueAndGrad:
         traces.append(_traced(self._function, call, positional))
         del traces[:-_KEPT]
         return traces[-1]
-
-    def _runner(self, call: _Call, positional: int, results: dict[Hashable, Store]) -> _Runner:
-        """One that serves the call, with the call's arrays attached."""
-        trace = self._trace(call, positional)
-        for name in trace.arguments.auxiliary:
-            if name not in call.writable:
-                raise InvalidTypeError(
-                    f"{name} is a state that its operator updates in place, so it has to be an NDArray"
-                )
-        return trace.cache.attached(None, call.stores, results, lambda: _Runner(*trace.plan(call)))
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:

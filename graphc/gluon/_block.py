@@ -13,11 +13,11 @@ from typing import Any
 from graphc import ndarray as nd
 from graphc import symbol as sym
 from graphc._disk.access import PathLike
-from graphc._running.report import FallbackReport
+from graphc._engine.compiled import Compiled
+from graphc._engine.gradients import copy
+from graphc._explain import Described
 from graphc.autograd import _computing, _programs, record
 from graphc.autograd._tape import Graph, state
-from graphc.executor import _hooks
-from graphc.executor._setup import Setup
 from graphc.gluon import _parameter
 from graphc.gluon._parameter import Parameter, ParameterDict, calling
 from graphc.ndarray._convert import as_store, wrap
@@ -36,11 +36,11 @@ def _flat(values: Any) -> list[Any]:
     return [x for value in values for x in _flat(value)] if isinstance(values, list | tuple) else [values]
 
 
-class Block:
+class Block(Described):
     """A subclass makes its parameters and inner blocks in `__init__`, as attributes, and defines `forward`.
 
-    Called on symbols it returns a symbol. `explain`, `storage_types` and `fallback_report` take the arrays of a call,
-    and describe its forward and backward pass.
+    Called on symbols it returns a symbol. The reports, such as `explain`, take the arrays of a call, and describe its
+    forward and backward pass.
     """
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
@@ -189,34 +189,25 @@ class Block:
                 break
         return self.forward(*args, **keywords)
 
-    def _setup(self, args: Sequence[Any]) -> Setup:
+    def _described(self, /, *args: Any, **keywords: Any) -> Compiled:
         """Record a call, and drop the record, so that no state is updated."""
         waiting = _computing.WaitingStates(state.updating)
         waiting.settle()
         try:
             with record():
-                heads = [getattr(x, "_value", None) for x in _flat(self(*args))]
+                heads = [getattr(x, "_value", None) for x in _flat(self(*args, **keywords))]
         finally:
             waiting.mark(False)
             state.updating.clear()
         values = [head for head in heads if head is not None]
         if not values:
             raise InvalidValueError("there is no graph to describe: pass arrays, from which parameters make a result")
-        return _programs.setup_of(Graph(values), values, ())
-
-    def storage_types(self, *args: Any) -> dict[str, str]:
-        """The storage type of each input, of each result as `NAME_output`, and of each gradient as `grad(NAME)`."""
-        model = _programs.plan_of(self._setup(args)).model
-        return {name: model.storages[node].stype for name, node in model.named.items()}
-
-    def fallback_report(self, *args: Any) -> FallbackReport:
-        """Where a sparse value becomes dense: what it costs, why, and what to do."""
-        plan = _programs.plan_of(self._setup(args))
-        return FallbackReport(plan.fallbacks, plan.scans)
-
-    def explain(self, *args: Any) -> Any:
-        """What the compiler decided: every value's storage and bytes, the kernels, and the generated code."""
-        return _hooks.explain_setup(self._setup(args))
+        function = _programs.compiled(graph := Graph(values), values, ())
+        function.use(_programs.feed(function, graph))
+        function.write_gradients_to(
+            {name: copy(grad) for name, grad in _programs.gradients(function, graph).items() if name in function.added}
+        )
+        return function
 
 
 @contextlib.contextmanager

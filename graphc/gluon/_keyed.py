@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import symbol as sym
+from graphc._engine import keyed
 from graphc.autograd import _computing
-from graphc.autograd._tape import Gradient, Keyed, Leaf
+from graphc.autograd._tape import Gradient, Leaf
 from graphc.autograd._tracked import Tracked
-from graphc.executor import _keyed
 from graphc.gluon._parameter import Parameter, _check_context
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.model.keyed import check_gradient
@@ -37,9 +37,10 @@ class KeyedParameter(Parameter):
         name, store, trained = self._full_name, data._store, self._grad_req != "null"
         check_gradient(name, self._grad_req == "add", "row_sparse")
         variable: Any = self.var()._entries[0].node
-        leaf = Leaf(store, store.writes, name, Gradient(wrap(self._empty()), "write") if trained else None)
-        leaf.keyed = Keyed(variable, _keyed.KeyedTables({name: variable}, {name: store}, [name] if trained else []))
-        Tracked.make(data, leaf)
+        if trained:
+            keyed.admit(variable, store)
+        gradient = Gradient(wrap(self._empty()), "write") if trained else None
+        Tracked.make(data, Leaf(store, store.writes, name, gradient, keyed=variable))
 
     def initialize(
         self, init: Any = None, ctx: Any = None, default_init: Any = None, force_reinit: bool = False
@@ -49,7 +50,7 @@ class KeyedParameter(Parameter):
             raise UnsupportedError(f"{self._full_name} is a keyed table, which takes its initializer when it is made")
         if self._data is None or force_reinit:
             store = self._empty()
-            _keyed.initialize(self._full_name, store)
+            keyed.initialize(self._full_name, store)
             self._take(store)
 
     def _checked(self, data: Any) -> Store:

@@ -2,38 +2,49 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from graphc import kvstore as kv
 from graphc import optimizer as optimizers
 from graphc._disk.access import PathLike
+from graphc._engine.arguments import Arguments
+from graphc._engine.compiled import Compiled
+from graphc._engine.programs import remember
+from graphc._engine.training import Weight, listed
+from graphc._explain import Described
 from graphc._files import arrays
-from graphc.autograd import _computing
-from graphc.autograd._stepping import Stepper
-from graphc.autograd._tape import Gradient, state
+from graphc.autograd import _computing, _programs
+from graphc.autograd._computing import Backward
+from graphc.autograd._tape import Gradient, Graph, Value, state
 from graphc.gluon._parameter import Parameter
 from graphc.ndarray import array
+from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
+from graphc.optimizer._apply import specs_of
 from graphc.optimizer._base import number
+from graphc.optimizer._parts import Parts, members, optimizer_of, resolved
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
-from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.memory.store import Store
 
 _LAZY_IN_MXNET = (optimizers.SGD, optimizers.Adam, optimizers.AdaGrad)
+_LARGEST_KEPT = 1 << 16  # the elements of a parameter whose gradient a step also stores
 _FORMAT = 1  # of a file of states
 
 
-class Trainer:
+class Trainer(Described):
     """`step` updates `params` from their gradients. After `backward`, the two run as one compiled program.
 
     SGD, Adam and AdaGrad change only the rows that a row_sparse gradient stores, unless `lazy_update` is False.
+    `optimizer` may be a dict with one for each part. The reports, such as `explain`, describe the last step.
     """
 
     def __init__(
         self,
         params: Any,
-        optimizer: Optimizer | str,
+        optimizer: Optimizer | str | Mapping[str, Optimizer | str],
         optimizer_params: Mapping[str, Any] | None = None,
         kvstore: Any = "device",
         compression_params: Any = None,
@@ -45,27 +56,31 @@ class Trainer:
         kv._require_local(kvstore)
         if compression_params:
             raise UnsupportedError("gradients are not compressed: leave compression_params out")
-        if isinstance(optimizer, str):
-            optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
-        elif optimizer_params:
+        given = optimizer.values() if isinstance(optimizer, Mapping) else [optimizer]
+        if optimizer_params and not any(isinstance(one, str) for one in given):
             raise InvalidValueError("optimizer_params goes with an optimizer's name; this optimizer is made already")
-        self._updater = optimizers.Updater(optimizer)
-        if optimizer.lazy_update is None and isinstance(optimizer, _LAZY_IN_MXNET):
-            optimizer.lazy_update = True
-        self._params, self._optimizer, self._scale = list(dict.fromkeys(params)), optimizer, optimizer.rescale_grad
-        self._stepper = Stepper(optimizer) if type(optimizer).update is Optimizer.update else None
-        self._multipliers = [(1.0, 1.0)] * len(self._params)
+        self._optimizer = resolved(optimizer, lambda name: optimizers.create(name, **(optimizer_params or {})))
+        self._params = list(dict.fromkeys(params))
+        if isinstance(self._optimizer, Parts):
+            self._optimizer.require_match([p._full_name for p in self._params if p._grad_req != "null"])
+        self._weights: dict[int, Weight] = {}  # by the parameter's position, from its first step on
+        self._multipliers: list[tuple[float, float]] = []
+        self._functions: dict[Hashable, Compiled] = {}
+        self._last: tuple[Hashable, Compiled] | None = None
 
     @property
-    def optimizer(self) -> Optimizer:
-        return self._optimizer
+    def optimizer(self) -> Any:
+        return self._optimizer.by_pattern if isinstance(self._optimizer, Parts) else self._optimizer
 
     @property
     def learning_rate(self) -> float:
-        return self._optimizer.learning_rate
+        if len(rates := {optimizer.learning_rate for optimizer in members(self._optimizer).values()}) > 1:
+            raise InvalidValueError("the parts have different learning rates: ask trainer.optimizer[pattern]")
+        return rates.pop()
 
     def set_learning_rate(self, lr: float) -> None:
-        self._optimizer.set_learning_rate(lr)
+        for optimizer in members(self._optimizer).values():
+            optimizer.set_learning_rate(lr)
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Update each parameter by its gradient over `batch_size`.
@@ -74,20 +89,14 @@ class Trainer:
         """
         if type(batch_size) is not int or batch_size <= 0:
             batch_size = number("batch_size", batch_size, math.ulp(0))
-        optimizer, states = self._optimizer, self._updater.states
-        fresh = self._fresh(ignore_stale_grad)
-        optimizer.rescale_grad = self._scale / batch_size
-        self._follow_multipliers()
-        for index in fresh.values():
-            if index not in states:
-                states[index] = optimizer.create_state(index, self._params[index]._array().detach())
-        if not self._step_fused(fresh):
-            _computing.settle()
-            for gradient in fresh:
-                if not isinstance(gradient.store, KeyedStore):
-                    gradient.store.read()  # which may raise, and so comes before the first update
-            for gradient, index in fresh.items():
-                self._updater(index, gradient.array, self._params[index]._array().detach())
+        fresh, backward = self._fresh(ignore_stale_grad), state.waiting
+        if (multipliers := [(p.lr_mult, p.wd_mult) for p in self._params]) != self._multipliers:
+            self._multipliers = multipliers
+            self._forget_functions()
+        if fresh and backward is not None and self._fuses(backward, fresh):
+            backward.finish(functools.partial(self._step, fresh, 1 / batch_size))
+        elif fresh:
+            self._update(fresh, 1 / batch_size)
         for gradient in fresh:
             gradient.fresh = False
 
@@ -108,52 +117,106 @@ class Trainer:
                 )
         return fresh
 
-    def _follow_multipliers(self) -> None:
-        if (multipliers := [(p.lr_mult, p.wd_mult) for p in self._params]) != self._multipliers:
-            self._optimizer.set_lr_mult({k: lr for k, (lr, _) in enumerate(multipliers)})
-            self._optimizer.set_wd_mult({k: wd for k, (_, wd) in enumerate(multipliers)})
-            self._multipliers = multipliers
-
-    def _step_fused(self, fresh: Mapping[Gradient, int]) -> bool:
-        """It can if the waiting backward pass writes just these gradients, and all are at the same step."""
-        backward, optimizer = state.waiting, self._optimizer
-        if backward is None or self._stepper is None or len(backward.gradients) != len(fresh):
-            return False
-        indices = {}
-        for k, gradient in backward.gradients.items():
-            leaf = backward.graph.leaves[k]
-            if (
-                gradient not in fresh
-                or gradient.request != "write"
-                or leaf.writes is None
-                or leaf.store.layout == "csr"
-            ):
+    def _fuses(self, backward: Backward, fresh: Mapping[Gradient, int]) -> bool:
+        """It can if the backward pass makes all of those gradients, and reads each weight in place, by one name."""
+        for gradient in fresh:
+            if (leaf := backward.gradients.get(gradient)) is None or leaf.writes is None or leaf.store.layout == "csr":
                 return False
-            indices[k] = fresh[gradient]
-        counts = {optimizer._counts.get(index, optimizer.begin_num_update) for index in indices.values()}
-        if len(counts) != 1 or not backward.admits_keys():
-            return False
-        step = counts.pop() + 1
-        self._stepper.step(backward, indices, self._updater.states, step)
-        optimizer._counts.update(dict.fromkeys(indices.values(), step))
-        optimizer._took_step(step)
-        return True
+        in_place = [leaf.store.base or leaf.store for leaf in backward.graph.leaves if leaf.writes is not None]
+        return len(set(in_place)) == len(in_place) and (
+            isinstance(self._optimizer, Parts) or self._optimizer._has_rule()
+        )
 
-    def _named_states(self, index: int, held: Any) -> dict[str, Any]:
-        held = () if held is None else held if isinstance(held, tuple | list) else (held,)
-        return {f"{type(self._optimizer).__name__} {index}.{k}": x for k, x in enumerate(held) if x is not None}
+    def _step(
+        self, fresh: Mapping[Gradient, int], scale: float, graph: Graph, heads: Sequence[Value], others: Sequence[Value]
+    ) -> list[Store]:
+        indices = [fresh.get(leaf.gradient) for leaf in graph.leaves]  # type: ignore[arg-type]
+        function = known = self._known(key := (_programs.key_of(graph, heads, others), *indices))
+        if function is None:
+            function = _programs.compiled(graph, heads, others, _LARGEST_KEPT)
+            function.how_to_keep = "Read it between backward() and step()."
+            function.train({n: self._weight(k) for n, k in zip(function.specs, indices, strict=True) if k is not None})
+            self._last = key, remember(self._functions, key, function, _programs.KEPT)
+        _programs.count_pass(graph, known is None)
+        if (grads := _programs.gradients(function, graph)) != function.grads:
+            function.write_gradients_to(grads)
+        function.step(_programs.feed(function, graph), scale)
+        return function.take_outputs()
+
+    def _update(self, fresh: Mapping[Gradient, int], scale: float) -> None:
+        """The update alone. A csr parameter may gain values anywhere, so it is updated as a dense array."""
+        _computing.settle()
+        weights = dict(
+            zip(
+                _programs.distinct(self._params[k]._full_name for k in fresh.values()),
+                map(self._weight, fresh.values()),
+                strict=True,
+            )
+        )
+        if (function := self._known(key := tuple(fresh.values()))) is None:
+            function = Compiled(Arguments(()), specs_of(weights), {})
+            function.train(weights)
+            self._last = key, remember(self._functions, key, function, _programs.KEPT)
+        arrays = [
+            (self._params[k]._data, wrap(self._weights[k].arrays[0]))
+            for k in fresh.values()
+            if self._params[k].stype == "csr"
+        ]
+        for sparse, dense in arrays:
+            sparse.copyto(dense)
+        function.update(dict(zip(weights, [gradient.store for gradient in fresh], strict=True)), scale)
+        for sparse, dense in arrays:
+            dense.copyto(sparse)
+
+    def _known(self, key: Hashable) -> Compiled | None:
+        """The function of that key, if there is one. Only the last to be used keeps its memory."""
+        if self._last is not None:
+            if self._last[0] == key:
+                return self._last[1]
+            self._last[1].release()
+        function = self._functions.get(key)
+        self._last = None if function is None else (key, function)
+        return function
+
+    def _forget_functions(self) -> None:
+        self._functions, self._last = {}, None
+
+    def _new_weight(self, index: int) -> Weight:
+        param = self._params[index]
+        optimizer, array = optimizer_of(self._optimizer, param._full_name), param._array().detach()
+        weight = Weight(optimizer, index, lazy=True if isinstance(optimizer, _LAZY_IN_MXNET) else None)
+        held = array.tostype("default") if array.stype == "csr" else array
+        return weight.hold(held._store, optimizer.create_state(index, array))
+
+    def _weight(self, index: int) -> Weight:
+        weight = self._weights[index] = self._weights.get(index) or self._new_weight(index)
+        weight.lr_mult, weight.wd_mult = (None if x == 1 else x for x in self._multipliers[index])
+        return weight
+
+    def _described(self) -> Compiled:  # type: ignore[override]
+        if self._last is None or not self._last[1].arguments.outputs:
+            raise InvalidValueError(
+                "there is no step to describe: call step() right after backward(), or ask the block"
+            )
+        return self._last[1]
+
+    def _named_states(self, weights: Mapping[int, Weight]) -> dict[str, Any]:
+        return {
+            f"{type(weight.optimizer).__name__} {index}.{k}": array
+            for index, weight in weights.items()
+            for k, array in enumerate(listed(weight.state))
+            if array is not None
+        }
 
     def save_states(self, fname: PathLike) -> None:
         """Write the optimizer's states and each parameter's count of steps, but not the optimizer's settings."""
-        counts = [self._optimizer._counts.get(index, -1) for index in range(len(self._params))]
+        counts = [self._weights[k].steps if k in self._weights else -1 for k in range(len(self._params))]
         saved = {"version": array([_FORMAT], dtype="int64"), "steps": array(counts, dtype="int64")}
-        for index, held in self._updater.states.items():
-            saved |= self._named_states(index, held)  # type: ignore[arg-type]
-        arrays.save(fname, saved)
+        arrays.save(fname, saved | self._named_states(self._weights))
 
     def load_states(self, fname: PathLike) -> None:
         """Go on from what `save_states` wrote for the same parameters and kind of optimizer."""
-        saved, optimizer = arrays.load(fname), self._optimizer
+        saved = arrays.load(fname)
         if not isinstance(saved, dict) or "steps" not in saved or "version" not in saved:
             raise FormatError(f"{fname} was not written by Trainer.save_states")
         if (version := saved.pop("version").tolist()) != [_FORMAT]:
@@ -163,14 +226,17 @@ class Trainer:
             raise FormatError(f"{fname} has counts of steps that are not valid")
         if len(steps) != len(self._params):
             raise FormatError(f"{fname} is for {len(steps)} parameters, and the trainer has {len(self._params)}")
-        counts = {index: count for index, count in enumerate(steps) if count >= 0}
-        states = {index: optimizer.create_state(index, self._params[index]._array().detach()) for index in counts}
-        targets = {name: x for index, held in states.items() for name, x in self._named_states(index, held).items()}
+        weights = {index: self._new_weight(index) for index, count in enumerate(steps) if count >= 0}
+        targets = self._named_states(weights)
         if {name: x.shape for name, x in targets.items()} != {name: x.shape for name, x in saved.items()}:
             raise FormatError(f"{fname} holds the states of another optimizer, or of parameters of other shapes")
         for name, target in targets.items():
             saved[name].copyto(target)
-        self._updater.states, optimizer._counts = dict(states.items()), dict(counts.items())
-        optimizer.num_update = max(counts.values(), default=optimizer.begin_num_update)
-        if self._stepper is not None:
-            self._stepper.detach()
+        for optimizer in members(self._optimizer).values():
+            optimizer.num_update = max(*steps, optimizer.begin_num_update)
+        for index, weight in weights.items():
+            weight.steps = steps[index]
+            if not weight.by_rule:  # such an optimizer keeps counts of its own
+                weight.optimizer._counts[index] = weight.steps
+        self._weights = weights
+        self._forget_functions()

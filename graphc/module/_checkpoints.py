@@ -15,7 +15,6 @@ from graphc._distributed.module import Alone
 from graphc._files import arrays, changes, checkpoints, container, keyed, shards
 from graphc._files.container import Contents, field
 from graphc._running import seeds
-from graphc.executor._executor import engine_of
 from graphc.io import FrameIter, NDArrayIter
 from graphc.io._frames.saved import SavedColumns
 from graphc.module import _growing, _optimizer_settings, _quantizing
@@ -64,15 +63,15 @@ def saved_states(model: Model, position: Position, checksum: int | None) -> Cont
     training = model.bound.training
     notes = {
         "states_version": _STATES_VERSION,
-        "optimizer": title(training.optimizer),
-        "settings": _optimizer_settings.described(training.optimizer),
-        "updates": training.steps,
+        "optimizer": title(model.bound.trains_with),
+        "settings": _optimizer_settings.described(model.bound.trains_with),
+        "updates": max((weight.steps for weight in training.weights.values()), default=0),
         "epochs": position.epochs,
         "shuffle_seed": position.shuffle_seed,
         "random": seeds.get_state(),
         "parameters": checksum,
     }
-    return Contents(training.states, notes=notes)
+    return Contents(training.states(), notes=notes)
 
 
 def save(
@@ -108,13 +107,10 @@ def follow_changes(model: Model, notes: Mapping[str, Any], of_weights: bool, of_
     """The weights or their states equal those of the file with these notes. Have training note the rows it changes."""
     if model.ranks.shards:
         return
-    stepper = model.bound.stepper if model.binding else None
-    training = None if stepper is None else engine_of(stepper).training
+    weights = model.setup.training.weights if model.binding and model.setup.training and of_states else {}
     for name, array in model.parameters.items():
-        states = training.by_weight.get(name, {}).values() if training and of_states else ()
+        states = weights[name].arrays[1:] if name in weights else ()
         changes.follow(notes.get(keyed.IDENTITY), array._store, [*[array._store] * of_weights, *states])
-    if training:
-        training.follow_saved()
 
 
 def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | Parts | None:
@@ -134,7 +130,7 @@ def restore_states(model: Model, fname: PathLike, saved: Contents, grow: bool = 
     model.bound.run_waiting()
     training, notes = model.bound.training, saved.notes
     with arrays.blaming(fname):
-        if notes["optimizer"] != (own := title(training.optimizer)):
+        if notes["optimizer"] != (own := title(model.bound.trains_with)):
             raise FormatError(
                 f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}. "
                 "Pass optimizer= as before."
@@ -142,23 +138,22 @@ def restore_states(model: Model, fname: PathLike, saved: Contents, grow: bool = 
         own_rows = model.ranks.own(saved.stores, model.setup)
         saved = saved._replace(stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()})
         if grow:
-            taller = {n: _growing.grown(s, training.states.get(n, s)) for n, s in saved.stores.items()}
+            taller = {n: _growing.grown(s, training.states().get(n, s)) for n, s in saved.stores.items()}
             saved = saved._replace(stores=taller)
         found, needed = (
             {name: (s.shape, s.dtype, s.stype) for name, s in stores.items()}
-            for stores in (saved.stores, training.states)
+            for stores in (saved.stores, training.states())
         )
         for name in sorted(found.keys() | needed.keys()):
             if found.get(name) != needed.get(name):
                 raise FormatError(f"its {name} is {found.get(name)}, and the optimizer's is {needed.get(name)}")
         seeds.set_state(notes["random"])
     model.ranks.agree()
-    for name, store in saved.stores.items():
-        store.make_table()
-        training.states[name].adopt(store)
-    training.steps = notes["updates"]
-    for optimizer in training.members:
-        optimizer.num_update = training.steps
+    for name, state in training.states().items():
+        saved.stores[name].make_table()
+        state.adopt(saved.stores[name])
+    for weight in training.weights.values():
+        weight.steps = weight.optimizer.num_update = notes["updates"]
     if not grow:
         follow_changes(model, notes, of_weights=False, of_states=True)
     return Position(notes["epochs"], notes.get("shuffle_seed"), resumed=True)

@@ -8,12 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from graphc.executor._not_finite import first_bad_value, is_finite
+from graphc._engine.not_finite import first_bad_value, is_finite
 from graphc.runtime.errors import InvalidValueError
-
-
-def holds_nan(values: np.ndarray) -> bool:
-    return math.isnan(np.minimum.reduce(values, axis=None, initial=0))
 
 
 def first_not_finite(arrays: Mapping[str, Any]) -> str | None:

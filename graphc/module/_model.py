@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc import optimizer as optimizers
 from graphc._distributed.module import Alone
+from graphc._engine.arguments import Arguments
+from graphc._engine.compiled import Compiled
+from graphc._engine.training import Weight
 from graphc._running import policies
-from graphc.executor._setup import Arguments, Setup
+from graphc.executor import _binding
 from graphc.io import DataBatch, DataDesc, FrameIter, NDArrayIter, PrefetchingIter
 from graphc.io._frames.saved import SavedColumns
 from graphc.metric import EvalMetric
@@ -38,6 +41,10 @@ class Model:
         self.binding: Bound | None = None
         self.last = Batch({}, {}, 0, 0)
         self.lock = new_lock()  # around each batch of `fit`, `score` and `predict`
+
+    @property
+    def setup(self) -> Compiled:
+        return self.bound.function
 
     @property
     def bound(self) -> Bound:
@@ -82,32 +89,26 @@ class Model:
         setup = self.ranks.split(prepare(requests | of_inputs, policy))
         known = dict(self.ranks.own(known, setup))
         parameters = {name: _parameters.fitted(name, setup, known.get(name), initialized) for name in own}
-        passes = _bound.executor(setup, parameters, self.ranks)
+        bound = Bound(setup, parameters, self.ranks, None)
         parameters |= {n: known[n] for n in self.roles.loss_inputs - arguments.variables.keys() if n in known}
 
-        before = self.binding if for_training and self.binding and self.binding.stepper else None
-        self.binding, self.setup, self.parameters, self.names = Bound(passes, None), setup, parameters, names
+        before, self.binding, self.parameters, self.names = self.binding, bound, parameters, names
         self.required = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
-        self.unpadded_sizes = range(0) if self.ranks.shards else _bound.unpadded_sizes(passes, self.required)
-        self._prepare_step: Callable[..., Setup] = functools.partial(prepare, requests, policy)
-        self.bound_symbol, self.for_training, self._inputs_need_grad = symbol, for_training, inputs_need_grad
-        if before is not None and before.unfused:
-            self.use(before.unfused.updater.optimizer)
-            assert self.bound.unfused is not None
-            self.bound.unfused.updater = before.unfused.updater
-        elif before is not None:
-            previous = before.training
-            self.use(previous.optimizer)
-            for name in previous.states.keys() & self.bound.training.states.keys():
-                if previous.states[name].deferred:
-                    previous.states[name].read()  # reading applies the momentum and decay that its rows have missed
-                self.bound.training.states[name].adopt(previous.states[name])
-            self.bound.training.steps = previous.steps
+        self.unpadded_sizes = range(0) if self.ranks.shards else _bound.unpadded_sizes(setup, self.required)
+        self._prepare = functools.partial(prepare, requests | of_inputs, policy)
+        self._trained, self.for_training = [name for name in setup.wanted if name not in of_inputs], for_training
+        if for_training and before and before.optimizer and before.function.training:
+            self.use(before.optimizer, before.function.training.weights)
 
-    def use(self, optimizer: optimizers.Optimizer | Parts) -> None:
-        setup = self.ranks.split(self._prepare_step(optimizer))
-        stepper = _bound.executor(setup, self.parameters, self.ranks)
-        self.binding = Bound(self.bound.passes if self._inputs_need_grad else stepper, stepper)
+    def use(self, optimizer: optimizers.Optimizer | Parts, earlier: Mapping[str, Weight] = {}) -> None:
+        """Bind again, with an optimizer. The weights among `earlier` go on with their states."""
+        function = self.ranks.split(self._prepare())
+        weights = _binding.weights(function, optimizer, self._trained)
+        for weight in weights.values():
+            weight.steps = max((its.steps for its in earlier.values()), default=weight.steps)
+        function.train({name: earlier.get(name, weight) for name, weight in weights.items()})
+        own = {name: array for name, array in self.parameters.items() if name in function.specs}
+        self.binding = Bound(function, own, self.ranks, optimizer)
 
     def feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
         specs = self.setup.specs
@@ -163,7 +164,7 @@ class Model:
         inputs = _inputs.unpadded({name: arrays[name] for name in sorted(asked) if name in arrays}, batch)
         roles, rows = self.roles, batch.rows - batch.pad
         outputs = None if outputs is None else Outputs(outputs, roles.heads, roles.weights, inputs or {}, rows)
-        self.ranks.measure(metric, real, outputs, rows, self.bound.passes)
+        self.ranks.measure(metric, real, outputs, rows, self.setup)
 
     def shuffle_alike(self, data: Any) -> None:
         """Give all ranks the first one's seed: their parts are disjoint only if they are cut from the same order."""

@@ -13,7 +13,7 @@ from graphc import optimizer as optimizers
 from graphc import symbol as sym
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._disk.access import PathLike
-from graphc._distributed.module import Alone, Ranks, collective
+from graphc._distributed.module import collective, ranks_of
 from graphc._files import arrays, checkpoints
 from graphc._files.container import Contents
 from graphc._running import policies
@@ -74,7 +74,7 @@ class Module:
         roles = Roles(symbol, data_names, label_names, fixed_param_names)
         if roles.quantized and comm is not None:
             raise UnsupportedError("a quantized module does not work with comm=")
-        self._roles, self._ranks = roles, _ranks_of(comm)
+        self._roles, self._ranks = roles, ranks_of(comm)
         self._model = Model(roles, self._ranks, fallback, policies.scan_policy(table_scans))
         self.symbol, self.logger, self._context = symbol, logger, context
         self.data_names, self.label_names, self.output_names = roles.data_names, roles.label_names, roles.output_names
@@ -94,7 +94,7 @@ class Module:
 
     @property
     def optimizer_initialized(self) -> bool:
-        return self._model.binding is not None and self._model.binding.stepper is not None
+        return self._model.binding is not None and self._model.binding.optimizer is not None
 
     @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
@@ -109,7 +109,7 @@ class Module:
     def executor(self) -> Any:
         """The executor, for its `storage_types()`, `fallback_report()` and gradients. `init_optimizer` replaces it."""
         self._model.bound.run_waiting()
-        return self._model.bound.passes
+        return self._model.bound.executor
 
     @property
     def _ready(self) -> Bound:
@@ -354,8 +354,6 @@ class Module:
         validation = metric if validation_metric is None else self._roles.metric(validation_metric)
         if not_finite not in ("error", "skip"):
             raise InvalidValueError(f"not_finite is {not_finite!r}; expected 'error' or 'skip'")
-        if not_finite == "skip" and self._ranks.shards:
-            raise UnsupportedError("not_finite='skip' does not work with comm=")
         if early_stopping is not None and eval_data is None:
             raise InvalidValueError("early_stopping needs eval_data")
         history, best = History(), None if early_stopping is None else Best(early_stopping, validation)
@@ -379,9 +377,7 @@ class Module:
             metric.reset()
             with Progress(self.logger, progress, epoch, total, metric) as report:
                 after_batch = functools.partial(self._call_back, batch_end_callback, epoch, metric)
-                skipped = _fitting.train_epoch(
-                    self._model, train_data, epoch, report, after_batch, not_finite == "skip"
-                )
+                skipped = _fitting.train_epoch(self._model, train_data, epoch, report, after_batch, not_finite)
             if skipped and progress:
                 say(self.logger, f"Epoch[{epoch}] Steps skipped as not finite: {len(skipped)}")
             history.epochs.append(epoch)
@@ -408,12 +404,10 @@ class Module:
         return history
 
     def find_not_finite(self, data_batch: DataBatch, is_train: bool | None = None) -> NotFinite | None:
-        """The first node whose value is not finite on a batch, or else in training the first such gradient, or None.
+        """Where a NaN or an infinity in a batch's outputs, or in training in its gradients, comes from, or None.
 
-        The parameters, the states and the random stream stay as they were. The outputs and gradients are overwritten.
+        The parameters, the states and the random stream stay as they were.
         """
-        if self._ranks.shards:
-            raise UnsupportedError("find_not_finite does not work with comm=. Load a checkpoint in one process.")
         with self._model.lock:
             self._ready.run_waiting()
             is_train = self.for_training if is_train is None else is_train
@@ -576,7 +570,7 @@ class Module:
 
         The optimizer's state takes effect in `fit` or `init_optimizer`, which make the saved optimizer by default.
         """
-        ranks = _ranks_of(kwargs.get("comm"))
+        ranks = ranks_of(kwargs.get("comm"))
         with ranks.together("load"):
             symbol, fname = sym.load(checkpoints.symbol_path(prefix)), checkpoints.path(prefix, epoch, "params")
             arg_params, aux_params, contents = checkpoints.read_parameters(fname, ranks.read)
@@ -592,7 +586,3 @@ class Module:
 
 def _listed(callbacks: Callbacks) -> Sequence[Callable[..., Any]]:
     return [callbacks] if callable(callbacks) else callbacks or []
-
-
-def _ranks_of(comm: Any) -> Alone:
-    return Alone() if comm is None else Ranks(comm)

@@ -8,9 +8,9 @@ from typing import Any
 
 from graphc import initializer as initializers
 from graphc._distributed.module import Alone
+from graphc._engine import keyed
+from graphc._engine.compiled import Compiled
 from graphc._files.shards import Unread
-from graphc.executor import _keyed
-from graphc.executor._setup import Setup
 from graphc.module import _growing
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
@@ -19,7 +19,7 @@ from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
 
 
-def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any, setup: Setup, ranks: Alone) -> None:
+def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any, setup: Compiled, ranks: Alone) -> None:
     """Copy `given` in, and initialize the other parameters."""
     blanket = initializers._default() if initializer is None else initializers._blanket(initializer)
     for name, array in parameters.items():
@@ -36,13 +36,13 @@ def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any,
         elif name in given:
             assign(array._store, given[name], name)
         elif isinstance(array._store, KeyedStore):
-            _keyed.initialize(name, array._store)
+            keyed.initialize(name, array._store)
         else:
             own = setup.arguments.variables[name].init
             (blanket if own is None else initializers._create(own))._fill(name, array._store, *setup.rows_held(name))
 
 
-def grown(parameters: Mapping[str, Any], saved: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+def grown(parameters: Mapping[str, Any], saved: Mapping[str, Any], setup: Compiled) -> dict[str, Any]:
     """The saved parameters, with rows from the variable's initializer below those of any that is too short."""
     taller = dict(saved)
     for name in saved.keys() & parameters.keys():
@@ -66,20 +66,20 @@ def _check_fit(name: str, value: Any, target: Store) -> None:
     check_cast(values, target.dtype, name)
 
 
-def fitted(name: str, setup: Setup, array: Any, initialized: bool) -> Any:
+def fitted(name: str, setup: Compiled, array: Any, initialized: bool) -> Any:
     """A parameter's array: the one that it has, with no copy, if that is what the graph needs."""
     spec = setup.specs[name]
     if initialized and array is None:
         raise InvalidValueError(f"there is no value for {name!r}. If it is an input, name it in data_names.")
     if array is not None:
-        _keyed.require_kind(name, spec.keyed, array._store)
+        keyed.require_kind(name, spec.keyed, array._store)
     if array is not None and array.shape == spec.shape:
         if (array.stype, array._store.dtype) == (STYPE_OF_LAYOUT[spec.layout], spec.dtype):
             array._store.make_table()
             return array
     elif initialized:
         raise ShapeError(f"{name} has shape {array.shape}, and inputs of these shapes need {spec.shape}")
-    fresh = _keyed.new_store(spec)
+    fresh = keyed.new_store(spec)
     if initialized:
         assign(fresh, array, name)
     return wrap(fresh)

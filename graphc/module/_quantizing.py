@@ -101,7 +101,7 @@ def _reads(model: Model, stores: Mapping[str, Store]) -> tuple[dict[str, set[int
     A module that is not bound knows only its parameters' shapes, and what its inputs declare.
     """
     known: Mapping[str, Any] = model.setup.specs if model.binding else stores
-    outputs = (model.bound_symbol if model.binding else model.roles.symbol)._entries
+    outputs = (model.setup if model.binding else model.roles).arguments.outputs
     expander = Expander(
         outputs,
         shapes={name: its.shape for name, its in known.items()},

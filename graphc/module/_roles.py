@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphc import metric as metrics
-from graphc.executor._setup import Arguments
+from graphc._engine.arguments import Arguments
 from graphc.io import DataDesc
 from graphc.metric import EvalMetric
 from graphc.metric._heads import Head

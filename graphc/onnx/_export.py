@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from graphc._disk.access import PathLike, file_name
-from graphc._distributed.setup import ShardedSetup
+from graphc._distributed.compiled import Sharded
+from graphc._engine.compiled import Compiled
+from graphc._engine.keyed import Transaction
 from graphc.executor import Executor
-from graphc.executor._engine import Engine
-from graphc.executor._executor import engine_of
 from graphc.module import Module
 from graphc.onnx import _file
 from graphc.onnx._prediction import prediction
@@ -18,6 +18,7 @@ from graphc.onnx._translation import translate
 from graphc.passes.model.assembly import Request
 from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from graphc.runtime.memory.store import STYPE_OF_LAYOUT
 from graphc.symbol._inference import require_known
 
 
@@ -30,20 +31,21 @@ def export(model: Module | Executor, path: PathLike, *, inputs: Sequence[str] | 
     """
     _file.onnx_package()
     target = Path(file_name(path))
-    engine, usual = _bound(model)
-    setup = engine.setup
-    if isinstance(setup, ShardedSetup):
+    function, usual = _bound(model)
+    if isinstance(function, Sharded):
         raise UnsupportedError("a model with comm= cannot be exported. Load its checkpoint in one process.")
     if inputs is None and not usual:
         raise InvalidValueError("the binding does not say which arguments are fed. Name them: inputs=['data'].")
     named = usual if inputs is None else [inputs] if isinstance(inputs, str) else list(inputs)
-    require_known(named, setup.arguments.names, "inputs")
-    labels = setup.arguments.labels & set(usual or setup.arguments.names)
-    fed = [name for name in setup.arguments.names if name in named or name in labels]
-    with engine.lock, engine.keyed.locked():
-        request = Request(setup.arguments.outputs, output_stypes=tuple(output.stype for output in engine.outputs))
-        core = prediction(request, _specs(engine, fed))
-        graph = translate(core, fed, engine.inputs, [entry.name for entry in request.outputs])
+    require_known(named, function.arguments.names, "inputs")
+    labels = function.arguments.labels & set(usual or function.arguments.names)
+    fed = [name for name in function.arguments.names if name in named or name in labels]
+    with function.lock, Transaction(function.keyed, {}):
+        outputs, results = function.arguments.outputs, function.main.results
+        stypes = (STYPE_OF_LAYOUT[results["output", k].layout] for k in range(len(outputs)))
+        request = Request(outputs, output_stypes=tuple(stypes))
+        core = prediction(request, _specs(function, fed))
+        graph = translate(core, fed, function.arrays(), [entry.name for entry in request.outputs])
         if limited := [name for name in named if name not in labels and not core.takes_larger_batches(name)]:
             warnings.warn(
                 f"the exported model takes only some batch sizes of {limited[0]!r}, since a reshape, a slice or a "
@@ -53,11 +55,11 @@ def export(model: Module | Executor, path: PathLike, *, inputs: Sequence[str] | 
         _file.write(graph, target)
 
 
-def _bound(model: object) -> tuple[Engine, list[str]]:
-    """The engine that holds the weights, and the arguments that are usually fed to it."""
+def _bound(model: object) -> tuple[Compiled, list[str]]:
+    """The function that holds the weights, and the arguments that are usually fed to it."""
     if isinstance(model, Executor):
-        engine = engine_of(model)
-        return engine, [name for name in engine.setup.arguments.names if name in engine.setup.data]
+        function = model._function
+        return function, [name for name in function.arguments.names if name in function.data]
     if not isinstance(model, Module):
         raise InvalidTypeError(f"export takes a Module or an executor; got {type(model).__name__}")
     if not model.binded:
@@ -66,15 +68,15 @@ def _bound(model: object) -> tuple[Engine, list[str]]:
             "for_training=False) or predict first."
         )
     parameters = {name for group in model.get_params() for name in group}
-    engine = engine_of(model.executor)
-    return engine, [name for name in engine.setup.arguments.names if name not in parameters]
+    function = model.executor._function
+    return function, [name for name in function.arguments.names if name not in parameters]
 
 
-def _specs(engine: Engine, fed: Collection[str]) -> dict[str, Spec]:
+def _specs(function: Compiled, fed: Collection[str]) -> dict[str, Spec]:
     """Inputs have the shapes that were bound, with a free first axis. The others are as they are stored now."""
     specs = {}
-    for name, spec in engine.setup.specs.items():
-        store = engine.inputs[name]
+    for name, spec in function.specs.items():
+        store = function.stores[name]
         if name in fed:
             specs[name] = spec._replace(flexible=1, dtype=store.dtype)
         else:

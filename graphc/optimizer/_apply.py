@@ -1,29 +1,30 @@
-"""One parameter's update as a program of its own, for `Optimizer.update`."""
+"""Updates from gradients that the caller has: the arrays are checked, and handed to a compiled function."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from graphc._running import policies
-from graphc._running.cache import RunnerCache
+import numpy as np
+
+from graphc._engine.arguments import Arguments
+from graphc._engine.compiled import Compiled
+from graphc._engine.training import Weight, listed
 from graphc._running.overlap import overlapping
-from graphc._running.runner import Runner
 from graphc.ndarray._convert import as_store
 from graphc.passes.model import update
-from graphc.passes.model.assembly import Request
+from graphc.passes.model.assembly import grad_name
 from graphc.passes.model.inputs import Spec
-from graphc.passes.pipeline import plan_update
-from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError, user_location
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.ir.expr import FLOATS
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.buffers import memory_limit, use_huge_pages
 from graphc.runtime.memory.store import Store
-from graphc.runtime.process.forking import new_lock
 
 if TYPE_CHECKING:
     from graphc.optimizer._base import Optimizer
+
+Call: TypeAlias = "tuple[Optimizer, Hashable, Any, Any, Any]"  # with a parameter's index, weight, gradient and state
 
 
 def own_store(array: Any, role: str) -> Store:
@@ -70,72 +71,67 @@ def named_inputs(optimizer: Optimizer, name: str, stores: Sequence[Store]) -> di
     return inputs
 
 
-def _by_slot(table: KeyedStore, grad: Store, states: Sequence[Store]) -> list[Store]:
-    own = [s.by_slot for s in states if isinstance(s, KeyedStore) and s.index is table.index]
-    if len(own) < len(states):
-        raise InvalidValueError("the state of a keyed table has to be the one that create_state made for that table")
-    return [table.by_slot, table.for_update(grad), *own]
+def apply(functions: dict[Hashable, Compiled], calls: Sequence[Call]) -> None:
+    """Take one step for those parameters, in one program. `functions` keeps it, and its optimizers count the step."""
+    grads = [as_store(grad, "the gradient") for _, _, _, grad, _ in calls]
+    key = *[call[1] for call in calls], *[grad.stype for grad in grads]
+    function = functions.get(key)
+    if function is None or function.training is None or not all(map(_holds, function.training.weights.values(), calls)):
+        function = functions[key] = _function(function, calls, grads)
+    assert function.training is not None
+    weights = function.training.weights
+    with function.lock:
+        for (name, weight), grad in zip(weights.items(), grads, strict=True):
+            weight.steps = weight.optimizer._counts.get(weight.key, weight.optimizer.begin_num_update)
+            if grad is not function.stores.get(grad_name(name)) or grad.shape != weight.arrays[0].shape:
+                _require_apart(name, weight.arrays, grad)
+        function.update(dict(zip(weights, grads, strict=True)))
+        for weight in weights.values():
+            weight.optimizer._counts[weight.key] = weight.steps
 
 
-class Applier:
-    """Updates one parameter. Its optimizer holds it, so it does not hold the optimizer, which would be a cycle."""
+def _holds(weight: Weight, call: Call) -> bool:
+    optimizer, _, array, _, state = call
+    return weight.optimizer is optimizer and weight.arrays == tuple(
+        [getattr(x, "_store", None) for x in (array, *listed(state))]
+    )
 
-    def __init__(self, index: Hashable) -> None:
-        self.index = index
-        self.settings = Store.zeros("dense", (4,), "float64")
-        self.words = self.settings.buffers[0].data
-        self.lock = new_lock()
-        self.signature: tuple = ()  # the optimizer's, when the programs in `cache` were planned
-        self.cache = RunnerCache[Runner]()
-        self.attached: tuple = ()
 
-    def apply(self, optimizer: Optimizer, weight: Any, grad: Any, state: Any, step: int) -> None:
-        states = () if state is None else state if isinstance(state, tuple | list) else (state,)
-        stores = [
-            own_store(weight, "the weight"),
-            as_store(grad, "the gradient"),
-            *(own_store(s, "the state") for s in states),
-        ]
-        if isinstance(table := stores[0], KeyedStore):
-            with table.index.lock:
-                self._apply(optimizer, _by_slot(table, stores[1], stores[2:]), step, lazy=True)
-        else:
-            self._apply(optimizer, stores, step)
+def _function(before: Compiled | None, calls: Sequence[Call], grads: Sequence[Store]) -> Compiled:
+    """The one from `before`, whose programs serve other arrays of the same kinds, or else a new one."""
+    weights: dict[str, Weight] = {}
+    for (optimizer, index, array, _, state), grad in zip(calls, grads, strict=True):
+        name = str(optimizer.idx2name.get(index, index if isinstance(index, str) else f"parameter {index}"))
+        store, states = own_store(array, "the weight"), [own_store(x, "the state") for x in listed(state)]
+        if not isinstance(store, KeyedStore):
+            named_inputs(optimizer, name, [store, grad, *states])
+        elif not all(isinstance(x, KeyedStore) and x.index is store.index for x in states):
+            raise InvalidValueError(
+                "the state of a keyed table has to be the one that create_state made for that table"
+            )
+        weights[name] = Weight(optimizer, index, by_rule=True).hold(store, states)
+    function = (
+        before if before and before.specs == specs_of(weights) else Compiled(Arguments(()), specs_of(weights), {})
+    )
+    function.train(weights)
+    return function
 
-    def _apply(self, optimizer: Optimizer, stores: Sequence[Store], step: int, **forced: Any) -> None:
-        with self.lock:
-            key = (optimizer._signature(), *stores)
-            if key != self.attached or not self.runner.serves("step"):
-                self.attached = ()
-                self._attach(optimizer, stores, forced)
-                self.attached = key
-            elif self.runner.plan.fallbacks and policies.policy() == "error":
-                policies.enforce(self.runner.plan.fallbacks, "error")
-            optimizer._write_settings(self.words, step)
-            self.runner.run("step")
-        for store in (stores[0], *stores[2:]):
-            store.owner.writes += 1
-        optimizer._took_step(step)
 
-    def _attach(self, optimizer: Optimizer, stores: Sequence[Store], forced: dict[str, Any]) -> None:
-        name = str(optimizer.idx2name.get(self.index, f"parameter {self.index}"))
-        if optimizer.clip_global_norm is not None:
-            raise InvalidValueError(REFUSAL)
-        inputs = named_inputs(optimizer, name, stores)
+def specs_of(weights: Mapping[str, Weight]) -> dict[str, Spec]:
+    stores = ((name, weight.arrays[0]) for name, weight in weights.items())
+    return {name: Spec(s.shape, s.dtype, s.layout, keyed=isinstance(s, KeyedStore)) for name, s in stores}
 
-        def make() -> Runner:
-            specs = {n: Spec(s.shape, s.dtype, s.layout, location=user_location()) for n, s in inputs.items()}
-            plan = plan_update(Request(rules={name: replace(optimizer._rule(self.index), **forced)}), specs)
-            policies.enforce(plan.fallbacks, policies.policy())
-            return Runner(plan)
 
-        if self.signature != (signature := optimizer._signature()):
-            self.signature, self.cache = signature, RunnerCache[Runner]()
-        key = (name, *((s.layout, s.shape, s.dtype) for s in stores))
-        self.runner: Runner = self.cache.attached(key, {**inputs, update.SETTINGS: self.settings}, {}, make)
+def _require_apart(name: str, arrays: Sequence[Store], grad: Store) -> None:
+    if isinstance(arrays[0], KeyedStore):
+        return
+    if grad.shape != arrays[0].shape:
+        raise ShapeError(f"the gradient of {name} has shape {grad.shape}, and its weight {arrays[0].shape}")
+    if any(store is grad or np.may_share_memory(store.buffers[0], grad.buffers[0]) for store in arrays):
+        raise InvalidValueError(f"grad({name}) and {name} or its state share memory, and one of them is updated")
 
 
 REFUSAL = (
-    "clip_global_norm needs all the gradients at once, and an updater sees one at a time. Use "
-    "simple_bind(optimizer=...), or call graphc.clip_global_norm(grads, max_norm) before updating."
+    "clip_global_norm needs all the gradients at once, and this call has one. Give the updater lists, as in "
+    "updater(keys, grads, weights), or call graphc.clip_global_norm(grads, max_norm) before updating."
 )

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import inspect
 import math
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
 from graphc import symbol as sym
+from graphc._engine.compiled import Compiled
 from graphc._running import policies
 from graphc.ndarray._convert import wrap
-from graphc.optimizer._apply import Applier, new_states
+from graphc.optimizer._apply import REFUSAL, apply, new_states
 from graphc.passes.ir import graph
 from graphc.passes.ir.nodes import Node, Origin
 from graphc.passes.model.expand import Expander
@@ -21,7 +23,7 @@ from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueErr
 _FORMAT = 1  # of pickles
 _registry: dict[str, type[Optimizer]] = {}
 # A compiled step reads these on every call. A change to any other attribute has the rule traced again.
-_READ_EACH_STEP = frozenset({"lr", "learning_rate", "lr_scheduler", "rescale_grad", "num_update", "wd"})
+_READ_EACH_STEP = frozenset({"lr", "learning_rate", "lr_scheduler", "rescale_grad", "num_update", "num_skipped", "wd"})
 Kind = TypeVar("Kind", bound="type[Optimizer]")
 
 
@@ -45,7 +47,8 @@ class Optimizer:
     The gradient is multiplied by `rescale_grad` and clipped to `clip_gradient` before the rule sees it. A compiled
     step first scales all gradients to a joint norm of at most `clip_global_norm`. With `lazy_update=True` only the
     rows that a sparse gradient stores change; with False the result is the dense one; None is lazy exactly for a
-    row_sparse weight.
+    row_sparse weight. A step that would write a NaN or an infinity is an "error", or is left out and counted in
+    `num_skipped`, if `not_finite` says so or says "skip".
     """
 
     states: tuple[str, ...] = ()  # arrays of the weight's shape, which start at zero
@@ -54,7 +57,8 @@ class Optimizer:
     _decays_gradient: ClassVar[bool] = False  # wd * weight joins the gradient before clipping
     # With a zero gradient the `rule` of this very class is linear, so rows may lag. A new `rule` does not inherit it.
     _catches_up: ClassVar[bool] = False
-    _version = 0
+    _version = num_skipped = 0
+    not_finite: str | None = None  # for a pickle that has none
 
     def __init__(
         self,
@@ -70,6 +74,7 @@ class Optimizer:
         param_idx2name: Mapping[Any, str] | None = None,
         sym: Any = None,
         multi_precision: bool = False,
+        not_finite: str | None = None,
         **unknown: Any,
     ) -> None:
         for name in unknown:
@@ -91,7 +96,7 @@ class Optimizer:
             lr_scheduler.base_lr = self.lr  # type: ignore[union-attr]
         self.wd, self.rescale_grad = wd, rescale_grad
         self.clip_gradient, self.clip_global_norm = clip_gradient, clip_global_norm
-        self.lazy_update = lazy_update
+        self.lazy_update, self.not_finite = lazy_update, not_finite
         self.begin_num_update = self.num_update = int(number("begin_num_update", begin_num_update))
         self.idx2name: dict[Hashable, str] = dict(param_idx2name or {})
         variables = graph.variables(graph.nodes(sym._entries)).values() if sym is not None else ()
@@ -101,7 +106,7 @@ class Optimizer:
         self.set_lr_mult({})
         self.set_wd_mult({})
         self._counts: dict[Hashable, int] = {}
-        self._appliers: dict[Hashable, Applier] = {}
+        self._appliers: dict[Hashable, Compiled] = {}
 
     def __new__(cls, *positional: Any, **options: Any) -> Any:
         if positional and cls.__init__.__module__.startswith("graphc."):
@@ -159,11 +164,9 @@ class Optimizer:
             Optimizer.update(self, index, dense, grad, state)
             dense.copyto(weight)
             return
-        if index not in self._appliers:
-            self._appliers[index] = Applier(index)
-        step = self._counts.get(index, self.begin_num_update) + 1
-        self._appliers[index].apply(self, weight, grad, state, step)
-        self._counts[index] = step
+        if self.clip_global_norm is not None:
+            raise InvalidValueError(REFUSAL)
+        apply(self._appliers, [(weakref.proxy(self), index, weight, grad, state)])
 
     # What MXNet gives a subclass that writes its own `update`.
 
@@ -191,6 +194,8 @@ class Optimizer:
             value = number(name, value, -math.inf if name == "rescale_grad" else 0)
         elif name in ("clip_gradient", "clip_global_norm"):
             value = _limit(name, value)
+        elif name == "not_finite" and value not in (None, "error", "skip"):
+            raise InvalidValueError(f"not_finite is {value!r}; expected 'error' or 'skip'")
         if type(value) is float and type(old := vars(self).get(name)) is float and old == value:
             return
         if name not in _READ_EACH_STEP or (name == "wd" and bool(value) != bool(getattr(self, "wd", 0))):
@@ -204,6 +209,10 @@ class Optimizer:
         if (found := state.get("_format")) != _FORMAT:
             raise FormatError(f"the pickled optimizer has format version {found!r}, and this graphc reads {_FORMAT}")
         vars(self).update(state)
+
+    def _has_rule(self) -> bool:
+        """Whether its step can be compiled, as it cannot if a subclass overrides `update`."""
+        return type(self).update is Optimizer.update
 
     def _signature(self) -> tuple:
         """Equal for as long as compiled updates stay right."""

@@ -3,35 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from graphc.optimizer._base import Optimizer, create
-from graphc.passes.model.update import Rule
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
 
 
 class Parts:
-    """Stands for one optimizer in a compiled step. Each part has its own four numbers in the step's settings."""
+    """A parameter takes the optimizer of the first pattern that matches its name."""
 
     def __init__(self, by_pattern: Mapping[str, Optimizer]) -> None:
         self.by_pattern = dict(by_pattern)
-        self._distinct = list({id(optimizer): optimizer for optimizer in by_pattern.values()}.values())
-
-    @property
-    def clip_global_norm(self) -> float | None:
-        return self._common("clip_global_norm")
-
-    @property
-    def begin_num_update(self) -> int:
-        return self._common("begin_num_update")
-
-    def _common(self, option: str) -> Any:
-        values = {pattern: getattr(optimizer, option) for pattern, optimizer in self.by_pattern.items()}
-        if len(distinct := set(values.values())) > 1:
-            raise InvalidValueError(f"{option} holds for the whole step, so every part needs the same; it is {values}")
-        return distinct.pop()
+        if len(begins := {optimizer.begin_num_update for optimizer in by_pattern.values()}) > 1:
+            raise InvalidValueError(
+                f"begin_num_update holds for the whole step, so every part needs the same; it is {begins}"
+            )
 
     def require_match(self, trained: Collection[str]) -> None:
         """Every trained parameter needs a pattern, and every pattern but a last `*` needs a parameter."""
@@ -48,22 +35,6 @@ class Parts:
                     f"the optimizer's pattern {pattern!r} matches only what earlier patterns take. The first match "
                     "wins, so put it before them."
                 )
-
-    def _signature(self) -> tuple:
-        return tuple(optimizer._signature() for optimizer in self._distinct)
-
-    def _write_settings(self, settings: Any, step: int) -> None:
-        for k, optimizer in enumerate(self._distinct):
-            optimizer._write_settings(settings[4 * k : 4 * k + 4], step)
-
-    def _took_step(self, step: int) -> None:
-        for optimizer in self._distinct:
-            optimizer._took_step(step)
-
-    def _rule(self, name: str, lr_mult: float | None, wd_mult: float | None) -> Rule:
-        optimizer = optimizer_of(self, name)
-        part = next(k for k, other in enumerate(self._distinct) if other is optimizer)
-        return replace(optimizer._rule(name, lr_mult, wd_mult), part=part, parts=len(self._distinct))
 
 
 def first_match(patterns: Iterable[str], name: str) -> str:

@@ -252,7 +252,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         or "ignore", and `table_scans` "report" or "error". With an `optimizer`, the executor's `step` trains the
         arguments that `shapes` does not name, and with `comm` it does so across processes.
         """
-        return self._simple_bind(comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans)
+        return self._simple_bind(comm, optimizer, ctx, grad_req, type_dict, stype_dict, fallback, shapes, table_scans)
 
     def explain(
         self,
@@ -268,7 +268,7 @@ class Symbol(OperatorMethods, _tracing.ArrayLike):
         **shapes: Any,
     ) -> Any:
         """What `simple_bind` would make of the same arguments: kernels, fallbacks and memory."""
-        return self._explain(comm, ctx, grad_req, type_dict, stype_dict, fallback, optimizer, shapes, table_scans)
+        return self._explain(comm, optimizer, ctx, grad_req, type_dict, stype_dict, fallback, shapes, table_scans)
 
     @checked_keywords
     def bind(

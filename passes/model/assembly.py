@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from graphc.passes.ir import core
@@ -46,6 +49,8 @@ class Request:
     exported: frozenset[str] = frozenset()  # weights that could lag, were their memory not shared
     marked: frozenset[str] = frozenset()  # weights whose changed rows are noted, if `updated_by_rows` has them
     output_stypes: tuple[str, ...] = ()  # as promised at bind, where prediction alone would give others
+    losses: int | None = None  # how many of the outputs, from the first, are differentiated. None is all
+    largest_norm: float | None = None  # a step whose gradients have a larger joint norm, or a NaN, is refused
 
 
 @dataclass
@@ -131,6 +136,8 @@ def from_gradients(request: Request, variables: Mapping[str, Node]) -> Model:
     """A model with no forward pass, whose gradients are among the variables."""
     model = Model(request, variables, grads={name: variables[grad_name(name)] for name in request.rules})
     add_states(model, variables)
+    if request.may_lag:
+        model.request = replace(request, lagging=can_lag(model))
     catch_up(model)
     return model
 
@@ -157,7 +164,7 @@ def rewrite(model: Model) -> None:
 
 def differentiate(model: Model) -> None:
     request, named = model.request, model.named
-    outputs = [output for _, output in model.roots.results.values()]
+    outputs = [output for _, output in model.roots.results.values()][: request.losses]
     layouts = request.heads or [None] * len(outputs)
     heads = [(out, _head(k, out, layout)) for k, (out, layout) in enumerate(zip(outputs, layouts, strict=True))]
     wanted = {named[name] for name in request.wanted}
@@ -188,7 +195,7 @@ def deliver(model: Model) -> None:
                 results["output", k] = phase, converted(output, stype, None)
     grads = {name: _delivered(model, name, want, request.stepping) for name, want in request.wanted.items()}
     model.named |= {grad_name(name): grad for name, grad in grads.items()} | dict(model.variables)
-    model.grads = grads if request.stepping else {}
+    model.grads = {name: grad for name, grad in grads.items() if request.stepping and name in request.rules}
 
 
 def _head(k: int, output: Node, layout: str | None) -> Node | None:
@@ -244,16 +251,32 @@ def added(target: Node, addend: Node, layout: str) -> Node:
 
 
 def clip(model: Model, norm_of: Callable[[Sequence[Node]], Node] = update.global_norm) -> None:
-    """Scale the gradients to a joint norm of at most the request's `clip_norm`."""
+    """Scale the gradients to a joint norm of at most the request's `clip_norm`, and refuse one past `largest_norm`."""
     request, grads = model.request, model.grads
-    if request.clip_norm is not None and grads:
+    if grads and (request.clip_norm is not None or request.largest_norm is not None):
         first = next(iter(grads.values())).origin
         with working_for(Origin("global_norm", "clip_global_norm", first.location, "update")):
             by_key = {name for name in grads if model.variables[name].attrs.get("keyed")}
             norm = norm_of([keyed.without_absent(g) if name in by_key else g for name, g in grads.items()])
-        for name, grad in grads.items():
+        if request.largest_norm is not None:
+            with working_for(Origin("not_finite", "not_finite", first.location, "update")):
+                _refuse_not_finite(model.roots, norm, request.largest_norm)
+        for name, grad in grads.items() if request.clip_norm is not None else ():
             with working_for(update.origin_of(name, request.rules[name], grad)):
-                grads[name] = update.clipped(grad, norm, request.clip_norm)
+                grads[name] = update.clipped(grad, norm, request.clip_norm or 0)
+
+
+def _refuse_not_finite(roots: Roots, norm: Node, largest: float) -> None:
+    """Checks come before every write. An output may be infinite, as the logarithm of a mask is."""
+    outputs = [x for key, (_, x) in roots.results.items() if isinstance(key, tuple) and key[0] == "output"]
+    states = [effect.inputs[1] for _, effect in roots.effects]
+    limits = [(norm, largest)]
+    for values, limit in (outputs, math.inf), (states, sys.float_info.max):
+        if floats := [x for x in values if x.dtype in expr.FLOATS]:
+            limits.append((update.global_norm(floats), limit))
+    for k, (value, limit) in enumerate(limits):
+        refused = core.refusing(value, partial(lambda v, limit: ~(v <= limit), limit=limit), update.NOT_FINITE)
+        roots.results["finite", k] = "step", refused
 
 
 def add_updates(model: Model) -> None:

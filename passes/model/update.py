@@ -17,6 +17,7 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
 
 SETTINGS = "<settings>"  # four float64 for each optimizer of a step: lr, wd, rescale_grad and the step's number
+NOT_FINITE = "The step would put a NaN or an infinity into the parameters. Nothing was updated."
 _ELEMENTWISE = ("map", "custom", "empty")
 _KEEP_ZERO = ("reduce", "reshape", "slice")
 _traits: weakref.WeakKeyDictionary[Rule, Traits] = weakref.WeakKeyDictionary()

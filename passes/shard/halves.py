@@ -39,7 +39,9 @@ class Sharding:
 def unsharded(request: Request) -> Request:
     """What one process would compute on the joined batch, up to the gradients."""
     wanted = request.wanted if request.stepping else {}
-    return Request(request.outputs, request.training, wanted, output_stypes=request.output_stypes)
+    return Request(
+        request.outputs, request.training, wanted, output_stypes=request.output_stypes, losses=request.losses
+    )
 
 
 def work_on_examples(model: Model, sharding: Sharding, transport: Transport) -> tuple[Placement, Linker]:

@@ -45,18 +45,19 @@ class Store:
     the buffers, the shape or the pattern do, which tells executors to look again. A view of another dense store
     names it as `base`. Csr stores may share a pattern whose indices are read-only, which nobody writes again. Go
     through `read`, `write` and `export`, which apply `deferred` updates first, and raise `missing` if it is set.
-    `writes` counts the times that the contents were replaced or handed out for writing.
+    `writes` counts the times that the contents were replaced or handed out for writing, and `shares` those of them
+    that were only an export.
     """
 
     __slots__ = ("__weakref__", "base", "buffers", "count", "deferred", "dtype", "exports", "layout", "missing",
-                 "room", "saved", "shape", "stamp", "writes")  # fmt: skip
+                 "room", "saved", "shape", "shares", "stamp", "writes")  # fmt: skip
 
     def __init__(self, layout: str, shape: Sequence[int], buffers: Sequence[np.ndarray], count: int = 0) -> None:
         self.base: Store | None = None
         self.deferred: Deferred | None = None
         self.missing: str | None = None  # why the array has no value
         self.saved: Any = None  # a `changes.Saved`, once a checkpoint holds it
-        self.exports = self.writes = 0
+        self.exports = self.writes = self.shares = 0
         self._set(layout, shape, buffers, count)
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
@@ -238,6 +239,7 @@ class _Export:
     def __init__(self, owner: Store, values: np.ndarray) -> None:
         self.owner, self.values, self.__array_interface__ = owner, values, values.__array_interface__
         owner.exports += 1
+        owner.shares += 1
 
     def __del__(self) -> None:
         self.owner.exports -= 1

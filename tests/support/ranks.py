@@ -62,7 +62,7 @@ def bound(net, optimizer, comm=None, rows=ROWS, **options):
 def state(exe):
     """Copies of the parameters, the auxiliary states and the optimizer's states."""
     arrays = {name: array for name, array in exe.arg_dict.items() if name not in batch(0, 1)} | exe.aux_dict
-    states = exe._engine.training.states if exe._engine.training else {}
+    states = exe._function.training.states() if exe._function.training else {}
     return {name: a.asnumpy() for name, a in arrays.items()} | {name: s.read()[0].copy() for name, s in states.items()}
 
 

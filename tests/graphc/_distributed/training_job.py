@@ -160,7 +160,7 @@ paired(
 
 @check
 def two_towers_gather_one_tower_and_never_the_scores(comm, _):
-    main = bound(sym.MakeLoss(own_item_loss(scores())), adagrad(), comm)._engine.programs.main
+    main = bound(sym.MakeLoss(own_item_loss(scores())), adagrad(), comm)._function.main
     summed = [dims.concrete(b.shape) for e in main.exchanges if e.label == "sums" for b in e.reads]
     examples = 4 * comm.size
     assert [sorted(shape) for shape in summed if examples in shape] == [[4, examples]] * 2, summed  # and its gradient
@@ -226,7 +226,7 @@ def ranks_that_make_different_calls_all_raise(comm, _):
         bound(bag(width=4 + comm.rank), adagrad(), comm)
     with pytest.raises(ValueError, match="the optimizer's eps"):
         bound(bag(), adagrad(eps=1 + comm.rank), comm)
-    exe._engine.setup.optimizer.rescale_grad = 1 / (1 + comm.rank)
+    exe._function.training.optimizers[0].rescale_grad = 1 / (1 + comm.rank)
     with pytest.raises(ValueError, match="rescale_grad differs"):
         exe.step(**feed)
     with pytest.raises(ValueError, match="grad_req"):
@@ -305,7 +305,7 @@ def a_step_sends_each_distinct_id_once_whatever_the_table(comm, _):
     def sent(rows, distinct):
         exe = bound(bag(rows=rows), adagrad(), comm)
         foreign = np.arange(distinct) * comm.size + (comm.rank + 1) % comm.size
-        team = exe._engine.setup.team
+        team = exe._function.team
         before = team.sent
         exe.step(ids=np.resize(foreign, (8, 3)), label=np.ones((8, 1), np.float32))
         return team.sent - before
@@ -344,10 +344,8 @@ def what_is_too_long_for_mpi_goes_in_pieces(comm, _):
 
 @check
 def tables_with_the_same_ids_share_exchanges_and_dense_gradients_one_sum(comm, _):
-    fm = bound(factorization_machine(), adagrad(), comm)._engine.programs.main
-    deep = bound(
-        head(sym.FullyConnected(features(), num_hidden=3)), adagrad(clip_global_norm=1), comm
-    )._engine.programs.main
+    fm = bound(factorization_machine(), adagrad(), comm)._function.main
+    deep = bound(head(sym.FullyConnected(features(), num_hidden=3)), adagrad(clip_global_norm=1), comm)._function.main
     for compiled in (fm, deep):
         assert [e.label for e in compiled.exchanges] == ["ids", "rows", "gradients", "sums"]
 
@@ -374,7 +372,7 @@ def twenty_six_tables_take_as_many_exchanges_as_one(comm, _):
 @check
 def a_rank_that_is_alone_runs_the_program_of_one_process(comm, _):
     def kinds(exe):
-        return [[type(task) for task in wave] for wave in exe._engine.programs.main.program.phases["step"]]
+        return [[type(task) for task in wave] for wave in exe._function.main.program.phases["step"]]
 
     alone, feed = comm.Split(comm.rank), ranks.batch(0, 4)
     for net, tables in ((bag(), ["table"]), (factorization_machine(), ["w", "v"])):
@@ -387,7 +385,7 @@ def a_rank_that_is_alone_runs_the_program_of_one_process(comm, _):
 
 @check
 def the_gradients_of_a_route_are_made_by_one_kernel(comm, _):
-    tasks = bound(factorization_machine(**sparse), adagrad(), comm)._engine.programs.main.program.tasks()
+    tasks = bound(factorization_machine(**sparse), adagrad(), comm)._function.main.program.tasks()
     assert sum(any(b.name.endswith("senders") for b in task.reads) for task in tasks) == 1
 
 

@@ -33,7 +33,7 @@ def bound(net, rule):
 
 def contents(exe):
     stores = {name: array._store for name, array in (exe.arg_dict | exe.aux_dict).items()}
-    stores |= exe._engine.training.states if exe._engine.training else exe._engine.grads
+    stores |= exe._function.training.states() if exe._function.training else exe._function.grads
     return {name: [part.copy() for part in store.read()] for name, store in stores.items()}
 
 
@@ -52,7 +52,7 @@ def test_training_goes_on_as_if_there_had_been_no_profile(stype, rule):
             exe.step(**batch(seed))
             if profiled:
                 assert exe.profile(**batch(10 + seed, size=9)).seconds > 0
-        return contents(exe), exe.outputs[0].asnumpy(), exe._engine.training.steps
+        return contents(exe), exe.outputs[0].asnumpy(), exe._function.training.optimizers[0].num_update
 
     np.testing.assert_equal(trained(True), trained(False))
 

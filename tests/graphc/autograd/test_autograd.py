@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 from graphc import autograd, nd, sym
+from graphc._engine import programs
 from graphc.autograd import _programs
 
 
@@ -183,8 +184,8 @@ def test_a_moving_mean_moves_once(use):
 
 
 def test_a_structure_is_compiled_once_whatever_its_numbers_and_batch_size(monkeypatch):
-    plans, plan_of = [], _programs.plan_of
-    monkeypatch.setattr(_programs, "plan_of", lambda setup: plans.append(setup) or plan_of(setup))
+    plans, plan = [], programs.plan_model
+    monkeypatch.setattr(programs, "plan_model", lambda *given: plans.append(given) or plan(*given))
     x = tracked([1.0, 1.0, 1.0])
     for size in (2, 3, 4):
         with autograd.record():

@@ -4,12 +4,10 @@ import pytest
 
 import graphc
 from graphc import io, sym
-from graphc.executor._executor import engine_of
 
 
 def programs(exe):
-    engine = engine_of(exe)
-    return sum(len(engine.programs.cache.runners(variant)) for variant in engine.programs.latest)
+    return sum(map(len, exe._function._runners.values()))
 
 
 def attention():

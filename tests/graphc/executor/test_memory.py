@@ -18,7 +18,7 @@ OPTIMIZERS = {"none": lambda: None, "adagrad": graphc.optimizer.AdaGrad, "moment
 
 def use(exe, seed):
     feed = model.batch(seed, size=seed % 7)
-    if exe._engine.training:
+    if exe._function.training:
         exe.step(**feed)
     else:
         exe.forward(True, **feed)

@@ -65,7 +65,7 @@ def test_a_thousand_steps_equal_the_dense_loop_without_a_sweep(settings):
 
 def test_training_goes_on_past_the_end_of_the_history():
     run = Run(wd=1e-5)
-    lag = run.steps(1).exe._engine.training.lags["w"]
+    lag = run.steps(1).exe._function.training.weights["w"].lag
     # Steps with no ids only add to the history, so they are recorded directly, which is quicker.
     lr, wd = 0.02, 1e-5
     matrix, idle = nd.array([1 - lr * wd, 0.9, -lr * wd, 0.9], dtype="float64"), history.STEPS - 300

@@ -32,7 +32,9 @@ def test_reading_the_outputs_before_update_sweeps_no_table_and_gives_dense_sgd()
         momentum = 0.9 * momentum - 0.5 * (np.bincount(ids, minlength=1000) + 0.1 * w)
         w += momentum
     assert not model.executor.fallback_report()
-    assert model.executor._engine.training.lags["table_weight"]._clock[0] == 5  # no step has visited the other rows
+    assert (
+        model.executor._function.training.weights["table_weight"].lag._clock[0] == 5
+    )  # no step has visited the other rows
     np.testing.assert_allclose(model.get_params()[0]["table_weight"].asnumpy()[:, 0], w, rtol=1e-5)
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import graphc
 from graphc import GraphcError, nd, sym
-from graphc.executor._training import Training
+from graphc._engine.training import Training
 from graphc.io import DataBatch, NDArrayIter
 from graphc.module import Module
 
@@ -186,8 +186,8 @@ def test_a_terminal_gets_a_bar_and_a_file_plain_lines(monkeypatch, terminal, pro
     assert ("\r" in text) == ("1/3" in text) == (terminal and progress)
 
 
-def test_an_output_that_turns_nan_stops_fit_with_the_batchs_number():
-    with pytest.raises(GraphcError, match="epoch 0, batch 0: out_output turned NaN"):
+def test_a_step_that_is_not_finite_stops_fit_with_the_batchs_number_and_the_cause():
+    with pytest.raises(GraphcError, match="epoch 0, batch 0: .*bias holds nan in row 0"):
         logistic().fit(NDArrayIter(X, Y, 20), arg_params=START | {"bias": np.full(1, np.nan)}, num_epoch=1)
 
 
@@ -225,14 +225,14 @@ def test_ruinous_labels_are_refused_before_any_update(labels, message):
 
 
 def test_ctrl_c_during_a_step_lets_the_step_finish(monkeypatch):
-    after_step, handler = Training.after_step, signal.getsignal(signal.SIGINT)
+    count_step, handler = Training.count_step, signal.getsignal(signal.SIGINT)
 
     def interrupted(training, *arguments):
-        if training.steps == 2:
+        if training.optimizers[0].num_update == 2:
             os.kill(os.getpid(), signal.SIGINT)
-        after_step(training, *arguments)
+        count_step(training, *arguments)
 
-    monkeypatch.setattr(Training, "after_step", interrupted)
+    monkeypatch.setattr(Training, "count_step", interrupted)
     model, batches = logistic(), NDArrayIter(X, Y, 20)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -241,7 +241,7 @@ def test_ctrl_c_during_a_step_lets_the_step_finish(monkeypatch):
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert model.executor._engine.training.steps == 3
+    assert model.executor._function.training.optimizers[0].num_update == 3
     model.fit(batches, num_epoch=1)
     np.testing.assert_allclose(weights(model), by_numpy(2), rtol=1e-4)
 

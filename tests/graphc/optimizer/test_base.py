@@ -79,7 +79,7 @@ def test_clip_global_norm_in_a_step_equals_the_call_before_an_update(limit):
         for exe in fused, apart:
             assert_allclose(exe.arg_dict[name].asnumpy(), scale * np.array(expected), rtol=1e-6)
     with pytest.raises(graphc.InvalidValueError, match="all the gradients at once"):
-        get_updater(SGD(clip_global_norm=limit))
+        get_updater(SGD(clip_global_norm=limit))("w", apart.grad_dict["w"], apart.arg_dict["w"])
 
 
 @pytest.mark.parametrize("make", [lambda: Adam(lazy_update=True), Adam, lambda: SGD(momentum=0.9, wd=0.1)])
@@ -145,7 +145,7 @@ def test_momentum_that_is_turned_on_later_is_not_ignored():
         (lambda: bound("rows", Ftrl(learning_rate=0)).step(), "divides by the learning rate"),
         (lambda: bound("rows", SGD(lr_scheduler=lambda step: np.nan)).step(), "learning rate is nan"),
         (lambda: bound("rows", Optimizer()), "has to define rule"),
-        (lambda: bound("rows", {"*": type("Own", (SGD,), {"update": print})()}), "overrides update"),
+        (lambda: bound("rows", type("Own", (SGD,), {"update": print})(clip_global_norm=1)), "overrides update"),
         (lambda: SGD().__setstate__({"_format": 2}), "format version 2"),
     ],
 )

@@ -135,7 +135,7 @@ def test_a_table_computed_whole_for_a_huge_batch_is_not_for_a_small_one():
     v = variables(100_000, 4)
     exe = sym.tanh(v.W)[v.ids].simple_bind(grad_req="null", ids=(200_000,))
     exe.forward(ids=np.array([0, 1]))
-    assert longest_loop(next(iter(exe._engine.programs.latest.values())).plan) < 100
+    assert longest_loop(next(iter(exe._function._runners.values()))[0].plan) < 100
 
 
 def test_a_converted_value_is_not_sampled_at_many_times_its_size():

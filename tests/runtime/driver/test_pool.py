@@ -180,14 +180,14 @@ def test_idle_threads_sleep():
 def interrupted_steps():
     exe, twin = (trainer(model.sgd(momentum=0.9, rescale_grad=0.01)) for _ in range(2))
     train(exe, [0])
-    after_step = exe._engine.training.after_step
+    count_step = exe._function.training.count_step
 
     def interrupt_first(*arguments):
         signal.raise_signal(signal.SIGTERM)
         signal.raise_signal(signal.SIGINT)
-        after_step(*arguments)
+        count_step(*arguments)
 
-    exe._engine.training.after_step = interrupt_first
+    exe._function.training.count_step = interrupt_first
     signal.signal(signal.SIGINT, signal.default_int_handler)
     saved = []
     signal.signal(signal.SIGTERM, lambda *details: saved.append(exe.arg_dict["table"].asnumpy()))

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from graphc import sym
-from graphc.executor import _accumulating
+from graphc._engine import gradients
 
 
 def test_a_thousand_backward_passes_do_not_each_rebuild_the_sum(monkeypatch):
-    merged, add = [], _accumulating._sum
-    monkeypatch.setattr(_accumulating, "_sum", lambda a, b: merged.append(a.count + b.count) or add(a, b))
+    merged, add = [], gradients._sum
+    monkeypatch.setattr(gradients, "_sum", lambda a, b: merged.append(a.count + b.count) or add(a, b))
     exe = sym.Variable("table", shape=(10**6, 2))[sym.Variable("ids")].simple_bind(grad_req="add", ids=(8,))
     ids = np.random.default_rng(0).integers(0, 10**5, (1000, 8))
     for batch in ids:

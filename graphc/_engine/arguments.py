@@ -1,23 +1,17 @@
-"""Resolves the arguments of a binding into what the compiler needs, without allocating anything."""
+"""A graph's variables, and what the compiler needs to know of them. Nothing here allocates an array."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
-from graphc._running import policies
-from graphc.optimizer import Optimizer
-from graphc.optimizer._parts import Parts
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Entry, Variable
-from graphc.passes.model.assembly import Request, Wanted
+from graphc.passes.model.assembly import Wanted
 from graphc.passes.model.exact_ids import IdInputs
 from graphc.passes.model.expand import Expander, used_only_as, with_exact_ids
 from graphc.passes.model.inputs import Spec
 from graphc.passes.model.keyed import key_inputs
-from graphc.passes.model.update import Rule
-from graphc.passes.pipeline import ModelPlan, plan_model
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.ir.expr import FLOATS
 from graphc.symbol._inference import require_known
@@ -26,7 +20,7 @@ _REQUESTS = ("write", "add", "null")
 
 
 class Arguments:
-    """A symbol's variables, and what its operators use them for."""
+    """A graph's variables, and what its operators use them for."""
 
     def __init__(self, outputs: Sequence[Entry]) -> None:
         self.outputs, order = tuple(outputs), graph.nodes(outputs)
@@ -94,54 +88,3 @@ class Arguments:
         if stype == "csr" and len(spec.shape) != 2:
             raise ShapeError(f"the gradient of {name!r} has shape {spec.shape}, and cannot be csr")
         return Wanted(request == "add", stype, stored_only=self.variables[name].grad_stype == stype == spec.layout)
-
-
-@dataclass(frozen=True)
-class Setup:
-    """`data` names the arguments that change from call to call; the optimizer trains those in `wanted`.
-
-    One that overrides `update` cannot be compiled. It stands in `unfused`, and `optimizer` is None.
-    """
-
-    arguments: Arguments
-    specs: dict[str, Spec]
-    wanted: dict[str, Wanted]
-    data: frozenset[str]
-    policy: str
-    optimizer: Optimizer | Parts | None = None
-    table_scans: str = "report"
-    unfused: Optimizer | None = None
-
-    def rows_held(self, name: str) -> tuple[int, int, tuple[int, ...]]:
-        """Of an array: the first row that this process holds, the step to the next, and the whole shape."""
-        return 0, 1, self.specs[name].shape
-
-    def rules(self) -> dict[str, Rule]:
-        if self.optimizer is None:
-            return {}
-        variables = self.arguments.variables
-        rules = {
-            name: self.optimizer._rule(name, variables[name].lr_mult, variables[name].wd_mult) for name in self.wanted
-        }
-        return {name: replace(rule, lazy=True) if variables[name].keyed else rule for name, rule in rules.items()}
-
-    def plan(self, request: Request, specs: Mapping[str, Spec] | None = None) -> ModelPlan:
-        return plan_model(request, specs or self.specs)
-
-    def step_request(self, **lag: Any) -> Request:
-        assert self.optimizer is not None
-        clip = self.optimizer.clip_global_norm
-        return Request(self.arguments.outputs, True, self.wanted, (), True, self.rules(), clip, **lag)
-
-    def main(self) -> ModelPlan:
-        """The program that the binding is for: a step if there is an optimizer, else forward and backward."""
-        if self.optimizer is None:
-            return self.plan(Request(self.arguments.outputs, bool(self.wanted), self.wanted))
-        return self.plan(self.step_request(may_lag=True))
-
-    def accepted(self) -> ModelPlan:
-        """The main program, once the binding's policies have accepted its fallbacks and table scans."""
-        main = self.main()
-        policies.enforce(main.fallbacks, self.policy)
-        policies.enforce_scans(main.scans, self.table_scans)
-        return main

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,24 +13,31 @@ from graphc.passes.ir.nodes import Origin
 from graphc.passes.model import lag
 from graphc.passes.model.inputs import Spec
 from graphc.passes.model.roots import Roots
+from graphc.passes.model.update import Rule, state_name
 from graphc.passes.pipeline import plan
 from graphc.runtime.errors import UNKNOWN, InvalidValueError
 from graphc.runtime.jit import native
 from graphc.runtime.memory.buffers import address, allocate, reserve
 from graphc.runtime.memory.store import Store
+from graphc.runtime.process.forking import new_lock
 from graphc.runtime.process.signals import uninterrupted
 from graphc.runtime.routines import history
+
+
+def _names(weight: str, rule: Rule) -> list[str]:
+    return [weight, *(state_name(weight, state) for state in rule.states)]
 
 
 class Lag:
     """The steps that the rows of one weight, and of its state, have missed. Any other reader applies them first.
 
-    The stores refer to this through `deferred`, and may outlive their executor. So that there is no cycle, this holds
+    The stores refer to this through `deferred`, and may outlive their optimizer. So that there is no cycle, this holds
     them weakly, and holds their memory through stores of its own for as long as steps are outstanding.
     """
 
-    def __init__(self, name: str, arrays: Mapping[str, Store], lock: threading.RLock) -> None:
-        self.name, self._arrays, self._lock = name, weakref.WeakValueDictionary(arrays), lock
+    def __init__(self, name: str, held: Sequence[Store], rule: Rule) -> None:
+        arrays = dict(zip(_names(name, rule), held, strict=True))
+        self.name, self.rule, self._arrays, self.lock = name, rule, weakref.WeakValueDictionary(arrays), new_lock()
         self._memory: dict[str, Store] = {}
         zeros = allocate if arrays[name].layout == "dense" else reserve
         specs = lag.history_arrays(name, arrays[name].shape[0])
@@ -40,6 +46,16 @@ class Lag:
         self._addresses, self._clock = (address(self._tails), address(self._heads)), clock.data
         self._settler: Runner | None = None
         self._restart()
+
+    def is_of(self, weight: Store) -> bool:
+        """Whether that store is the weight, and not its state."""
+        return self._arrays.get(self.name) is weight
+
+    def inputs(self, name: str) -> dict[str, Store]:
+        """What a program reads the weight through, if it knows the weight by that name."""
+        arrays = [self._arrays.get(key) or self._memory[key] for key in _names(self.name, self.rule)]
+        names = *_names(name, self.rule), *lag.history_arrays(name, 0)
+        return dict(zip(names, (*arrays, *self.stores.values()), strict=True))
 
     def _restart(self) -> None:
         self._tails[0] = self._heads[0] = 1, 0, 0, 1
@@ -56,7 +72,7 @@ class Lag:
             self.settle()
 
     def settle(self) -> None:
-        with self._lock:  # a thread that only reads the weight comes here too
+        with self.lock:  # a thread that only reads the weight comes here too
             if self._clock[0]:
                 uninterrupted(self._apply, self._loaded_settler())
 
