@@ -32,6 +32,7 @@ from graphc.passes.optimize.reductions import split_reductions
 from graphc.passes.schedule.batches import partition_batches
 from graphc.passes.schedule.fuse import fuse
 from graphc.passes.schedule.memory import plan_memory
+from graphc.passes.schedule.recurrences import steps_first
 from graphc.passes.schedule.reuse import reusable
 from graphc.passes.schedule.scans import Scan, find_scans
 from graphc.passes.shard import halves
@@ -196,6 +197,7 @@ def _loops(
     optimizing = _optimizing.get()
     passes = (
         inline_views,
+        steps_first,
         batch_first,
         find_products,
         find_transpositions,
@@ -204,7 +206,7 @@ def _loops(
         inline_arithmetic,
         factor_outer_products,
     )
-    for run in passes if optimizing else ():
+    for run in passes if optimizing else (steps_first,):
         graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, optimizing)
     reused = reusable(phases, patterns, supplied) if optimizing else {}

@@ -61,7 +61,12 @@ def described(task: Task, size: Sizes) -> Iterator[str]:
     """A line for each step, at the sizes that `size` gives."""
     if isinstance(task, Tiled):
         tile = _in_tile(task, size)
-        yield f"tiles of {tile(task.length)} of {size(task.examples)} examples, in partitions of {size(task.partition)}"
+        if task.walk:
+            order = "from the last step to the first" if task.walk.backwards else "step by step"
+            yield f"{size(task.walk.count)} groups of sequences, each {order}: about {size(task.examples)} steps in all"
+        else:
+            examples = f"{tile(task.length)} of {size(task.examples)} examples"
+            yield f"tiles of {examples}, in partitions of {size(task.partition)}"
         yield from (_step(step, tile) for step in task.steps)
     elif not isinstance(task, Routine):
         yield _step(task, size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from graphc.passes.ir.nodes import Origin
@@ -32,12 +32,18 @@ class Builder:
     def __init__(self) -> None:
         self.primitives: list[Primitive] = []
         self.permutations: set[Buffer] = set()
+        self.states: dict[
+            Hashable, Buffer
+        ] = {}  # of loops, which are read before the primitive that fills them is made
 
     def buffer(self, role: str, shape: Shape, dtype: str) -> Buffer:
         return Buffer(f"{self.origin.name}.{role}{len(self.primitives)}", tuple(map(expr.as_dim, shape)), dtype)
 
     def compute(self, shape: Shape, dtype: str, element: Callable[..., Dim], role: str = "t", **facts: Any) -> Buffer:
-        target = self.buffer(role, shape, dtype)
+        return self.fill(self.buffer(role, shape, dtype), element, **facts)
+
+    def fill(self, target: Buffer, element: Callable[..., Dim], **facts: Any) -> Buffer:
+        dtype = target.dtype
         index = axes_for(target.shape)
         value = element(*index)
         value = expr.cast(value, dtype) if isinstance(value, Expr) else expr.const(value, dtype)

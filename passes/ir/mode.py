@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from graphc.passes.ir import core, masks
+from graphc.passes.ir import core, masks, recurrence
 from graphc.passes.ir.nodes import Node, are_equal, transform
-from graphc.runtime.errors import InvalidValueError
+from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.ir.expr import Dim
 
 SEED = "<seed>"
@@ -22,6 +22,7 @@ class Mode:
     updates: list[Node] = field(default_factory=list)
     seed: Node = field(default_factory=lambda: core.variable(SEED, (1,), "int64"))
     selections: list[tuple[Node, masks.Selection]] = field(default_factory=list)  # each with its mask
+    packings: list[tuple[Node | None, recurrence.Packing]] = field(default_factory=list)  # each with its lengths
 
 
 _mode: ContextVar[Mode] = ContextVar("mode")
@@ -47,12 +48,40 @@ def uniform(shape: Sequence[Dim], dtype: str) -> Node:
     return core.uniform(mode.seed, mode.streams, shape, dtype)
 
 
+@contextmanager
+def streams_drawn() -> Iterator[Callable[[], range]]:
+    """Gives a function that lists the streams of the random numbers that have been drawn since."""
+    mode = _mode.get()
+    first = mode.streams + 1
+    yield lambda: range(first, mode.streams + 1)
+
+
 def selection(mask: Node) -> masks.Selection:
     """Where `mask` is not zero. Equal masks give one selection, so that their results are known to be of one length."""
     known = _mode.get().selections
     if (found := next((its for other, its in known if are_equal(mask, other)), None)) is None:
         known.append((mask, found := masks.where_true(mask)))
     return found
+
+
+def packing(examples: Dim, steps: Dim, lengths: Node | None) -> recurrence.Packing:
+    """The steps of padded sequences as rows. Layers with equal lengths share one, and so hand their rows on."""
+    known = _mode.get().packings
+    for other, found in known:
+        same = other is lengths or (other is not None and lengths is not None and are_equal(lengths, other))
+        if same and found.steps.shape == (examples, steps):
+            return found
+    known.append((lengths, recurrence.packing(examples, steps, lengths)))
+    return known[-1][1]
+
+
+@contextmanager
+def without_states(where: str) -> Iterator[None]:
+    """Refuse an operator inside that updates a state of its own."""
+    before = list(_mode.get().updates)
+    yield
+    if changed := [update for update in _mode.get().updates if update not in before]:
+        raise UnsupportedError(f"{changed[0].inputs[0].attrs['name']} is a state, and cannot be updated {where}")
 
 
 def update_state(state: Node, value: Node, pattern: Node | None = None) -> None:

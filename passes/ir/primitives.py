@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Origin, ordered
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape
-from graphc.runtime.ir.loops import Routine, buffers_read
+from graphc.runtime.ir.loops import Routine, Walk, buffers_read
 from graphc.runtime.process.forking import cached_property
 
 
@@ -38,6 +38,13 @@ class Check:
     name: str
     origin: Origin
     advice: str = ""
+
+
+class Carry(NamedTuple):
+    """A loop's `state`, of which a compute reads the rows of the step before, and the order of the steps."""
+
+    state: Buffer
+    walk: Walk
 
 
 class _Loops:
@@ -66,6 +73,7 @@ class Compute(_Loops):
     on_demand: bool = False  # it stands for a sparse or quantized value, and is computed whole only if it is read whole
     form: str = "loops"  # or "product" or "transposition", whose operands have to be loads
     partitioned: bool = False  # its first axis runs over the partitions of a batch, and it sums over one
+    carry: Carry | None = None  # it comes before the primitive that fills this state
 
     @cached_property
     def axes(self) -> tuple[Expr, ...]:
@@ -121,7 +129,32 @@ class RoutineCall:
         return _sizes_in(*self.routine.sizes)
 
 
-Primitive: TypeAlias = Compute | Write | RoutineCall
+@dataclass(frozen=True, eq=False)
+class Recurrence:
+    """The computes on a loop's cycles, which run together one step at a time. Only the schedule makes these."""
+
+    members: tuple[Compute, ...]
+    walk: Walk
+
+    @cached_property
+    def origins(self) -> tuple[Origin, ...]:
+        return tuple(dict.fromkeys(origin for p in self.members for origin in p.origins))
+
+    @cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        read = (self.walk.groups, self.walk.tiles, *(b for p in self.members for b in p.reads))
+        return tuple(b for b in dict.fromkeys(read) if b not in self.writes)
+
+    @cached_property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(p.target for p in self.members)
+
+    @cached_property
+    def sizes(self) -> tuple[Expr, ...]:
+        return tuple(dict.fromkeys(size for p in self.members for size in p.sizes))
+
+
+Primitive: TypeAlias = Compute | Write | RoutineCall | Recurrence
 
 
 @dataclass(frozen=True)
@@ -154,8 +187,10 @@ class Graph:
         return found
 
     def needs(self, primitive: Primitive) -> list[Primitive]:
-        producers = self.producers
-        return list(dict.fromkeys(producers[key] for key in (*primitive.reads, *primitive.sizes) if key in producers))
+        """Those that come before it."""
+        producers, keys = self.producers, (*primitive.reads, *primitive.sizes)
+        state = primitive.carry.state if isinstance(primitive, Compute) and primitive.carry else None
+        return list(dict.fromkeys(producers[key] for key in keys if key in producers and key is not state))
 
     def roots(self, phase: str | None = None) -> list[Primitive]:
         made = [self.producers[b] for b, its in self.results.items() if phase in (None, its)]
@@ -164,7 +199,13 @@ class Graph:
     def with_primitives(self, primitives: Iterable[Primitive]) -> Graph:
         """The graph of these primitives, in any order, less those that nothing needs."""
         graph = replace(self, primitives=tuple(primitives))
-        return replace(self, primitives=tuple(ordered(graph.roots(), graph.needs)))
+        roots = graph.roots()
+        while True:
+            live = ordered(roots, graph.needs)
+            states = (graph.producers[p.carry.state] for p in live if isinstance(p, Compute) and p.carry)
+            if not (missing := [p for p in states if p not in live]):
+                return replace(self, primitives=tuple(live))
+            roots += missing
 
 
 def replace_loads(

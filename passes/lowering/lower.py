@@ -67,7 +67,8 @@ def lower(
         lowering.builder.origin = node.origin
         lowering.values[node] = lowering.value(node)
     exported = {key: lowering.export(node, phase) for key, (phase, node) in results.items()}
-    written = {b: phase for phase, node in effects for b in lowering.inputs[node.inputs[0].attrs["name"]].buffers}
+    assigned = ((phase, node.inputs[0].attrs["name"]) for phase, node in effects if node.op == "assign")
+    written = {b: phase for phase, name in assigned for b in lowering.inputs[name].buffers}
     graph = Graph((), lowering.results, written, frozenset(lowering.builder.permutations))
     graph = graph.with_primitives(lowering.builder.primitives)
     return Lowered(graph, lowering.inputs, exported, lowering.checks, heights)
@@ -131,7 +132,7 @@ class _Lowering:
         self.fresh.add(value.values)
         return value
 
-    def _with_conditions(self, node: Node, results: Sequence[Value]) -> Any:
+    def _with_conditions(self, node: Node, results: Sequence[Any]) -> Any:
         """The results of a node that finds a size, after a check of all that the graph took that size to be."""
         count = node.attrs["count"]
         self.found.add(count)
@@ -148,7 +149,7 @@ class _Lowering:
             values = self.builder.compute(x.shape, x.values.dtype, lambda *i: expr.select(marks[()] < 0, 0, x.at(i)))
             return replace(x, values=values)
 
-        return tuple(map(passed, results))
+        return tuple(passed(x) if isinstance(x, Value) else x for x in results)
 
     def _dim(self, n: Dim) -> Dim:
         return expr.as_dim(expr.substitute(n, self.counts)) if isinstance(n, Expr) else n

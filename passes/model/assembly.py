@@ -169,7 +169,8 @@ def differentiate(model: Model) -> None:
     heads = [(out, _head(k, out, layout)) for k, (out, layout) in enumerate(zip(outputs, layouts, strict=True))]
     wanted = {named[name] for name in request.wanted}
     fixed = {x for name in request.wanted if _has_fixed_height(x := named[name]) or request.wanted[name].stype}
-    found = gradients(heads, wanted, fixed) if wanted else {}
+    found, ties = gradients(heads, wanted, fixed) if wanted else ({}, [])
+    model.roots.effects += [("step" if request.stepping else "backward", tie) for tie in ties]
     named |= {grad_name(name): found[node] for name, node in named.items() if node in found}
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from graphc.passes.ir import core
+from graphc.passes.ir import core, recurrence
 from graphc.passes.ir.nodes import Node, blaming, ordered, working_for
 from graphc.passes.operations import OPERATIONS
 from graphc.runtime.ir import expr
@@ -42,20 +42,30 @@ def _total(parts: list[Node]) -> Node:
     return parts[0]
 
 
+def _active(order: Sequence[Node], wanted: Collection[Node]) -> set[Node]:
+    """The nodes with a gradient that reaches the wanted ones. A loop's state is one if its next value is."""
+    active, ties = set(wanted), [node for node in order if node.op == "tie"]
+    while True:
+        for node in order:
+            sources = node.inputs[1:] if node.op == "custom" else node.inputs
+            if OPERATIONS[node.op].gradient and node.dtype in FLOATS and not active.isdisjoint(sources):
+                active.add(node)
+        if not (states := {state for state, value in (tie.inputs for tie in ties) if value in active} - active):
+            return active
+        active |= states
+
+
 def gradients(
     heads: Iterable[tuple[Node, Node | None]], wanted: Collection[Node], parameters: Collection[Node]
-) -> dict[Node, Node]:
-    """The gradient of every node between the wanted ones and the outputs.
+) -> tuple[dict[Node, Node], list[Node]]:
+    """The gradient of every node between the wanted ones and the outputs, and the ties of the loops among those.
 
     `heads` pairs each output with its gradient, or with None for ones.
     """
     heads = list(heads)
     order = ordered((output for output, _ in heads), lambda n: () if n in wanted else n.inputs)
-    active, batched = set(wanted), set[Node]()
+    active, batched = _active(order, wanted), set[Node]()
     for node in order:
-        sources = node.inputs[1:] if node.op == "custom" else node.inputs
-        if OPERATIONS[node.op].gradient and node.dtype in FLOATS and not active.isdisjoint(sources):
-            active.add(node)
         if node not in parameters and (node.op == "variable" or not batched.isdisjoint(node.inputs)):
             batched.add(node)
 
@@ -63,13 +73,19 @@ def gradients(
     for output, head in heads:
         with working_for(replace(output.origin, phase="backward")):
             parts[output].append(core.full(output.shape, 1, output.dtype) if head is None else head)
-    found = {}
+    found: dict[Node, Node] = {}
+    returning: dict[Node, Node] = {}  # for each tie, the gradient that comes back through it from the next step
     for node in reversed(order):
         if node not in active or not parts[node]:
             continue
+        for tie in node.inputs[1:] if node.op == "after" else ():
+            if tie not in returning and tie.inputs[1] in active:
+                with working_for(replace(tie.origin, phase="backward")):
+                    returning[tie] = recurrence.reversed_state(tie.inputs[0])
+                parts[tie.inputs[1]].append(returning[tie])
         with working_for(replace(parts[node][-1].origin, phase="backward")):
             g = found[node] = core.cast(_total(parts.pop(node)), node.dtype)
-        if node in wanted:
+        if node in wanted or node.op == "earlier":
             continue
         of_parameters = bool(node.inputs) and node.inputs[0] not in batched
         with working_for(replace(node.origin, phase="backward", of_parameters=of_parameters)), blaming(node.origin):
@@ -78,4 +94,8 @@ def gradients(
             for x, part in zip(node.inputs, rule(node, g, needed), strict=True):
                 if part is not None and x in active:
                     parts[x].append(part)
-    return found
+    ties = list(returning)
+    for tie, state in returning.items():
+        with working_for(state.origin):
+            ties.append(recurrence.tie(state, found.get(tie.inputs[0]) or core.full(tie.shape, 0, tie.dtype)))
+    return found, ties

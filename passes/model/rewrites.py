@@ -33,6 +33,14 @@ def merge_reshapes(node: Node) -> Node | None:
     return None
 
 
+def cancel_reorders(node: Node) -> Node | None:
+    """Rows that are spread out and selected again, as between two recurrent layers, stay where they are."""
+    inner = node.inputs[0] if node.op == "reorder" and node.attrs["whole"][0] else None
+    if inner is not None and inner.op == "reorder" and inner.inputs[:0:-1] == node.inputs[1:]:
+        return inner.inputs[0]
+    return None
+
+
 def _scaled_operand(node: Node) -> int | None:
     """The operand of a map that it only multiplies or divides, by the same number all along the last axis."""
     long = [k for k, x in enumerate(node.inputs) if x.shape[-1] != 1]
@@ -127,7 +135,14 @@ def pick_from_product(node: Node) -> Node | None:
     return core.reshape(core.pick(chosen, core.reshape(columns, flat)), node.shape)
 
 
-REWRITES = (cancel_transposes, merge_reshapes, one_hot_to_lookup, one_hot_to_segment_sum, pick_from_product)
+REWRITES = (
+    cancel_transposes,
+    merge_reshapes,
+    cancel_reorders,
+    one_hot_to_lookup,
+    one_hot_to_segment_sum,
+    pick_from_product,
+)
 _OF_THE_MODEL = (log_to_softplus, log_to_log_softmax)  # these bring gradient rules, so they come before differentiation
 
 

@@ -11,7 +11,10 @@ from graphc.passes.model.rewrites import Applied
 
 @dataclass
 class Roots:
-    """What a program is to compute and to assign, each with its phase: forward, states, backward or step."""
+    """What a program is to compute and to assign, each with its phase: forward, states, backward or step.
+
+    The ties of loops are among the `effects`, since a gradient may read a state and not the value that is tied to it.
+    """
 
     results: dict[Hashable, tuple[str, Node]] = field(default_factory=dict)
     effects: list[tuple[str, Node]] = field(default_factory=list)

@@ -6,9 +6,11 @@ from graphc.passes.operations import (  # noqa: F401
     maps,
     products,
     rearrangements,
+    recurrence,
     reductions,
     selections,
     sequential,
+    windows,
 )
 from graphc.passes.operations.record import OPERATIONS, Operation
 

@@ -126,7 +126,10 @@ def _split(p: Compute, partition: Dim) -> Iterator[Compute]:
     k, _, stop, body = p.value.args
     examples, each = BatchRows.of(k.value.extent)
     count, op = expr.as_dim((expr.as_index(examples) + partition - 1) // partition), p.value.value
-    partial = Buffer(f"{p.target.name}.partial", (count, *p.target.shape), p.target.dtype)
+    room = count  # memory is planned for the most that a found size can be, and fewer examples may make more partitions
+    if dims.found_sizes(examples):
+        room = expr.maximum(expr.as_index(examples) * each // _MOST_ROWS + 1, _PARTITIONS)
+    partial = Buffer(f"{p.target.name}.partial", (room, *p.target.shape), p.target.dtype)
     own, other = expr.var(count), expr.var(count)
     value = expr.make(
         "reduce", (k, own * partition * each, expr.minimum(stop, (own + 1) * partition * each), body), body.dtype, op

@@ -10,13 +10,14 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import networkx as nx
 
 from graphc.passes.ir.nodes import Origin, ordered
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, Write, uses
-from graphc.passes.schedule import batches, matrices, tiles
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, Recurrence, RoutineCall, Use, Write, uses
+from graphc.passes.schedule import batches, matrices, recurrences, tiles
 from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
@@ -50,6 +51,8 @@ def _is_long(p: Primitive) -> bool:
 
 def _stops_program(p: Primitive) -> bool:
     """A check of ids, or a size that may turn out too large, both of which must come before any write."""
+    if isinstance(p, Recurrence):
+        return any(member.check for member in p.members)
     if isinstance(p, RoutineCall):
         return callable(p.routine.function) or (p.routine.finds is not None and p.routine.finds.value.bound is None)
     return isinstance(p, Compute) and p.check is not None
@@ -90,7 +93,7 @@ def _dependences(
     """An edge's `gap` is 0 if its ends may share a task, else 1. Those in `batch` are computed in its tiles."""
     edges = nx.DiGraph()
     edges.add_nodes_from(members)
-    loads = {p: uses(p) for p in members if not isinstance(p, RoutineCall)}
+    loads = {p: uses(p) for p in members if isinstance(p, Compute | Write)}
     by_piece: dict[Primitive, Any] = {p: batches.loads_by_piece(p) for p in batch if isinstance(p, Compute)}
     long = set(filter(_is_long, members))
 
@@ -101,7 +104,7 @@ def _dependences(
             edges.add_edge(first, second, gap=gap)
 
     def shares(writer: Primitive, reader: Primitive, buffer: Buffer, packed: int = 1) -> bool:
-        if isinstance(writer, RoutineCall) or isinstance(reader, RoutineCall) or reader not in loads:
+        if not isinstance(writer, Compute | Write) or not isinstance(reader, Compute | Write) or reader not in loads:
             return False
         reads = loads[reader][buffer]
         if writer in batch or reader in batch:
@@ -257,15 +260,29 @@ def _tasks(step: Sequence[Any], graph: Graph, kept: set[Buffer]) -> list[Task]:
     p = step[0]
     if isinstance(p, RoutineCall):
         return [p.routine]
+    if isinstance(p, Recurrence):
+        return [_step_by_step(p, graph, kept)]
     if _is_loops(p):
         return list(map(with_vectors, _divided(p) if _is_long(p) else [_kernel(step, graph, kept)]))
     stage = Stage(p.target, p.axes, p.index, p.value)
     return [matrices.product(stage) if p.form == "product" else matrices.transposition(stage)]
 
 
-def _in_tiles(examples: Dim, members: list[Compute], graph: Graph, kept: set[Buffer]) -> list[Task]:
+def _steps_of_tile(members: Sequence[Compute], graph: Graph) -> list[list[Compute]]:
     edges = _dependences(graph, members, True, {})
-    steps = [step for _, step in sorted(_steps(members, edges, _levels(edges), True), key=lambda item: item[0])]
+    return [step for _, step in sorted(_steps(members, edges, _levels(edges), True), key=lambda item: item[0])]
+
+
+def _step_by_step(loop: Recurrence, graph: Graph, kept: set[Buffer]) -> Task:
+    inside = replace(graph, primitives=loop.members)
+    states = {p.carry.state for p in loop.members if p.carry}
+    kept = {*kept, *states, *(p.target for p in loop.members if p.check or graph.readers[p.target])}
+    steps = _steps_of_tile(loop.members, inside)
+    return tiles.walked(loop.walk, steps, kept, lambda step: _kernel(step, inside, kept))
+
+
+def _in_tiles(examples: Dim, members: list[Compute], graph: Graph, kept: set[Buffer]) -> list[Task]:
+    steps = _steps_of_tile(members, graph)
     if len(steps) == 1 and not members[0].partitioned:
         return _tasks(steps[0], graph, kept)
     return [tiles.tiled(examples, steps, graph, kept, lambda step: _kernel(step, graph, kept))]
@@ -273,7 +290,7 @@ def _in_tiles(examples: Dim, members: list[Compute], graph: Graph, kept: set[Buf
 
 def fuse(graph: Graph, fusing: bool = True) -> Schedule:
     kept = {*graph.results, *(p.check.source for p in graph.primitives if isinstance(p, Compute) and p.check)}
-    schedule, placed = Schedule({}, {}), set[Primitive]()
+    graph, schedule, placed = recurrences.contracted(graph), Schedule({}, {}), set[Primitive]()
     for phase in PHASES:
         needed = set(ordered(graph.roots(phase), graph.needs)) - placed
         placed |= needed

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from graphc.passes.ir.primitives import Compute, Graph
+from graphc.passes.operations.recurrence import MOST_EXAMPLES
 from graphc.passes.schedule import matrices, memory
 from graphc.passes.schedule.batches import BatchRows
 from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.loops import PARTITION, TILE_NUMBER, TILE_START, Kernel, Stage, Step, Tiled, row_axis
+from graphc.runtime.ir.loops import PARTITION, TILE_NUMBER, TILE_START, Kernel, Stage, Step, Tiled, Walk, row_axis
 from graphc.runtime.process import target
 
 _MOST_ROWS = 128  # of a tile's narrowest layer: more gain nothing from weights that are in the cache
@@ -114,26 +116,26 @@ class _Tile:
         return replace(stage, value=expr.binary(op, before, stage.value))
 
 
-def tiled(
-    examples: Dim,
-    steps: Sequence[Sequence[Compute]],
-    graph: Graph,
-    kept: Collection[Buffer],
-    kernel_of: Callable[[Sequence[Compute]], Kernel],
-) -> Tiled:
-    """Each of `steps` is one product or transposition, partitions' sums, or the members of one kernel."""
-    kernels = {
-        k: kernel_of(step) for k, step in enumerate(steps) if step[0].form == "loops" and not step[0].partitioned
-    }
-    members = {p for step in steps for p in step}
+Steps: TypeAlias = Sequence[Sequence[Compute]]  # each is one product or transposition, partitions' sums, or one kernel
+KernelOf: TypeAlias = Callable[[Sequence[Compute]], Kernel]
+
+
+def _kernels(steps: Steps, kernel_of: KernelOf) -> dict[int, Kernel]:
+    return {k: kernel_of(step) for k, step in enumerate(steps) if step[0].form == "loops" and not step[0].partitioned}
+
+
+def _local(
+    inside: Iterable[Buffer], steps: Steps, kernels: dict[int, Kernel], kept: Collection[Buffer]
+) -> list[list[Buffer]]:
+    """The groups of buffers that are stored for one tile."""
     unstored = {b for kernel in kernels.values() for b in kernel.temporaries}
-    inside = (p.target for p in members if not p.partitioned and members.issuperset(graph.readers[p.target]))
-    groups = _shared({b for b in inside if b not in kept and b not in unstored}, steps)
-    partition = graph.partitions[examples]
-    length = _tile_length(examples, partition, groups, _weight_bytes(examples, members))
+    return _shared({b for b in inside if b not in kept and b not in unstored}, steps)
+
+
+def _task(
+    examples: Dim, partition: Dim, length: int, groups: list[list[Buffer]], steps: Steps, kernels: dict[int, Kernel]
+) -> Tiled:
     tile = _Tile(length, [b for group in groups for b in group])
-    if not any(p.partitioned for p in members):
-        partition = expr.as_dim(expr.minimum(expr.as_index(partition), tile.tile))
 
     def rewritten(k: int, step: Sequence[Compute]) -> Step:
         p = step[0]
@@ -147,5 +149,23 @@ def tiled(
 
     scratch = tuple(tuple(tile.buffers[b] for b in group) for group in groups)
     return Tiled(
-        examples, partition, tile.tile, tile.length, tuple(rewritten(*item) for item in enumerate(steps)), scratch
+        examples, partition, length, tile.length, tuple(rewritten(*item) for item in enumerate(steps)), scratch
     )
+
+
+def tiled(examples: Dim, steps: Steps, graph: Graph, kept: Collection[Buffer], kernel_of: KernelOf) -> Tiled:
+    kernels, members = _kernels(steps, kernel_of), {p for step in steps for p in step}
+    inside = (p.target for p in members if not p.partitioned and members.issuperset(graph.readers[p.target]))
+    groups, partition = _local(inside, steps, kernels, kept), graph.partitions[examples]
+    length = _tile_length(examples, partition, groups, _weight_bytes(examples, members))
+    if not any(p.partitioned for p in members):
+        partition = expr.as_dim(expr.minimum(expr.as_index(partition), length))
+    return _task(examples, partition, length, groups, steps, kernels)
+
+
+def walked(walk: Walk, steps: Steps, kept: Collection[Buffer], kernel_of: KernelOf) -> Tiled:
+    """The task of a loop over time. `kept` has all that is read outside it, or in another step."""
+    kernels, members = _kernels(steps, kernel_of), [p for step in steps for p in step]
+    rows = next(p.target.shape[0] for p in members if p.carry)
+    groups = _local((p.target for p in members), steps, kernels, kept)
+    return replace(_task(rows, MOST_EXAMPLES, MOST_EXAMPLES, groups, steps, kernels), walk=walk)

@@ -6,6 +6,9 @@ A partial value stays so through linear operations, and is summed when something
 
 An operation that pairs or moves examples runs along one of its batch axes, if it can, and gathers the operands that
 it needs whole. Any other batch axis of its result has the joined length.
+
+A selection from the batch, or its sequences' steps, are each rank's own rows. No rank knows how many the others have,
+so those rows can be summed over, and not gathered.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.passes.ir import core
+from graphc.passes.ir import core, dims
 from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, transform, working_for
 from graphc.passes.operations import OPERATIONS
@@ -26,6 +29,8 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr, Shape
 
 RANK = expr.size("rank", 0)  # known only at run time, so that all ranks compile the same exchanges
+
+_OF_SELECTIONS = ("nonzero", "pack", "result", "reorder", "earlier", "tie", "after")
 
 
 class Joined(NamedTuple):
@@ -137,7 +142,11 @@ class Placement:
         return core.elementwise(lambda _, v: v, core.transpose(pattern) if flipped else pattern, values, pattern_of=0)
 
     def _varies(self, n: object) -> bool:
-        return isinstance(n, Expr) and not self.joined.keys().isdisjoint(expr.walk(n))
+        return isinstance(n, Expr) and (not self.joined.keys().isdisjoint(expr.walk(n)) or bool(self._selected(n)))
+
+    def _selected(self, n: Dim) -> set[Expr]:
+        """The sizes in `n` that each rank finds for its own examples."""
+        return {size for size in dims.found_sizes(n) if self._varies(size.value.bound)}
 
     def _axis(self, x: Node) -> int | None:
         """The axis along which `x` is split."""
@@ -160,12 +169,14 @@ class Placement:
     def _divides(self, n: Dim) -> bool:
         """Whether a length is the same multiple of each example, so that every rank has a part of it."""
         terms = list(expr.terms(expr.as_index(self._local(n))))
-        return len(terms) == 1 and len(terms[0]) == 1 and terms[0][0] in self.joined
+        return len(terms) == 1 and len(terms[0]) == 1 and self._varies(terms[0][0]) and terms[0][0].op == "size"
 
     def _first_axis(self, shape: Shape) -> int | None:
         return next((k for k, n in enumerate(shape) if self._divides(n)), None)
 
     def _rule(self, node: Node) -> Node:
+        if (own := self._of_own_rows(node)) is not None:
+            return own
         axis = self._axis(node)
         alone = sum(map(self._varies, node.shape)) < 2 and not any(map(self._spans, node.inputs))
         if alone and node.op == "concat" and node.attrs["axis"] == axis:
@@ -188,6 +199,23 @@ class Placement:
             return self.summand(kept)
         return node.with_inputs([self.whole(x) for x in node.inputs])
 
+    def _of_own_rows(self, node: Node) -> Node | None:
+        """A node that each rank computes from its own selected rows, though it would seem to move examples."""
+        if node.op == "map" and (sizes := sorted(self._selected(node.attrs["function"]), key=lambda e: e.serial)):
+            totals = [self.whole(self.summand(core.full((), size, "int64"))) for size in sizes]
+            names = {size: expr.as_index(expr.arg(k, "int64")) for k, size in enumerate(sizes, len(node.inputs))}
+            counts = (core.reshape(total, [1] * node.ndim) for total in totals)
+            function = expr.substitute(node.attrs["function"], names)
+            return self._rule(replace(node, inputs=(*node.inputs, *counts), attrs={**node.attrs, "function": function}))
+        if node.op == "uniform" and any(map(self._selected, node.shape)):
+            return replace(node, attrs={"stream": expr.cast(RANK, "uint64") * 2**32 + node.attrs["stream"]})
+        if node.op not in _OF_SELECTIONS or not any(self._varies(n) for x in (node, *node.inputs) for n in x.shape):
+            return None
+        inputs = [self.whole(x) for x in node.inputs]
+        if any(self._spans(x) or self._axis(x) not in (None, 0) for x in inputs) or any(map(self._varies, node.shape[1:])):
+            raise UnsupportedError(_pairing_rows(node))
+        return node.with_inputs(inputs)
+
     def _moves_examples(self, node: Node, axis: int | None) -> bool:
         """Whether a node with one batch axis at most needs more than each rank's own examples, in any order."""
         if any(self._varies(node.attrs.get(name)) for name in ("length", "start")):
@@ -201,6 +229,8 @@ class Placement:
 
     def _on_joined(self, node: Node) -> Node:
         """A node that pairs or moves examples."""
+        if any(self._selected(n) for x in (node, *node.inputs) for n in x.shape):
+            raise UnsupportedError(_pairing_rows(node))
         inputs = [self.whole(x) for x in node.inputs]
         attrs = {name: self._of_all(value) for name, value in node.attrs.items()}
         node = replace(node, inputs=tuple(inputs), shape=self._joined_shape(node), attrs=attrs)
@@ -285,3 +315,10 @@ class Placement:
 
 def _is_extreme(node: Node) -> bool:
     return node.op == "reduce" and node.attrs["combine"] != "add" and not node.attrs.get("stored")
+
+
+def _pairing_rows(node: Node) -> str:
+    return (
+        f"{node.origin.name} ({node.origin.op} at {node.origin.location}) cannot run with comm=: it pairs or moves the "
+        f"rows of a selection or of a loop over time, which each rank has only for its own examples."
+    )

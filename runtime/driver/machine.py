@@ -111,7 +111,8 @@ class Machine:
             cost = expr.substitute(
                 expr.as_index(sum(map(steps.nanoseconds, task.steps))), {task.length: expr.as_index(task.examples)}
             )
-            sizes: Sequence[Dim] = (task.examples, task.partition, task.tile, expr.as_dim(cost), 0)
+            order = (task.walk.count, int(task.walk.backwards)) if task.walk else (task.examples, task.partition)
+            sizes: Sequence[Dim] = (*order, task.tile, expr.as_dim(cost), 0)
         elif isinstance(task, Routine) and isinstance(task.function, Builtin):
             loops = ranking.loops(target.host(), task.reads[0].dtype) if task.function is score_items else ()
             sizes = (*task.sizes, *(linking.address(x) if isinstance(x, Callee) else x for x in loops))
@@ -130,7 +131,7 @@ class Machine:
         """The addresses of a task's function and slots, and the most parts that it gives each thread."""
         if isinstance(task, Tiled):
             return (
-                native.address(tiles.run, 5),
+                native.address(tiles.walk if task.walk else tiles.run, 5),
                 self._listed(map(self._slot, self._tile_arguments(task))),
                 PARTS_PER_THREAD,
             )
@@ -162,6 +163,7 @@ class Machine:
             self._owned("steps", [word for function, slots, _ in compiled for word in (function, slots)]),
             self._owned("shared", sorted(self._slot(key) + k for key in shared for k in (0, 1))),
             self._owned("place", [self._slot(size) for size in place]),
+            *((task.walk.groups, task.walk.tiles) if task.walk else ()),
         ]
 
     def bind(self, buffer: Buffer, array: np.ndarray) -> None:

@@ -123,12 +123,25 @@ Step: TypeAlias = Kernel | Product | Transposition
 TILE_START, PARTITION, TILE_NUMBER = (expr.size(name, 0) for name in ("tile.start", "tile.partition", "tile.number"))
 
 
+class Walk(NamedTuple):
+    """The tiles of a loop over time: `tiles` lists the first row of each, and `groups` the first tile of each group.
+
+    A thread takes whole groups, of which there are `count`, and the tiles of one in order, or `backwards`.
+    """
+
+    groups: Buffer
+    tiles: Buffer
+    count: Dim
+    backwards: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Tiled:
     """Takes tiles of at most `tile` of the `examples` through all of `steps`, one tile at a time.
 
     A thread takes whole partitions of `partition` examples, and the tiles of one in order, so a sum over a partition
     does not depend on the threads. Each thread has its own memory for the groups in `scratch`, which hold one tile.
+    With a `walk`, the examples are the steps of sequences, and the walk gives the tiles in place of the partitions.
     """
 
     examples: Dim
@@ -137,6 +150,7 @@ class Tiled:
     length: Expr  # the size that the steps know the current tile's length by
     steps: tuple[Step, ...]
     scratch: tuple[tuple[Buffer, ...], ...]
+    walk: Walk | None = None
 
     @property
     def temporaries(self) -> frozenset[Buffer]:
@@ -145,7 +159,8 @@ class Tiled:
 
     @property
     def reads(self) -> list[Buffer]:
-        return list(dict.fromkeys(b for step in self.steps for b in step.reads))
+        tables = (self.walk.groups, self.walk.tiles) if self.walk else ()
+        return list(dict.fromkeys([*(b for step in self.steps for b in step.reads), *tables]))
 
     @property
     def writes(self) -> list[Buffer]:
