@@ -63,7 +63,7 @@ def described(task: Task, size: Sizes) -> Iterator[str]:
         tile = _in_tile(task, size)
         if task.walk:
             order = "from the last step to the first" if task.walk.backwards else "step by step"
-            yield f"{size(task.walk.count)} groups of sequences, each {order}: about {size(task.examples)} steps in all"
+            yield f"{size(task.walk.group_count)} groups of sequences, each {order}: about {size(task.examples)} steps in all"
         else:
             examples = f"{tile(task.length)} of {size(task.examples)} examples"
             yield f"tiles of {examples}, in partitions of {size(task.partition)}"

@@ -131,7 +131,10 @@ class RoutineCall:
 
 @dataclass(frozen=True, eq=False)
 class Recurrence:
-    """The computes on a loop's cycles, which run together one step at a time. Only the schedule makes these."""
+    """The computes on a loop's cycles, which run together one step at a time.
+
+    Fusion puts one in the graph in place of its members. No earlier pass meets one.
+    """
 
     members: tuple[Compute, ...]
     walk: Walk
@@ -154,7 +157,7 @@ class Recurrence:
         return tuple(dict.fromkeys(size for p in self.members for size in p.sizes))
 
 
-Primitive: TypeAlias = Compute | Write | RoutineCall | Recurrence
+Primitive: TypeAlias = Compute | Write | RoutineCall
 
 
 @dataclass(frozen=True)

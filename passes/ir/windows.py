@@ -25,7 +25,8 @@ class Window(NamedTuple):
     def span(self) -> Dim:
         return (self.size - 1) * self.dilation + 1
 
-    def count(self, length: Dim) -> Dim:
+    def along(self, length: Dim) -> Dim:
+        """How many windows an axis of that length has."""
         padded = length + self.before + self.after
         if not dims.holds(expr.as_index(padded) >= self.span):
             raise ShapeError(
@@ -41,7 +42,7 @@ def windows(x: Node, along: Sequence[Window], padding: float = 0, use: str = "")
     With a `use`, the result is stored, as a product needs. Those for different uses are made apart, each in the tile
     that reads it, so that none has to be kept for the whole batch.
     """
-    counts = (w.count(n) for w, n in zip(along, x.shape[1:-1], strict=True))
+    counts = (w.along(n) for w, n in zip(along, x.shape[1:-1], strict=True))
     shape = (x.shape[0], *counts, *(w.size for w in along), x.shape[-1])
     return Node("windows", (x,), shape, x.dtype, {"along": tuple(along), "padding": padding, "use": use})
 

@@ -126,7 +126,7 @@ def _infer_filters(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
 
 def _reference_windows(x: np.ndarray, sliding: Sequence[Window], padding: float) -> Iterator[np.ndarray]:
     """For each place in a window, what all the windows hold there. The channels are the last axis."""
-    padded = np.pad(x, [(0, 0), *((w.before, w.after) for w in sliding), (0, 0)], constant_values=padding)
+    padded = np.pad(x, [(0, 0), *((w.before, expr.hint(w.after)) for w in sliding), (0, 0)], constant_values=padding)
     for place in np.ndindex(*(expr.hint(w.size) for w in sliding)):
         ends = (n - w.span + 1 for w, n in zip(sliding, padded.shape[1:], strict=False))
         runs = (

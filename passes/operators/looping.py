@@ -5,7 +5,6 @@ The body is traced once, for one step. `all_steps.py` then gives each of its val
 """
 
 from __future__ import annotations
-from graphc.runtime.ir import expr
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -16,6 +15,7 @@ from graphc.passes.operators.all_steps import AllSteps, ByBatch, ByExample, Rows
 from graphc.passes.operators.axes import along, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
 from graphc.runtime.errors import InvalidTypeError, ShapeError, UnsupportedError
+from graphc.runtime.ir import expr
 
 # body(this step's inputs, the states) gives this step's outputs and the next states.
 Body: TypeAlias = Callable[[Sequence[Node], Sequence[Node]], tuple[Sequence[Node], Sequence[Node]]]
@@ -90,9 +90,10 @@ def loop(
     with mode.without_states("inside a loop"), mode.streams_drawn() as streams:
         step = Step(inputs, current, *body(inputs, current))
     _check_states(current, step.following)
-    for x in (x for group in step for x in group) if lengths is not None else ():
+    batch = None if lengths is None else lengths.shape
+    for x in (x for group in step for x in group) if batch is not None else ():
         expect_shape(
-            "a value of the loop, whose first axis is the batch of the lengths,", x, (*lengths.shape, *x.shape[1:])
+            "a value of the loop, whose first axis is the batch of the lengths,", x, (*(batch or ()), *x.shape[1:])
         )
     if _starts_with_batch(step):
         try:

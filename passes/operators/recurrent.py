@@ -108,7 +108,7 @@ def _infer(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
     return {"parameters": (total,), "state": state, "state_cell": state, "sequence_length": (data[1],)}
 
 
-def _cell_reference(kind: str, x: np.ndarray, states: Sequence[np.ndarray], weights: Sequence[np.ndarray]) -> list[Any]:
+def _cell_reference(kind: str, x: np.ndarray, states: np.ndarray, weights: Sequence[np.ndarray]) -> list[Any]:
     seen, kept = (np.split(v @ weights[k].T + weights[k + 2], GATES[kind], -1) for k, v in enumerate((x, states[0])))
     gates = [1 / (1 + np.exp(-(a + b))) for a, b in zip(seen, kept, strict=True)]
     if kind == "gru":
@@ -149,15 +149,10 @@ def _small(*shape: int) -> Values:
     example=example([[[1]], [[2]]], [1, 10, 0, 0], [[[0]]], state_size=1, num_layers=1, mode="rnn_relu"),
     samples=[
         sample(
-            (4, 3, 2),
-            _small(36),
-            (1, 3, 2),
-            Ids((3,), 5),
-            state_size=2,
-            num_layers=1,
-            mode="gru",
-            use_sequence_length=True,
+            *((4, 3, 2), _small(48), (1, 3, 2), (1, 3, 2), Ids((3,), 5)),
+            **{"state_size": 2, "num_layers": 1, "mode": "lstm", "use_sequence_length": True},
         ),
+        sample((3, 2, 2), _small(72), (2, 2, 2), state_size=2, num_layers=1, mode="gru", bidirectional=True),
     ],
 )
 def rnn(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import networkx as nx
 
+from graphc.passes.ir import dims
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, Recurrence, RoutineCall, replace_loads
 from graphc.passes.optimize.order import with_first_axes
 from graphc.runtime.errors import UnsupportedError
@@ -43,7 +45,7 @@ def _rows(members: Collection[Compute]) -> Dim:
 def _rows_axis(p: Compute, members: Collection[Compute]) -> int:
     """The axis of a member that runs over the steps."""
     rows = _rows(members)
-    found = [k for k, n in enumerate(p.target.shape) if isinstance(n, Expr) and rows in expr.walk(n)]
+    found = [k for k, n in enumerate(p.target.shape) if isinstance(n, Expr) and rows in dims.found_sizes(n)]
     if len(found) != 1 or not isinstance(expr.as_dim(expr.as_index(p.target.shape[found[0]]) // rows), int):
         origin = p.origins[0]
         raise UnsupportedError(f"{origin.name} ({origin.op} at {origin.location}) cannot be done one step at a time")
@@ -77,4 +79,7 @@ def contracted(graph: Graph) -> Graph:
         replace(p, carry=None) if isinstance(p, Compute) and p.carry else p for p in graph.primitives if p not in inside
     ]
     walks = (next(p.carry.walk for p in members if p.carry) for members in found)
-    return graph.with_primitives([*rest, *map(Recurrence, (tuple(_with_harmless_ids(its)) for its in found), walks)])
+    loops: list[Any] = [
+        Recurrence(tuple(_with_harmless_ids(its)), walk) for its, walk in zip(found, walks, strict=True)
+    ]
+    return graph.with_primitives([*rest, *loops])

@@ -212,7 +212,9 @@ class Placement:
         if node.op not in _OF_SELECTIONS or not any(self._varies(n) for x in (node, *node.inputs) for n in x.shape):
             return None
         inputs = [self.whole(x) for x in node.inputs]
-        if any(self._spans(x) or self._axis(x) not in (None, 0) for x in inputs) or any(map(self._varies, node.shape[1:])):
+        if any(self._spans(x) or self._axis(x) not in (None, 0) for x in inputs) or any(
+            map(self._varies, node.shape[1:])
+        ):
             raise UnsupportedError(_pairing_rows(node))
         return node.with_inputs(inputs)
 

@@ -111,7 +111,7 @@ class Machine:
             cost = expr.substitute(
                 expr.as_index(sum(map(steps.nanoseconds, task.steps))), {task.length: expr.as_index(task.examples)}
             )
-            order = (task.walk.count, int(task.walk.backwards)) if task.walk else (task.examples, task.partition)
+            order = (task.walk.group_count, int(task.walk.backwards)) if task.walk else (task.examples, task.partition)
             sizes: Sequence[Dim] = (*order, task.tile, expr.as_dim(cost), 0)
         elif isinstance(task, Routine) and isinstance(task.function, Builtin):
             loops = ranking.loops(target.host(), task.reads[0].dtype) if task.function is score_items else ()

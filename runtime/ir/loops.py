@@ -126,12 +126,12 @@ TILE_START, PARTITION, TILE_NUMBER = (expr.size(name, 0) for name in ("tile.star
 class Walk(NamedTuple):
     """The tiles of a loop over time: `tiles` lists the first row of each, and `groups` the first tile of each group.
 
-    A thread takes whole groups, of which there are `count`, and the tiles of one in order, or `backwards`.
+    A thread takes whole groups, and the tiles of one in order, or `backwards`.
     """
 
     groups: Buffer
     tiles: Buffer
-    count: Dim
+    group_count: Dim
     backwards: bool
 
 
