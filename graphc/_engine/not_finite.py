@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,18 @@ from graphc.passes.ir.keyed import tables_of
 from graphc.passes.ir.nodes import ordered
 from graphc.passes.model.assembly import Wanted, grad_name
 from graphc.passes.model.expand import Expander
+from graphc.passes.operators import OPERATORS
+from graphc.passes.operators.binary import FAMILIES
 from graphc.runtime.errors import Location
 from graphc.runtime.memory.store import Store
 
 if TYPE_CHECKING:
     from graphc._engine.compiled import Compiled
+
+
+_ADDITIVE = {FAMILIES["plus"].arrays, FAMILIES["minus"].arrays} | {
+    OPERATORS[name] for name in ("broadcast_add", "broadcast_sub", "elemwise_add", "elemwise_sub", "add_n", "where")
+}
 
 
 class NotFinite(NamedTuple):
@@ -54,8 +61,7 @@ def search(
     values, grads = _all_values(function, order, stores, training, wanted, make)
     bad = {node: place for node in order if (place := _worst(values.get(node, ())))}
     ruined = {name: place for name, grad in grads.items() if (place := first_bad_value(wrap(grad)))}
-    users = [n for n in order if isinstance(n, Call) and any(e.node.name in ruined for e in n.inputs)]
-    ends = [*(entry.node for entry in outputs), *(entry.node for user in users for entry in user.inputs)]
+    ends = [*(entry.node for entry in outputs), *_factors(order, ruined)]
     harmful = set(ordered((node for node in ends if node in bad), lambda node: _bad_inputs(node, bad)))
     if ruined and not harmful:
         name, place = next(iter(ruined.items()))
@@ -105,6 +111,16 @@ def _all_values(
     for entry, store in zip(entries, probe.take_outputs()[len(outputs) :], strict=True):
         values.setdefault(entry.node, []).append(store)
     return values, {name: probe.results["grad", name] for name in wanted}
+
+
+def _factors(order: Sequence[Source], names: Collection[str]) -> Iterator[Source]:
+    """The values that scale the gradients of those variables. What is only added or chosen, as a mask is, does not."""
+    reached = {node for node in order if isinstance(node, Variable) and node.name in names}
+    for node in order:
+        if isinstance(node, Call) and (through := [k for k, e in enumerate(node.inputs) if e.node in reached]):
+            reached.add(node)
+            if node.operator not in _ADDITIVE:
+                yield from (e.node for k, e in enumerate(node.inputs) if through != [k] or e.node.name in names)
 
 
 def _worst(stores: Iterable[Store]) -> tuple[int, float] | None:

@@ -48,7 +48,7 @@ _forms: dict[Hashable, _Form] = {}
 _operations: dict[Hashable, Operation] = {}
 
 
-def _kind(array: Any) -> tuple[Any, ...]:
+def kind_of(array: Any) -> tuple[Any, ...]:
     if isinstance(array, Tracked) and array._value is not None:
         return array._kind
     store = array._store
@@ -56,7 +56,7 @@ def _kind(array: Any) -> tuple[Any, ...]:
 
 
 def _form(operator: Operator, inputs: dict[str, Any], attrs: dict[str, Any], arrays: list[Any]) -> _Form:
-    kinds = [_kind(x) for x in inputs.values()]
+    kinds = [kind_of(x) for x in inputs.values()]
     if operator.on_csr is not None and kinds[0][2] == "csr" and len(kinds) == len(operator.on_csr.inputs):
         operator = operator.on_csr
     roles, training = tuple(inputs), state.training or operator not in _TRAINS_DIFFERENTLY
@@ -147,7 +147,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
         return None
     if keywords.get("out") is not None:
         raise UnsupportedError(f"{called}: out= cannot be recorded. Use the result.")
-    kinds = [_kind(x) if isinstance(x, NDArray) else (type(x), x) for x in given]
+    kinds = [kind_of(x) if isinstance(x, NDArray) else (type(x), x) for x in given]
     twins = [[x is y for y in arrays].index(True) for x in arrays] if len(arrays) > 1 else ()
     key: Hashable = (operator, state.training, *keywords, *kinds, *twins)
     try:
@@ -210,7 +210,7 @@ def combine(family: str, lhs: Any, rhs: Any, keywords: dict[str, Any]) -> Any:
         return None
     operator, args = arithmetic.choose_operator(family, lhs, rhs)
     if operator is not FAMILIES[family].arrays:
-        kind, scalar = Kind(*_kind(args[0])), operator.parse({"scalar": args[1]})["scalar"]
+        kind, scalar = Kind(*kind_of(args[0])), operator.parse({"scalar": args[1]})["scalar"]
         if _running._as_data(operator, kind, scalar):  # type: ignore[arg-type]
             number = _number(scalar, kind.dtype)
             operator, args = FAMILIES[family].arrays, (number, rhs) if args[0] is rhs else (lhs, number)

@@ -1,6 +1,6 @@
 """Layers that own their parameters, and a trainer for them."""
 
-from graphc.gluon import data, loss, nn
+from graphc.gluon import data, loss, nn, utils
 from graphc.gluon._block import Block, HybridBlock
 from graphc.gluon._parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
 from graphc.gluon._trainer import Trainer
@@ -16,4 +16,5 @@ __all__ = [
     "data",
     "loss",
     "nn",
+    "utils",
 ]

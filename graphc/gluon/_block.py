@@ -10,18 +10,22 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from graphc import ndarray as nd
 from graphc import symbol as sym
 from graphc._disk.access import PathLike
 from graphc._engine.compiled import Compiled
 from graphc._engine.gradients import copy
 from graphc._explain import Described
-from graphc.autograd import _computing, _programs, record
-from graphc.autograd._tape import Graph, state
-from graphc.gluon import _parameter
-from graphc.gluon._parameter import Parameter, ParameterDict, calling
+from graphc.autograd import _computing, _programs, _recorder, record
+from graphc.autograd._tape import Graph, Kind, state
+from graphc.gluon import _parameter, _tracing
+from graphc.gluon._parameter import Parameter, ParameterDict, calling, on_symbols
 from graphc.ndarray._convert import as_store, wrap
+from graphc.ndarray._values import nearest_dtype
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
+from graphc.runtime.memory.store import STYPE_OF_LAYOUT
 
 
 class _Scope(threading.local):
@@ -34,6 +38,12 @@ _counts: collections.Counter[str] = collections.Counter()  # of the blocks of ea
 
 def _flat(values: Any) -> list[Any]:
     return [x for value in values for x in _flat(value)] if isinstance(values, list | tuple) else [values]
+
+
+def _kind(x: Any) -> tuple[Any, ...] | None:
+    if isinstance(x, nd.NDArray):
+        return _recorder.kind_of(x)
+    return (x.shape, nearest_dtype(x.dtype), "dense") if isinstance(x, np.ndarray) else None
 
 
 class Block(Described):
@@ -181,7 +191,7 @@ class Block(Described):
             return self.forward(*args, **keywords)
         for x in args:
             if isinstance(x, sym.Symbol):
-                with _on_symbols():
+                with on_symbols():
                     return self.forward(*args, **keywords)
         for param in self._own.values():
             if param._deferred is not None and not (param.shape and all(param.shape)):
@@ -210,29 +220,20 @@ class Block(Described):
         return function
 
 
-@contextlib.contextmanager
-def _on_symbols() -> Iterator[None]:
-    before, calling.symbols = calling.symbols, True
-    try:
-        yield
-    finally:
-        calling.symbols = before
-
-
 class HybridBlock(Block):
     """A block that can be exported. It defines `forward`, or `hybrid_forward(F, *inputs, **parameters)`.
 
     `F` is `sym` or `nd`, as the inputs are, and the parameters come under the names of their attributes.
     """
 
-    _input_stypes: Sequence[str] = ("default",)  # as in the last call on arrays
+    _inputs: Sequence[tuple[Any, ...] | None] = (None,)  # the `Kind` of each in the last call, if it was an array
 
     def hybrid_forward(self, F: Any, *args: Any, **params: Any) -> Any:
         raise InvalidTypeError(f"{type(self).__name__} has to define forward or hybrid_forward")
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not calling.symbols and args and not isinstance(args[0], sym.Symbol):
-            vars(self)["_input_stypes"] = [getattr(x, "stype", "default") for x in args if x is not None]
+            vars(self)["_inputs"] = [_kind(x) for x in args if x is not None]
         return super().__call__(*args, **keywords)
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
@@ -242,31 +243,45 @@ class HybridBlock(Block):
 
     def infer_shape(self, *args: Any) -> None:
         """Set the shapes that the parameters lack, by calling the block on symbols of the inputs' shapes."""
+        arrays = {
+            k: as_store(x)
+            for k, x in enumerate(args)
+            if isinstance(x, list) or hasattr(x, "shape") and not isinstance(x, nd.NDArray)
+        }
+        kinds = {k: _kind(wrap(arrays[k]) if k in arrays else x) for k, x in enumerate(args)}
+        inputs = {f"<input {k}>": Kind(*kind) for k, kind in kinds.items() if kind}
 
-        def variable(k: int, x: Any) -> Any:
-            if not hasattr(x, "shape") and not isinstance(x, list):
-                return x
-            x = x if isinstance(x, nd.NDArray) else wrap(as_store(x))
-            return sym.Variable(f"<input {k}>", shape=x.shape, dtype=x.dtype, stype=x.stype)
+        def forward(*variables: sym.Symbol) -> list[Any]:
+            left = iter(variables)
+            return _flat(self.forward(*(next(left) if kinds[k] else x for k, x in enumerate(args))))
 
-        with _on_symbols():
-            net = sym.Group(_flat(self.forward(*(variable(k, x) for k, x in enumerate(args)))))
-        arguments, _, states = net.infer_shape_partial()
+        net, _ = _tracing.traced(forward, inputs, self.collect_params().values())
+        used = net.list_arguments()
+        arguments, _, states = net.infer_shape_partial(**{n: kind.shape for n, kind in inputs.items() if n in used})
         names = (*net.list_arguments(), *net.list_auxiliary_states())
         shapes: Mapping[str, Any] = dict(zip(names, (*(arguments or ()), *(states or ())), strict=False))
         for param in self._own.values():
             if shapes.get(param._full_name):
                 param.shape = shapes[param._full_name]
 
+    def _named_inputs(self) -> dict[str, Kind | None]:
+        several = len(self._inputs) > 1
+        return {f"data{k if several else ''}": kind and Kind(*kind) for k, kind in enumerate(self._inputs)}
+
+    def _symbol(self) -> sym.Symbol:
+        inputs = self._named_inputs()
+        if len(known := {name: kind for name, kind in inputs.items() if kind}) == len(inputs):
+            return _tracing.for_any_batch(lambda *x: _flat(self(*x)), known, list(self.collect_params().values()))
+        stypes = {name: STYPE_OF_LAYOUT[kind.layout if kind else "dense"] for name, kind in inputs.items()}
+        outputs = _flat(self(*(sym.Variable(name, stype=stype) for name, stype in stypes.items())))
+        return outputs[0] if len(outputs) == 1 else sym.Group(outputs)
+
     def export(self, path: PathLike, epoch: int = 0) -> tuple[str, str]:
         """Write a checkpoint that `Module.load` reads, and return the names of its two files.
 
         The inputs are those of the last call, and are named `data`, or `data0`, `data1` and so on.
         """
-        stypes = self._input_stypes
-        inputs = [sym.Variable(f"data{k if len(stypes) > 1 else ''}", stype=stype) for k, stype in enumerate(stypes)]
-        outputs = _flat(self(*inputs))
-        net = outputs[0] if len(outputs) == 1 else sym.Group(outputs)
+        net = self._symbol()
         kinds = dict.fromkeys(net.list_arguments(), "arg") | dict.fromkeys(net.list_auxiliary_states(), "aux")
         saved = {f"{kinds[name]}:{name}": p._array() for name, p in self.collect_params().items() if name in kinds}
         names = f"{os.fspath(path)}-symbol.json", f"{os.fspath(path)}-{epoch:04d}.params"

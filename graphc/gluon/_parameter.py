@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,15 @@ class _Calling(threading.local):
 
 
 calling = _Calling()
+
+
+@contextlib.contextmanager
+def on_symbols() -> Iterator[None]:
+    before, calling.symbols = calling.symbols, True
+    try:
+        yield
+    finally:
+        calling.symbols = before
 
 
 class DeferredInitializationError(InvalidValueError):
@@ -127,10 +137,10 @@ class Parameter:
     def _fill(self) -> None:
         assert self._deferred is not None
         (own, default), store = self._deferred, Store.zeros(ARGUMENT_LAYOUT[self.stype], self.shape, self.dtype)
-        if own is not None:
-            own._fill(self._full_name, store)
+        if isinstance(chosen := own or default, initializer.Initializer):  # whatever the name ends in
+            chosen._fill(self._full_name, store)
         else:
-            default(initializer.InitDesc(self._full_name), wrap(store))
+            chosen(initializer.InitDesc(self._full_name), wrap(store))
         self._take(store)
 
     def _take(self, store: Store) -> None:

@@ -244,3 +244,25 @@ def test_a_keyed_embedding_trains_as_in_an_executor(read, tmp_path):
     twin = nn.KeyedEmbedding(2)
     twin.load_parameters(tmp_path / "file")
     assert twin(keys).tolist() == net(keys).tolist()
+
+
+@pytest.mark.parametrize("name", ["item_bias", "gamma", "beta"])
+def test_a_blocks_initializer_fills_a_parameter_whatever_its_name(name):
+    params = gluon.ParameterDict()
+    plain, own = params.get(name, shape=(1,)), params.get(f"own_{name}", shape=(1,), init="ones")
+    params.initialize(graphc.init.Constant(7))
+    assert (plain.data().tolist(), own.data().tolist()) == ([7], [1])
+
+
+def test_gradients_are_clipped_between_backward_and_the_step():
+    param = gluon.Parameter(shape=(2,), init="zeros")
+    param.initialize()
+    with autograd.record():
+        loss = param.data() * nd.array([3, 4])
+    loss.backward()
+    assert gluon.utils.clip_global_norm([param.grad()], 1) == pytest.approx(5)
+    assert gluon.utils.clip_global_norm([param.grad()], 2, check_isfinite=False).tolist() == pytest.approx([1])
+    gluon.Trainer([param], "sgd", {"learning_rate": 1}).step(1)
+    assert param.data().tolist() == pytest.approx([-0.6, -0.8])
+    with pytest.warns(UserWarning, match="nan"):
+        gluon.utils.clip_global_norm([nd.array([np.nan])], 1)
