@@ -9,28 +9,32 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy
-from numpy import e, float32, float64, inf, int8, int32, int64, nan, newaxis, pi, uint8
+from numpy import bool_, e, float32, float64, inf, int8, int32, int64, nan, newaxis, pi, uint8
 
 from graphc import ndarray as nd
-from graphc._calling import ufuncs
+from graphc._calling import numpy_functions, ufuncs
+from graphc.context import _check
 from graphc.ndarray import NDArray as ndarray
 from graphc.ndarray._convert import as_store, wrap
 from graphc.runtime.errors import InvalidTypeError
 from graphc.symbol import Symbol
-from graphc.symbol._numpy import FUNCTIONS
 
 __all__ = [
-    "abs", "add", "arange", "array", "ceil", "clip", "concatenate", "cos", "divide", "dot", "e", "exp", "expand_dims",
-    "expm1", "eye", "float32", "float64", "floor", "full", "inf", "int8", "int32", "int64", "log", "log1p", "matmul",
-    "max", "maximum", "mean", "min", "minimum", "multiply", "nan", "ndarray", "negative", "newaxis", "ones",
-    "ones_like", "pi", "power", "random", "reshape", "sign", "sin", "sqrt", "square", "squeeze", "stack", "subtract",
-    "sum", "take", "tanh", "transpose", "uint8", "where", "zeros", "zeros_like",
+    "abs", "add", "all", "any", "arange", "argmax", "argmin", "array", "bool_", "ceil", "clip", "concatenate", "cos",
+    "cumsum", "divide", "dot", "e", "einsum", "exp", "expand_dims", "expm1", "eye", "float32", "float64", "floor",
+    "full", "inf", "int32", "int64", "int8", "isnan", "log", "log1p", "logsumexp", "matmul", "max", "maximum", "mean",
+    "min", "minimum", "multiply", "nan", "ndarray", "negative", "newaxis", "ones", "ones_like", "pi", "power", "random",
+    "reshape", "sign", "sin", "split", "sqrt", "square", "squeeze", "stack", "subtract", "sum", "take", "tanh",
+    "transpose", "tril", "triu", "uint8", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
-def array(object: Any, dtype: Any = None, ctx: Any = None) -> ndarray:
-    """A copy of an array or of nested lists."""
-    return nd.array(object, ctx, dtype)
+def array(object: Any, dtype: Any = None, ctx: Any = None) -> Any:
+    """A copy of an array, or of nested lists of numbers or arrays."""
+    if _front([object]) is None:
+        return nd.array(object, ctx, dtype)
+    _check(ctx)
+    return +_array(object) if dtype is None else _array(object).astype(dtype)
 
 
 def zeros(shape: Any, dtype: Any = None, ctx: Any = None) -> ndarray:
@@ -41,8 +45,10 @@ def ones(shape: Any, dtype: Any = None, ctx: Any = None) -> ndarray:
     return nd.ones(shape, ctx=ctx, dtype=dtype)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None, ctx: Any = None) -> ndarray:
-    return nd.full(shape, fill_value, ctx=ctx, dtype=dtype)
+def full(shape: Any, fill_value: Any, dtype: Any = None, ctx: Any = None) -> Any:
+    if _front([fill_value]) is None:
+        return nd.full(shape, fill_value, ctx=ctx, dtype=dtype)
+    return array(fill_value, dtype or float32).broadcast_to(shape)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, ctx: Any = None) -> ndarray:
@@ -56,11 +62,17 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, ctx: Any = 
 class _Random:
     """Samplers that follow `graphc.random.seed`."""
 
-    def uniform(self, low: float = 0.0, high: float = 1.0, size: Any = 1, dtype: Any = None) -> ndarray:
-        return nd.random.uniform(low, high, size, dtype=dtype)
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None) -> Any:
+        if ufuncs.is_number(low) and ufuncs.is_number(high):
+            return nd.random.uniform(low, high, 1 if size is None else size, dtype=dtype)
+        low, high = _operands([low, high])
+        return low + (high - low) * nd.random.uniform(0, 1, _draws(size, low, high), dtype=dtype)
 
-    def normal(self, loc: float = 0.0, scale: float = 1.0, size: Any = 1, dtype: Any = None) -> ndarray:
-        return nd.random.normal(loc, scale, size, dtype=dtype)
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Any:
+        if ufuncs.is_number(loc) and ufuncs.is_number(scale):
+            return nd.random.normal(loc, scale, 1 if size is None else size, dtype=dtype)
+        loc, scale = _operands([loc, scale])
+        return loc + scale * nd.random.normal(0, 1, _draws(size, loc, scale), dtype=dtype)
 
     def randint(self, low: int, high: int | None = None, size: Any = 1, dtype: Any = "int64") -> ndarray:
         return nd.random.randint(*((0, low) if high is None else (low, high)), size, dtype=dtype)
@@ -69,76 +81,88 @@ class _Random:
 random = _Random()
 
 
-def _array(value: Any) -> Any:
-    if isinstance(value, Symbol | ndarray):
-        return value
-    return wrap(as_store([value] if ufuncs.is_number(value) else value))
+def _draws(size: Any, *parameters: Any) -> tuple[int, ...]:
+    """The shape of a sample whose parameters are arrays."""
+    return numpy.broadcast_shapes(() if size is None else size, *map(numpy.shape, parameters))
 
 
 def _front(operands: Any) -> Any:
-    """The operand whose kind the result has: a symbol if there is one."""
-    return next((x for kind in (Symbol, ndarray) for x in operands if isinstance(x, kind)), None)
+    """The operand whose kind the result has, perhaps within lists: a symbol if there is one."""
+    found = [_front(x) if isinstance(x, list | tuple) else x for x in operands]
+    return next((x for kind in (Symbol, ndarray) for x in found if isinstance(x, kind)), None)
 
 
-def _named(function: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = original.__name__
-    function.__doc__ = f"As `numpy.{original.__name__}`."
+def _array(value: Any) -> Any:
+    """Lists of arrays are stacked by an operator, so that their gradients are kept."""
+    if isinstance(value, Symbol | ndarray):
+        return value
+    if isinstance(value, list | tuple) and _front(value) is not None:
+        return stack([_array(x) for x in value])
+    return wrap(as_store([value] if ufuncs.is_number(value) else value))
+
+
+def _operands(values: Any) -> list[Any]:
+    """Numbers stay numbers, unless there is nothing else."""
+    operands = [_array(x) if isinstance(x, list | tuple) and _front(x) is not None else x for x in values]
+    return operands if _front(operands) is not None else [_array(operands[0]), *operands[1:]]
+
+
+def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"As `{'numpy' if hasattr(numpy, name) else 'scipy.special'}.{name}`."
     return function
 
 
-def _elementwise(ufunc: numpy.ufunc) -> Callable[..., Any]:
-    def function(*operands: Any) -> Any:
-        if len(operands) != ufunc.nin:
-            raise InvalidTypeError(f"{ufunc.__name__} takes {ufunc.nin} operands, and got {len(operands)}")
-        if _front(operands) is None:
-            operands = (_array(operands[0]), *operands[1:])
+def _elementwise(name: str) -> Callable[..., Any]:
+    ufunc = getattr(numpy, name)
+
+    def function(*given: Any) -> Any:
+        if len(given) != ufunc.nin:
+            raise InvalidTypeError(f"{name} takes {ufunc.nin} operands, and got {len(given)}")
+        operands = _operands(given)
         return ufuncs.call(_front(operands), ufunc, *operands)
 
-    return _named(function, ufunc)
+    return _named(function, name)
 
 
-def _function(original: Any, operands: int = 1) -> Callable[..., Any]:
+def _call(name: str, *args: Any, **keywords: Any) -> Any:
+    if (front := _front([*args, *keywords.values()])) is None:
+        raise InvalidTypeError(f"{name} needs at least one array")
+    return numpy_functions.call(front, name, args, keywords)
+
+
+def _function(name: str) -> Callable[..., Any]:
     def function(first: Any, *args: Any, **keywords: Any) -> Any:
-        given = (first, *args, *keywords.values())[:operands]
-        first = first if ufuncs.is_number(first) and _front(given) is not None else _array(first)
-        front = _front((first, *given))
-        if isinstance(front, Symbol):
-            return original(first, *args, **keywords)
-        return FUNCTIONS[original](front, first, *args, **keywords)
+        return _call(name, *_operands([first if name in ("dot", "where") else _array(first), *args]), **keywords)
 
-    return _named(function, original)
-
-
-abs, ceil, cos, exp, expm1 = map(_elementwise, (numpy.abs, numpy.ceil, numpy.cos, numpy.exp, numpy.expm1))
-floor, log, log1p, negative = map(_elementwise, (numpy.floor, numpy.log, numpy.log1p, numpy.negative))
-sign, sin, sqrt, square, tanh = map(_elementwise, (numpy.sign, numpy.sin, numpy.sqrt, numpy.square, numpy.tanh))
-add, subtract, multiply, divide = map(_elementwise, (numpy.add, numpy.subtract, numpy.multiply, numpy.divide))
-power, maximum, minimum, matmul = map(_elementwise, (numpy.power, numpy.maximum, numpy.minimum, numpy.matmul))
-sum, mean, max, min, clip = map(_function, (numpy.sum, numpy.mean, numpy.max, numpy.min, numpy.clip))
-reshape, squeeze, transpose = map(_function, (numpy.reshape, numpy.squeeze, numpy.transpose))
-zeros_like, ones_like = map(_function, (numpy.zeros_like, numpy.ones_like))
-dot, where = _function(numpy.dot, 2), _function(numpy.where, 3)
+    return _named(function, name)
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Any:
-    a, indices = _array(a), _array(indices)
-    a = a.reshape(-1) if axis is None else a
-    if isinstance(indices, Symbol) and not isinstance(a, Symbol):
-        return indices._run("take", a, indices, axis or 0)
-    axis = axis or 0
-    return a[(*[slice(None)] * axis, indices) if axis >= 0 else (..., indices, *[slice(None)] * (-1 - axis))]
+    return _call("take", _array(a), indices if ufuncs.is_number(indices) else _array(indices), axis)
 
 
-def expand_dims(a: Any, axis: int) -> Any:
-    return _array(a).expand_dims(axis)
+def expand_dims(a: Any, axis: Any) -> Any:
+    return _call("expand_dims", _array(a), axis)
 
 
 def concatenate(arrays: Any, axis: int | None = 0) -> Any:
-    parts = [_array(x) for x in arrays]
-    if not parts:
-        raise InvalidTypeError("concatenate needs at least one array")
-    return FUNCTIONS[numpy.concatenate](_front(parts), parts, axis)
+    return _call("concatenate", [_array(x) for x in arrays], axis)
 
 
 def stack(arrays: Any, axis: int = 0) -> Any:
-    return concatenate([expand_dims(x, axis) for x in arrays], axis)
+    return _call("stack", [_array(x) for x in arrays], axis)
+
+
+def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    return _call("einsum", subscripts, *map(_array, operands))
+
+
+abs, ceil, cos, exp, expm1, floor, isnan = map(_elementwise, ("abs", "ceil", "cos", "exp", "expm1", "floor", "isnan"))
+log, log1p, negative, sign, sin, sqrt = map(_elementwise, ("log", "log1p", "negative", "sign", "sin", "sqrt"))
+square, tanh, add, subtract, multiply = map(_elementwise, ("square", "tanh", "add", "subtract", "multiply"))
+divide, power, maximum, minimum, matmul = map(_elementwise, ("divide", "power", "maximum", "minimum", "matmul"))
+sum, mean, max, min, any, all, logsumexp = map(_function, ("sum", "mean", "max", "min", "any", "all", "logsumexp"))
+argmax, argmin, cumsum, dot, clip, where = map(_function, ("argmax", "argmin", "cumsum", "dot", "clip", "where"))
+reshape, squeeze, transpose, split = map(_function, ("reshape", "squeeze", "transpose", "split"))
+tril, triu, zeros_like, ones_like = map(_function, ("tril", "triu", "zeros_like", "ones_like"))

@@ -17,19 +17,25 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _operator(name: str, **defaults: Any) -> Callable[..., Any]:
+def _operator(name: str, *positional: str, **defaults: Any) -> Callable[..., Any]:
+    """`positional` names the arguments, where their order differs from the operator's or they have other defaults."""
+
     def function(*args: Any, **keywords: Any) -> Any:
         front = sym if any(isinstance(x, sym.Symbol) for x in (*args, *keywords.values())) else nd
-        return getattr(front, name)(*args, **(defaults | keywords))
+        named = dict(zip(positional, args, strict=False))
+        others = {key: value for key, value in defaults.items() if key not in named} | keywords
+        return getattr(front, name)(*args[len(named) :], **named, **others)
 
     function.__doc__ = f"The operator `{name}`."
     return function
 
 
-activation, batch_dot, batch_flatten = _operator("Activation"), _operator("batch_dot"), _operator("flatten")
+activation = _operator("Activation", "data", "act_type", act_type="relu")
+pick = _operator("pick", "data", "index", "axis", "mode", "keepdims")
+batch_dot, batch_flatten = _operator("batch_dot"), _operator("flatten")
 batch_norm, dropout, embedding = _operator("BatchNorm"), _operator("Dropout"), _operator("Embedding")
 erf, layer_norm, leaky_relu = _operator("erf"), _operator("LayerNorm"), _operator("LeakyReLU")
-log_softmax, one_hot, pick = _operator("log_softmax"), _operator("one_hot"), _operator("pick")
+log_softmax, one_hot = _operator("log_softmax"), _operator("one_hot")
 relu, reshape_like, sigmoid = _operator("relu"), _operator("reshape_like"), _operator("sigmoid")
 smooth_l1, softmax, stop_gradient = _operator("smooth_l1"), _operator("softmax"), _operator("stop_gradient")
 _fully_connected = _operator("FullyConnected")

@@ -53,13 +53,21 @@ def _one_tuple(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values if len(values) < 2 else (values,)
 
 
-def _left(family: str) -> Callable[[Arithmetic[Result], Any], Result]:
+def _left(family: str, **how: Any) -> Callable[[Arithmetic[Result], Any], Result]:
     """The method behind one of Python's binary operators, for the operand on its left."""
-    return lambda self, other: self._operate(family, self, other) if self._takes(other) else NotImplemented
+    return lambda self, other: self._combine(family, self, other, **how) if self._takes(other) else NotImplemented
 
 
 def _right(family: str) -> Callable[[Arithmetic[Result], Any], Result]:
-    return lambda self, other: self._operate(family, other, self) if self._takes(other) else NotImplemented
+    return lambda self, other: self._combine(family, other, self) if self._takes(other) else NotImplemented
+
+
+def _comparison(family: str) -> Callable[[Arithmetic[Result], Any], Result]:
+    return _left(family, boolean=True)
+
+
+def _bitwise(name: str) -> Callable[[Arithmetic[Result], Any], Result]:
+    return lambda self, other: ufuncs.bitwise(self, name, self, other) if self._takes(other) else NotImplemented
 
 
 class Arithmetic(Generic[Result]):
@@ -69,29 +77,24 @@ class Arithmetic(Generic[Result]):
 
     if TYPE_CHECKING:
 
-        def _is_boolean(self, operand: Any) -> bool:
-            """Whether an operand is a mask."""
-
         def _numpy_dtype(self, operand: Any) -> np.dtype:
-            """The dtype that NumPy would hold an operand in, which for a mask is bool."""
+            """The dtype that NumPy would hold an operand in."""
+
+    def _is_mask(self, operand: Any) -> bool:
+        return self._numpy_dtype(operand).kind == "b"
+
+    def _as_mask(self, operand: Any) -> Any:
+        """An operand of `&`, `|`, `^` or `~`."""
+        return operand
 
     def _run(self, name: str, *args: Any, **keywords: Any) -> Result:
         raise NotImplementedError
 
-    def _combine(self, family: str, lhs: Any, rhs: Any) -> Result:
+    def _combine(self, family: str, lhs: Any, rhs: Any, **keywords: Any) -> Result:
         raise NotImplementedError
 
     def _takes(self, operand: Any) -> bool:
         raise NotImplementedError
-
-    def _bitwise(self, ufunc: np.ufunc, *operands: Any) -> Result:
-        return ufuncs.call(self, ufunc, *operands) if all(map(self._takes, operands)) else NotImplemented
-
-    def _operate(self, family: str, lhs: Any, rhs: Any) -> Result:
-        """One of Python's binary operators."""
-        if self._is_boolean(lhs) or self._is_boolean(rhs):
-            lhs, rhs = ufuncs.masks_as_integers(self, lhs, rhs)
-        return self._combine(family, lhs, rhs)
 
     def reshape(self, *shape: Any, **keywords: Any) -> Result:
         """The operator `reshape`. The shape may be given as a tuple or as separate numbers."""
@@ -108,9 +111,12 @@ class Arithmetic(Generic[Result]):
     __floordiv__, __rfloordiv__ = _left("floor_divide"), _right("floor_divide")
     __mod__, __rmod__ = _left("mod"), _right("mod")
     __pow__, __rpow__ = _left("power"), _right("power")
-    __eq__, __ne__ = _left("equal"), _left("not_equal")  # type: ignore[assignment]
-    __lt__, __le__ = _left("lesser"), _left("lesser_equal")
-    __gt__, __ge__ = _left("greater"), _left("greater_equal")
+    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _comparison("lesser"), _comparison("lesser_equal")
+    __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
+    __and__ = __rand__ = _bitwise("bitwise_and")
+    __or__ = __ror__ = _bitwise("bitwise_or")
+    __xor__ = __rxor__ = _bitwise("bitwise_xor")
 
     def __matmul__(self, other: Any) -> Result:
         return self._run("_matmul", self, other) if self._takes(other) else NotImplemented
@@ -118,19 +124,8 @@ class Arithmetic(Generic[Result]):
     def __rmatmul__(self, other: Any) -> Result:
         return self._run("_matmul", other, self) if self._takes(other) else NotImplemented
 
-    def __and__(self, other: Any) -> Result:
-        return self._bitwise(np.bitwise_and, self, other)
-
-    def __or__(self, other: Any) -> Result:
-        return self._bitwise(np.bitwise_or, self, other)
-
-    def __xor__(self, other: Any) -> Result:
-        return self._bitwise(np.bitwise_xor, self, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-
     def __invert__(self) -> Result:
-        return self._bitwise(np.invert, self)
+        return ufuncs.bitwise(self, "invert", self)
 
     def __neg__(self) -> Result:
         return self._run("negative", self)

@@ -91,7 +91,7 @@ def docstring(operator: Operator) -> str:
     leading = [repr(settings.pop(name)) for name in operator.positional if operator.variadic]
     arguments = ", ".join([*leading, *arrays, *(f"{key}={value!r}" for key, value in settings.items())])
     call = f"nd.{path_of(operator.name)}({arguments}){'[0]' if operator.numbered_outputs else ''}.asnumpy()"
-    if not np.array_equal(values, values.round(2)) or (values * 4 % 1).any():
+    if values.dtype != bool and (not np.array_equal(values, values.round(2)) or (values * 4 % 1).any()):
         call, values = f"{call}.astype(float).round(2)", values.astype(float).round(2)
     return f"{operator.doc}\n\n>>> {call}.tolist()\n{values.tolist()}"
 

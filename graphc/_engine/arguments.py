@@ -28,6 +28,7 @@ class Arguments:
         self.auxiliary = graph.auxiliary_names(order)
         self.names = [name for name in self.variables if name not in self.auxiliary]
         self.ids = used_only_as(order, outputs, ["ids"], every_use=True)
+        self.indexes = used_only_as(order, outputs, ["indexes"], every_use=False)
         self.labels = used_only_as(order, outputs, ["ids", "labels"], every_use=True) - self.ids
         self.id_inputs = IdInputs(set(), set(), set())  # which `specs` finds
         self.keys: set[str] = set()  # likewise: the variables from which a keyed table's keys come

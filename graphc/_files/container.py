@@ -24,9 +24,17 @@ from graphc.runtime.memory.store import Store
 VERSION = 1
 LARGEST_HEADER = 32 << 20
 
-_CODES = {"float32": "F32", "float64": "F64", "int64": "I64", "int32": "I32", "int8": "I8", "uint8": "U8"}
+_CODES = {
+    "float32": "F32",
+    "float64": "F64",
+    "int64": "I64",
+    "int32": "I32",
+    "int8": "I8",
+    "uint8": "U8",
+    "bool": "BOOL",
+}
 _DTYPES: dict[str, Any] = {code: dtype for dtype, code in _CODES.items()}
-_WIDENED = {"F16": "<f2", "BF16": BFLOAT16, "BOOL": "?", "I16": "<i2", "U16": "<u2", "U32": "<u4", "U64": "<u8"}
+_WIDENED = {"F16": "<f2", "BF16": BFLOAT16, "I16": "<i2", "U16": "<u2", "U32": "<u4", "U64": "<u8"}
 _METADATA = "__metadata__"
 
 

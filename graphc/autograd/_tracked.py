@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc._calling import ufuncs
+from graphc._calling import numpy_functions, ufuncs
 from graphc.autograd import _computing
 from graphc.autograd._tape import Kind, Leaf, Value, state
-from graphc.ndarray import NDArray, _masks
+from graphc.ndarray import NDArray
 from graphc.ndarray._convert import wrap
 from graphc.ndarray.sparse import CSRNDArray, KeyedNDArray, RowSparseNDArray
+from graphc.passes.operators.indexing import axes_of_arrays, check_mask
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
 from graphc.symbol._indexing import encoded
+
+_ADVICE = " Use graphc.np or graphc.nd, or, where no gradient is wanted, the array's asnumpy()."
 
 
 class _Computed:
@@ -109,10 +112,16 @@ class Tracked(NDArray):
     def __getitem__(self, key: Any) -> Any:
         if not state.recording:
             return super().__getitem__(key)
-        if any(map(_masks.is_mask, key if isinstance(key, tuple) else (key,))):
-            raise UnsupportedError("indexing with a mask cannot be recorded; choose with nd.where")
         encoding, ids = encoded(key)
-        return self._run("_getitem", self, *ids, key=encoding)
+        array = self
+        for k, (axis, mask) in enumerate(zip(axes_of_arrays(self.ndim, encoding, ids), list(ids), strict=True)):
+            if mask.dtype == bool:  # a record has to know every shape, so the mask is computed now
+                axis -= self.ndim - array.ndim
+                check_mask(mask.shape, axis, array.shape)
+                if mask.ndim > 1:
+                    array = np.reshape(array, (*array.shape[:axis], mask.size, *array.shape[axis + mask.ndim :]))
+                ids[k] = np.flatnonzero(mask.asnumpy() if isinstance(mask, NDArray) else mask)
+        return self._run("_getitem", array, *ids, key=encoding)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         refuse_write(self, value)
@@ -126,6 +135,8 @@ class Tracked(NDArray):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """A copy while a record may need the array, since shared memory counts as changed."""
+        if state.recording and self.dtype.kind == "f":
+            raise UnsupportedError(f"NumPy would copy the values of a recorded array, and lose its gradient.{_ADVICE}")
         needed = self._value is not None or state.recording or state.waiting is not None or _computing.unread()
         return super().__array__(dtype, True if copy is None and needed else copy)
 
@@ -133,20 +144,14 @@ class Tracked(NDArray):
         if not state.recording:
             return super().__array_ufunc__(ufunc, method, *inputs, **options)
         if method != "__call__" or options:
-            raise _unrecorded(ufunc)
+            raise UnsupportedError(f"this call of numpy.{ufunc.__name__} cannot be recorded.{_ADVICE}")
         return ufuncs.call(self, ufunc, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if state.recording and function not in (np.shape, np.ndim, np.size):
-            raise _unrecorded(function)
-        return super().__array_function__(function, (NDArray,), args, kwargs)
-
-
-def _unrecorded(function: Any) -> UnsupportedError:
-    return UnsupportedError(
-        f"this call of numpy.{function.__name__} cannot be recorded. Use graphc.np or graphc.nd, or, where no gradient "
-        "is wanted, the array's asnumpy()."
-    )
+        if not state.recording or function in numpy_functions.BY_ATTRIBUTE:
+            return super().__array_function__(function, (NDArray,), args, kwargs)
+        name = numpy_functions.name_of(function)
+        return numpy_functions.call(self, name, args, kwargs, f" So this call cannot be recorded.{_ADVICE}")
 
 
 class TrackedRows(Tracked, RowSparseNDArray):

@@ -124,6 +124,8 @@ class Feeder:
             policies.report_conversion(name, source, reason, "declare", self.function.policy)
         elif target.layout == "dense":
             values = as_numpy(value, name, None if spec.follows_feed else target.dtype)
+            if values.dtype == bool and name in self.function.arguments.indexes and target.dtype != "bool":
+                raise IdError(f"{name} is bound as ids, and is fed a mask. To select by it, give it dtype='bool'.")
             if values.dtype == np.uint64 and name in self.function.arguments.keys:
                 values = values.view(np.int64)
             dtype = _exact_dtype(values, target.dtype) if spec.follows_feed else target.dtype

@@ -17,7 +17,6 @@ from graphc._engine.programs import remember
 from graphc._explain import Described
 from graphc.executor import _trees
 from graphc.ndarray._convert import as_store, wrap
-from graphc.ndarray._masks import is_mask
 from graphc.passes.ir import core, dims, graph
 from graphc.runtime.errors import (
     InvalidTypeError,
@@ -33,7 +32,6 @@ from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import DTYPES, Store
 from graphc.runtime.process.forking import new_lock
 from graphc.symbol import Symbol
-from graphc.symbol._masks import MASK
 from graphc.symbol._tracing import tracing
 
 _KEPT = 64  # signatures, and traces and compiled functions for each: the oldest makes way
@@ -45,15 +43,6 @@ def _is_array(value: Any) -> bool:
         return isinstance(value, np.floating)
     known = isinstance(value, float | list) or scipy.sparse.issparse(value)
     return known or hasattr(value, "__array__") or hasattr(value, "__dlpack__")
-
-
-def _is_boolean(value: Any) -> bool:
-    if is_mask(value):
-        return True
-    while isinstance(value, list) and value:
-        value = value[0]
-    dtype = getattr(value, "dtype", None)
-    return dtype.kind == "b" if isinstance(dtype, np.dtype) else isinstance(value, bool) or "bool" in str(dtype)
 
 
 def _borrowed(value: Any, name: str) -> Store:
@@ -75,7 +64,6 @@ class _Call:
         self.stores: dict[str, Store] = {}
         self.wanted: list[str] = []
         self.writable: set[str] = set()
-        self.masks: list[str] = []
         self._settings: list[Hashable] = []
         self._untyped: dict[str, Any] = {}
         for name, tree in arguments.items():
@@ -84,7 +72,7 @@ class _Call:
         if any(self.stores[name].dtype == "float64" for name in self.wanted):
             self.stores |= {name: as_store(np.array(x, "float64"), name) for name, x in self._untyped.items()}
         kinds = ((s.stype, s.dtype, len(s.shape)) for s in self.stores.values())
-        self.signature = (_trees.structure(arguments), *self._settings, *kinds, *self.masks)
+        self.signature = (_trees.structure(arguments), *self._settings, *kinds)
 
     def _leaf(self, name: str, value: Any) -> None:
         if not _is_array(value):
@@ -94,9 +82,7 @@ class _Call:
             return
         value = [value] if type(value) is float else value
         self.stores[name] = _borrowed(value, name)
-        if _is_boolean(value):
-            self.masks.append(name)
-        elif hasattr(value, "_store"):
+        if hasattr(value, "_store"):
             self.writable.add(name)
         elif isinstance(value, list) and self.stores[name].dtype == "float32":
             self._untyped[name] = value
@@ -235,8 +221,8 @@ def _traced(function: Callable[..., Any], call: _Call, positional: int) -> _Trac
     def symbol(name: str, value: Any) -> Any:
         if name not in call.stores:
             return value
-        store, extra = call.stores[name], {MASK: "1"} if name in call.masks else {}
-        return Symbol([graph.Entry(graph.Variable(name, location, dtype=store.dtype, stype=store.stype, extra=extra))])
+        store = call.stores[name]
+        return Symbol([graph.Entry(graph.Variable(name, location, dtype=store.dtype, stype=store.stype))])
 
     given = [(name, _trees.mapped(symbol, tree, name)) for name, tree in call.arguments.items()]
     with tracing({name: core.variable(name, s.shape, s.dtype, s.layout) for name, s in call.stores.items()}) as run:

@@ -171,7 +171,7 @@ def _stored(value: Any, name: str, dtype: str) -> Store:
         values, rows = store.stored_rows()
         return Store("rows", store.shape, [values, rows], len(rows))
     values = as_numpy(value, name)
-    if values.dtype.kind in "iu":
+    if values.dtype.kind in "iub":
         return as_store(values, name)
     return Store("dense", values.shape, [copied(values, "float64" if _may_be_large_ids(values) else dtype, name)])
 

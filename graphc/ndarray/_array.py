@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from graphc._calling import calls, ufuncs
+from graphc._calling import calls
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check, cpu
-from graphc.ndarray import _in_place, _indexing, _layouts, _masks, _numpy, _pickling, _recording
+from graphc.ndarray import _in_place, _indexing, _layouts, _numpy, _pickling, _recording
 from graphc.ndarray._convert import assign, wrap
 from graphc.ndarray._operators import OperatorMethods
+from graphc.ndarray._running import counting_like
 from graphc.ndarray._values import check_cast, checked_dtype, checked_shape, dtype_of
 from graphc.passes.ir import dims
 from graphc.passes.operators import OPERATORS
@@ -29,7 +30,7 @@ class NDArray(OperatorMethods):
     """
 
     _store: Store
-    _is_mask = False  # a comparison made it, and NumPy is to see its zeros and ones as booleans
+    _counts_as = "float32"  # for a mask, the dtype of the values that were compared, which `1 - mask` has
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise InvalidTypeError(
@@ -96,11 +97,13 @@ class NDArray(OperatorMethods):
         if dtype == self._store.dtype and not copy:
             return self
         values = _layouts.stored_values(self._store)
-        if values.dtype.kind == "f" and np.dtype(dtype).kind != "f":
+        if dtype == "bool":
+            values = np.asarray(values != 0)
+        elif values.dtype.kind == "f" and np.dtype(dtype).kind != "f":
             values = np.asarray(np.trunc(values))
         if values.dtype.kind == "f" or np.dtype(dtype).kind != "f":
             check_cast(values, dtype, "astype: array" if self.stype == "default" else "astype: data")
-        return wrap(_layouts.with_values(self._store, values, dtype))
+        return counting_like([self], wrap(_layouts.with_values(self._store, values, dtype)))
 
     def reshape(self, *shape: Any, **keywords: Any) -> Any:
         """The operator `reshape`, with the shape as a tuple or as separate numbers. A dense array gives a view."""
@@ -109,11 +112,11 @@ class NDArray(OperatorMethods):
         arguments = (self, shape) if len(shape) > 1 else (self, *shape)
         _, attrs = calls.split_arguments(OPERATORS["reshape"], "reshape", arguments, keywords)
         sizes = checked_shape(dims.concrete(tuple(decoded(self.shape, attrs["shape"], attrs["reverse"]))))
-        return _masks.like(self, wrap(self._store.view(self._store.read()[0].reshape(sizes))))
+        return counting_like([self], wrap(self._store.view(self._store.read()[0].reshape(sizes))))
 
     def copy(self) -> Any:
         """A copy with the same storage type and pattern."""
-        return _masks.like(self, self.tostype(self.stype))
+        return counting_like([self], self.tostype(self.stype))
 
     @checked_keywords
     def copyto(self, other: NDArray | Context) -> Any:
@@ -140,7 +143,7 @@ class NDArray(OperatorMethods):
 
     def detach(self) -> Any:
         """An array that shares this one's memory, and through which no gradient flows."""
-        return wrap(self._store)
+        return counting_like([self], wrap(self._store))
 
     @checked_keywords
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
@@ -159,7 +162,7 @@ class NDArray(OperatorMethods):
 
     def __getitem__(self, key: Any) -> Any:
         part = _indexing.read(self._store, key)
-        return self if part is self._store else _masks.like(self, wrap(part))
+        return self if part is self._store else counting_like([self], wrap(part))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if _recording.scopes:
@@ -175,24 +178,11 @@ class NDArray(OperatorMethods):
     __ipow__ = _in_place.method(operator.pow, "**=")
     __imatmul__ = _in_place.method(operator.matmul, "@=")
 
-    def _run(self, name: str, *args: Any, **keywords: Any) -> Any:
-        result = super()._run(name, *args, **keywords)
-        return _masks.like(self, result) if name in ("reshape", "transpose") else result
-
-    def _operate(self, family: str, lhs: Any, rhs: Any) -> Any:
-        """A comparison that gives integers is marked as a mask, or NumPy would index with it as the ids 0 and 1."""
-        result = super()._operate(family, lhs, rhs)
-        result._is_mask = family in ufuncs.COMPARISONS.values() and result.dtype.kind != "f"
-        return result
-
-    def _bitwise(self, ufunc: np.ufunc, *operands: Any) -> Any:
-        return ufunc(*operands) if all(map(self._takes, operands)) else NotImplemented
-
-    def _is_boolean(self, operand: Any) -> bool:
-        return _masks.is_mask(operand) or (isinstance(operand, np.ndarray) and operand.dtype == bool)
+    def __neg__(self) -> Any:
+        return self * -1 if self.dtype.kind == "b" else super().__neg__()
 
     def _numpy_dtype(self, operand: Any) -> np.dtype:
-        return np.dtype(bool) if _masks.is_mask(operand) else dtype_of(operand)
+        return dtype_of(operand)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -243,8 +233,6 @@ class NDArray(OperatorMethods):
         return self.copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if dtype is None and copy is not False and _masks.is_mask(self):
-            return self.asnumpy() != 0
         if self._store.layout == "dense" and not copy and (dtype is None or dtype == self.dtype):
             return self._store.export()
         if copy is False:
@@ -255,7 +243,7 @@ class NDArray(OperatorMethods):
         return _numpy.call_ufunc(self, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return _numpy.call_function(function, types, args, kwargs)
+        return _numpy.call_function(self, function, types, args, kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
         if self._store.layout != "dense":

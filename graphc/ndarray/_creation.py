@@ -25,8 +25,8 @@ from graphc.runtime.memory.store import DTYPES, LAYOUT_OF_STYPE, Store
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> Any:
     """A copy of an array, a SciPy matrix, a pandas frame, nested lists or a number.
 
-    The dtype is that of an NDArray or a SciPy matrix, and float32 for anything else. An integer that it would change
-    is an error, as is a fraction in an integer dtype. A sparse source stays sparse unless `stype` says otherwise.
+    The dtype is that of an NDArray or a SciPy matrix, bool for booleans, and else float32. An integer that it would
+    change is an error, as is a fraction in an integer dtype. A sparse source stays sparse without `stype`.
 
     >>> nd.array([[1, 2], [0, 0]], stype="row_sparse").indices.tolist()
     [0]
@@ -41,7 +41,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, styp
         return wrap(sparse_in_dtype(source, checked_dtype(dtype, source.dtype), "array")).tostype(stype or source.stype)
     else:
         values = _numbers(source_array, checked_dtype(dtype))
-        if isinstance(source_array, NDArray):
+        if isinstance(source_array, NDArray) or values.dtype == bool:
             dtype = checked_dtype(dtype, values.dtype.name)
         elif dtype is None:
             _check_float_ids(values)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc._running import eager
-from graphc.ndarray import _masks, _recording
+from graphc.ndarray import _recording
 from graphc.ndarray._convert import assign, existing_store, sparse_in_dtype, wrap
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.memory.store import Store
@@ -38,7 +38,6 @@ def method(function: Callable[[Any, Any], Any], symbol: str) -> Callable[[Any, A
         if result.shape != target.shape:
             raise ShapeError(f"{symbol} gives shape {result.shape}, which does not fit the target's {target.shape}")
         assign(target, result, f"{symbol}: result")
-        self._is_mask &= function is operator.mul and _masks.is_mask(other)
         return self
 
     return update

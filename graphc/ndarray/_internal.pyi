@@ -9,18 +9,22 @@ from numpy.typing import DTypeLike
 from graphc._calling.arithmetic import Arithmetic
 from graphc.ndarray._array import NDArray
 
-__all__ = ['_add', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_dequantize', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_cumsum', '_np_dot', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_random_exponential', '_random_exponential_like', '_random_gamma', '_random_gamma_like', '_random_generalized_negative_binomial', '_random_generalized_negative_binomial_like', '_random_negative_binomial', '_random_negative_binomial_like', '_random_normal', '_random_normal_like', '_random_poisson', '_random_poisson_like', '_random_randint', '_random_randint_like', '_random_uniform', '_random_uniform_like', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_sample_exponential', '_sample_gamma', '_sample_generalized_negative_binomial', '_sample_multinomial', '_sample_negative_binomial', '_sample_normal', '_sample_poisson', '_sample_randint', '_sample_uniform', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_shuffle', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_where', '_zeros']
+__all__ = ['_add', '_all', '_any', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_dequantize', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_invert', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_cumsum', '_np_dot', '_npx_reshape', '_ones', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_random_exponential', '_random_exponential_like', '_random_gamma', '_random_gamma_like', '_random_generalized_negative_binomial', '_random_generalized_negative_binomial_like', '_random_negative_binomial', '_random_negative_binomial_like', '_random_normal', '_random_normal_like', '_random_poisson', '_random_poisson_like', '_random_randint', '_random_randint_like', '_random_uniform', '_random_uniform_like', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_sample_exponential', '_sample_gamma', '_sample_generalized_negative_binomial', '_sample_multinomial', '_sample_negative_binomial', '_sample_normal', '_sample_poisson', '_sample_randint', '_sample_uniform', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_shuffle', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_tril', '_triu', '_where', '_zeros']
 
 def _add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs + rhs, of one shape."""
+def _all(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """Whether no element is zero along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
+def _any(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """Whether some element is not zero along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
 def _arange(start: float = ..., stop: float | None = None, step: float = 1, repeat: int = 1, dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
     """The numbers from `start` up to `stop`, or from 0 up to `start`, `step` apart, each `repeat` times."""
 def _bitwise_and(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The bitwise and of whole numbers, with broadcasting."""
+    """The logical and of masks, or the bitwise and of integers, with broadcasting."""
 def _bitwise_or(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The bitwise or of whole numbers, with broadcasting."""
+    """The logical or of masks, or the bitwise or of integers, with broadcasting."""
 def _bitwise_xor(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The bitwise xor of whole numbers, with broadcasting."""
+    """The logical xor of masks, or the bitwise xor of integers, with broadcasting."""
 def _copy(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values."""
 def _dequantize(data: Any = None, codes: Literal['int8', 'float16'] = ..., dtype: Literal['float32', 'float64'] = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
@@ -31,10 +35,10 @@ def _div_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name:
     """data / scalar."""
 def _dot(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`np.dot`: the sum of products over the last axis of `lhs` and the last but one of `rhs`."""
-def _equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs == rhs, else 0, with broadcasting."""
-def _equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where data == scalar, else 0."""
+def _equal(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs == rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _equal_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data == scalar, else 0. With `boolean`, the result is a mask."""
 def _floor_divide(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs / rhs, rounded down, with broadcasting."""
 def _floor_divide_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
@@ -42,43 +46,45 @@ def _floor_divide_scalar(data: Any = None, scalar: float = ..., *, out: Any = No
 def _full(shape: int | Sequence[int] = ..., value: float = ..., dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
     """An array that holds `value` throughout."""
 def _getitem(data: Any = None, ids: Any = None, second_ids: Any = None, key: Sequence[Any] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """`data[key]`, as in NumPy. In `key`, a slice is a triple, and "ids" stands for the next array of ids."""
+    """`data[key]`, as in NumPy. In `key`, a slice is a triple, and "ids" stands for the next array of ids or mask."""
 def _grad_add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs + rhs, of one shape."""
-def _greater(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs > rhs, else 0, with broadcasting."""
-def _greater_equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs >= rhs, else 0, with broadcasting."""
-def _greater_equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where data >= scalar, else 0."""
-def _greater_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where data > scalar, else 0."""
+def _greater(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs > rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _greater_equal(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs >= rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _greater_equal_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data >= scalar, else 0. With `boolean`, the result is a mask."""
+def _greater_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data > scalar, else 0. With `boolean`, the result is a mask."""
 def _hypot(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """sqrt(lhs² + rhs²), with broadcasting."""
 def _hypot_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """sqrt(data² + scalar²)."""
-def _lesser(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs < rhs, else 0, with broadcasting."""
-def _lesser_equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs <= rhs, else 0, with broadcasting."""
-def _lesser_equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where data <= scalar, else 0."""
-def _lesser_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where data < scalar, else 0."""
+def _invert(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """`~data`: the opposite of a mask, or the bitwise complement of integers."""
+def _lesser(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs < rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _lesser_equal(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs <= rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _lesser_equal_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data <= scalar, else 0. With `boolean`, the result is a mask."""
+def _lesser_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data < scalar, else 0. With `boolean`, the result is a mask."""
 def _logaddexp(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """log(exp(lhs) + exp(rhs)), without overflow, and with broadcasting."""
-def _logical_and(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where both lhs and rhs are nonzero, else 0, with broadcasting."""
-def _logical_and_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where both data and scalar are nonzero, else 0."""
-def _logical_or(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs or rhs is nonzero, else 0, with broadcasting."""
-def _logical_or_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where data or scalar is nonzero, else 0."""
-def _logical_xor(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where just one of lhs and rhs is nonzero, else 0, with broadcasting."""
-def _logical_xor_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where just one of data and scalar is nonzero, else 0."""
+def _logical_and(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where both lhs and rhs are nonzero, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _logical_and_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where both data and scalar are nonzero, else 0. With `boolean`, the result is a mask."""
+def _logical_or(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs or rhs is nonzero, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _logical_or_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data or scalar is nonzero, else 0. With `boolean`, the result is a mask."""
+def _logical_xor(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where just one of lhs and rhs is nonzero, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _logical_xor_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where just one of data and scalar is nonzero, else 0. With `boolean`, the result is a mask."""
 def _matmul(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`lhs @ rhs`, as in NumPy."""
 def _maximum(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -101,12 +107,12 @@ def _mul(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None 
     """lhs * rhs, with broadcasting."""
 def _mul_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """data * scalar."""
-def _not_equal(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs != rhs, else 0, with broadcasting."""
-def _not_equal_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where data != scalar, else 0."""
+def _not_equal(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where lhs != rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
+def _not_equal_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
+    """1 where data != scalar, else 0. With `boolean`, the result is a mask."""
 def _np_cumsum(a: Any = None, axis: int | None = None, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """Each element plus all before it along `axis`, or in the flat array. The elements are first cast to `dtype`."""
+    """Each element plus all before it along `axis`, or in the flat array."""
 def _np_dot(a: Any = None, b: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The sum of products over the last axis of `a` and the last but one of `b`, as in NumPy."""
 def _npx_reshape(data: Any = None, newshape: int | Sequence[int] = ..., reverse: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -203,6 +209,10 @@ def _square_sum(data: Any = None, axis: int | Sequence[int] | None = None, keepd
     """The sum of squares along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
 def _sub(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs - rhs, of one shape."""
+def _tril(data: Any = None, k: int = 0, *, out: Any = None, name: str | None = None) -> NDArray:
+    """Each matrix, with zeros above the diagonal that starts at column `k`. A vector stands for every row."""
+def _triu(data: Any = None, k: int = 0, *, out: Any = None, name: str | None = None) -> NDArray:
+    """Each matrix, with zeros below the diagonal that starts at column `k`. A vector stands for every row."""
 def _where(condition: Any = None, x: Any = None, y: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`np.where`: as `where`, but a vector of conditions broadcasts like any other operand."""
 def _zeros(shape: int | Sequence[int] = ..., dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:

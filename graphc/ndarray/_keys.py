@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphc.ndarray import _layouts
+from graphc.ndarray._convert import existing_store
 from graphc.ndarray._values import as_numpy, converted
+from graphc.passes.operators.indexing import check_mask
 from graphc.runtime.errors import GraphcError, IdError
+from graphc.runtime.memory.store import Store
 
 # An integer or an int64 array within its axis, a slice with integer bounds, or None for a new axis.
 Index: TypeAlias = int | slice | np.ndarray | None
 ALL = slice(None)
 
 
+class _Mask(NamedTuple):
+    shape: tuple[int, ...]
+    positions: tuple[np.ndarray, ...]  # where it is true, along each axis
+
+
 def checked_key(key: Any, shape: tuple[int, ...]) -> tuple[Index, ...]:
     """`key` as NumPy reads it, with every axis indexed, masks turned into ids, and no id negative."""
     items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
-    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    used = sum(len(item.shape) if isinstance(item, _Mask) else item is not None and item is not ... for item in items)
     ellipses = sum(item is ... for item in items)
     if used > len(shape) or ellipses > 1:
         raise IdError(f"too many indices for an array of shape {shape}")
@@ -31,10 +40,9 @@ def checked_key(key: Any, shape: tuple[int, ...]) -> tuple[Index, ...]:
             continue
         if item is ...:
             found = [ALL] * (len(shape) - used)
-        elif _is_mask(item):
-            if item.shape != shape[axis : axis + item.ndim] or not item.ndim:
-                raise IdError(f"a mask of shape {item.shape} does not fit axis {axis} of shape {shape}")
-            found = list(item.nonzero())
+        elif isinstance(item, _Mask):
+            check_mask(item.shape, axis, shape)
+            found = list(item.positions)
         else:
             found = [item if isinstance(item, slice) else _within(item, axis, shape[axis])]
         checked += found
@@ -65,8 +73,13 @@ def places(selection: slice, length: int, ids: np.ndarray) -> tuple[np.ndarray, 
     return inside, place[inside]
 
 
-def _is_mask(item: Any) -> bool:
-    return isinstance(item, np.ndarray) and item.dtype == bool
+def _sparse_mask(store: Store) -> _Mask:
+    if store.layout == "csr":
+        values, rows, columns = _layouts.coordinates(store)
+        return _Mask(store.shape, (rows[values], columns[values]))
+    values, rows = store.stored_rows()
+    places, *others = values.nonzero()
+    return _Mask(store.shape, (rows[places], *others))
 
 
 def _item(item: Any) -> Any:
@@ -80,10 +93,14 @@ def _item(item: Any) -> Any:
         if bounds[2] == 0:
             raise IdError("the step of a slice cannot be 0")
         return slice(*bounds)
+    if (store := existing_store(item)) is not None and store.layout != "dense" and store.dtype == "bool":
+        return _sparse_mask(store)
     try:
         ids = as_numpy(item, "index")
+        if ids.dtype == bool and not ids.ndim:
+            raise IdError("a mask of shape () is no index")
         if ids.dtype == bool:
-            return ids
+            return _Mask(ids.shape, ids.nonzero())
         whole = converted(ids, "int64", "index")
     except GraphcError as error:
         raise IdError(error.message) from None

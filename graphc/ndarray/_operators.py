@@ -18,8 +18,8 @@ class OperatorMethods(arithmetic.Arithmetic[Any]):
     def _run(self, name: str, *args: Any, **keywords: Any) -> Any:
         return _running.run(OPERATORS[name], name, args, keywords)
 
-    def _combine(self, family: str, lhs: Any, rhs: Any) -> Any:
-        return _running.combine(family, lhs, rhs)
+    def _combine(self, family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
+        return _running.combine(family, lhs, rhs, **keywords)
 
     def _takes(self, operand: Any) -> bool:
         return _running.is_operand(operand)

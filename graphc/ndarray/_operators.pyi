@@ -20,7 +20,7 @@ def BatchNorm_v1(data: Any = None, gamma: Any = None, beta: Any = None, moving_m
 def BlockGrad(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values, through which no gradient passes."""
 def Cast(data: Any = None, dtype: DTypeLike = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """The values in another dtype. A float becomes an integer by losing its fraction."""
+    """The values in another dtype. A float becomes an integer by losing its fraction, and a bool by not being 0."""
 def Concat(*data: Any, dim: int = 1, out: Any = None, name: str | None = None) -> NDArray:
     """The arrays joined along the axis `dim`."""
 def Convolution(data: Any = None, weight: Any = None, bias: Any = None, kernel: int | Sequence[int] = ..., stride: int | Sequence[int] = (), dilate: int | Sequence[int] = (), pad: int | Sequence[int] = (), num_filter: int = ..., num_group: int = 1, no_bias: bool = False, layout: Literal['NCW', 'NCHW', 'NWC', 'NHWC'] | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -91,10 +91,10 @@ def arctan(data: Any = None, *, out: Any = None, name: str | None = None) -> NDA
     """The inverse tangent."""
 def arctanh(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The inverse hyperbolic tangent."""
-def argmax(data: Any = None, axis: int | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The position of the first largest element along `axis`, or in the flat array, in the dtype of `data`."""
-def argmin(data: Any = None, axis: int | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-    """The position of the first smallest element along `axis`, or in the flat array, in the dtype of `data`."""
+def argmax(data: Any = None, axis: int | None = None, keepdims: bool = False, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The position of the first largest element along `axis`, or in the flat array. Its dtype is `dtype`, or that of `data`."""
+def argmin(data: Any = None, axis: int | None = None, keepdims: bool = False, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+    """The position of the first smallest element along `axis`, or in the flat array. Its dtype is `dtype`, or that of `data`."""
 def argsort(data: Any = None, axis: int | None = -1, is_ascend: bool = True, dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
     """The positions, in `dtype`, from which `sort` takes its elements. Ties keep their order."""
 def batch_dot(lhs: Any = None, rhs: Any = None, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Literal['default', 'row_sparse', 'csr'] | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -150,7 +150,7 @@ def broadcast_sub(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: st
 def broadcast_to(data: Any = None, shape: int | Sequence[int] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """The array repeated along its axes of length 1, to `shape`, in which 0 keeps a dimension."""
 def cast(data: Any = None, dtype: DTypeLike = ..., *, out: Any = None, name: str | None = None) -> NDArray:
-    """The values in another dtype. A float becomes an integer by losing its fraction."""
+    """The values in another dtype. A float becomes an integer by losing its fraction, and a bool by not being 0."""
 def cast_storage(data: Any = None, stype: Literal['default', 'row_sparse', 'csr'] = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values in another storage type. The conversion is the user's own, so it is no fallback."""
 def cbrt(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -168,7 +168,7 @@ def cosh(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArr
 def crop(data: Any = None, begin: int | Sequence[int | None] = ..., end: int | Sequence[int | None] = ..., step: int | Sequence[int | None] = (), *, out: Any = None, name: str | None = None) -> NDArray:
     """`data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]`."""
 def cumsum(a: Any = None, axis: int | None = None, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """Each element plus all before it along `axis`, or in the flat array. The elements are first cast to `dtype`."""
+    """Each element plus all before it along `axis`, or in the flat array."""
 def degrees(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """Radians as degrees."""
 def dot(lhs: Any = None, rhs: Any = None, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Literal['default', 'row_sparse', 'csr'] | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -216,9 +216,9 @@ def hard_sigmoid(data: Any = None, alpha: float = 0.2, beta: float = 0.5, *, out
 def identity(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values."""
 def isfinite(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where x is neither NaN nor infinite, and 0 elsewhere."""
+    """The mask of the elements that are neither NaN nor infinite."""
 def isnan(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where x is NaN, and 0 elsewhere."""
+    """The mask of the elements that are NaN."""
 def log(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The natural logarithm."""
 def log10(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -382,23 +382,23 @@ def minimum(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> 
 def hypot(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
     """sqrt(lhs² + rhs²), with broadcasting."""
 def equal(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs == rhs, else 0, with broadcasting."""
+    """1 where lhs == rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def not_equal(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs != rhs, else 0, with broadcasting."""
+    """1 where lhs != rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def greater(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs > rhs, else 0, with broadcasting."""
+    """1 where lhs > rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def lesser(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs < rhs, else 0, with broadcasting."""
+    """1 where lhs < rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def greater_equal(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs >= rhs, else 0, with broadcasting."""
+    """1 where lhs >= rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def lesser_equal(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs <= rhs, else 0, with broadcasting."""
+    """1 where lhs <= rhs, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def logical_and(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where both lhs and rhs are nonzero, else 0, with broadcasting."""
+    """1 where both lhs and rhs are nonzero, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def logical_or(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs or rhs is nonzero, else 0, with broadcasting."""
+    """1 where lhs or rhs is nonzero, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def logical_xor(lhs: Any, rhs: Any, *, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where just one of lhs and rhs is nonzero, else 0, with broadcasting."""
+    """1 where just one of lhs and rhs is nonzero, else 0, with broadcasting. With `boolean`, the result is a mask."""
 
 class OperatorMethods(Arithmetic[NDArray]):
     def abs(self, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -415,10 +415,10 @@ class OperatorMethods(Arithmetic[NDArray]):
         """The inverse tangent."""
     def arctanh(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """The inverse hyperbolic tangent."""
-    def argmax(self, axis: int | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-        """The position of the first largest element along `axis`, or in the flat array, in the dtype of `data`."""
-    def argmin(self, axis: int | None = None, keepdims: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
-        """The position of the first smallest element along `axis`, or in the flat array, in the dtype of `data`."""
+    def argmax(self, axis: int | None = None, keepdims: bool = False, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The position of the first largest element along `axis`, or in the flat array. Its dtype is `dtype`, or that of `data`."""
+    def argmin(self, axis: int | None = None, keepdims: bool = False, dtype: DTypeLike | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
+        """The position of the first smallest element along `axis`, or in the flat array. Its dtype is `dtype`, or that of `data`."""
     def argsort(self, axis: int | None = -1, is_ascend: bool = True, dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
         """The positions, in `dtype`, from which `sort` takes its elements. Ties keep their order."""
     def broadcast_axes(self, axis: int | Sequence[int] = (), size: int | Sequence[int] = (), *, out: Any = None, name: str | None = None) -> NDArray:
@@ -468,9 +468,9 @@ class OperatorMethods(Arithmetic[NDArray]):
     def gelu(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """x times the standard normal distribution function at x."""
     def isfinite(self, *, out: Any = None, name: str | None = None) -> NDArray:
-        """1 where x is neither NaN nor infinite, and 0 elsewhere."""
+        """The mask of the elements that are neither NaN nor infinite."""
     def isnan(self, *, out: Any = None, name: str | None = None) -> NDArray:
-        """1 where x is NaN, and 0 elsewhere."""
+        """The mask of the elements that are NaN."""
     def log(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """The natural logarithm."""
     def log10(self, *, out: Any = None, name: str | None = None) -> NDArray:

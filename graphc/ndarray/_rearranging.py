@@ -7,6 +7,7 @@ from typing import Any
 
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.ndarray import _operators
+from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import as_store, wrap
 from graphc.passes.operators.axes import axis_of
 from graphc.passes.operators.parameters import Ints, Parameter, kind_of
@@ -34,7 +35,7 @@ def moveaxis(tensor: Any, source: int | Sequence[int], destination: int | Sequen
     >>> nd.moveaxis(nd.zeros((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
     """
-    array = wrap(as_store(tensor, "moveaxis: tensor"))
+    array = tensor if isinstance(tensor, NDArray) else wrap(as_store(tensor, "moveaxis: tensor"))
     old, new = (
         [axis_of(array.shape, k) for k in Parameter(name, kind_of(Ints)).parse(axes, "moveaxis")]
         for name, axes in (("source", source), ("destination", destination))

@@ -15,6 +15,7 @@ from graphc._running.eager import invoke
 from graphc.ndarray import _recording
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.ndarray._layouts import dense_store
+from graphc.ndarray._values import dtype_of
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.binary import FAMILIES
 from graphc.passes.operators.record import MOST_IN_NUMPY, Attrs
@@ -29,7 +30,7 @@ _ROUNDED_ALIKE = {"plus": np.add, "minus": np.subtract, "mul": np.multiply, "div
 
 
 def is_operand(value: Any) -> bool:
-    known = isinstance(value, list | tuple | np.ndarray) or hasattr(value, "_is_mask") or arithmetic.is_number(value)
+    known = isinstance(value, list | tuple | np.ndarray) or hasattr(value, "_counts_as") or arithmetic.is_number(value)
     return known or scipy.sparse.issparse(value) or hasattr(value, "__dlpack__")
 
 
@@ -79,7 +80,24 @@ def _in_numpy(operator: Operator, store: Store, attrs: Attrs) -> np.ndarray | No
     return operator.in_numpy(store.read()[0], **attrs)
 
 
+def counting_like(operands: Sequence[Any], result: Any) -> Any:
+    """The result, which if it is a mask learns the dtype that it counts in, by the rule of `masks.compared_dtype`."""
+    if result.dtype.kind == "b" and (arrays := [x for x in operands if hasattr(x, "_counts_as")]):
+        result._counts_as = widest(
+            [x._counts_as for x in arrays if x.dtype.kind == "b"] or [x.dtype.name for x in arrays]
+        )
+    return result
+
+
 def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    result = _run(operator, called, args, keywords)
+    if operator.takes_masks or operator.moves:
+        for output in result if isinstance(result, list | tuple) else (result,):
+            counting_like(args, output)
+    return result
+
+
+def _run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if _recording.scopes and (recorded := _recording.run(operator, called, args, keywords)) is not None:
         return recorded
     out = keywords.pop("out", None)
@@ -132,9 +150,26 @@ def _small_pair(lhs: Any, rhs: Any) -> tuple[np.ndarray, np.ndarray] | None:
     return (a.read()[0], b.read()[0]) if small else None
 
 
+def _is_mask(value: Any) -> bool:
+    return hasattr(value, "_counts_as") and value.dtype.kind == "b"
+
+
+def _counted(family: str, lhs: Any, rhs: Any) -> tuple[Any, Any]:
+    """The operands of arithmetic. Masks that meet no numeric array become numbers here, where their past is known."""
+    masks, members = [x for x in (lhs, rhs) if _is_mask(x)], FAMILIES[family]
+    others = [x for x in (lhs, rhs) if not _is_mask(x) and not arithmetic.is_number(x)]
+    stays_mask = members.arrays.is_test or (members.keeps_masks and len(masks) + len(others) == 2)
+    if stays_mask or any(dtype_of(x).kind != "b" for x in others):
+        return lhs, rhs
+    dtype = widest(x._counts_as for x in masks)
+    return lhs.astype(dtype) if _is_mask(lhs) else lhs, rhs.astype(dtype) if _is_mask(rhs) else rhs
+
+
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
+    if _is_mask(lhs) or _is_mask(rhs):
+        lhs, rhs = _counted(family, lhs, rhs)
     if _recording.scopes and (recorded := _recording.combine(family, lhs, rhs, keywords)) is not None:
-        return recorded
+        return counting_like((lhs, rhs), recorded)
     if not keywords and family in _ROUNDED_ALIKE and (values := _small_pair(lhs, rhs)):
         result = recycled(values[0].shape, values[0].dtype)
         with np.errstate(all="ignore"):

@@ -17,7 +17,7 @@ from graphc.runtime.memory.store import DTYPES
 BLOCK = 1 << 18  # the elements that one step of a pass over a large array handles, which bounds its temporaries
 _MOST_AXES = 32
 _ARRAY_HOOKS = ("__array__", "__dlpack__", "__array_interface__")
-_NEAREST_DTYPE = {"bool": "float32", "float16": "float32", "int16": "int32", "uint16": "int32"}
+_NEAREST_DTYPE = {"float16": "float32", "int16": "int32", "uint16": "int32"}
 
 
 def checked_dtype(dtype: Any, default: str = "float32", of: str = "") -> str:
@@ -152,6 +152,8 @@ def _changed(values: np.ndarray, target: np.dtype) -> np.ndarray | None:
     """Where the cast to `target` changes `values`, or None if it certainly does not."""
     if not values.size:
         return None
+    if target.kind == "b":
+        return (values != 0) & (values != 1)
     if target.kind != "f":
         limits = np.iinfo(target)
         if values.dtype.kind != "f":
@@ -171,6 +173,8 @@ def _changed(values: np.ndarray, target: np.dtype) -> np.ndarray | None:
 def _objection(value: float, target: np.dtype) -> str:
     if target.kind == "f" and isinstance(value, int):
         return f"which {target} would change to {int(target.type(value))}. Use dtype='int64' for ids, or pass floats."
+    if target.kind == "b":
+        return "and a mask holds only 0 and 1. Compare the values, or give the mask a numeric dtype with astype."
     if target.kind != "f" and not float(value).is_integer():
         return f"and {target} holds whole numbers only"
     return f"which is outside the range of {target}"

@@ -102,6 +102,9 @@ def reduce(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     """As `core.combine`. ONNX does not say whether an extreme passes over a NaN, so that is seen to here."""
     if not axes:
         return x
+    if x.dtype == "bool":  # by counting, which is right for an empty axis too
+        count = reduce("add", (~x if op == "min" else x).cast("int64"), axes)
+        return count.equals(0) if op == "min" else count > 0
     if op == "add" and x.dtype not in FLOATS:
         return functools.reduce(_exact_sum, axes, widened(x)).cast(x.dtype)
     g, kind = x.graph, {"add": "ReduceSum", "min": "ReduceMin", "max": "ReduceMax"}[op]
@@ -116,6 +119,9 @@ def scatter(op: str, rows: Tensor, ids: Tensor, shape: Sequence[Length]) -> Tens
 
     ScatterND would need fewer indices, but a runtime may give rows with equal ids to different threads.
     """
+    if rows.dtype == "bool":  # ONNX Runtime combines no bools
+        count = scatter("add", (~rows if op == "min" else rows).cast("int64"), ids, shape)
+        return count.equals(0) if op == "min" else count > 0
     g, places = rows.graph, expand_like(column(ids, len(shape)), rows)
     start = full(g, shape, expr.identity(op, rows.dtype).value, rows.dtype)
     result = g.op("ScatterElements", start, places, rows, reduction=op)
@@ -158,4 +164,4 @@ def unless(x: Tensor, refused: Tensor, problem: str) -> Tensor:
     g.scope = f"{scope}: {problem}"
     one = g.constant([1], x.dtype)[count]
     g.scope = scope
-    return x * one
+    return x & one if x.dtype == "bool" else x * one

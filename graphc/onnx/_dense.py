@@ -12,6 +12,7 @@ from graphc.onnx._graph import Graph, Tensor
 from graphc.onnx._scalars import evaluate
 from graphc.passes.ir import algebra
 from graphc.passes.ir.nodes import Node
+from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import FLOATS, Dim, Shape
@@ -126,7 +127,32 @@ def _prefix_sums(g: Graph, node: Node, x: Tensor) -> Tensor:
     return arrays.prefix_sums(x.cast("float64") if x.dtype in FLOATS else x, -1).cast(x.dtype)
 
 
+def _nonzero(g: Graph, node: Node, mask: Tensor) -> Tensor:
+    """The two results one after the other: the selected positions, and the place of each position among them."""
+    chosen = mask.cast("bool")
+    positions = arrays.positions_of(chosen)
+    g.sizes[node.attrs["count"]] = arrays.length(positions)
+    return arrays.concat([positions, chosen.where(arrays.prefix_sums(chosen.cast("int64")) - 1, -1)])
+
+
+def _result(g: Graph, node: Node, both: Tensor) -> Tensor:
+    if (source := node.inputs[0]).op != "nonzero":
+        raise UnsupportedError(f"ONNX has no {source.op}")
+    count = source.attrs["count"]
+    return arrays.part(both, count, arrays.END) if node.attrs["position"] else arrays.part(both, 0, count)
+
+
+def _reorder(g: Graph, node: Node, x: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+    """ONNX counts -1 from the end, so a row of zeros goes there."""
+    if not node.attrs["whole"][0]:
+        x = arrays.concat([x, arrays.full(g, (1, *node.inputs[0].shape[1:]), 0, x.dtype)])
+    return x[sources]
+
+
 RULES: dict[str, Callable[..., Tensor]] = {
+    "nonzero": _nonzero,
+    "result": _result,
+    "reorder": _reorder,
     "map": _map,
     "pad": lambda g, node, x: padded(g, node, x, node.attrs["axis"], node.inputs[0].shape),
     "ids": _ids,

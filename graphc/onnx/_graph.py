@@ -67,10 +67,14 @@ class Tensor:
         return self.graph.op("Equal", self, other)
 
     def minimum(self, other: Operand) -> Tensor:
-        """Some versions of ONNX Runtime get Min and Max of int64 wrong past 2**31."""
+        """Some versions of ONNX Runtime get Min and Max of int64 wrong past 2**31, and none has them for bools."""
+        if self.dtype == "bool":
+            return self.graph.op("And", self, other)
         return (self < other).where(self, other) if self.dtype == "int64" else self.graph.op("Min", self, other)
 
     def maximum(self, other: Operand) -> Tensor:
+        if self.dtype == "bool":
+            return self.graph.op("Or", self, other)
         return (self > other).where(self, other) if self.dtype == "int64" else self.graph.op("Max", self, other)
 
     def cast(self, dtype: str) -> Tensor:

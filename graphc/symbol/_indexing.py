@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from graphc.ndarray._values import as_numpy
+from graphc.passes.ir import graph
 from graphc.passes.operators.indexing import IDS, REST
 from graphc.runtime.errors import IdError, InvalidTypeError, UnsupportedError
-from graphc.symbol._masks import is_mask
 
 
 def _whole(value: Any) -> int:
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
-        raise InvalidTypeError(f"an index is an integer, a slice, None, ... or an array of ids; got {value!r:.80}")
+        raise InvalidTypeError(
+            f"an index is an integer, a slice, None, ..., a mask or an array of ids; got {value!r:.80}"
+        )
     return operator.index(value)
 
 
@@ -23,15 +25,22 @@ def _bound(value: Any) -> int | None:
     return None if value is None else max(-(2**62), min(_whole(value), 2**62))
 
 
+def gives_test_numbers(value: Any) -> bool:
+    """Whether it is the symbol of a test such as `broadcast_greater`, which gives numbers where `>` gives a mask."""
+    node = value._entries[0].node if hasattr(value, "_entries") else None
+    return isinstance(node, graph.Call) and node.operator.is_test and not node.attrs.get("boolean")
+
+
 def _ids(item: Any) -> Any:
-    if hasattr(item, "_entries") and any(map(is_mask, item._entries)):
-        raise UnsupportedError("a mask cannot index a symbol; choose with sym.where, or multiply by the mask")
+    if gives_test_numbers(item):
+        raise UnsupportedError(
+            f"{item.name} gives numbers, which would index rows 0 and 1. To select, make a mask with Python's "
+            "operators, as in x[a > b]. For ids, use astype."
+        )
     if hasattr(item, "_entries") or hasattr(item, "_store"):
         return item
     values = as_numpy(item, "the index")
-    if values.dtype == bool:
-        raise UnsupportedError("a mask cannot index a symbol; give its positions, np.flatnonzero(mask)")
-    return values if values.size else values.astype("int64")
+    return values if values.size or values.dtype == bool else values.astype("int64")
 
 
 def encoded(index: Any) -> tuple[tuple[Any, ...], list[Any]]:
@@ -50,5 +59,5 @@ def encoded(index: Any) -> tuple[tuple[Any, ...], list[Any]]:
         else:
             key.append(_whole(item))
     if len(arrays) > 2:
-        raise UnsupportedError(f"an index can hold two arrays of ids, not {len(arrays)}")
+        raise UnsupportedError(f"an index can hold two arrays of ids or masks, not {len(arrays)}")
     return tuple(key), arrays

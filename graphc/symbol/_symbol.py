@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from graphc.executor import Executor
 
 
-class Symbol(OperatorMethods, _tracing.ArrayLike):
+class Symbol(_tracing.ArrayLike, OperatorMethods):
     """The outputs of a graph of operators. It holds no values, and never changes.
 
     Python's operators broadcast. Strings, iteration and `len` address the outputs. Integers and slices do so on a

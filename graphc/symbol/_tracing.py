@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,15 +11,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphc._calling import ufuncs
+from graphc._calling import numpy_functions, ufuncs
 from graphc.ndarray._values import dtype_of
 from graphc.passes.ir import core, dims, graph, mode
 from graphc.passes.ir.nodes import Node
 from graphc.passes.model import expand
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from graphc.symbol import _masks, _numpy
-
-_BY_ATTRIBUTE = (np.shape, np.ndim, np.size)  # NumPy's own code for these reads the attribute of that name
+from graphc.symbol._indexing import gives_test_numbers
+from graphc.symbol._inference import infer_type
 
 
 @dataclass
@@ -122,17 +120,22 @@ class ArrayLike:
 
     __int__ = __float__
 
-    def _is_boolean(self, operand: Any) -> bool:
-        if isinstance(operand, ArrayLike):
-            return len(operand._entries) == 1 and _masks.is_mask(operand._entries[0])
-        return isinstance(operand, np.ndarray) and operand.dtype == bool
+    def _is_mask(self, operand: Any) -> bool:
+        if not isinstance(operand, ArrayLike) or operand._is_traced:
+            return self._numpy_dtype(operand).kind == "b"
+        node = operand._entries[0].node
+        if isinstance(node, graph.Call) and not (node.operator.moves or node.operator.takes_masks):
+            return False
+        return infer_type(operand._entries, {})[1] == [np.bool_]
+
+    def _as_mask(self, operand: Any) -> Any:
+        """The zeros and ones of a named comparison are no bits, though they be integers."""
+        return operand != 0 if gives_test_numbers(operand) else operand
 
     def _numpy_dtype(self, operand: Any) -> np.dtype:
         """Where a symbol's dtype is not known yet, it counts as float64, which calls for no cast."""
         if not isinstance(operand, ArrayLike):
             return dtype_of(operand)
-        if self._is_boolean(operand):
-            return np.dtype(bool)
         known = operand._is_traced and operand._trace("dtype").knows(operand._entries[0])
         return operand.dtype if known else np.dtype("float64")
 
@@ -148,13 +151,11 @@ class ArrayLike:
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         """Left to itself, NumPy takes a symbol for a scalar, and `np.dot` would multiply element by element."""
-        name = f"{function.__module__}.{function.__name__}"
-        if function in _BY_ATTRIBUTE:
+        if function in numpy_functions.BY_ATTRIBUTE:
             return function._implementation(*args, **keywords)
-        if function not in _numpy.FUNCTIONS:
-            raise UnsupportedError(f"{name} does not take symbols; look for it in graphc.sym")
-        try:
-            inspect.signature(_numpy.FUNCTIONS[function]).bind(self, *args, **keywords)
-        except TypeError as error:
-            raise UnsupportedError(f"{name} does not take symbols with those arguments: {error}") from None
-        return _numpy.FUNCTIONS[function](self, *args, **keywords)
+        if function is np.stack and self._is_traced and self._trace("shape").may_be_number(self._entries[0]):
+            raise UnsupportedError(
+                "a traced number has shape (1,), so np.stack would make a column; use np.concatenate"
+            )
+        name = numpy_functions.name_of(function)
+        return numpy_functions.call(self, name, args, keywords, " For symbols, look in graphc.sym.")

@@ -23,7 +23,16 @@ _PARAMETERS = {name: Parameter(name, kind_of(kind)) for name, kind in _KINDS.ite
 SETTINGS = (*_KINDS, "init")
 
 # MXNet's numbers for dtypes and storage types.
-_DTYPE_CODES = {"0": "float32", "1": "float64", "2": "float16", "3": "uint8", "4": "int32", "5": "int8", "6": "int64"}
+_DTYPE_CODES = {
+    "0": "float32",
+    "1": "float64",
+    "2": "float16",
+    "3": "uint8",
+    "4": "int32",
+    "5": "int8",
+    "6": "int64",
+    "7": "bool",
+}
 _STYPE_CODES = {"0": "default", "1": "row_sparse", "2": "csr"}
 _ATTRIBUTES = {name: "__storage_type__" if name == "stype" else f"__{name}__" for name in SETTINGS}
 _CODES = {"dtype": _DTYPE_CODES, "stype": _STYPE_CODES}

@@ -21,6 +21,7 @@ from graphc.passes.operators import (  # noqa: F401
     sampling,
     sequences,
     slicing,
+    triangles,
     unary,
 )
 from graphc.passes.operators.record import OPERATORS, Operator

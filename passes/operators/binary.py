@@ -11,8 +11,9 @@ import numpy as np
 from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along
+from graphc.passes.operators.masks import counted
 from graphc.passes.operators.parameters import Number
-from graphc.passes.operators.record import EVERY, OPERATORS, Operator, operator, same_shapes
+from graphc.passes.operators.record import OPERATORS, Operator, operator, same_shapes
 from graphc.passes.operators.samples import Ids, Values, example, sample
 from graphc.passes.operators.unary import logistic
 from graphc.runtime.errors import ShapeError
@@ -27,6 +28,7 @@ class Family:
     arrays: Operator
     scalar: Operator
     reflected: Operator
+    keeps_masks: bool = False  # of two masks it gives a mask
 
 
 FAMILIES: dict[str, Family] = {}
@@ -43,22 +45,22 @@ def binary(
     elemwise: tuple[str, ...] = (),
     mirror: str | None = None,
     scalar_roles: tuple[str | None, str | None] = (None, None),
-    gives_mask: bool = False,
-    keeps_mask: slice | None = None,
+    on_masks: Callable[[Expr, Expr], Expr] | None = None,
 ) -> None:
     """Record `_NAME`, `_NAME_scalar`, `broadcast_NAME` (or those in `broadcast`) and the `elemwise` names.
 
     `mirror` names the function that gives the same with the operands swapped; without one, there is `_rNAME_scalar`.
     `gradient(g, x, y, result)` replaces the symbolic derivatives. `scalar_roles` are for a number on the right
-    and on the left.
+    and on the left. `on_masks` is the function for two masks, where the result is one too.
     """
     matrix, row, column = (Values(shape, *domain) for shape in ((5, 4), (1, 4), (5, 1)))
     shared: dict[str, Any] = {"reference": lambda x, y: 1.0 * reference(x, y), "example": example([1, 2, 3], [2, 2, 2])}
-    shared["gives_mask"] = gives_mask
     text = formula.format(x="lhs", y="rhs")
 
     def expand(lhs: Node, rhs: Node) -> Node:
-        return core.elementwise(function, lhs, rhs, gradient=gradient)
+        if on_masks and lhs.dtype == rhs.dtype == "bool":
+            return core.predicate(on_masks, lhs, rhs)
+        return core.elementwise(function, *counted(lhs, rhs), gradient=gradient)
 
     def expand_same(lhs: Node, rhs: Node) -> Node:
         _expect_one_shape(lhs, rhs)
@@ -73,7 +75,7 @@ def binary(
             scalar_name,
             doc=formula.format(**dict(zip("xy", ("data", "scalar")[::step], strict=True))) + ".",
             ignored=("is_int",),
-            gives_mask=gives_mask,
+            takes_masks=True,
             scalar_role=scalar_roles[::step][0],
             reference=lambda x, scalar: 1.0 * reference(*(x, scalar)[::step]),
             example=example([1, 2, 4], scalar=2),
@@ -81,12 +83,12 @@ def binary(
         )
         def expand_scalar(data: Node, *, scalar: Number) -> Node:
             rule = functools.partial(derivative, scalar) if gradient else None
-            return core.elementwise(lambda x: function(*(x, scalar)[::step]), data, gradient=rule)
+            return core.elementwise(lambda x: function(*(x, scalar)[::step]), *counted(data), gradient=rule)
 
         return OPERATORS[scalar_name]
 
     doc, same = f"{text}, with broadcasting.", [sample(matrix, matrix)]
-    operator(f"_{name}", doc=doc, infer=same_shapes, keeps_mask=keeps_mask, samples=same, **shared)(expand)
+    operator(f"_{name}", doc=doc, infer=same_shapes, takes_masks=True, samples=same, **shared)(expand)
     spread = [*same, sample(matrix, row), sample(column, matrix)]
     operator(*(broadcast or [f"broadcast_{name}"]), doc=doc, samples=spread, **shared)(expand)
     if elemwise:
@@ -94,9 +96,55 @@ def binary(
     scalar = with_scalar(f"_{name}_scalar", 1)
     if mirror is None:
         FAMILIES[name] = Family(OPERATORS[f"_{name}"], scalar, with_scalar(f"_r{name}_scalar", -1))
-    elif f"_{mirror}_scalar" in OPERATORS:
+    else:
+        _pair(name, mirror, on_masks is not None)
+
+
+def _pair(name: str, mirror: str, keeps_masks: bool) -> None:
+    """Record the families of two functions that mirror each other, once both have their operators."""
+    if f"_{mirror}_scalar" in OPERATORS:
         for one, other in ((name, mirror), (mirror, name)):
-            FAMILIES[one] = Family(*(OPERATORS[key] for key in (f"_{one}", f"_{one}_scalar", f"_{other}_scalar")))
+            arrays, scalar, reflected = (OPERATORS[key] for key in (f"_{one}", f"_{one}_scalar", f"_{other}_scalar"))
+            FAMILIES[one] = Family(arrays, scalar, reflected, keeps_masks)
+
+
+def condition(name: str, formula: str, test: Callable[[Any, Any], Expr], reference: np.ufunc, mirror: str) -> None:
+    """As `binary`, for a test. It gives 0 and 1 in the operands' dtype, as in MXNet, or with `boolean` a mask."""
+    matrix, row, column = (Values(shape, -2, 2) for shape in ((5, 4), (1, 4), (5, 1)))
+    shared: dict[str, Any] = {"takes_masks": True, "is_test": True}
+    as_mask = " With `boolean`, the result is a mask."
+
+    def described(x: str, y: str) -> str:
+        return f"1 where {formula.format(x=x, y=y)}, else 0"
+
+    def expand_named(lhs: Node, rhs: Node) -> Node:
+        return core.elementwise(test, lhs, rhs)
+
+    def expand(lhs: Node, rhs: Node, *, boolean: bool = False) -> Node:
+        if not boolean:
+            return expand_named(lhs, rhs)
+        if {lhs.dtype, rhs.dtype} in ({"float32", "int32"}, {"float32", "int64"}):  # float32 would round the integers
+            lhs, rhs = core.cast(lhs, "float64"), core.cast(rhs, "float64")
+        return core.predicate(test, lhs, rhs)
+
+    @operator(
+        f"_{name}_scalar",
+        doc=f"{described('data', 'scalar')}.{as_mask}",
+        ignored=("is_int",),
+        reference=lambda x, scalar, boolean: 1.0 * reference(x, scalar),
+        example=example([1, 2, 4], scalar=2),
+        samples=[sample(matrix, scalar=1.5)],
+        **shared,
+    )
+    def expand_scalar(data: Node, *, scalar: Number, boolean: bool = False) -> Node:
+        return (core.predicate if boolean else core.elementwise)(lambda x: test(x, scalar), data)
+
+    shared |= {"reference": lambda x, y, boolean=False: 1.0 * reference(x, y), "example": example([1, 2, 3], [2, 2, 2])}
+    doc, same = f"{described('lhs', 'rhs')}, with broadcasting.", [sample(matrix, matrix)]
+    operator(f"_{name}", doc=doc + as_mask, infer=same_shapes, samples=same, **shared)(expand)
+    spread = [*same, sample(matrix, row), sample(column, matrix)]
+    operator(f"broadcast_{name}", doc=doc, samples=spread, **shared)(expand_named)
+    _pair(name, mirror, True)
 
 
 def _expect_one_shape(*operands: Node) -> None:
@@ -157,7 +205,6 @@ def _logical(combine: Callable[[Expr, Expr], Expr]) -> Callable[[Any, Any], Expr
 
 
 _POSITIVE = (0.5, 3)
-_truth = functools.partial(binary, gives_mask=True)
 
 # fmt: off
 binary("plus", "{x} + {y}", lambda x, y: x + y, np.add, mirror="plus",
@@ -165,7 +212,7 @@ binary("plus", "{x} + {y}", lambda x, y: x + y, np.add, mirror="plus",
 binary("minus", "{x} - {y}", lambda x, y: x - y, np.subtract,
        broadcast=("broadcast_sub", "broadcast_minus"), elemwise=("elemwise_sub", "_sub"))
 binary("mul", "{x} * {y}", lambda x, y: x * y, np.multiply, elemwise=("elemwise_mul",), mirror="mul",
-       scalar_roles=("factor", "factor"), keeps_mask=EVERY)
+       scalar_roles=("factor", "factor"), on_masks=lambda x, y: x & y)
 binary("div", "{x} / {y}", lambda x, y: x / y, np.divide, domain=_POSITIVE, elemwise=("elemwise_div",),
        scalar_roles=("factor", "numerator"))
 binary("mod", "{x} % {y}, which has the sign of {y}, and is 0 where that is 0", _modulo,
@@ -174,23 +221,21 @@ binary("floor_divide", "{x} / {y}, rounded down", _floor_divide, np.floor_divide
 binary("power", "{x} to the power of {y}", _power, np.power, _power_gradient, _POSITIVE,
        scalar_roles=("power", "power"))
 binary("maximum", "The larger of {x} and {y}; at a tie {x} gets the gradient", expr.maximum, np.maximum,
-       _to_left_if(lambda x, y: x >= y), mirror="maximum", keeps_mask=EVERY)
+       _to_left_if(lambda x, y: x >= y), mirror="maximum", on_masks=lambda x, y: x | y)
 binary("minimum", "The smaller of {x} and {y}; at a tie {x} gets the gradient", expr.minimum, np.minimum,
-       _to_left_if(lambda x, y: x <= y), mirror="minimum", keeps_mask=EVERY)
+       _to_left_if(lambda x, y: x <= y), mirror="minimum", on_masks=lambda x, y: x & y)
 binary("hypot", "sqrt({x}² + {y}²)", lambda x, y: call("hypot", x, y), np.hypot, _hypot_gradient, mirror="hypot")
 
-_truth("equal", "1 where {x} == {y}, else 0", equal, np.equal, mirror="equal")
-_truth("not_equal", "1 where {x} != {y}, else 0", not_equal, np.not_equal, mirror="not_equal")
-_truth("greater", "1 where {x} > {y}, else 0", lambda x, y: x > y, np.greater, mirror="lesser")
-_truth("lesser", "1 where {x} < {y}, else 0", lambda x, y: x < y, np.less, mirror="greater")
-_truth("greater_equal", "1 where {x} >= {y}, else 0", lambda x, y: x >= y, np.greater_equal, mirror="lesser_equal")
-_truth("lesser_equal", "1 where {x} <= {y}, else 0", lambda x, y: x <= y, np.less_equal, mirror="greater_equal")
-_truth("logical_and", "1 where both {x} and {y} are nonzero, else 0", _logical(lambda x, y: x & y), np.logical_and,
-       mirror="logical_and")
-_truth("logical_or", "1 where {x} or {y} is nonzero, else 0", _logical(lambda x, y: x | y), np.logical_or,
-       mirror="logical_or")
-_truth("logical_xor", "1 where just one of {x} and {y} is nonzero, else 0", _logical(lambda x, y: x ^ y),
-       np.logical_xor, mirror="logical_xor")
+condition("equal", "{x} == {y}", equal, np.equal, "equal")
+condition("not_equal", "{x} != {y}", not_equal, np.not_equal, "not_equal")
+condition("greater", "{x} > {y}", lambda x, y: x > y, np.greater, "lesser")
+condition("lesser", "{x} < {y}", lambda x, y: x < y, np.less, "greater")
+condition("greater_equal", "{x} >= {y}", lambda x, y: x >= y, np.greater_equal, "lesser_equal")
+condition("lesser_equal", "{x} <= {y}", lambda x, y: x <= y, np.less_equal, "greater_equal")
+condition("logical_and", "both {x} and {y} are nonzero", _logical(lambda x, y: x & y), np.logical_and, "logical_and")
+condition("logical_or", "{x} or {y} is nonzero", _logical(lambda x, y: x | y), np.logical_or, "logical_or")
+condition("logical_xor", "just one of {x} and {y} is nonzero", _logical(lambda x, y: x ^ y), np.logical_xor,
+          "logical_xor")
 # fmt: on
 
 
@@ -224,19 +269,37 @@ def logaddexp(lhs: Node, rhs: Node) -> Node:
     )
 
 
+def _bits(x: Node) -> Node:
+    """An operand of `&`, `|`, `^` or `~`. Floats stand for a mask, as MXNet's comparisons give it."""
+    if x.dtype not in FLOATS:
+        return x
+    advice = (
+        "&, |, ^ and ~ take masks, integers, and floats that are 0 or 1. Make a mask by a comparison, as in x != 0."
+    )
+    checked = core.refusing(x, lambda v: not_equal(v, 0) & not_equal(v, 1), advice)
+    return core.predicate(lambda v: not_equal(v, 0), checked)
+
+
+@operator(
+    "_invert", takes_masks=True, reference=lambda x: x == 0, example=example([1, 0]), samples=[sample(Ids((5, 4), 2))]
+)
+def invert(data: Node) -> Node:
+    """`~data`: the opposite of a mask, or the bitwise complement of integers."""
+    x = _bits(data)
+    return core.elementwise(lambda v: ~v if x.dtype == "bool" else v ^ int(~np.dtype(x.dtype).type(0)), x)
+
+
 def _bitwise(name: str, reference: np.ufunc) -> None:
     @operator(
         f"_bitwise_{name}",
-        doc=f"The bitwise {name} of whole numbers, with broadcasting.",
-        reference=lambda x, y: 1.0 * reference(x.astype(int), y.astype(int)),
-        example=example([12, 5], [10, 3]),
-        samples=[sample(Ids((5, 4), 8, -8), Ids((1, 4), 8, -8))],
+        doc=f"The logical {name} of masks, or the bitwise {name} of integers, with broadcasting.",
+        takes_masks=True,
+        reference=lambda x, y: reference(x != 0, y != 0),
+        example=example([1, 1, 0], [1, 0, 0]),
+        samples=[sample(Ids((5, 4), 2), Ids((1, 4), 2))],
     )
     def expand(lhs: Node, rhs: Node) -> Node:
-        def function(x: Expr, y: Expr) -> Expr:
-            return expr.cast(expr.binary(name, expr.cast(x, "int64"), expr.cast(y, "int64")), x.dtype)
-
-        return core.elementwise(function, lhs, rhs)
+        return core.elementwise(functools.partial(expr.binary, name), _bits(lhs), _bits(rhs))
 
 
 _bitwise("and", np.bitwise_and)
@@ -272,7 +335,7 @@ def choose(condition: Node, x: Node, y: Node | None = None) -> Node:
 
 @operator(
     "where",
-    keeps_mask=slice(1, None),
+    takes_masks=True,
     infer=lambda known, names, attrs: {n: known[k] for k in "xy" if k in known for n in names if n not in known},
     reference=lambda c, x, y: np.where(c.reshape(c.shape + (1,) * (x.ndim - c.ndim)) != 0, x, y),
     example=example([1, 0, 1], [1, 2, 3], [7, 8, 9]),
@@ -287,7 +350,7 @@ def where(condition: Node, x: Node, y: Node) -> Node:
 
 @operator(
     "_where",
-    keeps_mask=slice(1, None),
+    takes_masks=True,
     infer=OPERATORS["where"].infer,
     reference=np.where,
     example=example([1, 0], [[1, 2], [3, 4]], [0]),

@@ -1,5 +1,6 @@
 """Arrays whose values come from no input."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,23 +11,27 @@ from graphc.passes.operators.parameters import Count, DType, Ints, Number
 from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import InvalidValueError, ShapeError
-from graphc.runtime.ir import expr
+from graphc.runtime.ir import dtypes, expr
+
+_like = functools.partial(operator, method=True, takes_masks=True, example=example([1, 2]), samples=[sample((5, 4))])
 
 
 def held_by(dtype: str, value: float) -> float:
     """The value, unless `dtype` is an integer type that would change it."""
-    if dtype not in expr.FLOATS and not (value % 1 == 0 and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max):
+    if dtype not in expr.FLOATS and not (
+        value % 1 == 0 and dtypes.limits(dtype)[0] <= value <= dtypes.limits(dtype)[1]
+    ):
         raise InvalidValueError(f"{dtype} cannot hold {value}")
     return value
 
 
-@operator("zeros_like", method=True, reference=np.zeros_like, example=example([1, 2]), samples=[sample((5, 4))])
+@_like("zeros_like", reference=np.zeros_like)
 def zeros_like(data: Node) -> Node:
     """Zeros with the shape, dtype and storage type of `data`."""
     return core.zeros_like(data)
 
 
-@operator("ones_like", method=True, reference=np.ones_like, example=example([1, 2]), samples=[sample((5, 4))])
+@_like("ones_like", reference=np.ones_like)
 def ones_like(data: Node) -> Node:
     """Ones with the shape and dtype of `data`."""
     return core.full(data.shape, 1, data.dtype)

@@ -1,18 +1,20 @@
 """Indexing on several axes at once: Python's `x[key]`, as one operator, and `gather_nd`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
 
-from graphc.passes.ir import core, dims
+from graphc.passes.ir import core, dims, mode
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import move_axis
 from graphc.passes.operators.parameters import Kind, literal
-from graphc.passes.operators.record import FIRST, operator
+from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.passes.operators.slicing import sliced
 from graphc.runtime.errors import IdError, ShapeError
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Shape
 
 IDS, REST = "ids", "..."
 
@@ -42,8 +44,9 @@ def _reference(data: np.ndarray, *ids: np.ndarray, key: tuple[Any, ...]) -> np.n
 
 @operator(
     "_getitem",
-    keeps_mask=FIRST,
     ids=("ids", "second_ids"),
+    indexes=("ids", "second_ids"),
+    takes_masks=True,
     moves=True,
     selects=True,
     reference=_reference,
@@ -58,10 +61,14 @@ def _reference(data: np.ndarray, *ids: np.ndarray, key: tuple[Any, ...]) -> np.n
     ],
 )
 def getitem(data: Node, ids: Node | None = None, second_ids: Node | None = None, *, key: Key) -> Node:
-    """`data[key]`, as in NumPy. In `key`, a slice is a triple, and "ids" stands for the next array of ids."""
+    """`data[key]`, as in NumPy. In `key`, a slice is a triple, and "ids" stands for the next array of ids or mask."""
     arrays = [x for x in (ids, second_ids) if x is not None]
     if key.count(IDS) != len(arrays):
         raise IdError(f"the index {key} does not name {len(arrays)} arrays of ids")
+    if key[:1] == (IDS,) and len(arrays) == 1 and arrays[0].dtype == "bool":
+        check_mask(arrays[0].shape, 0, data.shape)
+        return getitem(mode.selection(arrays[0]).of(data), key=((None, None, None), *key[1:]))
+    data, arrays = _masks_as_ids(data, key, arrays)
     items = _one_for_each_axis(data, key)
     on_axes = [item for item in items if item is not None]
     looked_up = [k for k, item in enumerate(on_axes) if item == IDS]
@@ -90,6 +97,28 @@ def getitem(data: Node, ids: Node | None = None, second_ids: Node | None = None,
     before = next(k for k, item in enumerate(items) if item == IDS or isinstance(item, int))
     order = [*range(ids_ndim, ids_ndim + before), *range(ids_ndim), *range(ids_ndim + before, x.ndim)]
     return core.transpose(x, order)
+
+
+def check_mask(mask: Shape, axis: int, shape: Shape) -> None:
+    if not dims.same_shape(shape[axis : axis + len(mask)], mask):
+        raise IdError(f"a mask of shape {dims.concrete(mask)} does not fit axis {axis} of shape {dims.concrete(shape)}")
+
+
+def axes_of_arrays(ndim: int, key: tuple[Any, ...], arrays: Sequence[Any]) -> list[int]:
+    """The first axis that each of a key's arrays indexes. A mask covers as many as it has."""
+    covered = iter(x.ndim if x.dtype == "bool" else 1 for x in arrays)
+    counts = [next(covered) if item == IDS else int(item not in (None, REST)) for item in key]
+    counts = [max(ndim - sum(counts), 0) if item == REST else n for item, n in zip(key, counts, strict=True)]
+    return [sum(counts[:k]) for k, item in enumerate(key) if item == IDS]
+
+
+def _masks_as_ids(data: Node, key: tuple[Any, ...], arrays: list[Node]) -> tuple[Node, list[Node]]:
+    """Each mask as the positions that it selects, on one axis in place of those that it covers."""
+    for axis, x in reversed(list(zip(axes_of_arrays(data.ndim, key, arrays), arrays, strict=True))):
+        if x.dtype == "bool":
+            check_mask(x.shape, axis, data.shape)
+            data = core.reshape(data, (*data.shape[:axis], expr.product(x.shape), *data.shape[axis + x.ndim :]))
+    return data, [mode.selection(x).positions if x.dtype == "bool" else x for x in arrays]
 
 
 def _one_for_each_axis(data: Node, key: tuple[Any, ...]) -> list[Any]:
@@ -131,7 +160,6 @@ def _looked_up(x: Node, axes: list[int], arrays: list[Node]) -> Node:
 
 @operator(
     "gather_nd",
-    keeps_mask=FIRST,
     ids=("indices",),
     moves=True,
     selects=True,

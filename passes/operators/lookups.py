@@ -11,8 +11,8 @@ from graphc.passes.operators.axes import axis_of, expect_shape, move_axis
 from graphc.passes.operators.binary import choose
 from graphc.passes.operators.filled import held_by
 from graphc.passes.operators.parameters import Count, DType, Number
-from graphc.passes.operators.record import FIRST, MOST_IN_NUMPY, OPERATORS, Attrs, Shapes, operator
-from graphc.passes.operators.reductions import divided, total
+from graphc.passes.operators.record import MOST_IN_NUMPY, OPERATORS, Attrs, Shapes, operator
+from graphc.passes.operators.reductions import divided, summable, total
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
@@ -29,7 +29,6 @@ def _take(a: np.ndarray, indices: np.ndarray, axis: int = 0, mode: Any = "raise"
 
 @operator(
     "take",
-    keeps_mask=FIRST,
     ids=("indices",),
     moves=True,
     selects=True,
@@ -218,7 +217,7 @@ def segment_sum(data: Node, segment_ids: Node, *, num_segments: Count) -> Node:
     `segment_ids` has the shape of the first axes of `data`. The result stores the rows that an id names.
     """
     expect_shape("segment_ids", segment_ids, data.shape[: segment_ids.ndim])
-    return core.segment_sum(data, segment_ids, num_segments)
+    return core.segment_sum(summable(data), segment_ids, num_segments)
 
 
 def _mean_of(sums: Node, counts: Node) -> Node:

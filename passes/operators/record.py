@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
+from graphc.passes.operators.masks import as_numbers
 from graphc.passes.operators.parameters import REQUIRED, Parameter, kind_of
 from graphc.passes.operators.samples import Sample
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
@@ -17,7 +18,6 @@ from graphc.runtime.ir.expr import Shape
 
 Attrs: TypeAlias = Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Shape]
-FIRST, EVERY = slice(1), slice(None)  # for `keeps_mask`
 MOST_IN_NUMPY = 2**17  # elements of an input or a result of `in_numpy`; threads gain on more
 _MOST_OUTPUTS = 2**20  # each is an object, so a mistaken count would exhaust the memory
 
@@ -30,6 +30,7 @@ class Operator:
     # infer(known shapes by input name, every input name, attrs) gives the shapes that follow for the other inputs.
     infer: Callable[[Shapes, Sequence[str], Attrs], Shapes] | None = None
     ids: tuple[str, ...] = ()  # inputs that hold ids: int64 by default, and without a gradient
+    indexes: tuple[str, ...] = ()  # those of the ids at which a mask selects, and does not count as 0 and 1
     labels: tuple[str, ...] = ()  # inputs that are the labels of a loss
     auxiliary: tuple[str, ...] = ()  # inputs that are states of the operator's own
     typed_by_dtype: tuple[str, ...] = ()  # inputs whose default dtype is the `dtype` parameter, where that is set
@@ -38,9 +39,9 @@ class Operator:
     selects: bool = False  # an output may lack some of the elements that it moves, and so says nothing of those
     numbered_outputs: bool = False  # outputs are named NAME_output0, NAME_output1, ..., even if there is one
     outputs: Callable[[Attrs], int] = lambda attrs: 1
-    # A mask is a result of zeros and ones that NumPy would hold as booleans.
-    gives_mask: bool = False  # its result always is one
-    keeps_mask: slice | None = None  # its result is one if these of its inputs are
+    # An input of dtype bool reaches `expand` as numbers, unless the operator `moves` it or takes masks.
+    takes_masks: bool = False
+    is_test: bool = False  # its result is 1 where a condition holds, and 0 elsewhere
 
     aliases: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
@@ -137,7 +138,7 @@ def operator(name: str, *aliases: str, **fields: Any) -> Callable[[Expand], Expa
             "positional": () if variadic else tuple(a.name for a in arguments),
             "doc": inspect.cleandoc(expand.__doc__ or ""),
         }
-        made = Operator(name, _never_scalar(expand), **(derived | fields))
+        made = Operator(name, _as_users_call_it(expand, derived | fields), **(derived | fields))
         for key in (name, *aliases):
             assert key not in OPERATORS, f"two operators are named {key}"
             OPERATORS[key] = made
@@ -146,15 +147,22 @@ def operator(name: str, *aliases: str, **fields: Any) -> Callable[[Expand], Expa
     return record
 
 
-def _never_scalar(expand: Callable[..., Any]) -> Callable[..., Node | Sequence[Node]]:
-    """A result without axes gets the shape (1,), as in MXNet."""
+def _as_users_call_it(expand: Callable[..., Any], fields: Attrs) -> Callable[..., Node | Sequence[Node]]:
+    """Masks count as 0 and 1, and a result without axes gets the shape (1,), as in MXNet."""
+    ids = {k for k, name in enumerate(fields["inputs"]) if name in fields.get("ids", ())}
+
+    def without_masks(inputs: Sequence[Node]) -> list[Node]:
+        values = [x for k, x in enumerate(inputs) if k not in ids]
+        numbers = iter(values if fields.get("moves") else as_numbers(values))
+        return [as_numbers([x], "int64")[0] if k in ids else next(numbers) for k, x in enumerate(inputs)]
 
     def lifted(x: Node) -> Node:
         return x if x.ndim else core.reshape(x, (1,))
 
     @functools.wraps(expand)
     def checked(*inputs: Node, **attrs: Any) -> Node | Sequence[Node]:
-        result = expand(*inputs, **attrs)
+        counts = not fields.get("takes_masks") and any(x.dtype == "bool" for x in inputs)
+        result = expand(*(without_masks(inputs) if counts else inputs), **attrs)
         return lifted(result) if isinstance(result, Node) else [lifted(x) for x in result]
 
     return checked

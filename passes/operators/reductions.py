@@ -12,7 +12,7 @@ from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axes_of, axis_of, move_axis
 from graphc.passes.operators.parameters import DType, Ints
 from graphc.passes.operators.products import dot
-from graphc.passes.operators.record import FIRST, operator
+from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import example, sample
 from graphc.passes.operators.unary import square
 from graphc.runtime.errors import InvalidValueError, ShapeError
@@ -20,8 +20,13 @@ from graphc.runtime.ir import dtypes, expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr, call, equal, select
 
 
+def summable(x: Node) -> Node:
+    return x if x.dtype in (*FLOATS, "int64") else core.cast(x, "int64")
+
+
 def total(x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:
-    return core.reduce("add", x, axes, keepdims)
+    """The sum. That of masks and of small integers is int64, since it would soon outgrow their dtype."""
+    return core.reduce("add", summable(x), axes, keepdims)
 
 
 def divided(x: Node, count: Dim) -> Node:
@@ -79,6 +84,11 @@ def _log_sum_exp_reference(data: np.ndarray, **how: Any) -> np.ndarray:
     return np.log(np.sum(np.exp(data), **how))
 
 
+def _quantified(op: str, x: Node, axes: Sequence[int], keepdims: bool) -> Node:
+    result = core.combine(op, core.cast(x, "bool"), axes)
+    return result if keepdims else _without(result, axes)
+
+
 def reduction(
     names: Sequence[str],
     what: str,
@@ -129,15 +139,20 @@ def reduction(
     )(expand if combine_stored is None else expand_either)
 
 
-reduction(["sum", "sum_axis"], "The sum", total, np.sum)
+reduction(["sum", "sum_axis"], "The sum", total, np.sum, takes_masks=True)
 reduction(["mean"], "The mean", average, np.ma.mean, _stored_mean)
 for op, what, function in (("max", "largest", np.ma.max), ("min", "smallest", np.ma.min)):
     whole, of_stored = partial(core.reduce, op), partial(selections.stored_extreme, op)
-    reduction([op, f"{op}_axis"], f"The {what} element", whole, function, of_stored, keeps_mask=FIRST)
+    reduction([op, f"{op}_axis"], f"The {what} element", whole, function, of_stored, takes_masks=True)
 reduction(["logsumexp"], "log(sum(exp(x))), which does not overflow,", _log_sum_exp, _log_sum_exp_reference)
 reduction(
-    ["_square_sum"], "The sum of squares", lambda x, *how: total(square(x), *how), lambda x, **how: np.sum(x * x, **how)
+    ["_square_sum"],
+    "The sum of squares",
+    lambda x, *how: total(square(summable(x)), *how),
+    lambda x, **how: np.sum(x * x, **how),
 )
+reduction(["_any"], "Whether some element is not zero", partial(_quantified, "max"), np.any, takes_masks=True)
+reduction(["_all"], "Whether no element is zero", partial(_quantified, "min"), np.all, takes_masks=True)
 
 
 @operator(
@@ -179,19 +194,21 @@ def numpy_dot(lhs: Node, rhs: Node) -> Node:
 def position_of(extreme: str, what: str, numpy_function: Callable[..., Any]) -> None:
     @operator(
         f"arg{extreme}",
-        doc=f"The position of the first {what} element along `axis`, or in the flat array, in the dtype of `data`.",
+        doc=f"The position of the first {what} element along `axis`, or in the flat array. Its dtype is `dtype`, or "
+        "that of `data`.",
         method=True,
-        reference=lambda data, axis, keepdims: numpy_function(data, axis, keepdims=keepdims).astype(data.dtype),
+        reference=lambda data, axis, keepdims, dtype: numpy_function(data, axis, keepdims=keepdims).astype(data.dtype),
         example=example([[1, 5, 2], [7, 0, 3]], axis=1),
         samples=[sample((5, 4), axis=1), sample((5, 4), axis=0, keepdims=True), sample((5, 4))],
     )
-    def expand(data: Node, *, axis: int | None = None, keepdims: bool = False) -> Node:
+    def expand(data: Node, *, axis: int | None = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
         x = core.stop_gradient(data if axis is not None else core.reshape(data, [expr.product(data.shape)]))
         k = axis_of(x.shape, axis or 0)
-        limit = dtypes.EXACT_BELOW.get(x.dtype) or dtypes.limits(x.dtype)[1]
+        dtype = dtype or x.dtype
+        limit = dtypes.EXACT_BELOW.get(dtype) or dtypes.limits(dtype)[1]
         if not dims.holds(x.shape[k] - 1 <= limit):
-            raise ShapeError(f"{x.dtype} cannot hold {expr.hint(x.shape[k])} positions; cast the input to float64")
-        first = core.cast(selections.first_extreme(extreme, x, k), x.dtype)
+            raise ShapeError(f"{dtype} cannot hold {expr.hint(x.shape[k])} positions; pass dtype='int64'")
+        first = core.cast(selections.first_extreme(extreme, x, k), dtype)
         first = first if keepdims else _without(first, [k])
         return core.reshape(first, [1] * data.ndim) if axis is None and keepdims else first
 

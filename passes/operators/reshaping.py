@@ -10,7 +10,7 @@ from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axes_of, axis_of
 from graphc.passes.operators.parameters import Count, Ints
-from graphc.passes.operators.record import FIRST, MOST_IN_NUMPY, operator
+from graphc.passes.operators.record import MOST_IN_NUMPY, operator
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.ir import expr
@@ -76,7 +76,6 @@ def _is_small_tiling(reps: Sequence[int], size: int) -> bool:
 @_moving(
     "reshape",
     "Reshape",
-    keeps_mask=FIRST,
     in_numpy=lambda x, shape, **_: x.reshape(shape) if _is_plain_shape(shape, x.size) else None,
     reference=lambda data, shape, reverse, **old: data.reshape(
         dims.concrete(tuple(decoded(data.shape, shape, reverse)))
@@ -107,7 +106,7 @@ def _run_of_axes(shape: Shape, begin: int | None, end: int | None) -> slice:
 
 @operator(
     "reshape_like",
-    keeps_mask=FIRST,
+    takes_masks=True,
     method=True,
     reference=lambda lhs, rhs, lhs_begin, lhs_end, rhs_begin, rhs_end: lhs.reshape(
         lhs.shape[: lhs_begin or 0] + rhs.shape[rhs_begin:rhs_end] + (() if lhs_end is None else lhs.shape[lhs_end:])
@@ -132,7 +131,6 @@ def reshape_like(
 @_moving(
     "flatten",
     "Flatten",
-    keeps_mask=FIRST,
     reference=lambda data: data.reshape(len(data), -1),
     example=example([[[1, 2], [3, 4]]]),
     samples=[sample((4, 3, 2)), sample((5,))],
@@ -144,7 +142,6 @@ def flatten(data: Node) -> Node:
 
 @_moving(
     "transpose",
-    keeps_mask=FIRST,
     reference=lambda data, axes: data.transpose(axes or None),
     example=example([[1, 2], [3, 4]]),
     samples=[sample((5, 4)), sample((4, 3, 2), axes=(0, 2, 1))],
@@ -157,7 +154,6 @@ def transpose(data: Node, *, axes: Ints = ()) -> Node:
 @_moving(
     "swapaxes",
     "SwapAxis",
-    keeps_mask=FIRST,
     reference=lambda data, dim1, dim2: data.swapaxes(dim1, dim2),
     example=example([[1, 2, 3]], dim1=0, dim2=1),
     samples=[sample((4, 3, 2), dim1=1, dim2=2)],
@@ -170,7 +166,6 @@ def swapaxes(data: Node, *, dim1: int = 0, dim2: int = 0) -> Node:
 
 @_moving(
     "expand_dims",
-    keeps_mask=FIRST,
     reference=np.expand_dims,
     example=example([1, 2], axis=1),
     samples=[sample((5, 4), axis=1), sample((5,), axis=-1)],
@@ -183,7 +178,6 @@ def expand_dims(data: Node, *, axis: int) -> Node:
 
 @_moving(
     "squeeze",
-    keeps_mask=FIRST,
     reference=np.squeeze,
     example=example([[1], [2]]),
     samples=[sample((5, 1, 4)), sample((5, 1), axis=1)],
@@ -199,7 +193,6 @@ def squeeze(data: Node, *, axis: Ints | None = None) -> Node:
 
 @_moving(
     "broadcast_to",
-    keeps_mask=FIRST,
     reference=lambda x, shape: np.broadcast_to(x, [n or x.shape[k - len(shape)] for k, n in enumerate(shape)]),
     example=example([[1], [2]], shape=(2, 3)),
     samples=[sample((5, 1), shape=(0, 4)), sample((1, 4), shape=(5, 4))],
@@ -237,6 +230,7 @@ def broadcast_axis(data: Node, *, axis: Ints = (), size: Ints = ()) -> Node:
 
 @operator(
     "broadcast_like",
+    takes_masks=True,
     method=True,
     reference=lambda lhs, rhs, lhs_axes, rhs_axes: (
         np.repeat(lhs, rhs.shape[rhs_axes[0]], lhs_axes[0]) if lhs_axes else np.broadcast_to(lhs, rhs.shape)
@@ -253,7 +247,6 @@ def broadcast_like(lhs: Node, rhs: Node, *, lhs_axes: Ints | None = None, rhs_ax
 
 @_moving(
     "tile",
-    keeps_mask=FIRST,
     in_numpy=lambda x, reps: np.tile(x, reps) if _is_small_tiling(reps, x.size) else None,
     reference=lambda data, reps: np.tile(data, reps),
     example=example([1, 2], reps=(2,)),
@@ -271,7 +264,6 @@ def tile(data: Node, *, reps: Ints) -> Node:
 
 @_moving(
     "repeat",
-    keeps_mask=FIRST,
     reference=lambda data, repeats, axis: np.repeat(data, repeats, axis),
     example=example([1, 2], repeats=2),
     samples=[sample((3, 2), repeats=2, axis=1), sample((3, 2), repeats=3)],

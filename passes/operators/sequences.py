@@ -12,6 +12,7 @@ from graphc.passes.operators.binary import choose
 from graphc.passes.operators.filled import held_by
 from graphc.passes.operators.parameters import Count, DType, Number
 from graphc.passes.operators.record import Attrs, Shapes, operator
+from graphc.passes.operators.reductions import summable
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
@@ -20,13 +21,17 @@ from graphc.runtime.ir import expr
 @operator(
     "cumsum",
     "_np_cumsum",
+    takes_masks=True,
     reference=lambda a, axis, dtype: np.cumsum(a, axis, dtype),
     example=example([[1, 2], [3, 4]], axis=1),
     samples=[sample((5, 4), axis=1), sample((4, 3, 2), axis=0), sample((5, 4))],
 )
 def cumsum(a: Node, *, axis: int | None = None, dtype: DType | None = None) -> Node:
-    """Each element plus all before it along `axis`, or in the flat array. The elements are first cast to `dtype`."""
-    x = core.cast(a if axis is not None else core.reshape(a, [expr.product(a.shape)]), dtype or a.dtype)
+    """Each element plus all before it along `axis`, or in the flat array.
+
+    The elements are first cast to `dtype`, which for masks and integers is int64 by default.
+    """
+    x = core.cast(a if axis is not None else core.reshape(a, [expr.product(a.shape)]), dtype or summable(a).dtype)
     k, last = axis_of(x.shape, axis or 0), x.ndim - 1
     return move_axis(core.cast(sequential.prefix_sums(move_axis(x, k, last)), x.dtype), last, k)
 

@@ -8,7 +8,7 @@ from graphc.passes.ir import core, dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import axes_of, axis_of
 from graphc.passes.operators.parameters import Bounds, Count, Ints
-from graphc.passes.operators.record import EVERY, operator, same_shapes
+from graphc.passes.operators.record import operator, same_shapes
 from graphc.passes.operators.reshaping import expand_dims
 from graphc.passes.operators.samples import example, sample
 from graphc.runtime.errors import InvalidValueError, ShapeError
@@ -131,7 +131,6 @@ def split(data: Node, *, num_outputs: Count, axis: int = 1, squeeze_axis: bool =
 @_moving(
     "concat",
     "Concat",
-    keeps_mask=EVERY,
     joined_by=lambda attrs: ("concat", attrs),
     ignored=("num_args",),
     reference=lambda *data, dim: np.concatenate(data, dim),
@@ -145,7 +144,6 @@ def concat(*data: Node, dim: int = 1) -> Node:
 
 @_moving(
     "stack",
-    keeps_mask=EVERY,
     joined_by=lambda attrs: ("concat", {"dim": attrs["axis"]}),
     infer=same_shapes,
     ignored=("num_args",),
@@ -169,6 +167,7 @@ def _like_reference(data: np.ndarray, shape_like: np.ndarray, axes: tuple[int, .
 
 @operator(
     "slice_like",
+    takes_masks=True,
     method=True,
     reference=_like_reference,
     example=example([[1, 2, 3], [4, 5, 6]], [[0, 0]]),

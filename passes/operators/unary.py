@@ -10,7 +10,7 @@ import numpy as np
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.parameters import DType, Number
-from graphc.passes.operators.record import FIRST, operator
+from graphc.passes.operators.record import operator
 from graphc.passes.operators.samples import Values, example, sample
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.ir.expr import FLOATS, Expr, call, cast, equal, maximum, minimum, select
@@ -30,7 +30,6 @@ def unary(
 
     @operator(
         name,
-        *fields.pop("aliases", ()),
         doc=doc,
         method=not name.startswith("_"),
         reference=reference,
@@ -92,12 +91,12 @@ _POSITIVE, _UNIT = (0.25, 4.25), (-0.8, 0.8)
 
 # fmt: off
 unary("negative", "-x.", lambda x: -x, np.negative)
-unary("abs", "The absolute value.", abs, np.abs, lambda g, x, y: g * _sign(x), keeps_mask=FIRST)
+unary("abs", "The absolute value.", abs, np.abs, lambda g, x, y: g * _sign(x))
 unary("sign", "-1, 0 or 1, by the sign of x.", _sign, np.sign)
 unary("_sign_or_nan", "`np.sign`: as `sign`, but NaN stays NaN.", lambda x: select(equal(x, x), _sign(x), x), np.sign)
 unary("reciprocal", "1 / x.", lambda x: 1 / x, lambda x: 1 / x, domain=_POSITIVE)
 unary("logical_not", "1 where x is zero, and 0 elsewhere.", lambda x: equal(x, 0), lambda x: 1.0 * (x == 0),
-      gives_mask=True)
+      is_test=True, takes_masks=True)
 square = unary("square", "x * x.", lambda x: x * x, np.square, lambda g, x, y: 2 * x * g)
 unary("sqrt", "The square root.", _c("sqrt"), np.sqrt, domain=_POSITIVE)
 unary("rsqrt", "1 / sqrt(x).", lambda x: 1 / call("sqrt", x), lambda x: 1 / np.sqrt(x), domain=_POSITIVE)
@@ -155,12 +154,30 @@ unary("log_sigmoid", "log(sigmoid(x)), accurate where that is tiny.", lambda x: 
 gelu = unary("gelu", "x times the standard normal distribution function at x.",
              lambda x: x * 0.5 * (1 + call("erf", x * math.sqrt(0.5))),
              lambda x: x * (1 + _each(math.erf, 0)(x / math.sqrt(2))) / 2)
-
-unary("isnan", "1 where x is NaN, and 0 elsewhere.", lambda x: ~equal(x, x), lambda x: 1.0 * np.isnan(x),
-      gives_mask=True, aliases=("_contrib_isnan",))
-unary("isfinite", "1 where x is neither NaN nor infinite, and 0 elsewhere.", lambda x: equal(x - x, 0),
-      lambda x: 1.0 * np.isfinite(x), gives_mask=True, aliases=("_contrib_isfinite",))
 # fmt: on
+
+
+def _classifying(name: str, what: str, test: Callable[[Expr], Expr], reference: np.ufunc) -> None:
+    """Record the operator that gives a mask, and MXNet's in `contrib`, which gives numbers."""
+    unary(
+        f"_contrib_{name}", f"1 where x is {what}, and 0 elsewhere.", test, lambda x: 1.0 * reference(x), is_test=True
+    )
+
+    @operator(
+        name,
+        doc=f"The mask of the elements that are {what}.",
+        method=True,
+        takes_masks=True,
+        reference=reference,
+        example=example([1, 2]),
+        samples=[sample((5, 4))],
+    )
+    def expand(data: Node) -> Node:
+        return core.predicate(test, data)
+
+
+_classifying("isnan", "NaN", lambda x: ~equal(x, x), np.isnan)
+_classifying("isfinite", "neither NaN nor infinite", lambda x: equal(x - x, 0), np.isfinite)
 
 
 @operator(
@@ -227,12 +244,13 @@ def smooth_l1(data: Node, *, scalar: float = 1.0) -> Node:
 @operator(
     "cast",
     "Cast",
+    takes_masks=True,
     reference=lambda data, dtype: data.astype(dtype),
     example=example([1.5, -2.5], dtype="int32"),
     samples=[sample((5, 4), dtype="float64"), sample((5, 4), dtype="int32")],
 )
 def cast_(data: Node, *, dtype: DType) -> Node:
-    """The values in another dtype. A float becomes an integer by losing its fraction."""
+    """The values in another dtype. A float becomes an integer by losing its fraction, and a bool by not being 0."""
     return core.cast(data, dtype)
 
 
@@ -240,7 +258,6 @@ def cast_(data: Node, *, dtype: DType) -> Node:
     "identity",
     "_copy",
     moves=True,
-    keeps_mask=FIRST,
     reference=lambda x: x,
     example=example([1, 2]),
     samples=[sample((5, 4))],

@@ -13,7 +13,7 @@ import numpy as np
 from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.memory.buffers import Allocator, allocate, reserve, use_huge_pages
 
-DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8")
+DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8", "bool")
 STYPE_OF_LAYOUT = {"dense": "default", "rows": "row_sparse", "table": "row_sparse", "csr": "csr"}
 LAYOUT_OF_STYPE = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
 ARGUMENT_LAYOUT = {**LAYOUT_OF_STYPE, "row_sparse": "table"}  # an update may add rows to an argument

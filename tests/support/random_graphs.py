@@ -114,7 +114,7 @@ class RandomGraph:
         steps = [self.unary, self.binary, self.binary, self.dot, self.dot, self.take, self.take, self.reduce,
                  self.reshape, self.transpose, self.slice, self.concat, self.pick, self.convert, self.one_hot,
                  self.batch_dot, self.batch_dot, self.softmax, self.extreme, self.everything, self.masked,
-                 self.layer]  # fmt: skip
+                 self.layer, self.selected]  # fmt: skip
         count = choices.randint(1, operators)
         while len(self.values) <= count:
             x = self.values[-1] if choices.random() < 0.7 else choices.choice(self.values)
@@ -286,6 +286,26 @@ class RandomGraph:
         fill = self.choose.choice([None, 0.0, -1.5])
         symbol = x.symbol * mask.symbol if fill is None else np.where(mask.symbol, x.symbol, fill)
         return _made(symbol, lambda a, m: (np.where(m, a, fill or 0.0), lambda g: [g * m]), x, mask)
+
+    def selected(self, x):
+        """`x[mask]`, whose length is found in the step. Two selections by one mask meet, and are summed along it."""
+        first = self.choose.choice([0, 0, self.axis(x) % len(x.shape)])
+        last = self.choose.randint(first + 1, len(x.shape))
+        mask, other = self.mask(x.shape[first:last]), self.shaped(x.shape)
+        before = (slice(None),) * first
+        product = sym.sin(x.symbol[(*before, mask.symbol)]) * other.symbol[(*before, mask.symbol)]
+
+        def rule(a, b, m):
+            key = (*before, m.astype(bool))
+
+            def back(g):
+                spread = np.zeros(a.shape)
+                spread[key] = g
+                return [spread * np.cos(a) * b, spread * np.sin(a)]
+
+            return (np.sin(a[key]) * b[key]).sum(first, keepdims=True), back
+
+        return _made(product.sum(axis=first, keepdims=True), rule, x, other, mask)
 
     def layer(self, x):
         """A dense layer along the last axis, wide enough for register tiles."""

@@ -15,7 +15,7 @@ from graphc import FormatError, GraphcError, nd
 from tests.support.fuzzing import FUZZ, mutations
 
 VALUES = np.array([[0, 1], [0, 0], [1, 0]])
-HELD_AS = {"float16": "float32", "float64": "float64", "bool": "float32", "int16": "int32", "uint64": "int64"}
+HELD_AS = {"float16": "float32", "float64": "float64", "bool": "bool", "int16": "int32", "uint64": "int64"}
 
 
 @pytest.fixture(scope="module")

@@ -147,12 +147,12 @@ def test_in_place_arithmetic_is_recorded_and_other_writes_are_refused():
     assert x.grad.tolist() == [12]
 
 
-def test_numpys_ufuncs_are_recorded_and_its_other_functions_refused():
+def test_numpys_ufuncs_are_recorded_and_functions_outside_the_table_refused():
     x = tracked([3.0])
     with autograd.record():
         y = np.array([2.0], "float32") * np.square(x) * [2.0]
         with pytest.raises(graphc.UnsupportedError, match=r"graphc\.np"):
-            np.cumsum(x)
+            np.median(x)
     y.backward()
     assert x.grad.tolist() == [24]
 

@@ -203,18 +203,16 @@ def test_batches_that_do_not_fit_each_other_or_the_loss_are_errors():
             function(TABLE, np.ones((3, 6)), np.ones(rows))
 
 
-@pytest.mark.parametrize("mask", [np.array([False, True, True]), [False, True, True], np.array([[False, True, True]])])
-@pytest.mark.parametrize("loss", [lambda w, m: w[m], lambda w, m: w[m.reshape(-1)], lambda w, m: w[w > 5]])
-def test_a_mask_is_not_taken_for_ids(loss, mask):
-    with pytest.raises(graphc.GraphcError, match="a mask cannot index"):
-        value_and_grad(lambda w, m: loss(w, m).sum())(np.array([1.0, 10, 100]), mask)
+@pytest.mark.parametrize("mask", [[False, True, True], np.array([[False, True, True]])])
+def test_a_mask_is_not_taken_for_ids(mask):
+    loss, grad = value_and_grad(lambda w, m: w[m.reshape(-1)].sum())(np.array([1.0, 10, 100]), mask)
+    assert loss.item() == 110 and grad.tolist() == [0, 1, 1]
 
 
 def test_ids_and_a_mask_do_not_share_a_trace():
     w, f = np.array([1.0, 10, 100]), value_and_grad(lambda w, m: w[m].sum())
     assert f(w, np.array([0, 1, 1], "float32"))[0].asscalar() == 21
-    with pytest.raises(graphc.GraphcError, match="a mask cannot index"):
-        f(w, np.array([False, True, True]))
+    assert f(w, np.array([False, True, True]))[0].asscalar() == 110
     assert value_and_grad(lambda w, m: (w * m).sum())(w, w > 5)[0].asscalar() == 110
 
 

@@ -13,7 +13,7 @@ from tests.support.layouts import LAYOUTS, MATRIX, SPARSE_LAYOUTS, assert_holds,
 
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [([1], "int64"), ([1.5], "float32"), (np.zeros(1), "float64"), (np.uint32([1]), "int64"), ([True], "float32")],
+    [([1], "int64"), ([1.5], "float32"), (np.zeros(1), "float64"), (np.uint32([1]), "int64"), ([True], "bool")],
 )
 def test_an_operand_keeps_its_dtype_where_it_can(value, dtype):
     assert as_store(value).dtype == dtype

@@ -36,8 +36,9 @@ def test_awkward_memory_is_copied_and_never_shared(kind):
         nd.from_numpy(values)
 
 
-def test_dtype_is_float32_unless_the_source_is_an_ndarray_or_scipy():
-    assert nd.array(np.arange(3)).dtype == nd.array(np.zeros(3)).dtype == nd.array([True]).dtype == np.float32
+def test_dtype_is_float32_unless_the_source_is_an_ndarray_or_scipy_or_a_mask():
+    assert nd.array(np.arange(3)).dtype == nd.array(np.zeros(3)).dtype == np.float32
+    assert nd.array([True]).dtype == bool
     assert nd.array(nd.zeros(2, dtype="int8")).dtype == np.int8
     matrix = nd.array(scipy.sparse.eye(2))
     assert (matrix.stype, matrix.dtype) == ("csr", np.float64)

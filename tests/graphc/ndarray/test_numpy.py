@@ -97,7 +97,7 @@ def test_numpys_functions_give_what_they_give_on_the_dense_values(layout, functi
 @pytest.mark.parametrize("layout", SPARSE_LAYOUTS)
 @pytest.mark.parametrize(
     "function",
-    [np.median, lambda a: np.sum(a, 1, np.float64), lambda a: np.allclose(MATRIX, b=a), lambda a: np.stack([a, a])],
+    [np.median, lambda a: np.sum(a, initial=1), lambda a: np.allclose(MATRIX, b=a), lambda a: np.vstack([a, a])],
 )
 def test_a_function_with_no_sparse_form_is_a_fallback_at_the_users_line(layout, function):
     array = in_layout(MATRIX, layout)
@@ -149,13 +149,6 @@ def test_a_call_on_arrays_gives_what_it_gives_in_numpy(table, stype):
 )
 def test_a_comparison_indexes_a_numpy_array_as_a_mask(mask):
     assert np.array([10, 20, 30])[mask(nd.array([1, 2, 3], dtype="int64"))].tolist() == [20]
-
-
-def test_a_mask_is_still_an_array_of_numbers():
-    mask = np.array([0, 2, 2]) == nd.array([1, 2, 3], dtype="int64")
-    assert mask.sum().asscalar() == 1 and mask.asnumpy().tolist() == [0, 1, 0] and mask.dtype == np.int64
-    mask[0] = 2
-    assert np.array([10, 20, 30])[mask].tolist() == [30, 20, 10]
 
 
 def test_numpys_mask_does_not_round_the_ids_that_it_multiplies():

@@ -18,9 +18,7 @@ def test_a_call_on_traced_values_gives_what_it_gives_in_numpy():
 
     value_and_grad(loss)(1.0, OPERANDS)
     group = sym.Group(traced)
-    arrays = {
-        f"operands[{name!r}]": nd.array(x, dtype=None if x.dtype == bool else x.dtype) for name, x in OPERANDS.items()
-    }
+    arrays = {f"operands[{name!r}]": nd.array(x, dtype=x.dtype) for name, x in OPERANDS.items()}
     results = group.eval(**{name: arrays[name] for name in group.list_arguments()})
     for call, result in zip(calls, results, strict=True):
         assert_same(call, result.asnumpy())
@@ -48,10 +46,7 @@ def test_outside_a_trace_the_meaning_is_the_same():
         (lambda x: np.sum(x, out=np.zeros(())), "out"),
         (lambda x: np.reshape(x, 9, order="F"), "order"),
         (lambda x: np.reshape(x, (0, 3)), "shape"),
-        (lambda x: ~x, "masks or integers"),
-        (lambda x: x[~(x[0] > 0)], "a mask cannot index"),
-        (lambda x: x[(x[0] > 0) * (x[1] > 0)], "a mask cannot index"),
-        (lambda x: x[np.concatenate([x[0] > 0])], "a mask cannot index"),
+        (lambda x: ~x, "take masks, integers"),
     ],
 )
 def test_what_cannot_mean_what_it_does_in_numpy_is_refused(function, message):
