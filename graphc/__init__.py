@@ -7,7 +7,7 @@ if _sys.platform in ("win32", "cygwin"):  # before the imports, which would fail
     raise ImportError("graphc does not run on Windows itself: install it in WSL, the Windows Subsystem for Linux.")
 
 from graphc import (
-    _wiring,  # noqa: F401
+    _pickles,
     autograd,
     base,
     callback,
@@ -102,6 +102,10 @@ __all__ = [
     "test_utils",
     "value_and_grad",
 ]
+
+_pickles.publish(_sys.modules[__name__])
+_pickles.restore_moved_modules()
+_sys.meta_path.append(absent.Finder)
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 

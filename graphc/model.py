@@ -47,9 +47,6 @@ class History:
     skipped: list[tuple[int, int]] = field(default_factory=list)  # the epoch and the batch of each skipped step
 
 
-NotFinite.__module__ = __name__  # the name that pickles then hold
-
-
 def find_not_finite(symbol: sym.Symbol, arrays: Mapping[str, Any], is_train: bool = False) -> NotFinite | None:
     """Where a NaN or an infinity in the outputs comes from, or else the graph's first NaN, or None.
 

@@ -9,12 +9,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from graphc import _wiring
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.record import Attrs, Shapes, operator
-
-# `graphc/_wiring.py` sets these two, which are in `optimizer/_as_operator.py`.
-in_graph: Any = None
-on_arrays: Any = None
 
 _MANNER = """
 
@@ -27,10 +24,10 @@ def _update(name: str, optimizer: str, *states: str) -> Callable[[Callable[..., 
     """Record an operator with the signature and the docstring of the decorated function."""
 
     def expand(*inputs: Node, **attrs: Any) -> Node:
-        return in_graph(optimizer, states, inputs, attrs)
+        return _wiring.updating.in_graph(optimizer, states, inputs, attrs)
 
     def run(inputs: Mapping[str, Any], attrs: Attrs, out: Any) -> Any:
-        return on_arrays(name.removeprefix("_contrib_"), optimizer, inputs, attrs, out)
+        return _wiring.updating.on_arrays(name.removeprefix("_contrib_"), optimizer, inputs, attrs, out)
 
     def infer(known: Shapes, names: Any, attrs: Attrs) -> Shapes:
         whole = [role for role in names if optimizer != "groupadagrad" or role not in states]

@@ -8,7 +8,7 @@ from typing import Any
 from graphc.autograd import _computing
 from graphc.autograd._tape import Gradient, Leaf, state
 from graphc.autograd._tracked import Tracked
-from graphc.ndarray import NDArray, _recording
+from graphc.ndarray import NDArray, _running
 from graphc.ndarray._convert import as_store, wrap
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.ir.expr import FLOATS
@@ -29,14 +29,14 @@ class _Scope:
             if state.unread:
                 state.unread[:] = map(weakref.ref, _computing.unread())
         self._before.append((state.recording, state.training))
-        _recording.scopes.append(None)
+        _running.scopes.append(None)
         state.training = self._training
         if self._recording is not None:
             state.recording = self._recording
 
     def __exit__(self, *error: Any) -> None:
         state.recording, state.training = self._before.pop()
-        _recording.scopes.pop()
+        _running.scopes.pop()
         if not state.recording:
             state.copies.clear()
 

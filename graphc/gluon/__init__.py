@@ -2,6 +2,7 @@
 
 from graphc.gluon import data, loss, nn, utils
 from graphc.gluon._block import Block, HybridBlock
+from graphc.gluon._keyed import KeyedParameter
 from graphc.gluon._parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
 from graphc.gluon._trainer import Trainer
 
@@ -10,6 +11,7 @@ __all__ = [
     "Constant",
     "DeferredInitializationError",
     "HybridBlock",
+    "KeyedParameter",
     "Parameter",
     "ParameterDict",
     "Trainer",

@@ -35,6 +35,5 @@ __all__ = [
 
 _create = create
 
-# Pickles name these by this package, and that is also how a built-in initializer is told from a user's.
-for _member in (*map(globals().get, __all__), _Blanket, _Named):
-    _member.__module__ = __name__
+# A built-in initializer is told from a user's by this module, which is also the one that pickles name.
+_Blanket.__module__ = _Named.__module__ = __name__

@@ -37,7 +37,9 @@ class Mixed(_ByName):
         if len(patterns) != len(initializers):
             raise InvalidValueError(f"Mixed: there are {len(patterns)} patterns and {len(initializers)} initializers")
         try:
-            self._choices = [(re.compile(p), _blanket(init)) for p, init in zip(patterns, initializers, strict=True)]
+            self._choices = [
+                (re.compile(p), _blanket(init).initializer) for p, init in zip(patterns, initializers, strict=True)
+            ]
         except re.error as error:
             raise InvalidValueError(f"Mixed: {error.pattern!r} is not a regular expression: {error}") from None
         super().__init__(patterns=list(patterns), initializers=list(initializers))
@@ -46,7 +48,7 @@ class Mixed(_ByName):
         chosen = next((init for pattern, init in self._choices if pattern.match(shard.name)), None)
         if chosen is None:
             raise InvalidValueError(f"Mixed: no pattern matches {shard.name!r}. End with '.*' to give a default.")
-        chosen._write(shard)
+        _blanket(chosen)._write(shard)
 
 
 class Load(_ByName):
@@ -58,7 +60,7 @@ class Load(_ByName):
         if not isinstance(arrays, Mapping):
             raise InvalidTypeError("Load: param has to be a dict of arrays by name, or the path of a file of one")
         self.param = {re.sub("^(arg|aux):", "", name): value for name, value in arrays.items()}
-        self.default_init, self.verbose = None if default_init is None else _blanket(default_init), verbose
+        self.default_init, self.verbose = None if default_init is None else _blanket(default_init).initializer, verbose
         super().__init__()
 
     def _write(self, shard: Shard) -> None:
@@ -70,7 +72,7 @@ class Load(_ByName):
             hint = suggestion(shard.name, self.param)
             raise InvalidValueError(f"Load: there is no value for {shard.name!r}, and no default_init.{hint}")
         else:
-            self.default_init._write(shard)
+            _blanket(self.default_init)._write(shard)
         if self.verbose:
             logging.getLogger("graphc").info("%s: %s", shard.name, "loaded" if shard.name in self.param else "default")
 
@@ -125,7 +127,7 @@ def _require_registered(name: str, own: Any) -> None:
         )
 
 
-def _blanket(spec: Any) -> Initializer:
+def _blanket(spec: Any) -> _Blanket:
     """`spec`, or a function of a name and an array, as an initializer whose `_fill` obeys the rules for suffixes."""
     return _Blanket(spec if callable(spec) and not isinstance(spec, type) else create(spec))
 

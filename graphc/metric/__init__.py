@@ -23,6 +23,3 @@ __all__ = [
     "EvalMetric", "GroupAUC", "LogLoss", "Loss", "NegativeLogLikelihood", "Recall", "TopKAccuracy", "create", "np",
     "register", "alias", "check_label_shapes", "MAP", "HitRate", "Precision",
 ]  # fmt: skip
-
-for _name in __all__:  # pickles then name this module, however its files are divided
-    globals()[_name].__module__ = __name__

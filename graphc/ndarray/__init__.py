@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from graphc import _wiring
 from graphc._calling import calls
 from graphc.ndarray import _internal, _operators, contrib, op, random, sparse  # noqa: F401
 from graphc.ndarray._array import NDArray
@@ -24,9 +25,8 @@ from graphc.ndarray.random import normal as random_normal
 from graphc.ndarray.random import shuffle
 from graphc.ndarray.random import uniform as random_uniform
 
-# `graphc/_wiring.py` sets these two, which are in `graphc/_files/arrays.py`.
-load: _typing.Callable[..., _typing.Any]
-save: _typing.Callable[..., None]
+if _typing.TYPE_CHECKING:
+    from graphc._files.arrays import load, save
 
 __all__ = [
     "NDArray",
@@ -58,4 +58,6 @@ __all__ += _operators.__all__
 if not _typing.TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
     def __getattr__(name: str) -> object:
+        if name in ("load", "save"):  # the file formats are written in arrays
+            return getattr(_wiring.files, name)
         calls.refuse(__name__, name, __all__)

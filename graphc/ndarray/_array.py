@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphc import _wiring
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +12,8 @@ import numpy as np
 from graphc._calling import calls
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check, cpu
-from graphc.ndarray import _in_place, _indexing, _layouts, _numpy, _pickling, _recording
-from graphc.ndarray._convert import assign, wrap
+from graphc.ndarray import _in_place, _indexing, _layouts, _numpy, _pickling, _running
+from graphc.ndarray._convert import CLASS_OF_STYPE, assign, wrap
 from graphc.ndarray._operators import OperatorMethods
 from graphc.ndarray._running import counting_like
 from graphc.ndarray._values import check_cast, checked_dtype, checked_shape, dtype_of
@@ -148,7 +149,7 @@ class NDArray(OperatorMethods):
     @checked_keywords
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Have `autograd` follow this array, and give it a `grad`, by default of its own storage type."""
-        _recording.attach_grad(self, grad_req, stype)
+        _wiring.autograd.attach_grad(self, grad_req, stype)
 
     @property
     def grad(self) -> Any:
@@ -158,15 +159,15 @@ class NDArray(OperatorMethods):
     @checked_keywords
     def backward(self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         """`autograd.backward` of this array."""
-        _recording.backward([self], None if out_grad is None else [out_grad], retain_graph)
+        _wiring.autograd.backward([self], None if out_grad is None else [out_grad], retain_graph)
 
     def __getitem__(self, key: Any) -> Any:
         part = _indexing.read(self._store, key)
         return self if part is self._store else counting_like([self], wrap(part))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if _recording.scopes:
-            _recording.refuse_write(self, value)
+        if _running.scopes:
+            _wiring.tracked.refuse_write(self, value)
         _indexing.write(self._store, key, value)
 
     __iadd__ = _in_place.method(operator.add, "+=")
@@ -224,7 +225,10 @@ class NDArray(OperatorMethods):
         return format(self.item(), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pickling.restore, _pickling.state(self._store)
+        return object.__new__, (CLASS_OF_STYPE[self.stype],), _pickling.state(self._store)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._store = _pickling.restore(*state)._store
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -258,3 +262,6 @@ class NDArray(OperatorMethods):
         return self.__dlpack__()
 
     to_dlpack_for_read = to_dlpack_for_write
+
+
+CLASS_OF_STYPE["default"] = NDArray

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
@@ -14,10 +14,13 @@ from graphc.runtime.errors import ShapeError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 
-CLASS_OF_STYPE: dict[str, type[Any]] = {}  # `graphc/_wiring.py` fills it
+if TYPE_CHECKING:
+    from graphc.ndarray._array import NDArray
+
+CLASS_OF_STYPE: dict[str, type[NDArray]] = {}  # each class enters itself
 
 
-def wrap(store: Store) -> Any:
+def wrap(store: Store) -> NDArray:
     """An array of the store's storage type, which shares it."""
     array = object.__new__(CLASS_OF_STYPE["keyed" if type(store) is KeyedStore else store.stype])
     array._store = store

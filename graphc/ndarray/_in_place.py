@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from graphc import _wiring
 from graphc._running import eager
-from graphc.ndarray import _recording
+from graphc.ndarray import _running
 from graphc.ndarray._convert import assign, existing_store, sparse_in_dtype, wrap
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.memory.store import Store
@@ -24,7 +25,7 @@ def method(function: Callable[[Any, Any], Any], symbol: str) -> Callable[[Any, A
     """The in-place form of one of Python's binary operators."""
 
     def update(self: Any, other: Any) -> Any:
-        if _recording.scopes and _recording.in_place(function, symbol, self, other) is not None:
+        if _running.scopes and _wiring.recorder.in_place(function, symbol, self, other) is not None:
             return self
         target, operand = self._store, existing_store(other)
         if operand is not None and operand.layout != "dense":

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.ndarray import _layouts
-from graphc.ndarray._convert import fitted, wrap
+from graphc.ndarray._convert import CLASS_OF_STYPE, fitted, wrap
 from graphc.ndarray._sparse_arrays import RowSparseNDArray, _listing
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.runtime.keyed.store import KeyedStore
@@ -85,3 +85,6 @@ class KeyedNDArray(RowSparseNDArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise UnsupportedError("a keyed table cannot be pickled. Use nd.save and nd.load.")
+
+
+CLASS_OF_STYPE["keyed"] = KeyedNDArray

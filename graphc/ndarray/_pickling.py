@@ -23,7 +23,7 @@ def state(store: Store) -> tuple[Any, ...]:
 
 
 def restore(version: int, *fields: Any) -> Any:
-    """Pickles name this function, so it stays in this module under this name."""
+    """The pickles of 0.1 and 0.2 name this function, so it stays in this module under this name."""
     if version != VERSION:
         raise FormatError(f"the pickled array has format version {version!r}, and this graphc reads {VERSION}")
     if len(fields) < 3 or len(fields) != 2 + _PARTS_OF_STYPE.get(str(fields[0]), 0):

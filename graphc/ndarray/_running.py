@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from graphc import _wiring
 from graphc._calling import arithmetic, calls
 from graphc._running.eager import invoke
-from graphc.ndarray import _recording
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.ndarray._layouts import dense_store
 from graphc.ndarray._values import dtype_of
@@ -25,6 +25,8 @@ from graphc.runtime.memory.buffers import recycled
 from graphc.runtime.memory.store import Store
 
 KEYWORDS = ("out", "name")
+# One item for each open `record` or `train_mode`, in any thread. With none, recording costs a call one test of this.
+scopes: list[None] = []
 _MOST_OPERANDS = 16
 _ROUNDED_ALIKE = {"plus": np.add, "minus": np.subtract, "mul": np.multiply, "div": np.divide}
 
@@ -98,7 +100,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
 
 
 def _run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if _recording.scopes and (recorded := _recording.run(operator, called, args, keywords)) is not None:
+    if scopes and (recorded := _wiring.recorder.run(operator, called, args, keywords)) is not None:
         return recorded
     out = keywords.pop("out", None)
     keywords.pop("name", None)
@@ -168,7 +170,7 @@ def _counted(family: str, lhs: Any, rhs: Any) -> tuple[Any, Any]:
 def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
     if _is_mask(lhs) or _is_mask(rhs):
         lhs, rhs = _counted(family, lhs, rhs)
-    if _recording.scopes and (recorded := _recording.combine(family, lhs, rhs, keywords)) is not None:
+    if scopes and (recorded := _wiring.recorder.combine(family, lhs, rhs, keywords)) is not None:
         return counting_like((lhs, rhs), recorded)
     if not keywords and family in _ROUNDED_ALIKE and (values := _small_pair(lhs, rhs)):
         result = recycled(values[0].shape, values[0].dtype)

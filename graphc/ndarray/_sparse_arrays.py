@@ -10,7 +10,7 @@ import scipy.sparse
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.ndarray import _layouts, _parts
 from graphc.ndarray._array import NDArray
-from graphc.ndarray._convert import wrap
+from graphc.ndarray._convert import CLASS_OF_STYPE, wrap
 
 
 class BaseSparseNDArray(NDArray):
@@ -72,3 +72,6 @@ class CSRNDArray(BaseSparseNDArray):
 
 def _listing(**parts: np.ndarray) -> str:
     return "\n" + "".join(f"{name:8}{np.array2string(part, prefix=' ' * 8)}\n" for name, part in parts.items())
+
+
+CLASS_OF_STYPE.update(row_sparse=RowSparseNDArray, csr=CSRNDArray)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc import _wiring
 from graphc._calling import arithmetic, calls, ufuncs
 from graphc.ndarray import _running
 from graphc.ndarray._convert import as_store, wrap
@@ -19,7 +20,6 @@ from graphc.runtime.errors import InvalidTypeError, InvalidValueError, Location,
 from graphc.symbol import _scope, _variables
 from graphc.symbol._inference import infer_storage_type
 
-Symbol: Any = None  # the class, which `graphc/_wiring.py` sets
 KEYWORDS = ("name", "attr")
 
 _counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -67,12 +67,12 @@ def outputs(call: graph.Call) -> list[Entry]:
     return [Entry(call, k) for k in range(call.operator.outputs(call.attrs))]
 
 
-def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> _wiring.symbols.Symbol:
     name, location = keywords.pop("name", None), user_location()
     attr = _scope.with_scoped(keywords.pop("attr", None))
     attr |= {f"__{key}__": str(keywords.pop(key)) for key in ("lr_mult", "wd_mult") if key in keywords}
     attr |= {key: str(keywords.pop(key)) for key in list(keywords) if key.startswith("__") and key.endswith("__")}
-    if isinstance(keywords.get("out"), Symbol):  # MXNet takes it, and a symbol never changes
+    if isinstance(keywords.get("out"), _wiring.symbols.Symbol):  # MXNet takes it, and a symbol never changes
         del keywords["out"]
     for key in ("out", "dtype"):  # np.sum(x) and its kin call the method with these as None
         if key not in operator.parameters and keywords.get(key, ...) is None:
@@ -83,14 +83,14 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     for role, value in inputs.items():
         if value is None:
             entries.append(missing_input(operator, name, role, location, attr))
-        elif isinstance(value, Symbol):
+        elif isinstance(value, _wiring.symbols.Symbol):
             entries.append(_only_entry(value._entries, f"{called}: {role}"))
         else:
             entries.append(_constant(value, f"{name}_{role}", location, f"{called}: {role}"))
     if operator.on_csr is not None and len(entries) == len(operator.on_csr.inputs) and _is_csr(entries[0]):
         operator = operator.on_csr
     call = graph.Call(name, location, operator, tuple(entries), tuple(inputs), attrs, attr)
-    return Symbol(outputs(call), grouped=operator.numbers_outputs(attrs))
+    return _wiring.symbols.Symbol(outputs(call), grouped=operator.numbers_outputs(attrs))
 
 
 def function(key: str, name: str, module: str) -> Callable[..., Any]:
@@ -98,7 +98,7 @@ def function(key: str, name: str, module: str) -> Callable[..., Any]:
     return calls.function(OPERATORS[key], name, run, KEYWORDS, module)
 
 
-def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
+def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> _wiring.symbols.Symbol:
     operator, args = arithmetic.choose_operator(family, lhs, rhs)
     for operand in args:
         if not is_operand(operand):

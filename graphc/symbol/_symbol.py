@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphc import _wiring
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._disk.atomic import replacing
 from graphc.passes.ir import graph
@@ -20,7 +21,7 @@ from graphc.symbol._operators import OperatorMethods
 if TYPE_CHECKING:
     import networkx
 
-    from graphc.executor import Executor
+    from graphc.executor import Executor, Explanation
 
 
 class Symbol(_tracing.ArrayLike, OperatorMethods):
@@ -38,12 +39,6 @@ class Symbol(_tracing.ArrayLike, OperatorMethods):
     __array_priority__ = 2000.0
     __hash__ = object.__hash__
 
-    # What symbols need of the layers above them, which `graphc/_wiring.py` sets.
-    _simple_bind: ClassVar[Callable[..., Executor]]
-    _bind: ClassVar[Callable[..., Executor]]
-    _explain: ClassVar[Callable[..., Any]]
-    _draw: ClassVar[Callable[..., str]]
-
     def __init__(self, entries: Sequence[Entry], grouped: bool = False) -> None:
         self._entries = tuple(entries)
         self._grouped = grouped or len(self._entries) != 1
@@ -54,7 +49,7 @@ class Symbol(_tracing.ArrayLike, OperatorMethods):
         return f"<Symbol group [{', '.join(entry.node.name for entry in self._entries)}]>"
 
     def _repr_svg_(self) -> str:
-        return self._draw(self._entries)
+        return _wiring.explaining.draw_symbol(self._entries)
 
     def __bool__(self) -> bool:
         raise InvalidTypeError("a symbol has no value, so it is neither true nor false; use sym.where to choose")
@@ -123,7 +118,11 @@ class Symbol(_tracing.ArrayLike, OperatorMethods):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (*_saving.flattened(self._entries), self._grouped)
+        return object.__new__, (Symbol,), (*_saving.flattened(self._entries), self._grouped)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        nodes, heads, self._grouped = state
+        self._entries = tuple(_saving.unflattened(nodes, heads))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         """One opaque object, which is what makes SciPy leave `matrix @ symbol` to the symbol."""
@@ -252,7 +251,9 @@ class Symbol(_tracing.ArrayLike, OperatorMethods):
         or "ignore", and `table_scans` "report" or "error". With an `optimizer`, the executor's `step` trains the
         arguments that `shapes` does not name, and with `comm` it does so across processes.
         """
-        return self._simple_bind(comm, optimizer, ctx, grad_req, type_dict, stype_dict, fallback, shapes, table_scans)
+        return _wiring.binding.simple_bind(
+            self, comm, optimizer, ctx, grad_req, type_dict, stype_dict, fallback, shapes, table_scans
+        )
 
     def explain(
         self,
@@ -266,9 +267,11 @@ class Symbol(_tracing.ArrayLike, OperatorMethods):
         comm: Any = None,
         table_scans: str = "report",
         **shapes: Any,
-    ) -> Any:
+    ) -> Explanation:
         """What `simple_bind` would make of the same arguments: kernels, fallbacks and memory."""
-        return self._explain(comm, optimizer, ctx, grad_req, type_dict, stype_dict, fallback, shapes, table_scans)
+        return _wiring.binding.explain(
+            self, comm, optimizer, ctx, grad_req, type_dict, stype_dict, fallback, shapes, table_scans
+        )
 
     @checked_keywords
     def bind(
@@ -282,7 +285,9 @@ class Symbol(_tracing.ArrayLike, OperatorMethods):
         table_scans: str = "report",
     ) -> Executor:
         """Compile the graph for the caller's arrays, which it shares. Those in `args_grad` receive the gradients."""
-        return self._bind(ctx, {} if args is None else args, args_grad, grad_req, aux_states, fallback, table_scans)
+        return _wiring.binding.bind(
+            self, ctx, {} if args is None else args, args_grad, grad_req, aux_states, fallback, table_scans
+        )
 
     def eval(self, /, ctx: Any = None, **arrays: Any) -> list[Any]:
         """The outputs for the given arguments and auxiliary states."""
@@ -309,4 +314,5 @@ class Symbol(_tracing.ArrayLike, OperatorMethods):
 
 
 def _restore(nodes: list[Any], heads: list[tuple[int, int]], grouped: bool) -> Symbol:
+    """The pickles of 0.1 and 0.2 name this."""
     return Symbol(_saving.unflattened(nodes, heads), grouped)

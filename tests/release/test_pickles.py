@@ -1,10 +1,11 @@
 """Pickles that a release wrote give working objects.
 
-A pickle names the module that defined each class, private ones too. So a class that moves has to stay reachable at its
-old place, and an attribute that it gains needs a value for the pickles that lack it.
+An old pickle names the module that defined each class, private ones too. So a class that moves has to stay reachable at
+its old place, and an attribute that it gains needs a value for the pickles that lack it.
 """
 
 import dataclasses
+import io
 import pickle
 import pkgutil
 
@@ -12,6 +13,8 @@ import pytest
 
 from tests.release import surface
 from tests.release.pinned import RELEASES, assert_same, each_release
+
+PUBLIC = set(surface.exported(surface.module_names()))
 
 
 def unpickled(release, name):
@@ -60,3 +63,18 @@ def test_every_class_of_a_release_that_pickles_has_a_sample(release):
     held += [things[f"Updater-{name}"].optimizer for name in release.samples.OPTIMIZERS]
     left = {cls.__name__ for cls in classes - set(map(type, [*things.values(), *held]))}
     assert left == release.samples.WITHOUT_PICKLES
+
+
+# Iterators and datasets still hold their sources' private classes.
+@each_pickle(*(name for its in RELEASES for name in its.samples.PICKLES if "Iter" in name), "transformed dataset")
+def test_a_new_pickle_holds_only_public_names(release, name, monkeypatch):
+    monkeypatch.chdir(release.files)
+    named = set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    Listing(io.BytesIO(pickle.dumps(release.samples.PICKLES[name].make()))).load()
+    assert {path for path in named if path.startswith("graphc")} <= PUBLIC
