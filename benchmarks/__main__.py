@@ -21,6 +21,7 @@ NAMES = [
     "keyed",
     "retrieval",
     "serving",
+    "updating",
     "distributed",
 ]
 

@@ -52,7 +52,7 @@ class EarlyStopping:
 
 
 def do_checkpoint(prefix: PathLike, period: int = 1) -> Callable[..., None]:
-    """An `epoch_end_callback` that saves the symbol and parameters, numbered by the epochs done."""
+    """An `epoch_end_callback` that saves the symbol, parameters and columns, numbered by the epochs done."""
     whole_number("period", period, 1)
 
     def save(epoch: int, symbol: Any, arg_params: Any, aux_params: Any) -> None:

@@ -7,13 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from graphc import _provenance
 from graphc import symbol as sym
 from graphc._disk.access import PathLike
 from graphc._engine.not_finite import NotFinite
-from graphc._files import checkpoints
+from graphc._files import checkpoints, keyed, names, writing
 from graphc._files.container import Contents
+from graphc._files.headers import IDENTITY
 from graphc.ndarray._convert import as_store, wrap
 from graphc.runtime.errors import InvalidValueError, ShapeError
+from graphc.symbol import _checkpoints as graphs
 from graphc.symbol._inference import require_known
 
 __all__ = [
@@ -52,11 +55,11 @@ def find_not_finite(symbol: sym.Symbol, arrays: Mapping[str, Any], is_train: boo
 
     `arrays` has every argument and auxiliary state. They and the random stream stay as they were.
     """
-    names = symbol.list_arguments(), symbol.list_auxiliary_states()
-    require_known(arrays, [*names[0], *names[1]], "arrays")
-    if missing := [name for group in names for name in group if name not in arrays]:
+    groups = symbol.list_arguments(), symbol.list_auxiliary_states()
+    require_known(arrays, [*groups[0], *groups[1]], "arrays")
+    if missing := [name for group in groups for name in group if name not in arrays]:
         raise InvalidValueError(f"missing input: no array for {', '.join(map(repr, missing))}")
-    arguments, states = ({name: wrap(as_store(arrays[name], name)) for name in group} for group in names)
+    arguments, states = ({name: wrap(as_store(arrays[name], name)) for name in group} for group in groups)
     return symbol.bind(None, arguments, None, "null", states, "ignore").find_not_finite(is_train)
 
 
@@ -67,15 +70,22 @@ def save_checkpoint(
     arg_params: Mapping[str, Any],
     aux_params: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write PREFIX-symbol.json and PREFIX-EPOCH.params. A kill or a full disk leaves the previous ones whole."""
-    graph = {} if symbol is None else {checkpoints.symbol_path(prefix): symbol.tojson()}
-    params = checkpoints.parameters(arg_params, aux_params)
-    if (shares := checkpoints.as_shares(arg_params)) is not None:
-        shares.write(checkpoints.path(prefix, epoch, "params"), params, graph)
-    else:
+    """Write PREFIX-symbol.json and PREFIX-EPOCH.params. A kill or a full disk leaves the previous ones whole.
+
+    Parameters that come from a module or a checkpoint, or are copies of such, are saved with its columns.
+    """
+    path, values = names.path(prefix, epoch, "params"), [*arg_params.values(), *(aux_params or {}).values()]
+    params, shares = checkpoints.parameters(arg_params, aux_params), checkpoints.as_shares(arg_params)
+    notes, texts = ({}, {}) if symbol is None else graphs.to_save(symbol, prefix, epoch)
+    if (origin := _provenance.of(values)) is not None:
+        notes |= origin.notes(() if symbol is None else set(symbol.list_arguments()).difference(arg_params))
+    if shares is None:
         if symbol is not None and "mpi4py.MPI" in sys.modules:  # else there are no ranks
             _refuse_partial_tables(symbol, params)
-        checkpoints.write({checkpoints.path(prefix, epoch, "params"): params, **graph})
+        notes[IDENTITY] = checkpoints.new_identity()
+    with writing.saving() if shares is None else shares.saving() as write, _provenance.between_steps(values):
+        write({"params": (path, params._replace(notes=notes))}, texts)
+        keyed.note_saved(params.stores, notes.get(IDENTITY))
 
 
 def _refuse_partial_tables(symbol: sym.Symbol, params: Contents) -> None:
@@ -91,9 +101,19 @@ def _refuse_partial_tables(symbol: sym.Symbol, params: Contents) -> None:
 
 def load_params(prefix: PathLike, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The parameters and auxiliary states of a checkpoint from graphc or MXNet."""
-    return checkpoints.read_parameters(checkpoints.path(prefix, epoch, "params"))[:2]
+    path = names.path(prefix, epoch, "params")
+    arg_params, aux_params, contents = checkpoints.read_parameters(path)
+    origin = _provenance.Provenance.from_notes(path, contents.notes)
+    for array in (*arg_params.values(), *aux_params.values()):
+        array._provenance = origin
+    return arg_params, aux_params
 
 
 def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[sym.Symbol, dict[str, Any], dict[str, Any]]:
     """The symbol, parameters and auxiliary states of a checkpoint from graphc or MXNet."""
-    return sym.load(checkpoints.symbol_path(prefix)), *load_params(prefix, epoch)
+
+    def read() -> tuple[sym.Symbol, dict[str, Any], dict[str, Any]]:
+        arg_params, aux_params = load_params(prefix, epoch)
+        return graphs.load(prefix, epoch), arg_params, aux_params
+
+    return checkpoints.read_steadily(prefix, epoch, read)

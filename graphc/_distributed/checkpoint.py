@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from graphc._disk.access import PathLike, file_name
+from graphc._disk.access import PathLike, blaming, file_name
+from graphc._disk.atomic import remove
 from graphc._distributed.compiled import Sharded
-from graphc._files import checkpoints, shards
+from graphc._distributed.team import Team
+from graphc._files import chains, changes, checkpoints, headers, keyed, shards, writing
 from graphc._files.container import Contents
+from graphc._files.headers import IDENTITY, Header
 from graphc.ndarray._convert import CLASS_OF_STYPE
 from graphc.runtime.errors import GraphcError, InvalidValueError
 from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.memory.store import Store
 
 
 class Shares(checkpoints.Shares):
@@ -23,8 +26,8 @@ class Shares(checkpoints.Shares):
         super().__init__(arg_params)
         self._setup = setup
 
-    def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
-        write(self._setup, path, {"params": params}, texts)
+    def saving(self) -> contextlib.AbstractContextManager[writing.Write]:
+        return saving(self._setup)
 
 
 @functools.cache
@@ -68,51 +71,89 @@ def table_of(key: str, setup: Sharded) -> str | None:
     return name if name in setup.sharding.tables and not key.startswith("aux:") else None
 
 
-def write(setup: Sharded, path: PathLike, parts: Mapping[str, Contents], texts: Mapping[Any, str]) -> None:
-    """`path` becomes the manifest. `texts` are other files, which rank 0 writes along with it."""
-    team, target = setup.team, Path(file_name(path))
-    gathered = team.gather("save", (target.name, secrets.token_hex(4)))
+def base(team: Team, path: PathLike) -> Header | None:
+    """The manifest to build on, or None unless as many ranks wrote it, each with a file that has an identity."""
+    with team.together("find base"):
+        header = changes.base(path)
+        if header.identity is None or shards.KEY not in header.notes:
+            return None
+        with blaming(path):
+            files = shards.files_of(header)
+        if len(files) != team.size:
+            return None
+        changes.base(files[team.rank])
+        return header
+
+
+def saving(setup: Sharded, earlier: Header | None = None) -> contextlib.AbstractContextManager[writing.Write]:
+    """With `earlier`, which `base` gave, each rank writes the changes since its own file of that checkpoint."""
+    return contextlib.nullcontext(functools.partial(_write, setup, earlier))
+
+
+def _write(setup: Sharded, earlier: Header | None, parts: writing.Parts, texts: Mapping[str, str]) -> None:
+    """The first part's path becomes the manifest. `texts` are other files, which rank 0 writes along with it."""
+    team, target = setup.team, Path(file_name(next(iter(parts.values()))[0]))
+    with team.together("check"):
+        chains.require_no_dependent(target)
+    called = target.name if earlier is None else f"{target.name} since {earlier.path.name}"
+    gathered = team.gather("save", (called, checkpoints.new_identity()))
     if len({name for name, _ in gathered}) > 1:
         raise InvalidValueError(f"the ranks save under different names: {', '.join(name for name, _ in gathered)}")
-    token = gathered[0][1]
+    identity = gathered[0][1]
+    token, own_identity = identity[:8], f"{identity}{team.rank:x}"
     files = [target.with_name(f"{target.name}.{token}.rank{rank}-of-{team.size}") for rank in range(team.size)]
     stores, heights = {}, {}
-    for part, contents in parts.items():
+    for part, (_, contents) in parts.items():
         for key, store in contents.stores.items():
             if (table := table_of(key, setup)) is not None:
                 heights[f"{part}/{key}"] = setup.sharding.tables[table][0]
             if table is not None or team.rank == 0:
                 stores[f"{part}/{key}"] = store
-    try:
-        with team.together("write rows"):
-            checkpoints.write({files[team.rank]: Contents(stores, notes={"checkpoint": token, "rank": team.rank})})
-    except GraphcError:
-        _remove([files[team.rank]])
-        raise
     manifest = {
         "version": shards.VERSION,
         "checkpoint": token,
         "files": [file.name for file in files],
         "heights": heights,
-        "parts": {part: dict(contents.notes) for part, contents in parts.items()},
+        "parts": {part: dict(contents.notes) for part, (_, contents) in parts.items()},
     }
+    notes: dict[str, Any] = {shards.KEY: manifest, IDENTITY: identity}
+    notes |= {} if earlier is None else {chains.KEY: chains.link_to(earlier)}
+    if (graph := manifest["parts"].get("params", {}).pop(writing.GRAPH, None)) is not None:
+        notes[writing.GRAPH] = graph
+    superseded = _files_named_by(target) if team.rank == 0 else []
+    try:
+        with team.together("write rows"):
+            own = Contents(stores, notes={"checkpoint": token, "rank": team.rank, IDENTITY: own_identity})
+            if earlier is not None:
+                own = changes.since(headers.read(shards.files_of(earlier)[team.rank]), own)
+            writing.write(files[team.rank], own)
+    except GraphcError:
+        remove([files[team.rank]])
+        raise
     with team.together("write manifest"):
         if team.rank == 0:
-            if missing := [file for file in files if not file.exists()]:
-                raise InvalidValueError(f"rank 0 cannot see {missing[0]}: save to a folder that all ranks share")
-            superseded = _files_named_by(target)
-            checkpoints.write({**texts, target: Contents({}, notes={shards.KEY: manifest})})
-            _remove(superseded)
+            try:
+                if missing := [file for file in files if not file.exists()]:
+                    raise InvalidValueError(f"rank 0 cannot see {missing[0]}: save to a folder that all ranks share")
+                with writing.saving() as write:
+                    write({"params": (target, Contents({}, notes=notes))}, texts)
+            finally:
+                if (named := _files_named_by(target)) or not target.exists():  # else nothing says which are needed
+                    remove({*superseded, *files}.difference(named))
+    _note_saved(setup, stores, own_identity)
+
+
+def _note_saved(setup: Sharded, stores: Mapping[str, Store], identity: str) -> None:
+    """From now on the tables and their states note which of their rows change."""
+    keyed.note_saved(stores, identity)
+    for table in setup.sharding.tables:
+        if (weight := stores.get(f"params/arg:{table}")) is not None:
+            its = [store for key, store in stores.items() if table_of(key.partition("/")[2], setup) == table]
+            changes.follow(identity, weight, its)
 
 
 def _files_named_by(manifest: Path) -> list[Path]:
     with contextlib.suppress(GraphcError):
-        named = shards.files_of(manifest, shards.notes_of(manifest) or {})
-        return [file for file in named if file.name.startswith(f"{manifest.name}.")]
+        if (header := headers.peek(manifest)) is not None:
+            return [file for file in shards.files_of(header) if file.name.startswith(f"{manifest.name}.")]
     return []
-
-
-def _remove(files: list[Path]) -> None:
-    for file in files:
-        with contextlib.suppress(OSError):
-            file.unlink()

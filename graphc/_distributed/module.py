@@ -14,8 +14,9 @@ from graphc._distributed import checkpoint
 from graphc._distributed.compiled import Sharded, sharded
 from graphc._distributed.team import Team, tag
 from graphc._engine.compiled import Compiled
-from graphc._files import arrays, checkpoints, container, shards
+from graphc._files import arrays, changes, container, shards, writing
 from graphc._files.container import Contents
+from graphc._files.headers import Header
 from graphc._files.shards import Unread
 from graphc.io import DataBatch
 from graphc.io._rows import joined
@@ -99,10 +100,14 @@ class Alone:
     def checksum(self, stores: Arrays) -> int:
         return container.checksum(stores)
 
-    def write(
-        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Compiled | None
-    ) -> None:
-        checkpoints.write({**dict(parts.values()), **texts})
+    def base(self, path: PathLike) -> Header | None:
+        """The parameters that `since=` builds on. None if another number of processes split them otherwise."""
+        return None if shards.KEY in (header := changes.base(path)).notes else header
+
+    def saving(
+        self, setup: Compiled | None, earlier: Header | None
+    ) -> contextlib.AbstractContextManager[writing.Write]:
+        return writing.saving()
 
 
 def ranks_of(comm: Any) -> Alone:
@@ -110,7 +115,8 @@ def ranks_of(comm: Any) -> Alone:
 
 
 def _sharded(setup: Compiled | None) -> Sharded:
-    assert isinstance(setup, Sharded)
+    if not isinstance(setup, Sharded):
+        raise InvalidValueError("with comm=, loaded parameters are read when the module is bound: call bind first")
     return setup
 
 
@@ -185,8 +191,6 @@ class Ranks(Alone):
                 self.team.broadcast(name, array._store.write()[0])
 
     def labelled(self, arg_params: dict[str, Any], setup: Compiled | None) -> dict[str, Any]:
-        if setup is None:
-            raise InvalidValueError("with comm=, loaded parameters are read when the module is bound: call bind first")
         return checkpoint.Shares(arg_params, _sharded(setup))
 
     def batches(self, batches: Iterable[DataBatch], empty: Callable[[], DataBatch]) -> Iterator[DataBatch]:
@@ -225,8 +229,10 @@ class Ranks(Alone):
         unread = all(isinstance(store, Unread) for store in stores.values())
         return shards.checksum(stores) if unread else super().checksum(stores)
 
-    def write(
-        self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[Any, str], setup: Compiled | None
-    ) -> None:
-        path, _ = next(iter(parts.values()))
-        checkpoint.write(_sharded(setup), path, {part: contents for part, (_, contents) in parts.items()}, texts)
+    def base(self, path: PathLike) -> Header | None:
+        return checkpoint.base(self.team, path)
+
+    def saving(
+        self, setup: Compiled | None, earlier: Header | None
+    ) -> contextlib.AbstractContextManager[writing.Write]:
+        return checkpoint.saving(_sharded(setup), earlier)

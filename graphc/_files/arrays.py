@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphc._disk.access import PathLike, blaming, file_name, reading
-from graphc._disk.atomic import replacing
-from graphc._files import changes, container, keyed, mxnet, npz, shards
+from graphc._files import chains, container, headers, keyed, loading, mxnet, npz, shards, writing
 from graphc._files.container import Contents
 from graphc._files.source import Source
 from graphc.ndarray._convert import as_store, wrap
@@ -23,9 +22,7 @@ def save(fname: PathLike, data: Any) -> None:
     named = isinstance(data, Mapping)
     if not named:
         data = {str(k): array for k, array in enumerate(data if isinstance(data, list | tuple) else [data])}
-    contents = Contents(stores_of(data), named)
-    with replacing(fname) as file:
-        container.write(file, contents)
+    writing.write(fname, Contents(stores_of(data), named))
 
 
 def load(fname: PathLike) -> Any:
@@ -46,33 +43,32 @@ def stores_of(arrays: Mapping[str, Any]) -> dict[str, Store]:
 
 def read(path: PathLike, part: str = "params") -> Contents:
     """Of a checkpoint from several ranks, that part, put together."""
-    contents = _read(path)
-    if shards.KEY in contents.notes:
-        return shards.whole(path, part)
-    contents = changes.applied(path) if changes.KEY in contents.notes else contents
-    with blaming(path):
-        stores, notes = keyed.gathered(contents.stores, contents.notes)
-    return Contents(stores, contents.named, notes)
+    path = writing.current(path)
+    with reading(path) as file, blaming(path):
+        source = Source(file)
+        if npz.recognises(source.start):
+            return npz.read(file)
+        if not container.recognises(source.start) and not mxnet.recognises(source.start):
+            kinds = "safetensors, MXNet's or NumPy's"
+            raise FormatError(f"it is not a file of arrays: {kinds}" if source.start else "it is empty")
+        if container.recognises(source.start) and not container.is_graphcs(source):
+            return container.read_plain(source)
+        header = headers.of(path, source)
+        if shards.KEY not in header.notes:
+            return loading.contents(header)
+    return shards.whole(header, part)
 
 
 def unread(path: PathLike, part: str) -> Contents:
     """As `read`, with a `shards.Unread` in place of each store, unless the file holds a keyed table or only changes."""
-    if not shards.has_arrays(path):
-        _read(path)  # raises the error that names the fault, unless the file is one of NumPy's
+    path = writing.current(path)
+    with reading(path) as file:
+        start = Source(file).start
+    if not container.recognises(start) and not mxnet.recognises(start):
+        read(path)  # raises the error that names the fault, unless the file is one of NumPy's
         raise FormatError(f"cannot load {file_name(path)} in parts: read it with nd.load, and write it with nd.save")
-    arrays, notes = shards.unread(path, part)
-    if keyed.KEY in notes or changes.KEY in notes:
+    header = headers.read(path)
+    if shards.KEY not in header.notes and (keyed.KEY in header.notes or chains.KEY in header.notes):
         return read(path, part)
+    arrays, notes = shards.unread(header, part)
     return Contents(arrays, notes=notes)  # type: ignore[arg-type]
-
-
-def _read(path: PathLike) -> Contents:
-    with reading(path) as file, blaming(path):
-        start = file.read(9)
-        if npz.recognises(start):
-            return npz.read(file)
-        if container.recognises(start):
-            return container.read(Source(file))
-        if mxnet.recognises(start):
-            return mxnet.read(Source(file))
-        raise FormatError("it is not a file of arrays: safetensors, MXNet's or NumPy's" if start else "it is empty")

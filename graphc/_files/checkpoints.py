@@ -1,28 +1,30 @@
-"""The files of a checkpoint, under MXNet's names: PREFIX-symbol.json, PREFIX-0003.params and PREFIX-0003.states."""
+"""The parameters in a checkpoint: their names in its file, and saving them from one process or from several."""
 
 from __future__ import annotations
 
-import numbers
-import os
+import secrets
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
-from graphc._disk.access import PathLike
-from graphc._disk.atomic import replacing_all
-from graphc._files import arrays, container
+from graphc._disk.access import PathLike, blaming
+from graphc._files import arrays, headers, names
 from graphc._files.container import Contents
+from graphc._files.writing import Write
 from graphc.ndarray._convert import wrap
-from graphc.runtime.errors import FormatError, InvalidValueError
+from graphc.runtime.errors import FormatError, GraphcError
 from graphc.runtime.memory.store import Store
 
+T = TypeVar("T")
+_MOST_ATTEMPTS = 20
 Arrays = dict[str, Any]
 
 
 class Shares(Arrays):
     """Parameters of which this process holds only some rows."""
 
-    def write(self, path: str, params: Contents, texts: Mapping[Any, str]) -> None:
-        """Save them, together with the other processes."""
+    def saving(self) -> AbstractContextManager[Write]:
+        """As `writing.saving`, together with the other processes."""
         raise NotImplementedError
 
 
@@ -41,14 +43,8 @@ def as_shares(arg_params: Mapping[str, Any]) -> Shares | None:
     return next((array._shares(arg_params) for array in arg_params.values() if isinstance(array, RankRows)), None)
 
 
-def symbol_path(prefix: PathLike) -> str:
-    return f"{os.fspath(prefix)}-symbol.json"
-
-
-def path(prefix: PathLike, epoch: int, suffix: str) -> str:
-    if not isinstance(epoch, numbers.Integral) or epoch < 0:
-        raise InvalidValueError(f"epoch is {epoch!r}; expected a whole number, at least 0")
-    return f"{os.fspath(prefix)}-{epoch:04d}.{suffix}"
+def new_identity() -> str:
+    return secrets.token_hex(8)
 
 
 def parameters(arg_params: Mapping[str, Any], aux_params: Mapping[str, Any] | None) -> Contents:
@@ -56,25 +52,37 @@ def parameters(arg_params: Mapping[str, Any], aux_params: Mapping[str, Any] | No
     return Contents({f"{kind}:{name}": store for kind, group in groups.items() for name, store in group.items()})
 
 
-def write(files: Mapping[Any, Contents | str]) -> None:
-    """Replace none of the files until all are whole."""
-    with replacing_all(list(files)) as opened:
-        for file, contents in zip(opened, files.values(), strict=True):
-            if isinstance(contents, str):
-                file.write(contents.encode())
-            else:
-                container.write(file, contents)
+def read_steadily(prefix: PathLike, epoch: int, read: Callable[[], T]) -> T:
+    """Read a checkpoint's several files, and again if someone replaces them meanwhile."""
+    paths = [names.path(prefix, epoch, suffix) for suffix in ("params", "states")]
+    for _ in range(_MOST_ATTEMPTS):
+        before = list(map(headers.signature, paths))
+        try:
+            result = read()
+        except GraphcError:
+            if before == list(map(headers.signature, paths)):
+                raise
+        else:
+            if before[0] == headers.signature(paths[0]):
+                return result
+            del result
+    raise FormatError(f"cannot load {paths[0]}: it was saved again each time that it was being read")
 
 
 def read_parameters(
     fname: PathLike, read: Callable[[PathLike, str], Contents] = arrays.read
 ) -> tuple[Arrays, Arrays, Contents]:
     contents = read(fname, "params")
+    return *by_kind(fname, contents), contents
+
+
+def by_kind(fname: PathLike, contents: Contents) -> tuple[Arrays, Arrays]:
+    """A file's arguments and its auxiliary states."""
     groups: dict[str, Arrays] = {"arg": {}, "aux": {}}
     for key, store in contents.stores.items():
         kind, _, name = key.partition(":")
         if kind not in groups:
-            with arrays.blaming(fname):
+            with blaming(fname):
                 raise FormatError(f"it holds {key!r}, and the names in a checkpoint start with 'arg:' or 'aux:'")
         groups[kind][name] = wrap(store) if isinstance(store, Store) else store
-    return groups["arg"], groups["aux"], contents
+    return groups["arg"], groups["aux"]

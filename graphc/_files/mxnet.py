@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 
-from graphc._files.container import Contents, Listed
+from graphc._files.container import Listed
 from graphc._files.source import MOST_ARRAYS, Source, Span
 from graphc.runtime.errors import FormatError
 
@@ -20,11 +20,6 @@ _MOST_AXES = 32
 
 def recognises(start: bytes) -> bool:
     return start.startswith(struct.pack("<Q", _FILE_MARK))
-
-
-def read(source: Source) -> Contents:
-    listed, named = listing(source)
-    return Contents({name: source.store(*array) for name, array in listed.items()}, named)
 
 
 def listing(source: Source) -> tuple[dict[str, Listed], bool]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 import struct
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ MOST_ARRAYS = 100_000
 PARTS_OF_STYPE = {"default": ("",), "row_sparse": (".data", ".indices"), "csr": (".data", ".indices", ".indptr")}
 BFLOAT16 = np.dtype([("upper_half", "<u2")])  # NumPy has no bfloat16, which is the upper half of a float32
 
+PIECE = 1 << 20  # the bytes that are summed while they are still in the cache
 _TABLE_SHARE = 8  # a row-sparse array that stores one row in this many is read straight into a full-height table
 
 
@@ -29,6 +31,8 @@ class Span(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
+    name: str = ""
+    checksum: int | None = None  # the CRC-32 of its bytes, if the file has it
 
     @property
     def nbytes(self) -> int:
@@ -39,11 +43,18 @@ def _check_rows(height: int, rows: np.ndarray) -> None:
     check_format(Store("rows", (height, 0), [np.empty((len(rows), 0)), rows], len(rows)))
 
 
+def _verify(span: Span, checksum: int) -> None:
+    if span.checksum not in (None, checksum):
+        raise FormatError(f"it is damaged: the values of {span.name!r} do not have the checksum that was saved")
+
+
 class Source:
     """An open file. Its errors leave the file's name to whoever opened it."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file, self.size = file, file.seek(0, os.SEEK_END)
+        file.seek(0)
+        self.start = file.read(9)  # which tells the formats apart
         file.seek(0)
 
     def require(self, offset: int, nbytes: int) -> None:
@@ -83,13 +94,33 @@ class Source:
         check_format(store)
         return store
 
-    def check_rows(self, height: int, span: Span) -> None:
-        """Raise unless a vector of int64 can be the indices of a row-sparse array of that height."""
-        _check_rows(height, self._values(span))
+    def check(self, shape: Sequence[int], spans: Sequence[Span]) -> None:
+        """Raise what reading a dense or row-sparse array would, without holding its values."""
+        values, *indices = spans
+        for span in indices:
+            _check_rows(shape[0], self._values(span))
+        for _ in self.blocks(values) if values.checksum is not None else ():
+            pass
 
     def read_into(self, values: np.ndarray, span: Span) -> None:
         self.file.seek(span.offset)
-        self._fill(values.reshape(-1).view(np.uint8))
+        data, checksum = values.reshape(-1).view(np.uint8), 0
+        for start in range(0, len(data), PIECE):
+            self._fill(piece := data[start : start + PIECE])
+            checksum = 0 if span.checksum is None else zlib.crc32(piece.data, checksum)
+        _verify(span, checksum)
+
+    def blocks(self, span: Span, blocks: Iterable[slice] | None = None) -> Iterator[tuple[slice, np.ndarray]]:
+        """All its rows in order, a few at a time. Damage shows only after the last."""
+        self.require(span.offset, span.nbytes)
+        shape, offset, checksum = span.shape or (1,), span.offset, 0
+        for block in row_blocks(shape) if blocks is None else blocks:
+            piece = np.empty((block.stop - block.start, *shape[1:]), span.dtype)
+            self.file.seek(offset)
+            self._fill(data := piece.reshape(-1).view(np.uint8))
+            offset, checksum = offset + len(data), zlib.crc32(data.data, checksum)
+            yield block, piece
+        _verify(span, checksum)
 
     def _fill(self, buffer: Any) -> None:
         if len(buffer) and self.file.readinto(buffer) != len(buffer):  # type: ignore[attr-defined]
@@ -109,15 +140,12 @@ class Source:
         _check_rows(shape[0], rows)
         self.require(span.offset, span.nbytes)
         table = Store.zeros("table", shape, span.dtype)
-        self.file.seek(span.offset)
         if len(rows) == shape[0]:
-            self._fill(table.fill().reshape(-1).view(np.uint8))
+            self.read_into(table.fill(), span)
             return table
         values, bitmap = table.buffers
         use_huge_pages(values)
-        for block in row_blocks(span.shape):
-            piece = np.empty((block.stop - block.start, *shape[1:]), span.dtype)
-            self._fill(piece.reshape(-1).view(np.uint8))
+        for block, piece in self.blocks(span):
             values[rows[block]] = piece
             np.bitwise_or.at(bitmap, rows[block] >> 3, (1 << (rows[block] & 7)).astype(np.uint8))
         return table

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import os
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,10 +17,12 @@ from graphc._disk.access import PathLike
 from graphc._engine.compiled import Compiled
 from graphc._engine.gradients import copy
 from graphc._explain import Described
+from graphc._files import names as files
 from graphc.autograd import _computing, _programs, _recorder, record
 from graphc.autograd._tape import Graph, Kind, state
 from graphc.gluon import _parameter, _tracing
 from graphc.gluon._parameter import Parameter, ParameterDict, calling, on_symbols
+from graphc.model import save_checkpoint
 from graphc.ndarray._convert import as_store, wrap
 from graphc.ndarray._values import nearest_dtype
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
@@ -282,10 +283,10 @@ class HybridBlock(Block):
         The inputs are those of the last call, and are named `data`, or `data0`, `data1` and so on.
         """
         net = self._symbol()
-        kinds = dict.fromkeys(net.list_arguments(), "arg") | dict.fromkeys(net.list_auxiliary_states(), "aux")
-        saved = {f"{kinds[name]}:{name}": p._array() for name, p in self.collect_params().items() if name in kinds}
-        names = f"{os.fspath(path)}-symbol.json", f"{os.fspath(path)}-{epoch:04d}.params"
-        net.tojson()  # which may raise, and so comes before the first file
-        nd.save(names[1], saved)
-        net.save(names[0])
-        return names
+        arrays = {name: param._array for name, param in self.collect_params().items()}
+        arg_params, aux_params = (
+            {name: array() for name, array in arrays.items() if name in group}
+            for group in (net.list_arguments(), net.list_auxiliary_states())
+        )
+        save_checkpoint(path, epoch, net, arg_params, aux_params)
+        return files.symbol_path(path), files.path(path, epoch, "params")

@@ -13,25 +13,23 @@ from graphc._disk.access import PathLike
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
 from graphc._engine.programs import remember
-from graphc._engine.training import Weight, listed
+from graphc._engine.training import Weight
 from graphc._explain import Described
-from graphc._files import arrays
 from graphc.autograd import _computing, _programs
 from graphc.autograd._computing import Backward
 from graphc.autograd._tape import Gradient, Graph, Value, state
+from graphc.gluon import _states
 from graphc.gluon._parameter import Parameter
-from graphc.ndarray import array
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
 from graphc.optimizer._apply import specs_of
 from graphc.optimizer._base import number
 from graphc.optimizer._parts import Parts, members, optimizer_of, resolved
-from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
+from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.runtime.memory.store import Store
 
 _LAZY_IN_MXNET = (optimizers.SGD, optimizers.Adam, optimizers.AdaGrad)
 _LARGEST_KEPT = 1 << 16  # the elements of a parameter whose gradient a step also stores
-_FORMAT = 1  # of a file of states
 
 
 class Trainer(Described):
@@ -200,43 +198,11 @@ class Trainer(Described):
             )
         return self._last[1]
 
-    def _named_states(self, weights: Mapping[int, Weight]) -> dict[str, Any]:
-        return {
-            f"{type(weight.optimizer).__name__} {index}.{k}": array
-            for index, weight in weights.items()
-            for k, array in enumerate(listed(weight.state))
-            if array is not None
-        }
-
     def save_states(self, fname: PathLike) -> None:
-        """Write the optimizer's states and each parameter's count of steps, but not the optimizer's settings."""
-        counts = [self._weights[k].steps if k in self._weights else -1 for k in range(len(self._params))]
-        saved = {"version": array([_FORMAT], dtype="int64"), "steps": array(counts, dtype="int64")}
-        arrays.save(fname, saved | self._named_states(self._weights))
+        """Write the optimizer's settings and states, and each parameter's count of steps."""
+        _states.save(fname, self._optimizer, self._weights, len(self._params))
 
     def load_states(self, fname: PathLike) -> None:
-        """Go on from what `save_states` wrote for the same parameters and kind of optimizer."""
-        saved = arrays.load(fname)
-        if not isinstance(saved, dict) or "steps" not in saved or "version" not in saved:
-            raise FormatError(f"{fname} was not written by Trainer.save_states")
-        if (version := saved.pop("version").tolist()) != [_FORMAT]:
-            raise FormatError(f"{fname} has format version {version}, and this graphc reads {_FORMAT}")
-        steps = saved.pop("steps").tolist()
-        if not isinstance(steps, list) or not all(type(count) is int and -1 <= count < 2**53 for count in steps):
-            raise FormatError(f"{fname} has counts of steps that are not valid")
-        if len(steps) != len(self._params):
-            raise FormatError(f"{fname} is for {len(steps)} parameters, and the trainer has {len(self._params)}")
-        weights = {index: self._new_weight(index) for index, count in enumerate(steps) if count >= 0}
-        targets = self._named_states(weights)
-        if {name: x.shape for name, x in targets.items()} != {name: x.shape for name, x in saved.items()}:
-            raise FormatError(f"{fname} holds the states of another optimizer, or of parameters of other shapes")
-        for name, target in targets.items():
-            saved[name].copyto(target)
-        for optimizer in members(self._optimizer).values():
-            optimizer.num_update = max(*steps, optimizer.begin_num_update)
-        for index, weight in weights.items():
-            weight.steps = steps[index]
-            if not weight.by_rule:  # such an optimizer keeps counts of its own
-                weight.optimizer._counts[index] = weight.steps
-        self._weights = weights
+        """Go on from what `save_states` wrote for the same parameters and kind of optimizer, with its settings."""
+        self._weights = _states.load(fname, self._optimizer, self._new_weight, len(self._params))
         self._forget_functions()

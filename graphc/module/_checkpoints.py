@@ -1,48 +1,27 @@
-"""What a module's checkpoints hold: its parameters, and what training needs to resume."""
+"""Saving and loading a module: its graph, its parameters with their inputs, and its optimizer's states."""
 
 from __future__ import annotations
 
+import contextlib
 import numbers
-import os
-import secrets
-import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from graphc._disk.access import PathLike, reading
+from graphc._disk.access import PathLike, blaming
 from graphc._distributed.module import Alone
-from graphc._files import arrays, changes, checkpoints, container, keyed, shards
-from graphc._files.container import Contents, field
-from graphc._running import seeds
-from graphc.io import FrameIter, NDArrayIter
-from graphc.io._frames.saved import SavedColumns
-from graphc.module import _growing, _optimizer_settings, _quantizing
+from graphc._files import arrays, changes, checkpoints, container, headers, keyed, names, shards, updating, writing
+from graphc._files.container import Contents
+from graphc._files.headers import IDENTITY, Header
+from graphc._provenance import Provenance, names_in
+from graphc.module import _quantizing, _states
 from graphc.module._model import Model
-from graphc.optimizer import Optimizer
-from graphc.optimizer._parts import Parts, title
-from graphc.runtime.errors import FormatError, InvalidValueError, UnsupportedError
-from graphc.runtime.memory.store import Store
+from graphc.module._states import Position
+from graphc.runtime.errors import FormatError, InvalidValueError
+from graphc.symbol import Symbol
+from graphc.symbol import _checkpoints as graphs
 
-_STATES_VERSION = 2  # version 1 lacks the optimizer's settings
 _NAME_LISTS = ("data_names", "label_names", "fixed_param_names")
-
-
-@dataclass
-class Position:
-    """How far training has come, so that a resumed run shuffles its next epoch as an unbroken one does."""
-
-    epochs: int = 0
-    shuffle_seed: int | None = None
-    resumed: bool = False  # it was read from a checkpoint, and `fit` has not yet used it
-
-    def begin(self, data: Any, epoch: int, anew: bool) -> None:
-        """Start a call of `fit`. After a checkpoint, `data` shuffles with the seed that was saved."""
-        self.epochs = max(0 if anew and not self.resumed else self.epochs, epoch)
-        if isinstance(data, NDArrayIter | FrameIter):
-            if self.resumed and self.shuffle_seed is not None:
-                data._seed = self.shuffle_seed
-            self.shuffle_seed, self.resumed = data._seed, False
+_KIND = ("shape", "dtype", "stype")
 
 
 def label_names(model: Model) -> list[str]:
@@ -51,151 +30,148 @@ def label_names(model: Model) -> list[str]:
     return list(dict.fromkeys([*model.roles.label_names, *fed]))
 
 
-def saved_parameters(model: Model, arg_params: Any, aux_params: Any) -> Contents:
-    names = dict(zip(_NAME_LISTS, (model.roles.data_names, label_names(model), model.roles.fixed), strict=True))
-    columns = {"columns": model.columns.to_json()} if model.columns else {}
-    contents = checkpoints.parameters(arg_params, aux_params)
-    return contents._replace(notes=names | columns | _quantizing.notes(model.roles, contents))
+def provenance(model: Model) -> Provenance:
+    return Provenance(model.columns, list(model.roles.data_names), label_names(model))
 
 
-def saved_states(model: Model, position: Position, checksum: int | None) -> Contents:
-    model.bound.run_waiting()
-    training = model.bound.training
-    notes = {
-        "states_version": _STATES_VERSION,
-        "optimizer": title(model.bound.trains_with),
-        "settings": _optimizer_settings.described(model.bound.trains_with),
-        "updates": max((weight.steps for weight in training.weights.values()), default=0),
-        "epochs": position.epochs,
-        "shuffle_seed": position.shuffle_seed,
-        "random": seeds.get_state(),
-        "parameters": checksum,
-    }
-    return Contents(training.states(), notes=notes)
+def _parameters(model: Model) -> Contents:
+    contents = checkpoints.parameters(*model.by_kind())
+    notes = provenance(model).notes() | {"fixed_param_names": model.roles.fixed}
+    return contents._replace(notes=notes | _quantizing.notes(model.roles, contents))
 
 
-def save(
-    model: Model, position: Position, params: Contents, prefix: PathLike, epoch: int, with_states: bool, since: Any
-) -> None:
-    """Write a checkpoint's files. With `since`, they hold the changes since that epoch's."""
-    ranks, whole = model.ranks, {"params": params}
-    paths = {part: checkpoints.path(prefix, epoch, part) for part in ("params", "states")}
-    if since is not None and ranks.shards:
-        raise UnsupportedError("since= does not work with comm=")
+def save_parameters(model: Model, fname: PathLike) -> None:
+    with model.saving() as write:
+        write({"params": (fname, _parameters(model))}, {})
+
+
+def save_states(model: Model, position: Position, fname: PathLike) -> None:
+    with model.saving() as write:
+        write({"states": (fname, _states.saved(model, position))}, {})
+
+
+def save(model: Model, position: Position, prefix: PathLike, epoch: int, with_states: bool, since: Any) -> None:
+    """Write a checkpoint's files, as of one step. With `since`, they hold the changes since that epoch's."""
+    paths = {part: names.path(prefix, epoch, part) for part in ("params", "states")}
     if since is not None and not (isinstance(since, numbers.Integral) and 0 <= int(since) < epoch):
         raise InvalidValueError(f"since is {since!r}; expected the epoch of a checkpoint before {epoch}")
-    if with_states:
-        checksum = None if ranks.shards or since is not None else container.checksum(params.stores)
-        whole["states"] = saved_states(model, position, checksum)
-    identity = {} if ranks.shards else {keyed.IDENTITY: secrets.token_hex(8)}
-    follow_changes(model, identity, of_weights=True, of_states=with_states)
-    parts = {}
-    for part, contents in whole.items():
-        contents = contents._replace(notes={**contents.notes, **identity})
-        if since is not None:
-            earlier = checkpoints.path(prefix, int(since), part)
-            if part == "params" or os.path.exists(earlier):
-                contents = changes.since(earlier, contents)
-        parts[part] = paths[part], contents
-    texts = {checkpoints.symbol_path(prefix): model.roles.symbol.tojson()}
-    ranks.write(parts, texts, model.setup if model.binding else None)
-    for contents in whole.values():
-        keyed.note_saved(contents.stores, identity)
+    earlier = None if since is None else model.ranks.base(names.path(prefix, int(since), "params"))
+    bases = {} if earlier is None or model.ranks.shards else _bases(earlier, with_states)
+    identity = {} if model.ranks.shards else {IDENTITY: checkpoints.new_identity()}
+    with model.saving(earlier) as write:
+        graph, texts = graphs.to_save(model.roles.symbol, prefix, epoch, earlier)
+        whole = {"params": _parameters(model)} | ({"states": _states.saved(model, position)} if with_states else {})
+        parts = {}
+        for part, contents in whole.items():
+            contents = contents._replace(notes={**contents.notes, **identity, **(graph if part == "params" else {})})
+            parts[part] = paths[part], changes.since(bases[part], contents) if part in bases else contents
+        write(parts, texts)
+        follow_changes(model, identity, of_weights=True, of_states=with_states)
+        for contents in whole.values():
+            keyed.note_saved(contents.stores, identity.get(IDENTITY))
+
+
+def _bases(params: Header, with_states: bool) -> dict[str, Header]:
+    """The earlier files by part. States that were not saved along with those parameters are not built on."""
+    found = {"params": params}
+    states = headers.peek(params.path.with_suffix(".states")) if with_states else None
+    if states is not None and states.identity == params.identity:
+        found["states"] = changes.base(states.path)
+    return found
 
 
 def follow_changes(model: Model, notes: Mapping[str, Any], of_weights: bool, of_states: bool) -> None:
     """The weights or their states equal those of the file with these notes. Have training note the rows it changes."""
-    if model.ranks.shards:
+    if model.ranks.shards or type(identity := notes.get(IDENTITY)) is not str:
         return
     weights = model.setup.training.weights if model.binding and model.setup.training and of_states else {}
     for name, array in model.parameters.items():
         states = weights[name].arrays[1:] if name in weights else ()
-        changes.follow(notes.get(keyed.IDENTITY), array._store, [*[array._store] * of_weights, *states])
-
-
-def saved_optimizer(fname: PathLike, saved: Contents) -> Optimizer | Parts | None:
-    """The optimizer that states were saved with, if they describe it."""
-    if (settings := saved.notes.get("settings")) is not None:
-        with arrays.blaming(fname):
-            return _optimizer_settings.rebuilt(settings)
-    if saved.notes["optimizer"] == "SGD" and "settings" in saved.notes:  # no error will say that it is another SGD
-        warnings.warn(
-            f"{fname} lacks its custom SGD or schedule, so the default is used. Pass optimizer=.",
-            stacklevel=5,
-        )
-    return None
+        changes.follow(identity, array._store, [*[array._store] * of_weights, *states])
 
 
 def restore_states(model: Model, fname: PathLike, saved: Contents, grow: bool = False) -> Position:
-    model.bound.run_waiting()
-    training, notes = model.bound.training, saved.notes
-    with arrays.blaming(fname):
-        if notes["optimizer"] != (own := title(model.bound.trains_with)):
-            raise FormatError(
-                f"it holds the state of {notes['optimizer']}, and the module's optimizer is {own}. "
-                "Pass optimizer= as before."
-            )
-        own_rows = model.ranks.own(saved.stores, model.setup)
-        saved = saved._replace(stores={name: x if isinstance(x, Store) else x._store for name, x in own_rows.items()})
-        if grow:
-            taller = {n: _growing.grown(s, training.states().get(n, s)) for n, s in saved.stores.items()}
-            saved = saved._replace(stores=taller)
-        found, needed = (
-            {name: (s.shape, s.dtype, s.stype) for name, s in stores.items()}
-            for stores in (saved.stores, training.states())
-        )
-        for name in sorted(found.keys() | needed.keys()):
-            if found.get(name) != needed.get(name):
-                raise FormatError(f"its {name} is {found.get(name)}, and the optimizer's is {needed.get(name)}")
-        seeds.set_state(notes["random"])
-    model.ranks.agree()
-    for name, state in training.states().items():
-        saved.stores[name].make_table()
-        state.adopt(saved.stores[name])
-    for weight in training.weights.values():
-        weight.steps = weight.optimizer.num_update = notes["updates"]
-    if not grow:
-        follow_changes(model, notes, of_weights=False, of_states=True)
-    return Position(notes["epochs"], notes.get("shuffle_seed"), resumed=True)
+    with model.sharing.between_steps():
+        model.bound.run_waiting()
+        position = _states.restore(model, fname, saved, grow)
+        if not grow:
+            follow_changes(model, saved.notes, of_weights=False, of_states=True)
+        return position
 
 
-def saved_names(fname: PathLike, params: Contents) -> dict[str, Any]:
-    """The arguments of `Module` that were saved with the parameters."""
-    notes = dict(params.notes)
-    with arrays.blaming(fname):
-        return {key: list(map(str, field(notes, key, list))) for key in _NAME_LISTS if key in notes}
+class Loaded(NamedTuple):
+    """`states` are a path and its contents."""
+
+    symbol: Symbol
+    parameters: dict[str, Any]
+    path: str
+    contents: Contents
+    states: tuple[str, Contents] | None
+
+    def names(self) -> dict[str, Any]:
+        """The arguments of `Module` that were saved with the parameters."""
+        with blaming(self.path):
+            return {key: names_in(self.contents.notes, key) for key in _NAME_LISTS if key in self.contents.notes}
 
 
-def saved_columns(fname: PathLike, params: Contents) -> SavedColumns | None:
-    with arrays.blaming(fname):
-        return SavedColumns.from_json(params.notes["columns"]) if "columns" in params.notes else None
+def load(prefix: PathLike, epoch: int, with_states: bool, ranks: Alone) -> Loaded:
+    path = names.path(prefix, epoch, "params")
+
+    def read() -> Loaded:
+        arg_params, aux_params, contents = checkpoints.read_parameters(path, ranks.read)
+        states = _states_beside(prefix, epoch, contents, ranks) if with_states else None
+        return Loaded(graphs.load(prefix, epoch), arg_params | aux_params, path, contents, states)
+
+    return checkpoints.read_steadily(prefix, epoch, read)
 
 
-def states_beside(prefix: PathLike, epoch: int, params: Contents, ranks: Alone) -> tuple[str, Contents]:
-    """The path and the contents of the states that were saved with a checkpoint's parameters."""
-    fname = checkpoints.path(prefix, epoch, "params")
-    path = fname if shards.KEY in (shards.notes_of(fname) or ()) else checkpoints.path(prefix, epoch, "states")
-    states = read_states(path, ranks)
-    if (saved_with := states.notes.get("parameters")) is not None:
-        foreign = saved_with != ranks.checksum(params.stores)
-    else:  # a checkpoint of changes takes no checksum, which would read every row
-        foreign = states.notes.get(keyed.IDENTITY) not in (None, params.notes.get(keyed.IDENTITY))
-    if foreign:
+def _states_beside(prefix: PathLike, epoch: int, params: Contents, ranks: Alone) -> tuple[str, Contents]:
+    """The path and the contents of the states that were saved with a checkpoint's parameters, or with equal ones."""
+    fname = names.path(prefix, epoch, "params")
+    header = headers.peek(fname)
+    path = fname if header is not None and shards.KEY in header.notes else names.path(prefix, epoch, "states")
+    states = _states.read(path, ranks)
+    notes = states.notes
+    if notes.get(IDENTITY) is not None and notes[IDENTITY] == params.notes.get(IDENTITY):
+        belong = True
+    elif notes.get(writing.PARAMETERS) is not None:
+        belong = header is not None and notes[writing.PARAMETERS] == container.values_checksum(header.arrays)
+    elif notes.get("parameters") is not None:  # as versions 1 and 2 of the states have it
+        belong = notes["parameters"] == ranks.checksum(params.stores)
+    else:  # states that were saved by themselves do not say
+        belong = notes.get(IDENTITY) is None
+    if not belong:
         raise FormatError(f"cannot load {path}: it was saved with other parameters than those in {fname}")
     return path, states
 
 
-def read_states(fname: PathLike, ranks: Alone) -> Contents:
-    with reading(fname) as file:
-        if not container.recognises(start := file.read(9)) and start.startswith(b"\x80"):
-            raise FormatError(f"cannot load {fname}: it is a pickle, as MXNet's optimizer states are, and is never run")
-    contents = ranks.read(fname, "states")
-    notes = dict(contents.notes)
-    with arrays.blaming(fname):
-        if notes.get("states_version") not in (1, _STATES_VERSION):
-            raise FormatError(f"it does not hold optimizer states of format version 1 or {_STATES_VERSION}")
-        field(notes, "optimizer", str), field(notes, "random", dict)
-        counts = [field(notes, key, int) for key in ("updates", "epochs")]
-        if not all(0 <= count < 2**53 for count in counts) or not isinstance(notes.get("shuffle_seed"), int | None):
-            raise FormatError("its counts or its seed are not valid")
-    return contents
+@contextlib.contextmanager
+def opened(model: Model, fname: PathLike, in_place: bool) -> Iterator[Contents]:
+    """With `in_place`, what can go straight into the module's own arrays is left unread, or read only as changes."""
+    with model.lock:
+        own = {} if model.ranks.shards else checkpoints.parameters(*model.by_kind()).stores
+    with updating.opened(fname, own) if in_place else contextlib.nullcontext(arrays.read(fname)) as contents:
+        _quantizing.check_saved(fname, model.roles, contents)
+        yield contents
+
+
+def note_loaded(model: Model, contents: Contents) -> None:
+    """The parameters that have taken a file's values, with no conversion, equal that file from now on."""
+    if model.ranks.shards or type(identity := contents.notes.get(IDENTITY)) is not str:
+        return
+    for key, store in checkpoints.parameters(*model.by_kind()).stores.items():
+        saved = contents.stores[key]
+        if isinstance(saved, updating.Changes) or all(getattr(saved, x) == getattr(store, x) for x in _KIND):
+            keyed.note_saved({key: store}, identity)
+            changes.follow(identity, store, [store])
+
+
+def take_columns(model: Model, origin: Provenance | None, whole: bool) -> None:
+    """Parameters bring their columns, if those describe this model's inputs. Only all of them replace its own."""
+    if origin is None or (columns := origin.columns) is None or columns is model.columns:
+        return
+    needed = set(model.roles.data_names) - model.roles.loss_inputs
+    if (whole or model.columns is None) and (
+        needed <= columns.columns.keys() or len(needed) == len(columns.columns) == 1
+    ):
+        model.columns = columns

@@ -32,6 +32,7 @@ def train_epoch(
             try:
                 batch = _inputs.named(given, names)
                 with model.lock:
+                    model.sharing.steps += 1
                     if not _step(model, batch, not_finite, interrupts):
                         skipped.append(number)
                         continue

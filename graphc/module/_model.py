@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from graphc._distributed.module import Alone
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
 from graphc._engine.training import Weight
+from graphc._files.headers import Header
+from graphc._files.writing import Write
 from graphc._running import policies
 from graphc.executor import _binding
 from graphc.io import DataBatch, DataDesc, FrameIter, NDArrayIter, PrefetchingIter
@@ -24,6 +27,7 @@ from graphc.module import _bound, _finite, _inputs, _parameters
 from graphc.module._bound import Bound
 from graphc.module._inputs import Batch, Names
 from graphc.module._roles import Roles
+from graphc.module._sharing import Sharing
 from graphc.optimizer._parts import Parts
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.process.forking import new_lock
@@ -40,7 +44,9 @@ class Model:
         self._unread = roles.arguments.labels | roles.loss_inputs  # by prediction
         self.binding: Bound | None = None
         self.last = Batch({}, {}, 0, 0)
-        self.lock = new_lock()  # around each batch of `fit`, `score` and `predict`
+        self.lock = new_lock()  # around each batch of `fit`, `score` and `predict`, and each pass or update
+        self.sharing = Sharing()
+        self.sharing.models.add(self)
 
     @property
     def setup(self) -> Compiled:
@@ -92,6 +98,8 @@ class Model:
         bound = Bound(setup, parameters, self.ranks, None)
         parameters |= {n: known[n] for n in self.roles.loss_inputs - arguments.variables.keys() if n in known}
 
+        self.sharing = owner.sharing
+        self.sharing.models.add(self)
         before, self.binding, self.parameters, self.names = self.binding, bound, parameters, names
         self.required = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
         self.unpadded_sizes = range(0) if self.ranks.shards else _bound.unpadded_sizes(setup, self.required)
@@ -109,6 +117,17 @@ class Model:
         function.train({name: earlier.get(name, weight) for name, weight in weights.items()})
         own = {name: array for name, array in self.parameters.items() if name in function.specs}
         self.binding = Bound(function, own, self.ranks, optimizer)
+
+    def by_kind(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters that are arguments, and the auxiliary states."""
+        auxiliary = {name: x for name, x in self.parameters.items() if name in self.roles.arguments.auxiliary}
+        return {name: x for name, x in self.parameters.items() if name not in auxiliary}, auxiliary
+
+    @contextlib.contextmanager
+    def saving(self, earlier: Header | None = None) -> Iterator[Write]:
+        """What the block reads is as of one step. Training goes on while the files are synced and renamed."""
+        with self.ranks.saving(self.setup if self.binding else None, earlier) as write, self.sharing.between_steps():
+            yield write
 
     def feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
         specs = self.setup.specs

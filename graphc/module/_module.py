@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NoReturn, Self
 
+from graphc import _provenance
 from graphc import context as contexts
 from graphc import initializer as initializers
 from graphc import optimizer as optimizers
-from graphc import symbol as sym
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._disk.access import PathLike
 from graphc._distributed.module import collective, ranks_of
-from graphc._files import arrays, checkpoints
+from graphc._files import checkpoints
 from graphc._files.container import Contents
 from graphc._running import policies
 from graphc.callback import EarlyStopping
@@ -25,12 +25,12 @@ from graphc.kvstore import KVStore, _require_local
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
 from graphc.model import BatchEndParam, History, NotFinite
-from graphc.module import _checkpoints, _fitting, _inputs, _parameters, _quantizing, _scoring
+from graphc.module import _checkpoints, _fitting, _inputs, _parameters, _quantizing, _scoring, _states
 from graphc.module._bound import Bound
-from graphc.module._checkpoints import Position
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
 from graphc.module._roles import DEFAULT_LABELS, Roles
+from graphc.module._states import Position
 from graphc.module._stopping import Best
 from graphc.optimizer._parts import Parts, resolved
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
@@ -152,6 +152,8 @@ class Module:
         owner = shared_module or self
         self._model.bind(data, labels, for_training, inputs_need_grad, grad_req, owner._model, owner.params_initialized)
         self.data_shapes, self.label_shapes, self.params_initialized = data, labels or None, owner.params_initialized
+        if shared_module is not None:
+            _checkpoints.take_columns(self._model, _checkpoints.provenance(owner._model), whole=True)
         self.for_training, self.inputs_need_grad, self._grad_req = for_training, inputs_need_grad, grad_req
 
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
@@ -174,23 +176,36 @@ class Module:
 
         Parameters that have values are left alone without `force_init`.
         """
-        self._model.bound.run_waiting()
         model, offered = self._model, {**(arg_params or {}), **(aux_params or {})}
+        if self.binded or initializer is not None or not self.params_initialized or self._ranks.shards:
+            model.bound.run_waiting()  # a module that was loaded takes other values before it is bound
         if self.params_initialized and not force_init:
-            if any(value is not model.parameters.get(name) for name, value in offered.items()):
+            if not all(model.sharing.is_current(name, x, model.parameters.get(name)) for name, x in offered.items()):
                 message = "arg_params is ignored, since the parameters have values. Pass force_init=True."
                 warnings.warn(message, stacklevel=4)
             return
-        given, arguments = dict(self._ranks.own(offered, model.setup)), self._roles.arguments
+        model.sharing.require_copies(offered, model.parameters)
+        given, arguments = (
+            dict(self._ranks.own(offered, model.setup) if self.binded else offered),
+            self._roles.arguments,
+        )
         require_known(() if allow_extra else given, arguments.variables, "arg_params")
         for name in () if allow_missing else model.parameters:
             if name not in given and (aux_params if name in arguments.auxiliary else arg_params) is not None:
                 raise InvalidValueError(f"there is no value for {name!r}; allow_missing=True goes on without one")
+        blanket = initializers._default() if initializer is None else initializers._blanket(initializer)
         keep = initializer is None and self.params_initialized
-        targets = {name: array for name, array in model.parameters.items() if name in given or not keep}
-        _parameters.fill(targets, given, initializer, model.setup, self._ranks)
-        self._ranks.replicate(model.parameters, model.setup)
-        self.params_initialized = True
+        with model.sharing.replacing():
+            targets = {name: array for name, array in model.parameters.items() if name in given or not keep}
+            _parameters.require_initializers((name for name in targets if name not in given), arguments.variables)
+            _parameters.assign_all({name: x for name, x in targets.items() if name in given}, given, self._ranks)
+            if self.binded:
+                _parameters.initialize({n: x for n, x in targets.items() if n not in given}, blanket, model.setup)
+                self._ranks.replicate(model.parameters, model.setup)
+            model.sharing.count_assignments(given, targets)
+            self.params_initialized = True
+            origin = _provenance.of(value for name, value in offered.items() if name in model.parameters)
+            _checkpoints.take_columns(model, origin, whole=given.keys() >= model.parameters.keys())
 
     @checked_keywords
     def set_params(
@@ -206,13 +221,22 @@ class Module:
 
     def get_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters and the auxiliary states by name. They are the module's own arrays, which training changes."""
-        if self.binded or not self.params_initialized:
-            self._ready.run_waiting()
-        others = dict(self._model.parameters)
-        auxiliary = {
-            name: others.pop(name) for name in self._model.parameters if name in self._roles.arguments.auxiliary
-        }
-        return self._ranks.labelled(others, self._model.setup if self.binded else None), auxiliary
+        model = self._model
+        with model.lock:
+            self._require_values()
+            if self.binded:
+                model.bound.run_waiting()
+            origin = _checkpoints.provenance(model)
+            arg_params, aux_params = model.by_kind()
+            arg_params = self._ranks.labelled(arg_params, model.setup if self.binded else None)
+            for group in (arg_params, aux_params):
+                group.update({name: model.sharing.lent(name, array, origin) for name, array in group.items()})
+        return arg_params, aux_params
+
+    def _require_values(self) -> None:
+        """A module that was loaded has them before it is bound."""
+        if not self.params_initialized:
+            _ = self._ready
 
     @checked_keywords
     @collective
@@ -240,7 +264,7 @@ class Module:
         before = self._model.binding
         if force_init or not self.optimizer_initialized:
             unspecified = optimizer is DEFAULT_OPTIMIZER and optimizer_params is DEFAULT_OPTIONS
-            saved = _checkpoints.saved_optimizer(*self._unread_states) if unspecified and self._unread_states else None
+            saved = _states.saved_optimizer(*self._unread_states) if unspecified and self._unread_states else None
             self._model.use(saved or self._optimizer(optimizer, optimizer_params, asked[1]))
             self._optimizer_asked = asked
         elif (optimizer != "sgd" or optimizer_params is not DEFAULT_OPTIONS) and asked != self._optimizer_asked:
@@ -277,20 +301,25 @@ class Module:
     def forward(self, data_batch: DataBatch, is_train: bool | None = None) -> None:
         """Compute the outputs. `is_train` defaults to `for_training`."""
         bound, is_train = self._ready, self.for_training if is_train is None else is_train
-        bound.forward(self._model.feed(self._model.named(data_batch), is_train), is_train)
+        with self._model.lock:
+            bound.forward(self._model.feed(self._model.named(data_batch), is_train), is_train)
 
     def backward(self, out_grads: Any = None) -> None:
         """Compute the gradients of the last forward pass."""
-        self._trainable.backward(out_grads)
+        with self._model.lock:
+            self._trainable.backward(out_grads)
 
     @collective
     def forward_backward(self, data_batch: DataBatch) -> None:
         """Both passes. If `update` is the next call, all three run then, as the compiled step."""
-        self._trainable.forward_backward(self._model.feed(self._model.named(data_batch), True))
+        with self._model.lock:
+            self._trainable.forward_backward(self._model.feed(self._model.named(data_batch), True))
 
     def update(self) -> None:
         """Apply the optimizer to the last gradients."""
-        self._trainable.update()
+        with self._model.lock:
+            self._trainable.update()
+            self._model.sharing.steps += 1
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The last batch's outputs, padding included. The next batch overwrites them."""
@@ -474,7 +503,8 @@ class Module:
                 if at_once and not self.binded and isinstance(data, NDArrayIter) and len(data) == 1:
                     self._bind_to(data)  # and then as every later request, so that one program serves all
                     return self.predict(eval_data, always_output_list=always_output_list)
-            batches = [outputs for outputs, _, _ in self.iter_predict(data, num_batch, reset)]
+            with self._model.sharing.predicting():
+                batches = [outputs for outputs, _, _ in self.iter_predict(data, num_batch, reset)]
             if not merge_batches:
                 return batches
             merged = _scoring.merged(self._model, batches)
@@ -524,34 +554,43 @@ class Module:
         With `comm`, each rank writes one file, and PREFIX-EPOCH.params is their manifest, for the states too.
         """
         _quantizing.require_own_prefix(prefix, self._roles)
-        params = _checkpoints.saved_parameters(self._model, *self.get_params())
-        _checkpoints.save(self._model, self._position, params, prefix, epoch, save_optimizer_states, since)
+        self._require_values()
+        _checkpoints.save(self._model, self._position, prefix, epoch, save_optimizer_states, since)
 
     @collective
     def save_params(self, fname: PathLike) -> None:
-        """Write the parameters alone."""
-        self._write({"params": (fname, _checkpoints.saved_parameters(self._model, *self.get_params()))}, {})
+        """Write the parameters and the columns, without the graph."""
+        self._require_values()
+        _checkpoints.save_parameters(self._model, fname)
 
     @collective
     def load_params(self, fname: PathLike, *, grow: bool = False) -> None:
-        """Copy the parameters in from a file. With `grow` they may be taller, and new rows are initialised."""
-        read = arrays.read if self._grows(grow) or self._roles.quantized else arrays.unread
-        arg_params, aux_params, contents = checkpoints.read_parameters(fname, read)
-        _quantizing.check_saved(fname, self._roles, contents)
-        if grow and self._model.bound:
-            arg_params = _parameters.grown(self._model.parameters, arg_params, self._model.setup)
-        self.set_params(arg_params, aux_params)
+        """Take a file's parameters and columns, all at once, also while other threads predict.
+
+        Of a checkpoint of the changes since the one that the module holds, only that file is read. With `grow` a table
+        may be taller, and its new rows are initialised.
+        """
+        model, in_place = self._model, not self._grows(grow) and not self._roles.quantized
+        with _checkpoints.opened(model, fname, in_place) as contents:
+            arg_params, aux_params = checkpoints.by_kind(fname, contents)
+            origin = _provenance.Provenance.from_notes(fname, contents.notes)
+            if grow and model.bound:
+                arg_params = _parameters.grown(model.parameters, arg_params, model.setup)
+            with model.sharing.replacing():
+                self.set_params(arg_params, aux_params)
+                _checkpoints.take_columns(model, origin, whole=True)
+                _checkpoints.note_loaded(model, contents)
 
     @collective
     def save_optimizer_states(self, fname: PathLike) -> None:
         """Write the optimizer's states and count, and the place in the random stream and in the shuffling."""
-        self._write({"states": (fname, _checkpoints.saved_states(self._model, self._position, None))}, {})
+        _checkpoints.save_states(self._model, self._position, fname)
 
     @collective
     def load_optimizer_states(self, fname: PathLike, *, grow: bool = False) -> None:
         """Go back to what `save_optimizer_states` wrote. With `grow`, the rows that a table has gained start fresh."""
         self._ready.run_waiting()
-        saved = _checkpoints.read_states(fname, self._ranks)
+        saved = _states.read(fname, self._ranks)
         self._position = _checkpoints.restore_states(self._model, fname, saved, self._grows(grow))
 
     def _grows(self, grow: bool) -> bool:
@@ -561,9 +600,6 @@ class Module:
             raise UnsupportedError("grow=True does not work with comm=. Grow the checkpoint in one process.")
         return grow
 
-    def _write(self, parts: Mapping[str, tuple[PathLike, Contents]], texts: Mapping[str, str]) -> None:
-        self._ranks.write(parts, texts, self._model.setup if self.binded else None)
-
     @classmethod
     def load(cls, prefix: PathLike, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Self:
         """A module from a checkpoint of graphc or MXNet. `kwargs` go to `Module`; input names default to those saved.
@@ -572,15 +608,13 @@ class Module:
         """
         ranks = ranks_of(kwargs.get("comm"))
         with ranks.together("load"):
-            symbol, fname = sym.load(checkpoints.symbol_path(prefix)), checkpoints.path(prefix, epoch, "params")
-            arg_params, aux_params, contents = checkpoints.read_parameters(fname, ranks.read)
-            module = cls(symbol, **(_checkpoints.saved_names(fname, contents) | kwargs))
-            _quantizing.check_saved(fname, module._roles, contents)
-            module._model.parameters, module.params_initialized = arg_params | aux_params, True
-            module._model.columns = _checkpoints.saved_columns(fname, contents)
-            _checkpoints.follow_changes(module._model, contents.notes, of_weights=True, of_states=False)
-            if load_optimizer_states:
-                module._unread_states = _checkpoints.states_beside(prefix, epoch, contents, ranks)
+            saved = _checkpoints.load(prefix, epoch, load_optimizer_states, ranks)
+            module, notes = cls(saved.symbol, **(saved.names() | kwargs)), saved.contents.notes
+            _quantizing.check_saved(saved.path, module._roles, saved.contents)
+            module._model.parameters, module.params_initialized = saved.parameters, True
+            module._model.columns = _provenance.Provenance.from_notes(saved.path, notes).columns
+            module._unread_states = saved.states
+            _checkpoints.follow_changes(module._model, notes, of_weights=True, of_states=False)
             return module
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,31 +11,46 @@ from graphc._distributed.module import Alone
 from graphc._engine import keyed
 from graphc._engine.compiled import Compiled
 from graphc._files.shards import Unread
+from graphc._files.updating import Changes
 from graphc.module import _growing
 from graphc.ndarray._convert import assign, existing_store, wrap
 from graphc.ndarray._values import as_numpy, check_cast
+from graphc.passes.ir.graph import Variable
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
+from graphc.runtime.process.signals import uninterrupted
 
 
-def fill(parameters: Mapping[str, Any], given: dict[str, Any], initializer: Any, setup: Compiled, ranks: Alone) -> None:
-    """Copy `given` in, and initialize the other parameters."""
-    blanket = initializers._default() if initializer is None else initializers._blanket(initializer)
+def assign_all(parameters: Mapping[str, Any], given: dict[str, Any], ranks: Alone) -> None:
+    """Copy each one's value in. All are checked before the first is written."""
     for name, array in parameters.items():
-        if isinstance(value := given.get(name), Unread) and not value.fits(array._store):
+        if isinstance(value := given[name], Unread | Changes) and not value.fits(array._store):
             given[name] = wrap(value.rows())
-        if name in given and not isinstance(given[name], Unread):
+        if not isinstance(given[name], Unread | Changes):
             _check_fit(name, given[name], array._store)
-        elif name not in given and name in setup.arguments.variables:
-            initializers._require_registered(name, setup.arguments.variables[name].init)
     ranks.agree()
+    uninterrupted(_assign_checked, parameters, given)
+
+
+def _assign_checked(parameters: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     for name, array in parameters.items():
-        if isinstance(value := given.get(name), Unread):
+        if isinstance(value := given[name], Unread | Changes):
             value.read_into(array._store)
-        elif name in given:
-            assign(array._store, given[name], name)
-        elif isinstance(array._store, KeyedStore):
+        else:
+            assign(array._store, value, name)
+
+
+def require_initializers(names: Iterable[str], variables: Mapping[str, Variable]) -> None:
+    for name in names:
+        if name in variables:
+            initializers._require_registered(name, variables[name].init)
+
+
+def initialize(parameters: Mapping[str, Any], blanket: Any, setup: Compiled) -> None:
+    """By each variable's own initializer, or else by `blanket`."""
+    for name, array in parameters.items():
+        if isinstance(array._store, KeyedStore):
             keyed.initialize(name, array._store)
         else:
             own = setup.arguments.variables[name].init

@@ -15,7 +15,7 @@ import numpy as np
 
 from graphc import symbol as sym
 from graphc._disk.access import PathLike, blaming
-from graphc._files import checkpoints, container
+from graphc._files import container, names
 from graphc._files.container import Contents
 from graphc.module import _exact_tables
 from graphc.module._model import Model
@@ -212,8 +212,8 @@ def check_saved(fname: PathLike, roles: Roles, params: Contents) -> None:
 
 
 def require_own_prefix(prefix: PathLike, roles: Roles) -> None:
-    """All the epochs of a prefix share one graph, and the full model's checkpoints would be lost with theirs."""
-    path = checkpoints.symbol_path(prefix)
+    """A quantized model cannot be trained on, so it must not take the place of the full model's checkpoints."""
+    path = names.symbol_path(prefix)
     if not roles.quantized or not os.path.exists(path):
         return
     try:
@@ -222,5 +222,5 @@ def require_own_prefix(prefix: PathLike, roles: Roles) -> None:
         return
     if not any(isinstance(node, Call) and node.operator.name == DEQUANTIZE for node in nodes):
         raise InvalidValueError(
-            f"{path} is the graph of a model that is not quantized, whose checkpoints need it. Use another prefix."
+            f"{path} is the graph of a model that is not quantized, whose epochs could be lost. Use another prefix."
         )

@@ -32,6 +32,7 @@ class NDArray(OperatorMethods):
 
     _store: Store
     _counts_as = "float32"  # for a mask, the dtype of the values that were compared, which `1 - mask` has
+    _provenance: Any = None  # of a model's parameter: the inputs that it was trained on
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise InvalidTypeError(
@@ -117,7 +118,12 @@ class NDArray(OperatorMethods):
 
     def copy(self) -> Any:
         """A copy with the same storage type and pattern."""
-        return counting_like([self], self.tostype(self.stype))
+        return self._pass_on(counting_like([self], self.tostype(self.stype)))
+
+    def _pass_on(self, copy: Any) -> Any:
+        if self._provenance is not None:
+            copy._provenance = self._provenance
+        return copy
 
     @checked_keywords
     def copyto(self, other: NDArray | Context) -> Any:

@@ -45,7 +45,7 @@ class KeyedNDArray(RowSparseNDArray):
             return self._store.index.evict(min(int(idle_steps), 2**62))
 
     def copy(self) -> Any:
-        return wrap(self._store.copy())
+        return self._pass_on(wrap(self._store.copy()))
 
     def asnumpy(self) -> np.ndarray:
         raise InvalidValueError(str(self._store.missing))

@@ -13,8 +13,9 @@ from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestio
 class Parts:
     """A parameter takes the optimizer of the first pattern that matches its name."""
 
-    def __init__(self, by_pattern: Mapping[str, Optimizer]) -> None:
+    def __init__(self, by_pattern: Mapping[str, Optimizer], saved: bool = False) -> None:
         self.by_pattern = dict(by_pattern)
+        self._saved = saved  # the patterns come from a checkpoint, and some may be for parameters that are fixed now
         if len(begins := {optimizer.begin_num_update for optimizer in by_pattern.values()}) > 1:
             raise InvalidValueError(
                 f"begin_num_update holds for the whole step, so every part needs the same; it is {begins}"
@@ -22,14 +23,14 @@ class Parts:
 
     def require_match(self, trained: Collection[str]) -> None:
         """Every trained parameter needs a pattern, and every pattern but a last `*` needs a parameter."""
-        for pattern in self.by_pattern:
+        for pattern in () if self._saved else self.by_pattern:
             if not any(fnmatchcase(name, pattern) for name in trained):
                 raise InvalidValueError(
                     f"the optimizer's pattern {pattern!r} matches no trained parameter.{suggestion(pattern, trained)} "
                     f"They are {', '.join(trained):.500}."
                 )
         used = {first_match(self.by_pattern, name) for name in trained}
-        for pattern in self.by_pattern:
+        for pattern in () if self._saved else self.by_pattern:
             if pattern not in used and pattern != "*":
                 raise InvalidValueError(
                     f"the optimizer's pattern {pattern!r} matches only what earlier patterns take. The first match "

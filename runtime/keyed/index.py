@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc.runtime.errors import OutOfMemoryError
 from graphc.runtime.jit import native
+from graphc.runtime.keyed.changes import ChangeLog
 from graphc.runtime.memory.buffers import address, memory_limit, move, reserve, use_huge_pages
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.forking import new_lock
@@ -64,6 +65,8 @@ class KeyIndex:
         self.share = 0, 1  # it holds the keys of this rank, among so many
         self.version = 0  # it changes whenever a key's slot may have
         self.on_trial = False  # steps are left uncommitted, for the caller to undo
+        self.logs = weakref.WeakSet[ChangeLog]()  # one for each store
+        self.unclaimed: dict[Any, Any] = {}  # by store, states that were loaded before their keys. A step drops them.
         self.header = Header(self)
         self.words = self.header.buffers[0].data
         self._stores = weakref.WeakSet[Store]()
@@ -195,10 +198,20 @@ class KeyIndex:
         finally:
             self.undo()
         self._grown()
+        self._log_written(slots)
         return slots
 
     def mark_written(self, slots: np.ndarray) -> None:
         self._records[slots, 1] = 2 * self.clock + 1
+        self._log_written(slots)
+
+    def _log_written(self, slots: np.ndarray) -> None:
+        for log in self.logs:
+            if log.latest >= self.clock:  # else the stamps tell
+                self.log_changed(log, slots)
+
+    def log_changed(self, log: ChangeLog, entries: np.ndarray) -> None:
+        log.add(entries, 2 * self.words[TOP] + len(self._candidates))
 
     def begin(self) -> None:
         self.words[MODE], self.words[FULL], self.words[routines.MISSED] = routines.TRAIN, 0, 0
@@ -214,6 +227,7 @@ class KeyIndex:
         if not self.on_trial:
             words[WRITTEN] = 0
             words[CLOCK] += 1
+            self.unclaimed.clear()
             self._grown()
             self.trim()
 
@@ -258,22 +272,33 @@ class KeyIndex:
         slots = slots[np.argsort(stamps[slots], kind="stable")]
         return np.stack([slots, stamps[slots]], 1)
 
-    def roster(self, since: int = 0) -> Roster:
-        """Of the rows and the candidates, those that may have changed after step `since`."""
-        slots = np.flatnonzero(self._records[: self.words[TOP], 1] > 2 * since)
-        places = np.flatnonzero(self._candidates[:, 1] >= (since + 1) << routines.COUNT_BITS)
+    def roster(self) -> Roster:
+        return self._roster(self.slots(), np.flatnonzero(self._candidates[:, 1]))
+
+    def roster_since(self, clock: int, entries: np.ndarray) -> Roster:
+        """Of the rows and the candidates, those that a later step than `clock` has met, and those that a log names."""
+        stamps = self._records[: self.words[TOP], 1]
+        later, logged = stamps > 2 * clock + 1, entries[(entries >= 0) & (entries < len(stamps))]
+        later[logged] = stamps[logged] != 0
+        places = np.flatnonzero(self._candidates[:, 1] >= (clock + 1) << routines.COUNT_BITS)
+        return self._roster(np.flatnonzero(later), np.union1d(places, ~entries[entries < 0]))
+
+    def _roster(self, slots: np.ndarray, places: np.ndarray) -> Roster:
+        if len(places):
+            self._reserve_candidates()
         candidates = np.column_stack([places, self._candidates[places]])
         keys, stamps = self._records[slots, 0], self._records[slots, 1]
         return Roster(slots, keys, stamps, candidates, self.clock, self.words[routines.SEED])
 
+    def differences(self, roster: Roster) -> np.ndarray:
+        """The slots and candidates at which this index is not as `roster` has it, as a log's entries."""
+        own = self.roster()
+        rows = (np.column_stack(its[:3]) for its in (own, roster))
+        return np.concatenate([_unlike(*rows), ~_unlike(own.candidates, roster.candidates)])
+
     def restore(self, roster: Roster) -> None:
         """Hold exactly those keys, with zeros for all their rows."""
-        words, top = self.words, int(roster.slots[-1]) + 1 if len(roster.slots) else 1
-        if len(roster.slots) > words[routines.MOST_ROWS]:
-            raise OutOfMemoryError(f"a keyed table of {len(roster.slots):,} rows does not fit in memory")
-        self._reserve_slots(top)
-        if len(roster.candidates):
-            self._reserve_candidates()
+        words, top = self.words, self.reserve_for(roster)
         for values in (self._records, *(store.buffers[0] for store in self._stores)):
             values[: words[TOP]] = 0
         self.marks()[:] = 0
@@ -289,6 +314,38 @@ class KeyIndex:
         self._oldest = self._oldest[:0]
         self._call(routines.rehash)
         self._grown()
+
+    def patch(self, roster: Roster, held: np.ndarray) -> None:
+        """Take in the distinct keys of `roster`, and of the others keep those whose slots the bitmap `held` marks.
+
+        The caller writes the rows of `roster`. Apart from the bitmaps, this costs only what has changed.
+        """
+        words, top = self.words, self.reserve_for(roster)
+        lost = self.marks().copy()
+        lost[: len(held)] &= ~held[: len(lost)]
+        groups = np.flatnonzero(lost)
+        bits = np.flatnonzero(np.unpackbits(lost[groups], bitorder="little"))
+        new = (found := self.find(roster.keys)) != roster.slots
+        slots = roster.slots[new]
+        leaving = np.unique(np.concatenate([groups[bits >> 3] * 8 + (bits & 7), found[new], slots]))
+        self._remove(leaving[self._records[leaving, 1] != 0])
+        self._records[roster.slots, 0], self._records[roster.slots, 1] = roster.keys, roster.stamps
+        np.bitwise_or.at(self.bitmap, slots >> 3, (1 << (slots & 7)).astype(np.uint8))
+        self._candidates[roster.candidates[:, 0]] = roster.candidates[:, 1:]
+        words[ROWS], words[TOP] = words[ROWS] + len(slots), max(words[TOP], top)
+        words[CLOCK], words[routines.SEED] = roster.clock, roster.seed
+        self._oldest = self._oldest[:0]
+        self._call(routines.link, address(slots), len(slots))
+        self._grown()
+
+    def reserve_for(self, roster: Roster) -> int:
+        """Take the addresses that its slots need, which changes no content. Returns the slot after its last."""
+        if len(roster.slots) > self.words[routines.MOST_ROWS]:
+            raise OutOfMemoryError(f"a keyed table of {len(roster.slots):,} rows does not fit in memory")
+        self._reserve_slots(top := int(roster.slots[-1]) + 1 if len(roster.slots) else 1)
+        if len(roster.candidates):
+            self._reserve_candidates()
+        return top
 
     def _write_addresses(self) -> None:
         words, arrays = self.words, (self._records, self._buckets, self.bitmap, self._candidates, self._journal)
@@ -318,6 +375,13 @@ class KeyIndex:
 
     def _call(self, function: Callable[..., int], *arguments: int) -> None:
         native.function(function, 1 + len(arguments))(address(self.header.buffers[0]), *arguments)
+
+
+def _unlike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Two matrices name their rows in their first columns. The names of those rows that they do not have alike."""
+    names, here, there = np.intersect1d(first[:, 0], second[:, 0], assume_unique=True, return_indices=True)
+    alone = np.setxor1d(first[:, 0], second[:, 0], assume_unique=True)
+    return np.concatenate([alone, names[(first[here] != second[there]).any(axis=1)]])
 
 
 def _arrays(capacity: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed import shares
+from graphc.runtime.keyed.changes import ChangeLog
 from graphc.runtime.keyed.index import KeyIndex, Roster
 from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import TOP
@@ -17,6 +19,7 @@ _BY_KEY_ONLY = (
     "a keyed table has no height, so it cannot be read or written whole. Use table[keys], or its indices and data."
 )
 _NO_KEYS = np.zeros(0, np.int64)
+_COMPARED_AT_ONCE = 1 << 12  # rows
 
 
 def index_name(table: str) -> str:
@@ -30,7 +33,7 @@ class KeyedStore(Store):
     An optimizer's state is made by `companion`: it shares the table's index, and so gains and loses the same keys.
     """
 
-    __slots__ = ("_companions", "_gradient", "by_slot", "index", "is_companion", "no_value", "saved_in")
+    __slots__ = ("_companions", "_gradient", "by_slot", "changes", "index", "is_companion", "no_value")
 
     def __init__(self, width: int, dtype: str, index: KeyIndex | None = None) -> None:
         self.index: KeyIndex = KeyIndex() if index is None else index
@@ -39,7 +42,8 @@ class KeyedStore(Store):
         super().__init__("table", self.by_slot.shape, [np.empty((0, width), dtype), np.empty(0, np.uint8)])
         self.missing = _BY_KEY_ONLY
         self.no_value: str | None = None  # as `missing` is for other stores
-        self.saved_in: set[str] = set()  # the files from whose contents only steps and assignments have led here
+        self.changes = ChangeLog()
+        self.index.logs.add(self.changes)
         self._companions = weakref.WeakSet[KeyedStore]()
         self._gradient = Store.zeros("rows", self.shape, dtype)
 
@@ -74,6 +78,8 @@ class KeyedStore(Store):
             slots = self.index.add(keys)  # which may move the rows
             self._rows[slots] = rows
             self.index.trim()
+            if self in self.index.unclaimed:
+                self.index.unclaimed[self].put(keys, rows)
 
     def used_memory(self) -> np.ndarray:
         """A view of all the rows, among some of zeros."""
@@ -95,37 +101,80 @@ class KeyedStore(Store):
         order = np.argsort(keys)
         return keys[order], slots[order]
 
-    def snapshot(self, since: int = 0) -> tuple[Roster, np.ndarray]:
-        """The index's contents, and the rows in that order, which are no copy unless some slot between is free."""
+    def snapshot(self) -> shares.Snapshot:
+        """The index's contents, and the rows in that order. Those may be no copy, so hold the lock while using them."""
         self.require_value()
         with self.index.lock:
-            roster = self.index.roster(since)
-            count = len(roster.slots)
-            packed = not count or roster.slots[-1] == count
-            return roster, self._rows[slice(1, count + 1) if packed else roster.slots]
+            return self._with_rows(self.index.roster())
+
+    def changes_since(self, identity: str) -> shares.Snapshot | None:
+        """As `snapshot`, of what may differ from the file with that identity. None if that is not known."""
+        self.require_value()
+        with self.index.lock:
+            found = self.changes.since(identity)
+            return None if found is None else self._with_rows(self.index.roster_since(*found))
+
+    def _with_rows(self, roster: Roster) -> shares.Snapshot:
+        count = len(roster.slots)
+        packed = not count or roster.slots[-1] == count
+        return roster, self._rows[slice(1, count + 1) if packed else roster.slots]
+
+    def note_saved(self, identity: str) -> None:
+        """It equals the file with that identity."""
+        self.changes.note(identity, self.index.clock, len(self.index))
+
+    def can_patch(self, identity: str) -> bool:
+        """Whether it equals the file with that identity, and has no optimizer state, which `patch` would not move."""
+        return not self._companions and self.changes.is_unchanged(identity, self.index.clock, len(self.index))
 
     def restore(self, roster: Roster, rows: np.ndarray) -> None:
-        """Become that snapshot. A key that stays keeps its optimizer state."""
-        with self.index.lock:
-            kept = [(state, state.items()) for state in self._companions]
-            self._restart(roster)
+        """Become that snapshot. A key keeps its optimizer state, or gets the one that was loaded before it."""
+        index = self.index
+        with index.lock:
+            kept = [(state, state.items()) for state in self._companions if state not in index.unclaimed]
+            changed = self._differences(roster, rows) if any(index.logs) else _NO_KEYS
+            index.restore(roster)
             self._rows[roster.slots] = rows
+            for log in index.logs:
+                log.rewind(roster.clock)
+                index.log_changed(log, changed)
             for state, (keys, values) in kept:
-                state.overwrite(keys, values)
+                state._overwrite(keys, values)
+            for state, loaded in list(index.unclaimed.items()):
+                state._take_state(loaded)
 
-    def overwrite(self, keys: np.ndarray, rows: np.ndarray) -> None:
-        """Set the rows of those keys that have one."""
+    def _differences(self, roster: Roster, rows: np.ndarray) -> np.ndarray:
+        """The log's entries for becoming that snapshot."""
+        found, count = [self.index.differences(roster)], roster.slots.searchsorted(self.index.words[TOP])
+        for start in range(0, count, _COMPARED_AT_ONCE):
+            block = slice(start, min(start + _COMPARED_AT_ONCE, count))
+            old, new = self._rows[roster.slots[block]], rows[block].astype(self.dtype)
+            found.append(roster.slots[block][(old.view(np.uint8) != new.view(np.uint8)).any(axis=1)])
+        return np.unique(np.concatenate(found))
+
+    def patch(self, roster: Roster, rows: np.ndarray, held: np.ndarray) -> None:
+        """Take in what `changes_since` gave for a file that this store equals. `held` is the index's `marks` then."""
         with self.index.lock:
-            self._rows[self.index.find(keys)] = rows
-            self._rows[0] = 0
+            self.index.patch(roster, held)
+            self._rows[roster.slots] = rows
+            self._forget_files()
+
+    def _overwrite(self, keys: np.ndarray, rows: np.ndarray) -> bool:
+        """Set the rows of those keys that have one, and say whether all have."""
+        slots = self.index.find(keys)
+        self._rows[slots] = rows
+        self._rows[0] = 0
+        return bool(slots.all())
 
     def clear(self, seed: int = 0) -> None:
-        self._restart(Roster(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
+        with self.index.lock:
+            self.index.restore(Roster(_NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_KEYS.reshape(0, 3), 0, seed))
+            self._forget_files()
 
-    def _restart(self, roster: Roster) -> None:
-        self.index.restore(roster)
-        for store in (self, *self._companions):
-            store.saved_in = set()
+    def _forget_files(self) -> None:
+        self.index.unclaimed.clear()
+        for log in self.index.logs:
+            log.clear()
 
     def require_like(self, source: object, name: str) -> KeyedStore:
         if not isinstance(source, KeyedStore):
@@ -137,24 +186,40 @@ class KeyedStore(Store):
         return source
 
     def adopt(self, other: Store) -> None:
-        """Take a copy of another keyed store. A companion takes only the rows of its table's keys."""
+        """Take a copy of another keyed store."""
         if (source := self.require_like(other, "the array")) is self:
             return
-        roster, rows = (
-            source.snapshot() if self.index.share[1] == 1 else shares.share(source.snapshot(), *self.index.share)
-        )
-        if source.index is self.index:
-            rows = rows.copy()
-        if not self.is_companion:
-            self.restore(roster, rows)
-            self.saved_in = set(source.saved_in)
-            return
-        with self.index.lock:
-            self._rows[self.index.slots()] = 0
-            self.overwrite(roster.keys, rows)
-            own = self.index.roster()
-            same_time = own.clock == roster.clock and all(map(np.array_equal, own[:3], roster[:3]))
-            self.saved_in = set(source.saved_in if same_time else ())
+        with holding([self, source]):
+            if self.is_companion:
+                self._take_state(source.index.unclaimed.get(source, source))
+                return
+            roster, rows = self._share_of(source)
+            self.restore(roster, rows.copy() if source.index is self.index else rows)
+            if self._is_all_of(source, roster):
+                self.changes.inherit(source.changes)
+
+    def _is_all_of(self, source: KeyedStore, share: Roster) -> bool:
+        """Whether taking that share of it gives this store the same slots and the same bits."""
+        alike = self.dtype == source.dtype and len(share.slots) == len(source.index)
+        return alike and (self.index.share[1] == 1 or len(share.candidates) == len(source.index.roster().candidates))
+
+    def _share_of(self, source: KeyedStore) -> shares.Snapshot:
+        return source.snapshot() if self.index.share[1] == 1 else shares.share(source.snapshot(), *self.index.share)
+
+    def _take_state(self, source: KeyedStore) -> None:
+        """The state of a key that has no row waits, since the table may be loaded next."""
+        index, (roster, rows) = self.index, self._share_of(source)
+        self._rows[index.slots()] = 0
+        if self._overwrite(roster.keys, rows):
+            index.unclaimed.pop(self, None)
+        elif index.unclaimed.get(self) is not source:
+            index.unclaimed[self] = source.copy()
+        self.changes.clear()
+        if source.changes and self._is_all_of(source, roster):
+            self.changes.inherit(source.changes)
+            self.changes.rewind(index.clock)
+            differences = index.differences(roster)
+            index.log_changed(self.changes, differences[differences >= 0])
 
     def copy(self) -> KeyedStore:
         made = KeyedStore(self.shape[1], self.dtype)
@@ -181,6 +246,15 @@ class KeyedStore(Store):
         self._gradient.set_rows(rows[order], slots[order])
         self.index.mark_written(slots[order])
         return self._gradient
+
+
+@contextmanager
+def holding(stores: Iterable[Store]) -> Iterator[None]:
+    """Keep the keyed ones as they are. Whoever holds several indexes' locks takes them in this order."""
+    with ExitStack() as held:
+        for lock in sorted({store.index.lock for store in stores if isinstance(store, KeyedStore)}, key=id):
+            held.enter_context(lock)
+        yield
 
 
 def by_slot(stores: Mapping[str, Store]) -> dict[str, Store]:

@@ -33,6 +33,8 @@ class RowMarks:
         """The rows written in that period or later, of those in `bitmap`. None if the period is forgotten."""
         if (first := period - self._base) <= 0:
             return None
+        if self._bytes.max() < first:
+            return np.zeros(0, np.int64)
         if bitmap is None:
             return np.flatnonzero(self._bytes >= first)
         words, groups = self._bytes.view(np.uint64), np.flatnonzero(bitmap != 0)

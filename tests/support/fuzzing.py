@@ -45,18 +45,29 @@ def _parsed(content):
     return header, json.loads(header["__metadata__"]["contents"]), start
 
 
+def without_checksums(content):
+    """The file as format version 1 has it. Damage to that reaches the checks that come after the checksums."""
+    header, _, start = _parsed(content)
+    header["__metadata__"] = {"format": "graphc", "version": "1", "contents": header["__metadata__"]["contents"]}
+    return _joined(header, content[start:])
+
+
+def _joined(header, tensors):
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return len(text).to_bytes(8, "little") + text + tensors
+
+
 def with_header(content, place, value):
-    """The file with another value at that place in its description."""
-    header, description, start = _parsed(content)
+    """The file, without checksums, with another value at that place in its description."""
+    header, description, start = _parsed(content := without_checksums(content))
     functools.reduce(operator.getitem, place[:-1], description)[place[-1]] = value
     header["__metadata__"]["contents"] = json.dumps(description)
-    text = json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + content[start:]
+    return _joined(header, content[start:])
 
 
 def with_tensor(content, name, index, value):
-    """The file with another value in an int64 tensor."""
-    header, _, start = _parsed(content)
+    """The file, without checksums, with another value in an int64 tensor."""
+    header, _, start = _parsed(content := without_checksums(content))
     at = start + range(*header[name]["data_offsets"], 8)[index]
     return content[:at] + value.to_bytes(8, "little", signed=True) + content[at + 8 :]
 

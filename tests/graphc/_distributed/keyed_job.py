@@ -60,7 +60,7 @@ def random_calls_agree_with_one_process(comm, folder):
         elif action == "evict":
             assert comm.allreduce(table(split).evict(3)) == table(single).evict(3)
         else:
-            split.save_checkpoint(folder / "split", turn, True)
+            split.save_checkpoint(folder / "split", turn, True, since=turn - 9 if turn > 9 else None)
             single.save_checkpoint(folder / f"single{comm.rank}", turn, True)
             source = "split" if turn % 2 else f"single{comm.rank}"
             split = ready(Module.load(folder / source, turn, True, comm=comm))

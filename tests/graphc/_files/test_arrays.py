@@ -1,6 +1,9 @@
 import json
+import os
 import struct
 import tracemalloc
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +12,9 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphc import GraphcError, nd
+from graphc import FormatError, GraphcError, nd
 from graphc.runtime.process import counters
-from tests.support.fuzzing import FUZZ, mutations
+from tests.support.fuzzing import FUZZ, mutations, without_checksums
 
 VALUES = np.array([[0, 0], [1, 2], [0, 0], [3, 0]], np.float32)
 # MXNet 1.9.1 saved VALUES under these names; the two empty arrays have shape (3, 2).
@@ -125,7 +128,7 @@ def test_foreign_newer_and_oversized_files_are_refused_before_any_allocation(scr
     before = counters.totals["allocated_bytes"]
     for content, message in [
         (b"\x80\x04a pickle, perhaps", "not a file of arrays"),
-        (ours.replace(b'"version":"1"', b'"version":"2"'), "format version is '2'"),
+        (ours.replace(b'"version":"2"', b'"version":"3"'), "format version is '3'"),
         (struct.pack("<Q", 2**40) + b"{}", "limit is 32 MiB"),
         (struct.pack("<3Q", 0x112, 0, 2**40), "limit is 100,000"),
         (huge, "cut short"),
@@ -152,7 +155,7 @@ def loads_soundly_or_is_refused(path, content):
 @FUZZ
 @given(st.data())
 def test_damaged_bytes_load_soundly_or_are_refused(scratch, ours, data):
-    loads_soundly_or_is_refused(scratch, data.draw(mutations([ours, FROM_MXNET.read_bytes()])))
+    loads_soundly_or_is_refused(scratch, data.draw(mutations([ours, without_checksums(ours), FROM_MXNET.read_bytes()])))
 
 
 JUNK = st.recursive(
@@ -164,6 +167,7 @@ JUNK = st.recursive(
 @FUZZ
 @given(st.data())
 def test_damaged_headers_load_soundly_or_are_refused(scratch, ours, data):
+    ours = data.draw(st.sampled_from([without_checksums(ours), ours]))
     end = 8 + int.from_bytes(ours[:8], "little")
     header = json.loads(ours[8:end])
     metadata = header["__metadata__"]
@@ -189,3 +193,39 @@ def test_a_stale_count_of_stored_rows_in_mxnets_file_is_ignored(tmp_path):
     (tmp_path / "stale").write_bytes(data)
     for name in "rc":
         np.testing.assert_equal(nd.load(tmp_path / "stale")[name].asnumpy(), VALUES)
+
+
+def test_a_change_to_any_byte_is_refused_or_changes_nothing(scratch, ours):
+    scratch.write_bytes(ours)
+    expected, refused = {name: described(array) for name, array in nd.load(scratch).items()}, 0
+    for at in range(ours.index(b'"version"'), len(ours)):  # without the mark before it, it is a plain safetensors file
+        scratch.write_bytes(ours[:at] + bytes([ours[at] ^ 1]) + ours[at + 1 :])
+        try:
+            assert {name: described(array) for name, array in nd.load(scratch).items()} == expected
+        except FormatError:
+            refused += 1
+    assert refused > 0.9 * len(ours)
+
+
+def test_a_pipe_gets_the_bytes_that_a_file_does(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit((tmp_path / "pipe").read_bytes)
+        nd.save(tmp_path / "pipe", samples())
+    nd.save(tmp_path / "file", samples())
+    assert received.result() == (tmp_path / "file").read_bytes()
+
+
+def test_a_table_that_changes_while_it_is_written_still_loads(tmp_path, monkeypatch):
+    array, crc32 = table(100, [3, 99]), zlib.crc32
+    values, bitmap = array._store.buffers
+
+    def with_a_step(*given):
+        values[[3, 8]] += 1
+        bitmap[1] = 1
+        return crc32(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(zlib, "crc32", with_a_step)
+        nd.save(tmp_path / "a", [array, nd.from_numpy(values)])
+    assert nd.load(tmp_path / "a")[0].indices.tolist() == [3, 99]

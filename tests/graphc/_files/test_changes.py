@@ -1,21 +1,25 @@
 import contextlib
+import copy
 import itertools
 import os
 import shutil
 import signal
+import tracemalloc
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
 import graphc
 from graphc import sym
-from graphc._files import changes
-from graphc.io import DataBatch
+from graphc._files import changes, container
+from graphc.io import DataBatch, NDArrayIter
 from graphc.module import Module
+from graphc.runtime.process import counters
 from tests.support import child
-from tests.support.fuzzing import SLOW_FUZZ, edits, mutations, with_header, with_tensor
+from tests.support.fuzzing import SLOW_FUZZ, edits, mutations, with_header, with_tensor, without_checksums
 
 ROWS = 20_000
 
@@ -90,8 +94,7 @@ def test_a_lazy_optimizer_s_changes_are_saved_without_reading_the_earlier_rows(s
     for epoch, since, rows in ((3, 2, [9, 700]), (4, 1, [8, 9, 700]), (5, 4, [])):
         module.save_checkpoint(prefix, epoch, True, since=since)
         assert_same(ready(Module.load(prefix, epoch, True)), module)
-        written = graphc._files.arrays._read(tmp_path / f"m-{epoch:04d}.params").stores["arg:items<changed>"]
-        assert written.stored_rows()[1].tolist() == rows
+        assert load_file(tmp_path / f"m-{epoch:04d}.params")["arg:items<changed>.indices"].tolist() == rows
 
 
 def test_changes_hold_what_anything_else_wrote_to_a_plain_table(tmp_path):
@@ -173,15 +176,108 @@ def test_a_missing_or_foreign_link_is_refused_by_name(tmp_path):
         module.save_checkpoint(prefix, epoch, since=epoch - 1)
     with pytest.raises(ValueError, match="a checkpoint before 2"):
         module.save_checkpoint(prefix, 2, since=2)
-    module.save_checkpoint(prefix, 0)
-    with pytest.raises(graphc.FormatError, match=r"since m-0000\.params, and that file is now another"):
-        Module.load(prefix, 2)
+    module.save_checkpoint(tmp_path / "other", 0)
+    shutil.move(tmp_path / "other-0000.params", tmp_path / "m-0000.params")
+    for call in (lambda: Module.load(prefix, 2), lambda: module.save_checkpoint(prefix, 3, since=2)):
+        with pytest.raises(graphc.FormatError, match=r"since m-0000\.params, and that file is now another"):
+            call()
     (tmp_path / "m-0001.params").unlink()
     with pytest.raises(graphc.FormatError, match=r"since m-0001\.params, which is missing"):
         Module.load(prefix, 2)
     with pytest.raises(graphc.FormatError, match="missing"):
         module.save_checkpoint(prefix, 3, since=2)
     assert not (tmp_path / "m-0003.params").exists()
+
+
+def test_no_way_to_save_replaces_an_epoch_that_a_later_one_builds_on(tmp_path):
+    module, prefix = module_of(sym.KeyedTable("items", 16)), tmp_path / "m"
+    module.save_checkpoint(prefix, 0, True)
+    train(module, [1])
+    module.save_checkpoint(prefix, 7, True, since=0)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for save in (
+        lambda: module.save_checkpoint(prefix, 0),
+        lambda: graphc.model.save_checkpoint(prefix, 0, module.symbol, *module.get_params()),
+        lambda: module.save_params(tmp_path / "m-0000.params"),
+        lambda: module.save_optimizer_states(tmp_path / "m-0000.states"),
+        lambda: graphc.nd.save(tmp_path / "m-0000.params", [graphc.nd.ones(1)]),
+    ):
+        with pytest.raises(ValueError, match=r"m-0000\.\w+ cannot be replaced: m-0007"):
+            save()
+        assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    module.save_checkpoint(prefix, 7, True)
+    module.save_checkpoint(prefix, 0, True)
+
+
+@pytest.mark.parametrize("kind", ["keyed", "row_sparse"])
+@pytest.mark.parametrize("since", [0, 3], ids=["before the fit", "after the best epoch"])
+def test_changes_stay_small_when_early_stopping_has_restored_the_best_epoch(kind, since, tmp_path):
+    module, prefix = module_of(sym.KeyedTable("items", 16) if kind == "keyed" else plain()), tmp_path / "m"
+    train(module, np.arange(ROWS))
+    module.save_checkpoint(prefix, 0, True)
+    batches, held_out = (NDArrayIter(np.arange(100), {"fit_label": np.full((100, 16), y)}, 50) for y in (5.0, -5.0))
+    save = graphc.callback.module_checkpoint(module, prefix, 3, True)
+    history = module.fit(batches, held_out, num_epoch=9, early_stopping=2, epoch_end_callback=save, progress=False)
+    assert (history.best_epoch, history.epochs) == (0, [0, 1, 2])
+    module.save_checkpoint(prefix, 4, True, since=since)
+    assert_same(ready(Module.load(prefix, 4, True)), module)
+    for part in ("params", "states"):  # a row is 64 bytes, and its key, slot and stamp are 24
+        assert (tmp_path / f"m-0004.{part}").stat().st_size < 100 * 88 + ROWS // 8 + 4000
+
+
+def test_rows_that_were_assigned_before_a_checkpoint_are_not_among_the_changes_since(tmp_path):
+    module = module_of(sym.KeyedTable("items", 16))
+    table = module.get_params()[0]["items"]
+    table[np.arange(1000)] = 1
+    module.save_checkpoint(tmp_path / "m", 0)
+    table[[5]] = 2
+    train(module, [7])
+    module.save_checkpoint(tmp_path / "m", 1, since=0)
+    assert load_file(tmp_path / "m-0001.params")["arg:items<keys>"].tolist() == [5, 7]
+
+
+def test_a_table_that_took_another_tables_rows_is_not_built_on_its_own_old_ones(tmp_path):
+    def two_tables():
+        return ready(
+            Module(sym.LinearRegressionOutput(sum(sym.KeyedTable(n, 16)[sym.var("data")] for n in "ab"), name="fit"))
+        )
+
+    first, second = two_tables(), two_tables()
+    train(first, [1, 2])
+    first.save_checkpoint(tmp_path / "m", 0)
+    tables = copy.deepcopy(first.get_params()[0])
+    second.set_params({"a": tables["b"], "b": tables["a"]})
+    second.save_checkpoint(tmp_path / "m", 1, since=0)
+    assert graphc.model.load_params(tmp_path / "m", 1)[0]["a"].data.tolist() == tables["b"].data.tolist()
+
+
+@pytest.mark.parametrize("kind", ["keyed", "row_sparse"])
+def test_a_long_chain_costs_its_bytes_to_load_and_nothing_more_to_extend(kind, tmp_path, monkeypatch):
+    rows = (sym.KeyedTable("items", 16) if kind == "keyed" else plain())[sym.Variable("data")]
+    dense = sym.Variable("dense", shape=(4200, 16))  # large, and all of it changes in each step
+    module = ready(Module(sym.LinearRegressionOutput(rows + dense.mean(axis=0, keepdims=True), name="fit")))
+    train(module, np.arange(ROWS))
+    module.save_checkpoint(tmp_path / "m", 0)
+    opened, listing, costs = [], container.listing, []
+    monkeypatch.setattr(container, "listing", lambda source: opened.append(source) or listing(source))
+    for epoch in range(1, 31):
+        train(module, [epoch, ROWS - epoch])
+        opened.clear()
+        module.save_checkpoint(tmp_path / "m", epoch, since=epoch - 1)
+        costs.append(len(opened))
+    assert costs[-1] == costs[3]
+
+    def allocated(epoch):
+        before = counters.totals["allocated_bytes"]
+        tracemalloc.start()
+        loaded = graphc.model.load_params(tmp_path / "m", epoch)[0]
+        temporaries = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return loaded, counters.totals["allocated_bytes"] - before + temporaries
+
+    (_, whole), (loaded, chain) = allocated(0), allocated(30)
+    assert chain - whole < ROWS * 64 / 2
+    assert loaded["items"].data.tolist() == module.get_params()[0]["items"].data.tolist()
 
 
 def save_and_die(module, fatal):
@@ -201,30 +297,27 @@ def save_and_die(module, fatal):
 def kill_a_save_at_every_point():
     module = module_of(sym.KeyedTable("items", 16, min_count=2, max_rows=4))
     os.mkdir("before")
-    for epoch in (0, 1):
+    for epoch in (0, 1, 2):
         train(module, [1, 2, epoch + 3], [1, 2, epoch + 3, 7 + epoch])
-        module.save_checkpoint("before/m", epoch, True, since=0 if epoch else None)
-    earlier = ready(Module.load("before/m", 1, True))
+        module.save_checkpoint("before/m", epoch, True, since=epoch - 1 if epoch else None)
+    earlier, old = (ready(Module.load("before/m", epoch, True)) for epoch in (1, 2))
     train(module, [1, 8, 9], [9])
     for fatal in itertools.count():
         shutil.rmtree("run", ignore_errors=True), shutil.copytree("before", "run")
         if not save_and_die(module, fatal):
             break
-        resumed = ready(Module.load("run/m", 1, True))
-        assert_same(resumed, earlier)
-        try:
-            assert_same(ready(Module.load("run/m", 2, True)), module)
-            print("whole")
-        except FileNotFoundError:
-            print("absent")
-        train(resumed, [1, 8, 9], [9])
-        resumed.save_checkpoint("run/m", 2, True, since=1)
-        assert_same(ready(Module.load("run/m", 2, True)), module)
+        assert_same(ready(Module.load("run/m", 1, True)), earlier)
+        resumed = ready(Module.load("run/m", 2, True))
+        is_old = np.array_equal(held(resumed)[1], held(old)[1])
+        print("old" if is_old else "new")
+        assert_same(resumed, old if is_old else module)
+        resumed.save_checkpoint("run/m", 3, True, since=2)
+        assert_same(ready(Module.load("run/m", 3, True)), resumed)
 
 
-def test_a_kill_while_changes_are_saved_leaves_the_chain_whole_and_the_day_can_be_run_again(tmp_path):
+def test_a_kill_while_an_epoch_is_saved_again_leaves_the_old_or_the_new_with_its_states(tmp_path):
     outcomes = child.run(kill_a_save_at_every_point, cwd=tmp_path).split()
-    assert outcomes == sorted(outcomes) and set(outcomes) == {"absent", "whole"}
+    assert outcomes == sorted(outcomes, reverse=True) and set(outcomes) == {"old", "new"}
 
 
 @pytest.fixture(scope="module")
@@ -253,7 +346,7 @@ def test_a_damaged_chain_loads_or_is_refused(chain, data):
     path = data.draw(st.sampled_from(list(files)))
     load = module.load_params if path.suffix == ".params" else module.load_optimizer_states
     before = held(module)
-    with holding(path, data.draw(edits(files[path]) | mutations([files[path]]))):
+    with holding(path, data.draw(edits(files[path]) | mutations([without_checksums(files[path]), files[path]]))):
         try:
             load(path.with_stem("m-0001"))
         except graphc.GraphcError:

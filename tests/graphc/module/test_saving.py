@@ -1,3 +1,4 @@
+import copy
 import errno
 import json
 import os
@@ -15,7 +16,7 @@ from graphc import GraphcError, nd, sym
 from graphc.io import NDArrayIter
 from graphc.module import Module
 from graphc.runtime.process import counters
-from tests.support.fuzzing import FUZZ, mutations
+from tests.support.fuzzing import FUZZ, edits, mutations, without_checksums
 
 rng = np.random.default_rng(0)
 IDS, LABELS = rng.integers(30, size=(70, 2)), rng.integers(3, size=70)
@@ -74,7 +75,7 @@ def test_a_schedule_of_ones_own_has_to_be_given_again(tmp_path):
     model, batches = Module(network(), ["ids"]), NDArrayIter(IDS, LABELS, 16)
     model.fit(batches, optimizer_params={"lr_scheduler": lambda n: 0.1}, num_epoch=0)
     model.save_checkpoint(tmp_path / "model", 0, True)
-    with pytest.warns(UserWarning, match="Pass optimizer="):
+    with pytest.raises(graphc.FormatError, match="Pass optimizer="):
         Module.load(tmp_path / "model", 0, True).fit(batches, num_epoch=0)
 
 
@@ -90,7 +91,7 @@ def test_the_functions_write_and_read_what_the_module_does(trained, tmp_path):
     symbol, *params = graphc.model.load_checkpoint(prefix, 4)
     assert bits(*params) == bits(*model.get_params()) and sorted(params[1]) == ["norm_moving_mean", "norm_moving_var"]
     graphc.callback.do_checkpoint(tmp_path / "again")(0, symbol, *params)
-    assert bits(*Module.load(tmp_path / "again", 1, data_names=["ids"]).get_params()) == bits(*params)
+    assert bits(*Module.load(tmp_path / "again", 1).get_params()) == bits(*params)
 
 
 def test_a_loaded_module_holds_one_copy_of_its_table(tmp_path):
@@ -143,7 +144,7 @@ def fuzzed(trained, tmp_path_factory):
 @given(st.sampled_from(["params", "states"]), st.data())
 def test_a_damaged_checkpoint_loads_or_is_refused(fuzzed, suffix, data):
     model, path, sound = fuzzed
-    path.write_bytes(data.draw(mutations([sound[suffix]])))
+    path.write_bytes(data.draw(mutations([without_checksums(sound[suffix]), sound[suffix]]) | edits(sound[suffix])))
     before = bits(*model.get_params())
     try:
         (model.load_params if suffix == "params" else model.load_optimizer_states)(path)
@@ -209,3 +210,105 @@ def test_load_params_with_a_bad_row_number_changes_nothing(tmp_path):
     with pytest.raises(GraphcError, match="cannot load"):
         model.load_params(tmp_path / "p")
     assert model.get_params()[0]["t"].asnumpy().tolist() == [[1], [1]]
+
+
+@pytest.mark.parametrize("suffix", ["params", "states"])
+def test_zeroed_values_are_refused_by_every_reader_and_change_nothing(copied, suffix):
+    path, model = Path(f"{copied}-0002.{suffix}"), train(Module.load(copied, 4), 1)
+    before, sound = bits(*model.get_params()), path.read_bytes()
+    path.write_bytes(sound[:-500] + bytes(400) + sound[-100:])
+    load = model.load_params if suffix == "params" else model.load_optimizer_states
+    for read in (lambda: Module.load(copied, 2, True), lambda: load(path), lambda: nd.load(path)):
+        with pytest.raises(graphc.FormatError, match=f"0002.{suffix}: it is damaged"):
+            read()
+    assert bits(*model.get_params()) == before
+
+
+def test_states_stay_good_when_equal_parameters_are_saved_over_their_own(trained, copied):
+    graphc.callback.do_checkpoint(copied)(3, trained[0].symbol, *trained[0].get_params())
+    assert bits(*Module.load(copied, 4, True).get_params()) == bits(*trained[0].get_params())
+
+
+def test_giving_back_the_modules_own_arrays_after_they_changed_says_to_copy(trained):
+    model = train(Module.load(trained[1], 2), 1)
+    best, kept = model.get_params(), copy.deepcopy(model.get_params())
+    best[0]["head_bias"] += 1
+    model.set_params(*best)  # which changes nothing, and is harmless
+    model.set_params(*kept)
+    with pytest.raises(ValueError, match="module's own array.*copy"):
+        model.set_params(*best)
+    best = model.get_params()
+    model.fit(NDArrayIter(IDS, LABELS, 16), num_epoch=1, force_rebind=True, progress=False)
+    with pytest.raises(ValueError, match="module's own array.*copy"):
+        model.set_params({"table": best[0]["table"]}, allow_missing=True)
+    model.set_params(*model.get_params())
+    assert bits(*model.get_params()) != bits(*kept)
+    model.set_params(*kept)
+    assert bits(*model.get_params()) == bits(*kept)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", {"table": "adagrad", "*": "adam"}], ids=["one", "parts"])
+def test_a_table_can_be_fixed_on_resuming_and_trained_again_later(optimizer, tmp_path):
+    def resumed(epoch, fixed):
+        model = Module.load(tmp_path / "m", epoch, True, fixed_param_names=fixed)
+        model.fit(NDArrayIter(IDS, LABELS, 16), num_epoch=0)
+        return model
+
+    def states(model, name):
+        return [state.asnumpy().tolist() for state in model.executor.optimizer_states[name].values()]
+
+    first = train(Module(network(), ["ids"]), 1, optimizer)
+    first.save_checkpoint(tmp_path / "m", 1, True)
+    second = resumed(1, ["table"])
+    assert states(second, "head_weight") == states(first, "head_weight")
+    second.fit(NDArrayIter(IDS, LABELS, 16), num_epoch=1, progress=False)
+    before, after = bits(*first.get_params()), bits(*second.get_params())
+    assert before["table"] == after["table"] and before["head_weight"] != after["head_weight"]
+    second.save_checkpoint(tmp_path / "m", 2, True)
+    third = resumed(2, [])
+    assert states(third, "head_weight") == states(second, "head_weight")
+    assert np.shape(states(third, "table")) == np.shape(states(first, "table")) and not np.any(states(third, "table"))
+
+
+def scaled(factor):
+    model = Module(sym.Variable("data") @ sym.Variable("w", shape=(1, 1), init="one") * factor, label_names=None)
+    model.bind([("data", (1, 1))], for_training=False)
+    model.init_params()
+    return model
+
+
+def factor_of(prefix, epoch):
+    symbol = graphc.model.load_checkpoint(prefix, epoch)[0]
+    assert symbol.tojson() == (model := Module.load(prefix, epoch)).symbol.tojson()
+    return model.predict(np.ones((1, 1))).asscalar()
+
+
+def test_each_epoch_keeps_its_graph_when_another_is_saved_under_the_prefix(tmp_path):
+    prefix, first, second, third = tmp_path / "m", scaled(2), scaled(3), scaled(4)
+    first.save_checkpoint(prefix, 0), first.save_checkpoint(prefix, 1, since=0)
+    second.save_checkpoint(prefix, 2, since=1), second.save_checkpoint(prefix, 3, since=2)
+    graphc.model.save_checkpoint(prefix, 4, third.symbol, *third.get_params())
+    assert sym.load(f"{prefix}-symbol.json").tojson() == third.symbol.tojson()
+    scaled(5).symbol.save(f"{prefix}-symbol.json")
+    assert [factor_of(prefix, epoch) for epoch in range(5)] == [2, 2, 3, 3, 4]
+
+
+@pytest.mark.parametrize("why", ["saved alone", "too large"])
+def test_another_graph_is_refused_where_an_epoch_has_only_the_symbol_file(why, tmp_path, monkeypatch):
+    prefix, first = tmp_path / "m", scaled(2)
+    if why == "too large":
+        monkeypatch.setattr(graphc.symbol._checkpoints, "_LONGEST", 10)
+        first.save_checkpoint(prefix, 0)
+    else:
+        first.symbol.save(f"{prefix}-symbol.json"), first.save_params(f"{prefix}-0000.params")
+    with pytest.raises(ValueError, match="holds another graph, without which m-0000.params cannot be loaded"):
+        scaled(3).save_checkpoint(prefix, 1)
+    assert len(list(tmp_path.iterdir())) == 2
+    scaled(2).save_checkpoint(prefix, 1)  # whose nodes have other names
+    assert [factor_of(prefix, epoch) for epoch in (0, 1)] == [2, 2]
+
+
+def test_a_checkpoint_that_is_saved_again_while_it_is_being_loaded_loads_as_the_new_one(trained, copied, monkeypatch):
+    read, saves = graphc.module._states.read, [lambda: trained[0].save_checkpoint(copied, 2, True)]
+    monkeypatch.setattr(graphc.module._states, "read", lambda *given: (saves and saves.pop()(), read(*given))[1])
+    assert bits(*Module.load(copied, 2, True).get_params()) == bits(*trained[0].get_params())

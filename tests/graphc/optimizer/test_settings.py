@@ -3,7 +3,7 @@ import pytest
 
 import graphc
 from graphc import lr_scheduler, optimizer
-from graphc.module._optimizer_settings import described, rebuilt
+from graphc.optimizer._settings import described, rebuilt
 
 OPTIONS = {
     "sgd": {"momentum": 0.7, "lr_scheduler": lr_scheduler.PolyScheduler(np.int64(9), pwr=3, warmup_steps=2)},

@@ -11,8 +11,7 @@ import math
 from typing import Any
 
 from graphc import lr_scheduler
-from graphc import optimizer as optimizers
-from graphc.optimizer import Optimizer
+from graphc.optimizer._base import Optimizer, create
 from graphc.optimizer._parts import Parts
 from graphc.runtime.errors import FormatError, GraphcError
 
@@ -41,14 +40,21 @@ def described(optimizer: Optimizer | Parts) -> dict[str, Any] | None:
 def rebuilt(settings: Any) -> Optimizer | Parts:
     match settings:
         case {"parts": [_, *_] as parts} if all(type(p) is list and list(map(type, p)) == [str, dict] for p in parts):
-            return Parts({pattern: _one(its) for pattern, its in parts})
+            return Parts({pattern: _one(its) for pattern, its in parts}, saved=True)
     return _one(settings)
+
+
+def take(optimizer: Optimizer, source: Optimizer) -> None:
+    """Give it the options and the schedule of another of its class. Its multipliers and its counts stay."""
+    for key, value in (vars(source) | {"states": source.states}).items():
+        if not key.startswith("_") and key not in (*_BY_PARAMETER, "num_update"):
+            setattr(optimizer, key, value)
 
 
 def _one(settings: Any) -> Optimizer:
     try:
         names, lr_mult, wd_mult = (dict(settings[key]) for key in _BY_PARAMETER)
-        optimizer = optimizers.create(settings["class"], param_idx2name=names, **settings["arguments"])
+        optimizer = create(settings["class"], param_idx2name=names, **settings["arguments"])
         optimizer.set_lr_mult(lr_mult)
         optimizer.set_wd_mult(wd_mult)
         if (schedule := settings["schedule"]) is not None:
