@@ -22,6 +22,7 @@ NAMES = [
     "retrieval",
     "serving",
     "updating",
+    "raw_requests",
     "distributed",
 ]
 

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from graphc._engine import unmasked
 from graphc._engine.arguments import Arguments
 from graphc._engine.lag import Lag
+from graphc._engine.padding import skipping_padding
 from graphc._engine.training import Training, Weight
 from graphc._running import policies
 from graphc._running.report import FallbackReport
@@ -97,6 +99,7 @@ class Programs:
         self.grads: dict[str, Store] = {}
         self.unset: set[str] = set()
         self._was_fed = False
+        self._padded: set[str] = set()
         self.training: Training | None = None
         self._followed: dict[str, Lag | RowMarks] = {}
         self._forget_programs()
@@ -151,6 +154,19 @@ class Programs:
         self.use(self.training.stores())
         stored = {name for name, want in self.wanted.items() if want.kept or want.add or name not in weights}
         self.kept, self.fused_away = stored.difference(self.added), self.wanted.keys() - stored
+
+    def skip_padding(self, name: str) -> None:
+        """From now on a 0 in that input is padding, at which the lookups by it read zeros."""
+        if name in self._padded:
+            return
+        outputs = tuple(skipping_padding(self.arguments.outputs, [name])[0])
+        unmasked.warn(outputs, [name], self.specs)
+        self._padded.add(name)
+        if outputs != self.arguments.outputs:
+            self.arguments.outputs = outputs
+            self._forget_programs()
+            for weight in self.training.weights.values() if self.training else ():
+                weight.forget_lag()
 
     def _follow(self, helpers: Mapping[str, Lag | RowMarks]) -> None:
         """Take in the stores that say how far each weight's rows are behind, or which of them have changed."""

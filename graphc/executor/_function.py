@@ -13,10 +13,12 @@ import scipy.sparse
 
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
+from graphc._engine.padding import skipping_padding
 from graphc._engine.programs import remember
 from graphc._explain import Described
 from graphc.executor import _trees
 from graphc.ndarray._convert import as_store, wrap
+from graphc.ndarray._padded import is_padded
 from graphc.passes.ir import core, dims, graph
 from graphc.runtime.errors import (
     InvalidTypeError,
@@ -64,6 +66,7 @@ class _Call:
         self.stores: dict[str, Store] = {}
         self.wanted: list[str] = []
         self.writable: set[str] = set()
+        self.padded: list[str] = []
         self._settings: list[Hashable] = []
         self._untyped: dict[str, Any] = {}
         for name, tree in arguments.items():
@@ -82,6 +85,9 @@ class _Call:
             return
         value = [value] if type(value) is float else value
         self.stores[name] = _borrowed(value, name)
+        if is_padded(value):
+            self.padded.append(name)
+            self._settings.append((name, "padded"))
         if hasattr(value, "_store"):
             self.writable.add(name)
         elif isinstance(value, list) and self.stores[name].dtype == "float32":
@@ -230,7 +236,7 @@ def _traced(function: Callable[..., Any], call: _Call, positional: int) -> _Trac
     if not isinstance(loss, Symbol) or len(loss._entries) != 1:
         raise InvalidTypeError(f"the function has to return one loss, computed from its arguments; got {loss!r:.80}")
     run.require_arguments(loss._entries[0])
-    arguments = Arguments(loss._entries)
+    arguments = Arguments(skipping_padding(loss._entries, call.padded)[0])
     return _Trace(arguments, {name: call.stores[name].shape for name in run.measured})
 
 

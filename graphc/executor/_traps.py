@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 
-from graphc._running.report import printable, source_line
+from graphc._engine import citing
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Call, Entry, Source, Variable
 from graphc.passes.ir.nodes import ordered
@@ -24,7 +23,6 @@ _FACTORS = _operators(
 )
 _NEGATIONS = _operators("negative _rminus_scalar")
 _LAST_LAYERS = _operators("sigmoid softmax log_softmax FullyConnected")
-_shown: dict[str, dict] = {}  # by file, so that Python's default filter shows each warning once
 
 
 def warn(outputs: Sequence[Entry], wanted: Collection[str], has_optimizer: bool) -> None:
@@ -42,12 +40,9 @@ def warn(outputs: Sequence[Entry], wanted: Collection[str], has_optimizer: bool)
     if has_optimizer:
         found += _minimised_predictions(ends, losses, wanted)
     for node, problem in found:
-        file, line = node.location.file, node.location.line
-        cited = printable(f"{node.location}  {source_line(node.location)}".rstrip())
-        message = f"\n{cited}\n  {printable(problem)}"
         if has_optimizer:
-            raise InvalidValueError(f"the graph cannot be trained as it is written:{message}")
-        warnings.warn_explicit(message, UserWarning, file, line, registry=_shown.setdefault(file, {}))
+            raise InvalidValueError(f"the graph cannot be trained as it is written:{citing.cited(node, problem)}")
+        citing.warn(node, problem)
 
 
 def _is_loss(node: Source) -> bool:

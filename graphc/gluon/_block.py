@@ -16,6 +16,7 @@ from graphc import symbol as sym
 from graphc._disk.access import PathLike
 from graphc._engine.compiled import Compiled
 from graphc._engine.gradients import copy
+from graphc._engine.padding import skipping_padding
 from graphc._explain import Described
 from graphc._files import names as files
 from graphc.autograd import _computing, _programs, _recorder, record
@@ -25,6 +26,7 @@ from graphc.gluon._parameter import Parameter, ParameterDict, calling, on_symbol
 from graphc.model import save_checkpoint
 from graphc.ndarray._convert import as_store, wrap
 from graphc.ndarray._values import nearest_dtype
+from graphc.ndarray._padded import is_padded
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT
 
@@ -228,6 +230,7 @@ class HybridBlock(Block):
     """
 
     _inputs: Sequence[tuple[Any, ...] | None] = (None,)  # the `Kind` of each in the last call, if it was an array
+    _padded_inputs: Sequence[bool] = ()
 
     def hybrid_forward(self, F: Any, *args: Any, **params: Any) -> Any:
         raise InvalidTypeError(f"{type(self).__name__} has to define forward or hybrid_forward")
@@ -235,6 +238,7 @@ class HybridBlock(Block):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not calling.symbols and args and not isinstance(args[0], sym.Symbol):
             vars(self)["_inputs"] = [_kind(x) for x in args if x is not None]
+            vars(self)["_padded_inputs"] = [is_padded(x) for x in args if x is not None]
         return super().__call__(*args, **keywords)
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
@@ -282,7 +286,8 @@ class HybridBlock(Block):
 
         The inputs are those of the last call, and are named `data`, or `data0`, `data1` and so on.
         """
-        net = self._symbol()
+        padded = [name for name, its in zip(self._named_inputs(), self._padded_inputs, strict=False) if its]
+        net = sym.Symbol(skipping_padding(self._symbol()._entries, padded)[0])
         arrays = {name: param._array for name, param in self.collect_params().items()}
         arg_params, aux_params = (
             {name: array() for name, array in arrays.items() if name in group}

@@ -3,15 +3,89 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import functools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+from graphc.runtime.errors import GraphcError, InvalidValueError, user_location
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class _Threads:
+    """The threads of every reader. They end with this object, and start again in a forked child."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._start()
+
+    def _start(self) -> None:
+        self._pool, self._process = ThreadPoolExecutor(self._count, "graphc-ahead"), os.getpid()
+
+    def were_lost(self) -> bool:
+        """True once after a fork. The threads may have held the locks of earlier futures, so leave those alone."""
+        if lost := self._process != os.getpid():
+            self._start()
+        return lost
+
+    def submit(self, work: Callable[..., Result], *args: Any) -> Future[Result] | None:
+        """None if no thread can start, as when Python is exiting."""
+        with contextlib.suppress(RuntimeError):
+            return self._pool.submit(contextvars.copy_context().run, work, *args)
+        return None
+
+    def stop(self) -> None:
+        """Drop the work that has not begun. This does not wait: the garbage collector may run it in one of them."""
+        if not self.were_lost():
+            self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+class ReadAhead(Generic[Item]):
+    """Calls `make` in one thread, up to `depth` times ahead of the caller, until it gives None or fails."""
+
+    def __init__(self, make: Callable[[], Item | None], depth: int) -> None:
+        self._make, self._depth, self._threads = make, depth, _Threads(1)
+        self._coming: deque[Future[Item | None]] = deque()
+
+    def take(self) -> Item | None:
+        """The next result, or its error."""
+        if self._threads.were_lost() and self._coming:
+            self._coming = deque([Future()])
+            self._coming[0].set_exception(InvalidValueError("the process forked in mid-epoch: call reset()"))
+        if self._coming:
+            wait([self._coming[0]])  # apart from taking it, so that an interrupt loses nothing
+        item = self._coming.popleft().result() if self._coming else self._make()
+        while item is not None and len(self._coming) < self._depth and (future := self._threads.submit(self._make)):
+            self._coming.append(future)
+        return item
+
+    def drop(self) -> None:
+        """Wait until the thread has let go of `make`, and forget what it has made."""
+        if not self._threads.were_lost():
+            wait(self._coming)
+        self._coming.clear()
+
+    def stop(self) -> None:
+        self._threads.stop()
+
+
+def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]:
+    """The same items, none of which may be None, and the same error at the same place."""
+    ahead = ReadAhead(functools.partial(next, items, None), depth)
+    try:
+        while (item := ahead.take()) is not None:
+            yield item
+    except GraphcError as error:
+        error.location = user_location()  # the thread's stack has no line of the user's
+        raise
+    finally:
+        ahead.stop()
 
 
 @dataclass
@@ -42,12 +116,11 @@ def worked_ahead(
             return None
 
     jobs: deque[_Job[Item, Result]] = deque()
-    pool, process = ThreadPoolExecutor(threads - 1, "graphc-ahead"), os.getpid()
+    pool = _Threads(threads - 1)
     ending: Exception | None = None
     try:
         while True:
-            if process != os.getpid():  # the threads are gone, and may have held the futures' locks
-                pool, process = ThreadPoolExecutor(threads - 1, "graphc-ahead"), os.getpid()
+            if pool.were_lost():
                 jobs = deque(_Job(job.item) for job in jobs)
             while ending is None and sum(size(job.item) for job in jobs) < room:
                 try:
@@ -55,14 +128,12 @@ def worked_ahead(
                 except Exception as error:
                     ending = error
                 else:
-                    with contextlib.suppress(RuntimeError):  # no thread can start, as when Python is exiting
-                        jobs[-1].future = pool.submit(attempt, jobs[-1].item)
+                    jobs[-1].future = pool.submit(attempt, jobs[-1].item)
             if not jobs:
                 break
             yield _first(jobs, attempt)
     finally:
-        if process == os.getpid():
-            pool.shutdown(wait=False, cancel_futures=True)
+        pool.stop()
     if ending is not None and not isinstance(ending, StopIteration):
         raise ending
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ class DataDesc(_NameAndShape):
     dtype: Any
     layout: str
     stype: str | None
+    _encoder: Any = None  # that of the FrameIter which makes the input
 
     def __new__(
         cls, name: str, shape: Sequence[Any], dtype: Any = np.float32, layout: str = "NCHW", stype: str | None = None
@@ -40,6 +41,9 @@ class DataDesc(_NameAndShape):
 
 class DataBatch:
     """Lists of data and label arrays. The last `pad` rows only fill the batch, and count in no metric or prediction."""
+
+    _columns: Any = None  # those by which a FrameIter made the arrays
+    _made: Sequence[Any] = ()  # and those arrays, for which the user may put others
 
     def __init__(
         self,
@@ -157,6 +161,13 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise InvalidValueError(f"{name} is {value!r}; expected a whole number, at least {least}")
     return int(value)
+
+
+def texts(name: str, given: Any) -> list[str]:
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
+    if not all(isinstance(value, str) for value in values):
+        raise InvalidTypeError(f"{name} is {given!r:.80}; expected a list of strings")
+    return list(map(str, values))
 
 
 def float_type(dtype: Any) -> str:

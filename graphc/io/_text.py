@@ -2,62 +2,50 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
-from graphc._disk.access import reading
-from graphc.io._streams import OwnPosition, Streams
+from graphc.io._compressed import decompressed
 from graphc.runtime.errors import FormatError
 
 PIECE_BYTES = 1 << 20
 LONGEST_LINE = 64 << 20
 
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": lambda file: io.BufferedReader(Streams(bz2.BZ2Decompressor, file)),
-    b"\xfd7zXZ\0": lambda file: io.BufferedReader(Streams(lzma.LZMADecompressor, file)),
-}
-_UNREADABLE = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd", b"PAR1": "a Parquet file"}
+_UNREADABLE = {b"PK\x03\x04": "a zip archive", b"PAR1": "a Parquet file"}
 
 
 class LineTooLongError(Exception):
     """The line that follows the pieces so far. Whoever counts their lines words the error."""
 
 
-def pieces(path: str) -> Iterator[bytes]:
-    """The file's text in UTF-8. Each piece ends with a line's end: LF, CRLF or CR."""
-    with reading(path) as file:
+def pieces(path: str) -> Generator[bytes, None, None]:
+    """The text, in UTF-8, of a file that is in UTF-8 or has the byte-order mark of UTF-16."""
+    with decompressed(path) as file:
+        start = file.peek(8)
+        for magic, kind in _UNREADABLE.items():
+            if start.startswith(magic):
+                raise FormatError(f"{path} is {kind}; expected text that is plain or compressed, as with gzip")
+        encoding = "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
         try:
-            yield from _whole_lines(_reader(io.BufferedReader(OwnPosition(file)) if file.seekable() else file, path))
-        except (EOFError, OSError, UnicodeError, lzma.LZMAError, zlib.error) as error:
-            if getattr(error, "errno", None):
-                raise
+            yield from whole_lines(in_utf8(file, encoding), PIECE_BYTES)
+        except UnicodeError as error:
             raise FormatError(f"{path} is damaged or cut short: {error}") from error
 
 
-def _reader(file: Any, path: str) -> Callable[[int], bytes]:
-    start = file.peek(8)
-    for magic, kind in _UNREADABLE.items():
-        if start.startswith(magic):
-            raise FormatError(f"{path} is {kind}; graphc reads text that is plain or compressed with gzip, bz2 or xz")
-    for magic, decompressed in _DECOMPRESSORS.items():
-        if start.startswith(magic):
-            file = decompressed(file)
-    if file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = io.TextIOWrapper(file, "utf-16", newline="")
-        return lambda size: text.read(size).encode()
-    return file.read
+def in_utf8(file: Any, encoding: str) -> Callable[[int], bytes]:
+    """The function that reads on in the file. What claims to be UTF-8 already is left for its reader to check."""
+    if encoding == "utf-8":
+        return file.read
+    text = io.TextIOWrapper(file, encoding, newline="")
+    return lambda size: text.read(size).encode()
 
 
-def _whole_lines(read: Callable[[int], bytes]) -> Iterator[bytes]:
+def whole_lines(read: Callable[[int], bytes], size: int) -> Generator[bytes, None, None]:
+    """Pieces of about that size. Each ends with a line's end: LF, CRLF or CR."""
     rest = b""
-    while fresh := read(max(PIECE_BYTES, min(len(rest), LONGEST_LINE + 2 - len(rest)))):
+    while fresh := read(max(size, min(len(rest), LONGEST_LINE + 2 - len(rest)))):
         end = fresh.rfind(b"\n") + 1
         end = max(end, fresh.rfind(b"\r", end, -1) + 1)  # a final CR may be half of a CRLF
         if end or rest.endswith(b"\r"):

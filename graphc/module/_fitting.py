@@ -69,7 +69,8 @@ def _step(model: Model, batch: Batch, not_finite: str, interrupts: Interrupts) -
     """Returns False if it was skipped. A graph may itself replace missing values, or take -inf as a mask."""
     skips = "skip" in (not_finite, model.setup.training and model.setup.training.not_finite)
     try:
-        return interrupts.call(model.bound.step, model.feed(batch, not skips), "skip" if skips else "error")
+        feed = model.feed(batch, not skips)
+        return interrupts.call(model.bound.step, feed, "skip" if skips else "error")
     except NotFiniteError:
         if (name := _finite.first_not_finite(batch.data)) is None:
             raise

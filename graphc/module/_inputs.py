@@ -31,6 +31,7 @@ class Batch(NamedTuple):
     rows: int
     pad: int
     numbers: Any = None  # each row's number in the whole data, if the iterator gives them
+    source: Any = None  # the DataBatch, if a FrameIter made it
 
 
 def descriptions(shapes: Any, what: str) -> list[DataDesc]:
@@ -86,7 +87,8 @@ def named(batch: DataBatch, names: Names) -> Batch:
         raise InvalidValueError(f"a batch of {rows} rows has pad={pad}")
     label_names = names.labels or [f"<label {k}>" for k in range(len(labels))]  # a metric may still want them
     by_name = dict(zip(names.data, data, strict=True)), dict(zip(label_names, labels, strict=False))
-    return Batch(*by_name, rows, pad, getattr(batch, "index", None))
+    source = batch if getattr(batch, "_columns", None) else None
+    return Batch(*by_name, rows, pad, getattr(batch, "index", None), source)
 
 
 def zeros(spec: Spec, rows: int) -> Any:

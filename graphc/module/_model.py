@@ -12,6 +12,7 @@ import numpy as np
 
 from graphc import optimizer as optimizers
 from graphc._distributed.module import Alone
+from graphc._engine import unmasked
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
 from graphc._engine.training import Weight
@@ -25,6 +26,7 @@ from graphc.metric import EvalMetric
 from graphc.metric._heads import Outputs
 from graphc.module import _bound, _finite, _inputs, _parameters
 from graphc.module._bound import Bound
+from graphc.module._columns import Inputs
 from graphc.module._inputs import Batch, Names
 from graphc.module._roles import Roles
 from graphc.module._sharing import Sharing
@@ -36,13 +38,12 @@ Shapes = Sequence[DataDesc]
 
 
 class Model:
-    columns: SavedColumns | None = None  # of the last FrameIter that it was fitted to
-
     def __init__(self, roles: Roles, ranks: Alone, policy: str | None, table_scans: str) -> None:
         self.roles, self.ranks, self.policy, self.table_scans = roles, ranks, policy, table_scans
         self.parameters: dict[str, Any] = {}
         self._unread = roles.arguments.labels | roles.loss_inputs  # by prediction
         self.binding: Bound | None = None
+        self.inputs = Inputs(roles)
         self.last = Batch({}, {}, 0, 0)
         self.lock = new_lock()  # around each batch of `fit`, `score` and `predict`, and each pass or update
         self.sharing = Sharing()
@@ -57,6 +58,21 @@ class Model:
         if self.binding is None:
             raise InvalidValueError("the module is not bound yet: call bind first")
         return self.binding
+
+    @property
+    def columns(self) -> SavedColumns | None:
+        """Those of the last `FrameIter` that the model was trained from."""
+        return self.inputs.columns
+
+    @columns.setter
+    def columns(self, columns: SavedColumns | None) -> None:
+        self.inputs.use(columns)
+        self._follow_graph()
+
+    def _follow_graph(self) -> None:
+        """Bind again if the graph has changed, as it does when an input turns out to be padded."""
+        if self.binding is not None and self._graph is not self.roles.symbol:
+            self.bind(*self._bound_with, self, True)
 
     def bind(
         self,
@@ -73,6 +89,7 @@ class Model:
         if self.binding is not None:
             self.binding.run_waiting()
         names = self.roles.names_of(data, labels)
+        self.inputs.expect(dict(zip((*names.data, *names.labels), (*data, *labels), strict=True)))
         symbol = self.roles.symbol if for_training else self.roles.predictor({*names.data, *names.labels})
         arguments = self.roles.arguments if symbol is self.roles.symbol else Arguments(symbol._entries)
         described = zip((*names.data, *names.labels), (*data, *labels), strict=True)
@@ -80,6 +97,7 @@ class Model:
         excluded = {*self.roles.data_names, *inputs, *self.roles.label_names, *(arguments.labels - self.roles.tables)}
         own = [name for name in arguments.variables if name not in excluded]
         dtypes = {name: np.dtype(known[name].dtype).name for name in own if name in known}
+        dtypes |= dict.fromkeys(self.inputs.integers & inputs.keys(), "int64")
         policy = policies.policy(self.policy)
         prepare = functools.partial(
             _bound.prepared, symbol, arguments.variables, arguments.ids, inputs, dtypes, self.table_scans
@@ -93,6 +111,8 @@ class Model:
             requests |= {name: request for name, request in wanted.items() if name not in frozen}
         of_inputs = {name: "write" for name in names.data if inputs_need_grad and name not in arguments.ids}
         setup = self.ranks.split(prepare(requests | of_inputs, policy))
+        if self.inputs.padded:
+            unmasked.warn(symbol._entries, self.inputs.padded, setup.specs)
         known = dict(self.ranks.own(known, setup))
         parameters = {name: _parameters.fitted(name, setup, known.get(name), initialized) for name in own}
         bound = Bound(setup, parameters, self.ranks, None)
@@ -105,6 +125,7 @@ class Model:
         self.unpadded_sizes = range(0) if self.ranks.shards else _bound.unpadded_sizes(setup, self.required)
         self._prepare = functools.partial(prepare, requests | of_inputs, policy)
         self._trained, self.for_training = [name for name in setup.wanted if name not in of_inputs], for_training
+        self._graph, self._bound_with = self.roles.symbol, (data, labels, for_training, inputs_need_grad, grad_req)
         if for_training and before and before.optimizer and before.function.training:
             self.use(before.optimizer, before.function.training.weights)
 
@@ -130,6 +151,9 @@ class Model:
             yield write
 
     def feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
+        """The executor's inputs. The first batch with padded lists may replace `bound`, so read that afterwards."""
+        batch = self.inputs.checked(batch, is_train)
+        self._follow_graph()
         specs = self.setup.specs
         labels = {name: label for name, label in batch.labels.items() if name in specs} if batch.labels else {}
         if is_train and (name := _finite.first_not_finite(labels)) is not None:

@@ -19,13 +19,12 @@ from graphc._files.container import Contents
 from graphc._running import policies
 from graphc.callback import EarlyStopping
 from graphc.io import DataBatch, DataDesc, NDArrayIter
-from graphc.io._frames.saved import SavedColumns
 from graphc.io._protocol import whole_number
 from graphc.kvstore import KVStore, _require_local
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
 from graphc.model import BatchEndParam, History, NotFinite
-from graphc.module import _checkpoints, _fitting, _inputs, _parameters, _quantizing, _scoring, _states
+from graphc.module import _checkpoints, _columns, _fitting, _inputs, _parameters, _quantizing, _scoring, _states
 from graphc.module._bound import Bound
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
@@ -76,7 +75,7 @@ class Module:
             raise UnsupportedError("a quantized module does not work with comm=")
         self._roles, self._ranks = roles, ranks_of(comm)
         self._model = Model(roles, self._ranks, fallback, policies.scan_policy(table_scans))
-        self.symbol, self.logger, self._context = symbol, logger, context
+        self.logger, self._context = logger, context
         self.data_names, self.label_names, self.output_names = roles.data_names, roles.label_names, roles.output_names
         self.data_shapes: list[DataDesc] = []
         self.label_shapes: list[DataDesc] | None = None
@@ -87,6 +86,11 @@ class Module:
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a module cannot be pickled or copied. Use save_checkpoint and Module.load.")
+
+    @property
+    def symbol(self) -> Symbol:
+        """The graph. Once the module knows of an input with padded lists, the lookups by it have a `padding_id`."""
+        return self._roles.symbol
 
     @property
     def binded(self) -> bool:
@@ -102,7 +106,7 @@ class Module:
 
     @property
     def columns(self) -> dict[str, Any] | None:
-        """The `columns` of the `FrameIter` that the model was fitted to, which checkpoints keep."""
+        """The `columns` of the `FrameIter` that the model was trained from, which checkpoints keep."""
         return dict(self._model.columns.columns) if self._model.columns else None
 
     @property
@@ -300,9 +304,11 @@ class Module:
     @collective
     def forward(self, data_batch: DataBatch, is_train: bool | None = None) -> None:
         """Compute the outputs. `is_train` defaults to `for_training`."""
-        bound, is_train = self._ready, self.for_training if is_train is None else is_train
+        is_train = self.for_training if is_train is None else is_train
         with self._model.lock:
-            bound.forward(self._model.feed(self._model.named(data_batch), is_train), is_train)
+            self._ready.run_waiting()
+            feed = self._model.feed(self._model.named(data_batch), is_train)
+            self._model.bound.forward(feed, is_train)
 
     def backward(self, out_grads: Any = None) -> None:
         """Compute the gradients of the last forward pass."""
@@ -313,7 +319,9 @@ class Module:
     def forward_backward(self, data_batch: DataBatch) -> None:
         """Both passes. If `update` is the next call, all three run then, as the compiled step."""
         with self._model.lock:
-            self._trainable.forward_backward(self._model.feed(self._model.named(data_batch), True))
+            self._trainable.run_waiting()
+            feed = self._model.feed(self._model.named(data_batch), True)
+            self._model.bound.forward_backward(feed)
 
     def update(self) -> None:
         """Apply the optimizer to the last gradients."""
@@ -386,16 +394,18 @@ class Module:
         if early_stopping is not None and eval_data is None:
             raise InvalidValueError("early_stopping needs eval_data")
         history, best = History(), None if early_stopping is None else Best(early_stopping, validation)
-        data, labels = _inputs.provided(train_data)
+        data, labels = self._model.inputs.provided(train_data)
         self.bind(data, labels, force_rebind=force_rebind or not self.for_training)
+        self._model.names_in(train_data)
+        self._model.columns = _columns.of(train_data) or self._model.columns
         if eval_data is not None:
+            eval_data = _scoring.scored(self._model, eval_data, self.data_shapes)
             self._model.names_in(eval_data)  # a mistake here should not cost an epoch
         self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
         self.init_optimizer(kvstore, optimizer, optimizer_params, force_init)
         self._model.bound.run_waiting()
         if progress:
             _fitting.show_costs(self._model, self.logger)
-        self._model.columns = SavedColumns.of(train_data) or self._model.columns
         self._model.shuffle_alike(train_data)
         self._position.begin(train_data, begin_epoch, force_init)
         for epoch in epochs:
@@ -460,7 +470,8 @@ class Module:
         epoch: int = 0,
         sparse_row_id_fn: Any = None,
     ) -> list[tuple[str, float]]:
-        """The metric over an iterator's rows, as a list of (name, value)."""
+        """The metric over the rows of an iterator, or of raw values with their labels, as a list of (name, value)."""
+        eval_data = _scoring.scored(self._model, eval_data, self.data_shapes)
         metric, count = self._roles.metric(eval_metric), 0
         metric.reset()
         measure = functools.partial(self._model.measure, metric)
@@ -474,6 +485,8 @@ class Module:
         self, eval_data: Any, num_batch: int | None = None, reset: bool = True, sparse_row_id_fn: Any = None
     ) -> Iterator[tuple[list[Any], int, Any]]:
         """For each batch: copies of its outputs without padding, its number, and the batch."""
+        if self._model.inputs.is_raw(eval_data):
+            eval_data = _scoring.iterator(self._model, eval_data, self.data_shapes)
         copies = functools.partial(_scoring.copies, self._model)
         for number, (given, outputs) in enumerate(self._forward_all(eval_data, num_batch, reset, copies, False)):
             yield outputs, number, given
@@ -490,7 +503,7 @@ class Module:
     ) -> Any:
         """The outputs for every row of an iterator, or of data as `NDArrayIter` takes it.
 
-        A model that was fitted to a `FrameIter` also takes files and frames, and reads them as that iterator did.
+        A model that has `columns` also takes raw values: a file, a frame, a series, a dict or a list of dicts.
         The result is one array, or a list if the model has several outputs. `merge_batches=False` gives a list of
         outputs for each batch.
         """
@@ -534,7 +547,7 @@ class Module:
         """A module that was loaded binds itself to the first data that it is given."""
         with self._model.lock:
             if not self.binded and self.params_initialized:
-                self.bind(*_inputs.provided(data), for_training=False)
+                self.bind(*self._model.inputs.provided(data), for_training=False)
 
     def _forward_all(
         self, data: Any, limit: int | None, reset: bool, use: Callable[[Batch], Any], scoring: bool

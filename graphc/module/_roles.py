@@ -9,6 +9,7 @@ from typing import Any
 
 from graphc import metric as metrics
 from graphc._engine.arguments import Arguments
+from graphc._engine.padding import skipping_padding
 from graphc.io import DataDesc
 from graphc.metric import EvalMetric
 from graphc.metric._heads import Head
@@ -37,7 +38,7 @@ class Roles:
         if not isinstance(symbol, Symbol):
             raise InvalidTypeError(f"a Module is made from a Symbol; got {type(symbol).__name__}")
         arguments = Arguments(symbol._entries)
-        self.symbol, self.arguments = symbol, arguments
+        self.symbol, self.arguments, self._written = symbol, arguments, symbol
         self.data_names, self.label_names = _names(data_names), _names(label_names)
         self.fixed = _names(fixed_param_names)
         require_known(self.data_names, arguments.names, "data_names")
@@ -60,6 +61,14 @@ class Roles:
         self.output_keys = [name if first[name] == k else f"{name}#{k}" for k, name in enumerate(self.output_names)]
         nodes = zip(self.output_keys, (entry.node for entry in symbol._entries), strict=True)
         self.heads = {key: _head(n) for key, n in nodes if isinstance(n, Call) and n.operator.name in _METRIC_OF_LOSS}
+
+    def skip_padding(self, padded: Collection[str]) -> set[str]:
+        """Have the lookups in `symbol` skip the padding of just those inputs. Returns the ones that are ids."""
+        entries, looked_up = skipping_padding(self._written._entries, padded)
+        same = tuple(entries) == self._written._entries
+        self.symbol = self._written if same else Symbol(entries, self._written._grouped)
+        self.arguments = Arguments(entries)
+        return looked_up
 
     def require_trainable(self) -> None:
         if self.quantized:

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from graphc import ndarray as nd
 from graphc.io import DataDesc, DataIter, NDArrayIter
-from graphc.io._frames.sources import is_files, is_source
+from graphc.io._frames.sources import is_files
 from graphc.io._rows import joined
 from graphc.module import _inputs
 from graphc.module._inputs import Batch
@@ -28,7 +28,9 @@ def forward_all(
     model: Model, data: Any, limit: int | None, reset: bool, use: Callable[[Batch], Any], scoring: bool
 ) -> Iterator[tuple[Any, Any]]:
     """Each batch, and what `use` makes of it while the outputs are that batch's."""
-    bound, names = model.bound, model.names_in(data)
+    if reset and hasattr(data, "provide_data"):
+        model.inputs.provided(data)
+    names = model.names_in(data)
     with model.ranks.together("predict"):
         model.shuffle_alike(data)
         if reset:
@@ -38,10 +40,11 @@ def forward_all(
             if model.ranks.shards:  # the second pass below would need all the other ranks
                 batch = _inputs.without_padding(batch)
             with model.lock:
-                bound.forward(model.feed(batch, False, scoring), False)
+                feed = model.feed(batch, False, scoring)
+                model.bound.forward(feed, False)
                 if model.real_outputs(batch) is None:
                     batch = _inputs.without_padding(batch)
-                    bound.forward(model.feed(batch, False, scoring), False)
+                    model.bound.forward(model.feed(batch, False, scoring), False)
                 result = use(batch)
             yield given, result
 
@@ -52,11 +55,20 @@ def copies(model: Model, batch: Batch) -> list[Any]:
     return [_copy(output) for output in outputs.values()]
 
 
+def _batch_size(bound_shapes: Sequence[DataDesc]) -> int:
+    return max(bound_shapes[0].shape[0], 1) if bound_shapes else _PREDICTION_BATCH
+
+
+def scored(model: Model, data: Any, bound_shapes: Sequence[DataDesc]) -> Any:
+    """An iterator with labels for raw values, and anything else as it is."""
+    return model.inputs.labelled(data, _batch_size(bound_shapes)) if model.inputs.is_raw(data) else data
+
+
 def iterator(model: Model, data: Any, bound_shapes: Sequence[DataDesc]) -> DataIter:
     every = model.roles.data_names
-    size = max(bound_shapes[0].shape[0], 1) if bound_shapes else _PREDICTION_BATCH
-    if model.columns and is_source(data):
-        return model.columns.iterator(data, set(every) - model.roles.loss_inputs, size)
+    size = _batch_size(bound_shapes)
+    if model.inputs.is_raw(data):
+        return model.inputs.iterator(data, size)
     if is_files(data):
         raise InvalidValueError("the model was not fitted to a FrameIter, so it needs an iterator to read a file")
     for names in (every, [name for name in every if name not in model.roles.loss_inputs]):
@@ -68,14 +80,15 @@ def iterator(model: Model, data: Any, bound_shapes: Sequence[DataDesc]) -> DataI
 
 
 def one_batch(model: Model, data: Any) -> list[Any] | None:
-    """The outputs for arrays that fit one batch, with no iterator and no padding, or None if it takes an iterator.
+    """The outputs for a request that fits one batch, with no iterator and no padding, or None if it takes an iterator.
 
     This is the path of a server's request, so each call of Python in it counts.
     """
-    bound = model.binding
-    if bound is None:
+    if model.binding is None:
         return None
-    if type(data) is not dict:
+    if model.columns and (encoded := model.inputs.request(data)):
+        data = encoded
+    elif type(data) is not dict:
         listed = data if type(data) in (list, tuple) else (data,)
         names = model.roles.data_names if len(listed) == len(model.roles.data_names) else model.required
         if len(listed) != len(names):
@@ -91,9 +104,10 @@ def one_batch(model: Model, data: Any) -> list[Any] | None:
     if not rows or rows not in model.unpadded_sizes:
         return None
     with model.lock:
-        bound.run_waiting()  # an error in that batch is not this one's
+        model.bound.run_waiting()  # an error in that batch is not this one's
         try:
-            outputs = bound.forward(model.feed(Batch(data, {}, rows, 0), False), False)
+            feed = model.feed(Batch(data, {}, rows, 0), False)
+            outputs = model.bound.forward(feed, False)
         except GraphcError:  # an iterator converts more, and says what is wrong in its own terms
             return None
         return list(map(_copy, outputs))

@@ -15,7 +15,7 @@ from graphc.context import Context, _check, cpu
 from graphc.ndarray import _in_place, _indexing, _layouts, _numpy, _pickling, _running
 from graphc.ndarray._convert import CLASS_OF_STYPE, assign, wrap
 from graphc.ndarray._operators import OperatorMethods
-from graphc.ndarray._running import counting_like
+from graphc.ndarray._running import counting_like, padded_classes
 from graphc.ndarray._values import check_cast, checked_dtype, checked_shape, dtype_of
 from graphc.passes.ir import dims
 from graphc.passes.operators import OPERATORS
@@ -168,6 +168,9 @@ class NDArray(OperatorMethods):
         _wiring.autograd.backward([self], None if out_grad is None else [out_grad], retain_graph)
 
     def __getitem__(self, key: Any) -> Any:
+        for item in (items := key if type(key) is tuple else (key,)):
+            if type(item) in padded_classes:
+                return item._index(self, items)
         part = _indexing.read(self._store, key)
         return self if part is self._store else counting_like([self], wrap(part))
 

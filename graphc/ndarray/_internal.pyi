@@ -119,6 +119,8 @@ def _npx_reshape(data: Any = None, newshape: int | Sequence[int] = ..., reverse:
     """`reshape` with other codes: -2 copies, -3 drops an axis of length 1, -4 copies the rest, -5 merges, -6 splits."""
 def _ones(shape: int | Sequence[int] = ..., dtype: DTypeLike = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
     """An array of ones."""
+def _padded(data: Any = None, real: Any = None, padding_id: int = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """`data` where `real` is not zero, and elsewhere `padding_id`."""
 def _plus(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs + rhs, with broadcasting."""
 def _plus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:

@@ -339,7 +339,7 @@ def sum_axis(data: Any = None, axis: int | Sequence[int] | None = None, keepdims
     """The sum along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
 def swapaxes(data: Any = None, dim1: int = 0, dim2: int = 0, *, out: Any = None, name: str | None = None) -> NDArray:
     """The array with two axes exchanged."""
-def take(a: Any = None, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', *, out: Any = None, name: str | None = None) -> NDArray:
+def take(a: Any = None, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', padding_id: int | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The slices of `a` along `axis` at `indices`. An id out of range is an error, is clipped, or wraps, by `mode`."""
 def tan(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The tangent of x, in radians."""
@@ -563,7 +563,7 @@ class OperatorMethods(Arithmetic[NDArray]):
         """The sum along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
     def swapaxes(self, dim1: int = 0, dim2: int = 0, *, out: Any = None, name: str | None = None) -> NDArray:
         """The array with two axes exchanged."""
-    def take(self, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', *, out: Any = None, name: str | None = None) -> NDArray:
+    def take(self, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', padding_id: int | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
         """The slices of `a` along `axis` at `indices`. An id out of range is an error, is clipped, or wraps, by `mode`."""
     def tan(self, *, out: Any = None, name: str | None = None) -> NDArray:
         """The tangent of x, in radians."""

@@ -27,6 +27,7 @@ from graphc.runtime.memory.store import Store
 KEYWORDS = ("out", "name")
 # One item for each open `record` or `train_mode`, in any thread. With none, recording costs a call one test of this.
 scopes: list[None] = []
+padded_classes: set[type] = set()  # of `_padded.py`, whose arrays take over the calls that they are in
 _MOST_OPERANDS = 16
 _ROUNDED_ALIKE = {"plus": np.add, "minus": np.subtract, "mul": np.multiply, "div": np.divide}
 
@@ -92,6 +93,9 @@ def counting_like(operands: Sequence[Any], result: Any) -> Any:
 
 
 def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    for x in (*args, *keywords.values()) if keywords else args:
+        if type(x) in padded_classes:
+            return x._call(operator, called, args, keywords)
     result = _run(operator, called, args, keywords)
     if operator.takes_masks or operator.moves:
         for output in result if isinstance(result, list | tuple) else (result,):

@@ -119,6 +119,8 @@ def _npx_reshape(data: Any = None, newshape: int | Sequence[int] = ..., reverse:
     """`reshape` with other codes: -2 copies, -3 drops an axis of length 1, -4 copies the rest, -5 merges, -6 splits."""
 def _ones(shape: int | Sequence[int] = ..., dtype: DTypeLike = 'float32', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """An array of ones."""
+def _padded(data: Any = None, real: Any = None, padding_id: int = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """`data` where `real` is not zero, and elsewhere `padding_id`."""
 def _plus(lhs: Any = None, rhs: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """lhs + rhs, with broadcasting."""
 def _plus_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:

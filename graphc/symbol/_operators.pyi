@@ -339,7 +339,7 @@ def sum_axis(data: Any = None, axis: int | Sequence[int] | None = None, keepdims
     """The sum along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
 def swapaxes(data: Any = None, dim1: int = 0, dim2: int = 0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The array with two axes exchanged."""
-def take(a: Any = None, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+def take(a: Any = None, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', padding_id: int | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The slices of `a` along `axis` at `indices`. An id out of range is an error, is clipped, or wraps, by `mode`."""
 def tan(data: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """The tangent of x, in radians."""
@@ -563,7 +563,7 @@ class OperatorMethods(Arithmetic[Symbol]):
         """The sum along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
     def swapaxes(self, dim1: int = 0, dim2: int = 0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
         """The array with two axes exchanged."""
-    def take(self, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    def take(self, indices: Any = None, axis: int = 0, mode: Literal['raise', 'clip', 'wrap'] = 'raise', padding_id: int | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
         """The slices of `a` along `axis` at `indices`. An id out of range is an error, is clipped, or wraps, by `mode`."""
     def tan(self, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
         """The tangent of x, in radians."""

@@ -12,6 +12,7 @@ from graphc.passes.operators import (  # noqa: F401
     normalization,
     numpy_mode,
     ordering,
+    padding,
     patterns,
     products,
     quantized,

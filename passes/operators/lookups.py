@@ -23,8 +23,12 @@ _CLIPS = {"mode": "clip"}
 _TABLE = [[0, 1], [2, 3], [4, 5]]
 
 
-def _take(a: np.ndarray, indices: np.ndarray, axis: int = 0, mode: Any = "raise", **sizes: Any) -> np.ndarray:
-    return np.take(a, indices.astype(int), axis, mode=mode)
+def _take(
+    a: np.ndarray, indices: np.ndarray, axis: int = 0, mode: Any = "raise", padding_id: int | None = None, **sizes: Any
+) -> np.ndarray:
+    counted = indices != padding_id
+    after = (None,) * (a.ndim - 1 - axis % a.ndim)
+    return np.take(a, (indices * counted).astype(int), axis, mode=mode) * counted[(..., *after)]
 
 
 @operator(
@@ -40,11 +44,20 @@ def _take(a: np.ndarray, indices: np.ndarray, axis: int = 0, mode: Any = "raise"
         sample((6, 4), Ids((5,), 6)),
         sample((6, 4), Ids((3, 2), 9, -3), mode="clip"),
         sample((6, 4), Ids((3,), 9, -9), axis=1, mode="wrap"),
+        sample((6, 4), Ids((3, 2), 3, -1), axis=1, padding_id=-1),
     ],
 )
-def take(a: Node, indices: Node, *, axis: int = 0, mode: Mode = "raise") -> Node:
-    """The slices of `a` along `axis` at `indices`. An id out of range is an error, is clipped, or wraps, by `mode`."""
-    return core.take(a, indices, axis_of(a.shape, axis), mode)
+def take(a: Node, indices: Node, *, axis: int = 0, mode: Mode = "raise", padding_id: int | None = None) -> Node:
+    """The slices of `a` along `axis` at `indices`. An id out of range is an error, is clipped, or wraps, by `mode`.
+
+    An id equal to `padding_id`, which need not be in range, gives zeros and has no gradient.
+    """
+    k = axis_of(a.shape, axis)
+    if padding_id is None:
+        return core.take(a, indices, k, mode)
+    counted = core.elementwise(lambda i: ~equal(i, padding_id), core.stop_gradient(indices))
+    rows = core.take(a, _without_padding(indices, counted, move_axis(a, k, 0), mode), k)
+    return choose(core.reshape(counted, (*indices.shape, *[1] * (a.ndim - 1 - k))), rows)
 
 
 def _pick(data: np.ndarray, index: np.ndarray, axis: int, keepdims: bool, mode: Any) -> np.ndarray:
@@ -145,17 +158,12 @@ def _table(weight: Node, input_dim: int | None, output_dim: int | None, sparse_g
     return weight
 
 
-def _embedding_reference(data: np.ndarray, weight: np.ndarray, padding_id: int | None, **attrs: Any) -> np.ndarray:
-    counted = data != padding_id
-    return _take(weight, data * counted, **attrs) * counted[..., None]
-
-
 _EMBEDDING: dict[str, Any] = {
     "ids": ("data",),
     "typed_by_dtype": ("weight",),
     "infer": _infer_table,
     "mxnet_defaults": _CLIPS,
-    "reference": _embedding_reference,
+    "reference": lambda data, weight, **attrs: _take(weight, data, **attrs),
     "example": example([2, 0], _TABLE, input_dim=3, output_dim=2),
     "samples": [
         sample(Ids((3, 2), 6), (6, 4), input_dim=6, output_dim=4, sparse_grad=True),
@@ -189,12 +197,7 @@ def embedding(
     The table's gradient is row-sparse unless `sparse_grad` is False. `mode` is that of `take`. An id equal to
     `padding_id`, which need not be a row, gives zeros and has no gradient.
     """
-    table = _table(weight, input_dim, output_dim, sparse_grad)
-    if padding_id is None:
-        return core.take(table, data, 0, mode)
-    counted = core.elementwise(lambda i: ~equal(i, padding_id), core.stop_gradient(data))
-    rows = core.take(table, _without_padding(data, counted, table, mode))
-    return choose(core.reshape(counted, (*data.shape, 1)), rows)
+    return take(_table(weight, input_dim, output_dim, sparse_grad), data, mode=mode, padding_id=padding_id)
 
 
 def _segments_reference(data: np.ndarray, segment_ids: np.ndarray, num_segments: int) -> np.ndarray:

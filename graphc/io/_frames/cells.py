@@ -1,14 +1,20 @@
-"""An Arrow column of any type as text, as numbers or as lists."""
+"""An Arrow column of any type as text or as numbers."""
 
 from __future__ import annotations
 
-import decimal
+import json
 import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from graphc.io._frames import kinds
+from graphc.io._frames.spelling import duration, spelt
+
+_ROUNDED = "ids as {}, which has too few digits, so they may have been rounded. Read the column as text or as integers."
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
 
 class CellError(Exception):
@@ -30,22 +36,22 @@ def holds_lists(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _is_text(kind: Any) -> bool:
+def is_text(kind: Any) -> bool:
     import pyarrow as pa
 
     return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
-def _decoded(cells: Any) -> Any:
+def decoded(cells: Any) -> Any:
     """The values themselves, where the column holds codes for them or wraps them in a type of its own."""
     import pyarrow as pa
 
     if isinstance(cells, pa.ExtensionArray):
         if cells.type.extension_name == "arrow.uuid":
             return pa.array([None if value is None else str(value) for value in cells.to_pylist()], pa.string())
-        return _decoded(cells.storage)
+        return decoded(cells.storage)
     if pa.types.is_dictionary(cells.type):
-        return _decoded(cells.dictionary).take(cells.indices)
+        return decoded(cells.dictionary).take(cells.indices)
     if pa.types.is_string_view(cells.type):
         return cells.cast(pa.large_string())
     if pa.types.is_binary_view(cells.type) or pa.types.is_fixed_size_binary(cells.type):
@@ -53,30 +59,23 @@ def _decoded(cells: Any) -> Any:
     return cells
 
 
-def spelt(value: Any) -> str | None:
-    """A Python value as the text that an Arrow column of its type gives."""
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, float | np.floating):
-        return None if np.isnan(value) else np.format_float_positional(value)
-    if isinstance(value, decimal.Decimal):
-        return format(value, "f")
-    return None if value is None else str(value)
-
-
 def as_text(cells: Any, column: str) -> Any:
     """Strings or bytes, with nulls. A number has no exponent, since text that has one is not taken for a number."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if _is_text(cells.type) or _is_text((cells := _decoded(cells)).type):
+    if is_text(cells.type) or is_text((cells := decoded(cells)).type):
         return cells
     if pa.types.is_floating(cells.type):
-        return _floats_as_text(cells, column)
+        if _may_be_rounded(values := cells.to_numpy(zero_copy_only=False)).any():
+            warnings.warn(f"column {column!r} holds {_ROUNDED.format(values.dtype)}", stacklevel=1)
+        return _floats_as_text(values)
     if pa.types.is_decimal(cells.type):
         return pa.array(map(spelt, cells.to_pylist()), pa.string())
     if pa.types.is_nested(cells.type):
         advice = " Give a column of lists a Keys of its own." if holds_lists(cells.type) else ""
+        if pa.types.is_struct(cells.type):
+            advice = f" Name one of its fields, as in '{column}.field'."
         raise CellError(column, None, f"it holds {cells.type}, and not one value in each row.{advice}")
     try:
         text = cells.cast(pa.string())
@@ -89,19 +88,57 @@ def as_text(cells: Any, column: str) -> Any:
     return text
 
 
-def _floats_as_text(cells: Any, column: str) -> Any:
+def as_text_with_kinds(cells: Any, column: str) -> tuple[Any, int]:
+    """The text for version 2 of the hash, and what the column's type says of the values' kinds."""
+    import pyarrow as pa
+
+    cells = decoded(_without_periods(cells, column))
+    if is_text(cells.type):
+        return cells, kinds.TEXT | (0 if cells.type in (pa.string(), pa.large_string()) else kinds.BYTES)
+    if pa.types.is_duration(cells.type):
+        coded, unit = cells.cast(pa.int64()).dictionary_encode(), _NANOSECONDS[cells.type.unit]
+        return pa.array([duration(n * unit) for n in coded.dictionary.to_pylist()], pa.string()).take(coded.indices), 0
+    if not pa.types.is_floating(cells.type):
+        is_number = pa.types.is_integer(cells.type) or pa.types.is_decimal(cells.type)
+        return as_text(cells, column), kinds.NUMBER * is_number
+    values = cells.to_numpy(zero_copy_only=False)
+    _refuse_rounded(values, column)
+    narrow = np.unique(values[values != np.trunc(values)]) if values.itemsize < 8 else ()
+    return _floats_as_text(values), kinds.NUMBER | kinds.FLOAT32 * any(spelt(x) != spelt(float(x)) for x in narrow)
+
+
+def _without_periods(cells: Any, column: str) -> Any:
+    """pandas's periods as the text that it writes for them. Arrow holds their numbers."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(cells.type) and isinstance(cells.dictionary, pa.ExtensionArray):
+        cells = cells.dictionary.take(cells.indices)
+    if "pandas.period" not in (getattr(cells.type, name, None) for name in ("extension_name", "vendor_name")):
+        return cells
+    try:
+        import pandas
+    except ImportError:
+        raise CellError(column, None, "it holds pandas's periods, and reading those needs pandas") from None
+    frequency = getattr(cells.type, "freq", None) or json.loads(cells.type.type_name)["freq"]
+    coded = cells.storage.dictionary_encode()
+    periods = (pandas.Period(ordinal=number, freq=frequency) for number in coded.dictionary.to_pylist())
+    return pa.array(map(str, periods), pa.string()).take(coded.indices)
+
+
+def _may_be_rounded(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values) & (np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1))
+
+
+def _refuse_rounded(values: np.ndarray, column: str) -> None:
+    if (rounded := _may_be_rounded(values)).any():
+        raise CellError(column, int(np.argmax(rounded)), f"it holds {_ROUNDED.format(values.dtype)}")
+
+
+def _floats_as_text(values: np.ndarray) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    values = cells.to_numpy(zero_copy_only=False)
-    large = np.isfinite(values) & (np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1))
-    if large.any():
-        warnings.warn(
-            f"column {column!r} holds ids as {values.dtype}, which has too few digits for them, so they may have been "
-            "rounded and then have other keys. Read the column as text or as integers.",
-            stacklevel=1,
-        )
-    whole = (values == np.trunc(values)) & ~large & np.isfinite(values)
+    whole = (values == np.trunc(values)) & ~_may_be_rounded(values) & np.isfinite(values)
     integers = pa.array(np.where(whole, values, 0).astype(np.int64), mask=~whole).cast(pa.string())
     if not (others := ~whole & ~np.isnan(values)).any():
         return integers
@@ -109,19 +146,28 @@ def _floats_as_text(cells: Any, column: str) -> Any:
     return pc.replace_with_mask(integers, pa.array(others), pa.array(map(spelt, distinct), pa.string()).take(places))
 
 
+def without(text: Any, words: Sequence[str]) -> Any:
+    """Text, with nulls in place of the words."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    found = pc.is_in(text, pa.array(words, pa.string()).cast(text.type))
+    return pc.if_else(found, None, text) if found.true_count else text
+
+
 def as_numbers(cells: Any, column: str, missing_values: Sequence[str]) -> np.ndarray:
     """float64 values, with NaN for a missing one."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    cells = _decoded(cells)
+    cells = decoded(cells)
     if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
         raise CellError(column, None, f"it holds {cells.type}, and not numbers")
     try:
         return _floats(cells)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         text = pc.utf8_trim_whitespace(as_text(cells, column).cast(pa.large_string()))
-    text = pc.if_else(pc.is_in(text, pa.array(["", *missing_values], text.type)), None, text)
+    text = without(text, ["", *missing_values])
     for word, number in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(pc.ascii_lower(text), word), number, text)
     try:
@@ -154,14 +200,21 @@ def _first_unreadable(text: Any) -> int:
     return start
 
 
-def as_lists(cells: Any, column: str, split: str | None) -> tuple[Any, np.ndarray]:
-    """The text of all the lists' items, and the row of each."""
+def as_integers(cells: Any, column: str, missing_values: Sequence[str]) -> np.ma.MaskedArray:
+    """Exact int64 values, with the missing ones masked."""
     import pyarrow as pa
-    import pyarrow.compute as pc
 
-    if not holds_lists(cells.type):
-        if split is None and not pa.types.is_null(cells.type):
-            raise CellError(column, None, "it does not hold lists. For text such as 'a|b', give Keys split='|'.")
-        cells = pc.split_pattern(as_text(cells, column), split or " ")
-    lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
-    return as_text(cells.flatten(), column), np.repeat(np.arange(len(cells)), lengths)
+    cells, floats = decoded(cells), as_numbers(cells, column, missing_values)
+    missing = np.isnan(floats)
+    if pa.types.is_floating(cells.type):
+        _refuse_rounded(cells.to_numpy(zero_copy_only=False), column)
+    if cells.type == pa.int64():
+        return np.ma.array(cells.fill_null(0).to_numpy(), mask=missing)
+    exact = (np.abs(floats) < 2**53) & (floats == np.trunc(floats))
+    values, others = np.where(exact, floats, 0).astype(np.int64), np.flatnonzero(~exact & ~missing)
+    for row, text in zip(others.tolist(), as_text(cells.take(others), column).to_pylist(), strict=True):
+        digits = re.fullmatch(r"\s*([+-]?\d{1,19})(\.0*)?\s*", str(text))
+        if not digits or not -(2**63) <= int(digits[1]) < 2**63:
+            raise CellError(column, row, f"{shown(cells, row)} is not an int64 number")
+        values[row] = int(digits[1])
+    return np.ma.array(values, mask=missing)

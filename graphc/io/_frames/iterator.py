@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
+import itertools
+import operator
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,26 +14,28 @@ import numpy as np
 
 from graphc._calling.keyword_checks import checked_keywords
 from graphc._running import seeds
-from graphc.io._frames.cells import CellError
-from graphc.io._frames.columns import Cells, Description, Numbers
+from graphc.io._ahead import read_ahead
+from graphc.io._frames import shuffling
+from graphc.io._frames.columns import Numbers
 from graphc.io._frames.delimited import text_options
-from graphc.io._frames.read_ahead import read_ahead
-from graphc.io._frames.sources import tables_of
-from graphc.io._frames.tables import BLOCK_ROWS, Table
+from graphc.io._frames.description import Description, converted, is_record
+from graphc.io._frames.saved import Encoder, SavedColumns
+from graphc.io._frames.shuffling import Arrays, regrouped
+from graphc.io._frames.sources import source_of_pickled, tables_of
+from graphc.io._frames.tables import BLOCK_ROWS, Cells, Table
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, whole_number
-from graphc.ndarray._convert import wrap
-from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, user_location
-from graphc.runtime.memory.store import Store
+from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError, user_location
+from graphc.runtime.process.forking import cached_property
 
-Arrays = list[np.ndarray]  # the same rows of every input, and then of every label
+_WINDOW = 100_000
 
 
 class FrameIter(PartedIter):
-    """Batches from CSV, TSV or Parquet files, or from a frame. The source is read again in every epoch.
+    """Batches from CSV, TSV, JSON Lines or Parquet files, or a frame. The source is read again in every epoch.
 
     `columns` maps each input's name to a `Keys`, `Numbers` or `Categories`. `label` is the name of a column of
-    numbers, one such description, or a dict of them. `shuffle=True` shuffles the files, and the rows within each
-    `shuffle_window` rows. The last batch may be short.
+    numbers, one such description, or a dict of them. `shuffle=True` shuffles a frame whole. It takes the pieces of
+    files in a random order, and shuffles within each `shuffle_window` rows. The last batch may be short.
 
     >>> import pyarrow
     >>> frame = pyarrow.table({"price": [1.5, None, 4], "sold": [0, 1, 1]})
@@ -47,9 +53,11 @@ class FrameIter(PartedIter):
         batch_size: int = 1024,
         shuffle: bool = False,
         *,
-        shuffle_window: int = 100_000,
+        shuffle_window: int | None = None,
         seed: int | None = None,
         delimiter: str | None = None,
+        quote: str | None = "auto",
+        escape: str | None = None,
         column_names: Sequence[str] | None = None,
         skip_rows: int = 0,
         encoding: str = "utf-8",
@@ -58,32 +66,69 @@ class FrameIter(PartedIter):
         part_index: int = 0,
     ) -> None:
         super().__init__(batch_size, num_parts, part_index)
-        self.columns = _checked("columns", {"data": columns} if isinstance(columns, Description) else columns)
-        self._labels = _labels(label)
-        if not self.columns:
+        inputs = _checked("columns", {"data": columns} if isinstance(columns, Description) else columns)
+        labels = _labels(label)
+        if not inputs:
             raise InvalidValueError("columns describes no input")
-        if both := self.columns.keys() & self._labels.keys():
+        if both := inputs.keys() & labels.keys():
             raise InvalidValueError(f"{both.pop()!r} names both data and a label")
-        self.shuffle, self.shuffle_window = bool(shuffle), whole_number("shuffle_window", shuffle_window, 1)
+        self.shuffle = bool(shuffle)
+        self.shuffle_window = _WINDOW if shuffle_window is None else whole_number("shuffle_window", shuffle_window, 1)
         self._seed, self._epoch = seeds.current_seed() if seed is None else whole_number("seed", seed, 0), 0
-        self._options = text_options(delimiter, column_names, skip_rows, encoding, missing_values)
-        self._descriptions = self.columns | self._labels
-        wanted = dict.fromkeys(name for description in self._descriptions.values() for name in description._names)
-        self._tables = tables_of(source, list(wanted), self._options)
-        self._shapes = {name: its._row_shape(self._tables[0].types) for name, its in self._descriptions.items()}
+        options = text_options(delimiter, column_names, skip_rows, encoding, missing_values, quote, escape)
+        self._source = [source] if is_record(source, [*inputs.values(), *labels.values()]) else source
+        self._given = SavedColumns(inputs, labels, options)
+        self._shuffles_whole = self._tables[0].in_memory and shuffle_window is None
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        wanted = dict.fromkeys(name for its in self._given.descriptions.values() for name in its._names)
+        return tables_of(self._source, list(wanted), self._given.options)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self._given, self._tables)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The source and the arguments. The source is opened again when it is next read."""
+        if self._remaining is not None:
+            raise UnsupportedError("a FrameIter cannot be pickled or copied in mid-epoch: call reset() first")
+        state = {
+            key: its for key, its in vars(self).items() if key not in ("_tables", "_encoder", "_given", "_current")
+        }
+        given = self._given
+        return state | {
+            "columns": given.columns,
+            "_labels": given.labels,
+            "_options": dataclasses.asdict(given.options),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_tables" in state:  # pickled by version 0.2.0
+            state |= {"_source": source_of_pickled(state.pop("_tables")), "_options": vars(state["_options"])}
+            state["_shuffles_whole"] = False
+            del state["_descriptions"], state["_shapes"]
+        given = SavedColumns(state.pop("columns"), state.pop("_labels"), text_options(**state.pop("_options")))
+        vars(self).update(state, _given=given, _current=DataBatch([]))
+
+    @property
+    def columns(self) -> dict[str, Description]:
+        """The descriptions of the inputs, which remember the kinds of the values that they have read."""
+        return dict(self._encoder.current.columns)
 
     @property
     def provide_data(self) -> list[DataDesc]:
-        return [self._provided(name) for name in self.columns]
+        return [self._provided(*item) for item in self._encoder.current.columns.items()]
 
     @property
     def provide_label(self) -> list[DataDesc]:
-        return [self._provided(name) for name in self._labels]
+        return [self._provided(*item) for item in self._encoder.current.labels.items()]
 
-    def _provided(self, name: str) -> DataDesc:
-        description = self._descriptions[name]
-        shape: Any = (self.batch_size, *self._shapes[name])
-        return DataDesc(name, shape, np.dtype(description.dtype).type, stype="default")
+    def _provided(self, name: str, description: Description) -> DataDesc:
+        shape = (self.batch_size, *description._row_shape)
+        provided = DataDesc(name, shape, np.dtype(description.dtype).type, stype="default")
+        provided._encoder = self._encoder
+        return provided
 
     def reset(self) -> None:
         self.set_epoch(self._epoch + (self._remaining is not None))
@@ -98,13 +143,16 @@ class FrameIter(PartedIter):
         # and an abandoned epoch would keep its threads and files until the garbage collector came.
         random = np.random.default_rng(seeds.derive(self._seed, "shuffle", self._epoch))
         tables = [self._tables[k] for k in random.permutation(len(self._tables))] if self.shuffle else self._tables
-        blocks = _converted(tables, self._descriptions, self._shapes, self._options.missing_values)
-        if self.shuffle:
-            blocks = _shuffled(_regrouped(blocks, self.shuffle_window), random)
-        groups = read_ahead(_regrouped(blocks, -(-BLOCK_ROWS // self._round) * self._round), self._groups_ahead())
-        ragged = [None in shape for shape in self._shapes.values()]
         name = self._tables[0].name + (" and the other files" if len(tables) > 1 else "")
-        return _cut(groups, name, self._round, slice(*self._share(self._round)), ragged, len(self.columns))
+        columns = self._encoder.current
+        blocks = _converted(tables, list(columns.descriptions.values()), random.spawn(1)[0] if self.shuffle else None)
+        if self.shuffle:
+            windows = regrouped(blocks, None if self._shuffles_whole else self.shuffle_window)
+            if columns.labels:
+                windows = shuffling.watched(windows, len(columns.columns), name, user_location())
+            blocks = shuffling.shuffled(windows, random)
+        groups = read_ahead(regrouped(blocks, -(-BLOCK_ROWS // self._round) * self._round), self._groups_ahead())
+        return _cut(groups, name, self._round, slice(*self._share(self._round)), columns)
 
     def _groups_ahead(self) -> int:
         """Enough for the model to go on while the next window is shuffled."""
@@ -128,69 +176,49 @@ def _labels(label: Any) -> dict[str, Description]:
     return _checked("label", {} if label is None else label)
 
 
-def _numbered(tables: Sequence[Table]) -> Generator[tuple[str, int, Cells], None, None]:
-    """Each block, with its table's name and the number of that table's rows before it."""
+def _blocks(tables: Sequence[Table], random: np.random.Generator | None) -> Iterator[tuple[Table, Cells | FormatError]]:
+    """Each block with its table, and likewise the error that ends them."""
     for table in tables:
-        rows = 0
-        for block in table.blocks():
-            yield table.name, rows, block
-            rows += len(next(iter(block.values())))
+        try:
+            for block in table.blocks() if random is None else table.shuffled_blocks(random):
+                yield table, block
+        except FormatError as error:
+            yield table, error
+            return
+
+
+def _cells(pairs: Iterator[tuple[Table, Cells | FormatError]]) -> Iterator[Cells]:
+    for _, block in pairs:
+        if isinstance(block, FormatError):
+            raise block
+        yield block
 
 
 def _converted(
-    tables: Sequence[Table], descriptions: Mapping[str, Description], shapes: Mapping[str, Any], missing: Sequence[str]
+    tables: Sequence[Table], descriptions: Sequence[Description], random: np.random.Generator | None
 ) -> Generator[Arrays, None, None]:
-    for table, before, block in read_ahead(_numbered(tables), 4):
+    for table, pairs in itertools.groupby(read_ahead(_blocks(tables, random), 4), operator.itemgetter(0)):
         try:
-            yield [its._read(block, shapes[name], missing) for name, its in descriptions.items()]
-        except CellError as error:
-            row = "" if error.row is None else f", row {before + error.row + 1}"
-            raise FormatError(f"{table}{row}, column {error.column!r}: {error.problem}") from None
+            yield from converted(table, _cells(pairs), descriptions)
+        except FormatError as error:
+            if random is None or not table.can_seek:
+                raise
+            unplaced = error
+        else:
+            continue
+        collections.deque(converted(table, table.blocks(), descriptions), 0)  # in order, the error has its row's number
+        raise unplaced
 
 
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    if len({part.shape[1:] for part in parts}) > 1:  # lists, each block of which is padded to its own longest
-        width = max(part.shape[1] for part in parts)
-        parts = [np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def _regrouped(blocks: Iterator[Arrays], size: int) -> Generator[Arrays, None, None]:
-    """The same rows in blocks of `size`, and then what is left."""
-    waiting: list[Arrays] = []
-    missing = size
-    for block in blocks:
-        while rows := min(len(block[0]), missing):
-            waiting.append([array[:rows] for array in block])
-            block, missing = [array[rows:] for array in block], missing - rows
-            if not missing:
-                group, waiting, missing = list(map(_joined, zip(*waiting, strict=True))), [], size
-                yield group
-    if waiting:
-        yield list(map(_joined, zip(*waiting, strict=True)))
-
-
-def _shuffled(windows: Iterator[Arrays], random: np.random.Generator) -> Generator[Arrays, None, None]:
-    for window in windows:
-        order = random.permutation(len(window[0]))
-        yield [array.take(order, axis=0) for array in window]
-
-
-def _cut(
-    groups: Iterator[Arrays], source: str, size: int, share: slice, ragged: Sequence[bool], inputs: int
-) -> Iterator[DataBatch]:
+def _cut(groups: Iterator[Arrays], source: str, size: int, share: slice, columns: SavedColumns) -> Iterator[DataBatch]:
     """A batch from each round of `size` rows: this part's share of it."""
-    group = None
+    group, descriptions, inputs = None, columns.descriptions.values(), len(columns.columns)
     for group in groups:
         for start in range(0, len(group[0]), size):
             rows = slice(start + share.start, start + share.stop)
-            parts = (_narrowed(array[rows]) if its else array[rows] for array, its in zip(group, ragged, strict=True))
-            arrays = [wrap(Store("dense", part.shape, [part])) for part in parts]
-            yield DataBatch(arrays[:inputs], arrays[inputs:], 0)
+            arrays = [its._array(part[rows]) for its, part in zip(descriptions, group, strict=True)]
+            batch = DataBatch(arrays[:inputs], arrays[inputs:], 0)
+            batch._columns, batch._made = columns, arrays
+            yield batch
     if group is None:
         warnings.warn_explicit(f"there are no rows in {source}", UserWarning, *user_location())
-
-
-def _narrowed(lists: np.ndarray) -> np.ndarray:
-    """Padded lists, as wide as the longest of them."""
-    return np.ascontiguousarray(lists[:, : np.count_nonzero(lists.any(axis=0))])

@@ -1,54 +1,126 @@
-"""What a model keeps of the `FrameIter` that trained it, so that it can read a raw file or frame by itself."""
+"""How a table becomes a model's inputs. A model keeps the columns that trained it, and later iterators follow them."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphc.io._frames import hashing
-from graphc.io._frames.columns import Categories, Description, Keys, Numbers
+from graphc.io._frames import hashing, kinds
+from graphc.io._frames.cells import holds_lists
+from graphc.io._frames.columns import Categories, Keys, Numbers
 from graphc.io._frames.delimited import TextOptions, text_options
-from graphc.io._frames.iterator import FrameIter
-from graphc.io._prefetching import PrefetchingIter
-from graphc.runtime.errors import FormatError, GraphcError
+from graphc.io._frames.description import Description
+from graphc.io._frames.tables import Table
+from graphc.io._protocol import texts
+from graphc.runtime.errors import FormatError, GraphcError, InvalidValueError
 
-_VERSION = 1
-_KINDS: dict[str, Any] = {"Keys": Keys, "Numbers": Numbers, "Categories": Categories}
+_VERSION = 2  # version 1 has no labels, and no more of a description than its arguments
+_CLASSES: dict[str, Any] = {"Keys": Keys, "Numbers": Numbers, "Categories": Categories}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class SavedColumns:
     columns: dict[str, Description]
+    labels: dict[str, Description]
     options: TextOptions
 
-    @staticmethod
-    def of(batches: Any) -> SavedColumns | None:
-        source = batches._source if isinstance(batches, PrefetchingIter) else batches
-        return SavedColumns(dict(source.columns), source._options) if isinstance(source, FrameIter) else None
+    def __deepcopy__(self, memo: Any) -> SavedColumns:
+        return self
 
-    def iterator(self, source: Any, names: Any, batch_size: int) -> FrameIter:
-        """Batches of the inputs that are among `names`."""
-        columns = {name: its for name, its in self.columns.items() if name in names} or self.columns
-        return FrameIter(source, columns, None, batch_size, **dataclasses.asdict(self.options))
+    @property
+    def descriptions(self) -> dict[str, Description]:
+        return self.columns | self.labels
+
+    def settled(self, tables: Sequence[Table], model: SavedColumns | None) -> SavedColumns:
+        """These columns for those tables, with the versions and the kinds of `model` where it has the same input."""
+        groups = []
+        for own, its in ((self.columns, model.columns if model else {}), (self.labels, model.labels if model else {})):
+            past = _paired(own, its)
+            groups.append({name: own[name]._settled(tables, self.options.missing_values, past[name]) for name in own})
+        return SavedColumns(groups[0], groups[1], self.options)
+
+    def require_agreement(self, other: SavedColumns) -> None:
+        """Refuse arrays that `other` has made, unless they hold the keys that these columns give."""
+        advice = "Make the iterator from model.columns."
+        for name, own in _paired(other.columns, self.columns).items():
+            if not isinstance(own, Keys) or not isinstance(its := other.columns[name], Keys) or its is own:
+                continue
+            if own.version != its.version:
+                versions = f"version {its.version} of the hash, and the model was trained with version {own.version}"
+                raise InvalidValueError(f"the batch's keys of {its.columns!r} have {versions}. {advice}")
+            held = own._remembered()
+            for column, found in list((its._found or {}).items()):
+                if not its._known[column] and (problem := kinds.conflict(held.get(column, 0), found)):
+                    raise FormatError(f"column {column!r}: {problem}. {advice}")
 
     def to_json(self) -> dict[str, Any]:
-        inputs = [
-            {"name": name, "kind": kind, "arguments": its._arguments()}
-            for name, its in self.columns.items()
-            for kind, cls in _KINDS.items()
-            if isinstance(its, cls)
-        ]
-        options = dataclasses.asdict(self.options)
-        return {"version": _VERSION, "hash_version": hashing.VERSION, "inputs": inputs, "text": options}
+        return {
+            "version": _VERSION,
+            "hash_version": max(its.version or 1 for its in self.descriptions.values()),
+            "inputs": [_to_json(name, its) for name, its in self.columns.items()],
+            "labels": [_to_json(name, its) for name, its in self.labels.items()],
+            "text": dataclasses.asdict(self.options),
+        }
 
     @staticmethod
     def from_json(saved: Any) -> SavedColumns:
         try:
-            if (versions := (saved["version"], saved["hash_version"])) == (_VERSION, hashing.VERSION):
+            versions = saved["version"], saved["hash_version"]
+            if versions[0] in (1, _VERSION) and versions[1] in (1, hashing.VERSION):
                 json.dumps(saved, ensure_ascii=False).encode()  # JSON can spell half a character, and Arrow cannot
-                columns = {its["name"]: _KINDS[its["kind"]](**its["arguments"]) for its in saved["inputs"]}
-                return SavedColumns(columns, text_options(**saved["text"]))
-        except (KeyError, TypeError, UnicodeError, GraphcError) as error:
+                options = text_options(**saved["text"])
+                columns, labels = (
+                    {its["name"]: _from_json(its, options) for its in group}
+                    for group in (saved["inputs"], saved.get("labels", ()))
+                )
+                return SavedColumns(columns, labels, options)
+        except (AttributeError, KeyError, TypeError, UnicodeError, GraphcError) as error:
             raise FormatError(f"its description of the columns is damaged: {error!r:.200}") from None
         raise FormatError("its columns have format version {} and hash version {}: upgrade graphc".format(*versions))
+
+
+class Encoder:
+    """An iterator's columns. Its `DataDesc`s lead here, so that a model reaches it through any wrapper."""
+
+    def __init__(self, given: SavedColumns, tables: Sequence[Table]) -> None:
+        outline = Table()  # which keeps no frame alive
+        outline.types = {name: kind for table in tables for name, kind in table.types.items() if holds_lists(kind)}
+        self._given, self._tables = given, [outline]
+        self._alone = self.current = given.settled(self._tables, None)
+
+    def follow(self, model: SavedColumns | None) -> None:
+        """Make the keys that a model with those columns was trained on, from the next epoch on."""
+        if model is not self.current:
+            self.current = self._alone if model in (None, self._alone) else self._given.settled(self._tables, model)
+
+
+def _paired(own: Mapping[str, Description], others: Mapping[str, Description]) -> dict[str, Description | None]:
+    """The other description of each input. Where each side has one, the two need not be named alike."""
+    return {name: next(iter(others.values())) if len(own) == len(others) == 1 else others.get(name) for name in own}
+
+
+def _to_json(name: str, description: Description) -> dict[str, Any]:
+    return {
+        "name": name,
+        "kind": next(kind for kind, cls in _CLASSES.items() if isinstance(description, cls)),
+        "arguments": description._arguments(),
+        "version": description.version,
+        "lists": description._listed,
+        "looked_up": description._is_looked_up,
+        "missing_values": description._missing_values,
+        "held": {column: kinds.names(held) for column, held in description._remembered().items()},
+    }
+
+
+def _from_json(saved: Any, options: TextOptions) -> Description:
+    cls, version = _CLASSES[saved["kind"]], saved.get("version", 1)
+    description = cls(**saved["arguments"], **({} if cls is Numbers else {"version": version}))
+    if version not in (1, hashing.VERSION) or not isinstance(saved.get("lists"), bool | None):
+        raise InvalidValueError(f"{saved['name']!r} has no valid version, or does not say whether it holds lists")
+    description.version, description._listed = version, saved.get("lists")
+    description._missing_values = tuple(texts("missing_values", saved.get("missing_values", options.missing_values)))
+    description._is_looked_up = bool(saved.get("looked_up"))
+    description._remember({column: kinds.named(names) for column, names in saved.get("held", {}).items()})
+    return description

@@ -2,168 +2,106 @@
 
 from __future__ import annotations
 
-import contextlib
+import codecs
 import os
-import stat
-import sys
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphc._disk.access import file_name, naming, reading
-from graphc.io._frames.cells import spelt
+from graphc._disk.access import file_name, reading
 from graphc.io._frames.delimited import DelimitedFile, TextOptions
-from graphc.io._frames.tables import BLOCK_ROWS, Blocks, Table, places
-from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, InvalidValueError
+from graphc.io._frames.folders import files_of, partition_of
+from graphc.io._frames.frames import frame_of, is_frame
+from graphc.io._frames.json_lines import JsonLinesFile
+from graphc.io._frames.lines import head_of
+from graphc.io._frames.parquet import ParquetFile
+from graphc.io._frames.tables import Blocks, File, Table
+from graphc.runtime.errors import FormatError, InvalidTypeError
 
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"ARROW1": "an Arrow file",
+    rb"PK\x03\x04": "a zip archive or an Excel workbook",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
+    rb"ARROW1": "an Arrow file",
+    rb"PAR1": "a Parquet file inside a compressed one",
+    rb"(?s).{257}ustar(\x0000|  \0)": "a tar archive",
+    rb"\s*\[\s*\{\s*\"[^\"]*\"\s*:": "one JSON list, and not an object on each line",
 }
+
+_ParquetFile = _ArrowStream = _PandasFrame = Table  # the classes that pickles of version 0.2.0 name
+
+
+def source_of_pickled(tables: Sequence[Any]) -> Any:
+    """The source of the tables in a pickle of version 0.2.0."""
+    first = vars(tables[0])
+    return first.get("_source", first.get("_columns", [table.name for table in tables]))
 
 
 def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _is_pandas(source: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
-
-
 def is_files(source: Any) -> bool:
     return bool(source) and all(map(_is_path, source)) if isinstance(source, list | tuple) else _is_path(source)
 
 
-def is_source(source: Any) -> bool:
-    return is_files(source) or _is_pandas(source) or hasattr(source, "__arrow_c_stream__")
-
-
 def tables_of(source: Any, wanted: Sequence[str], options: TextOptions) -> list[Table]:
-    if not is_source(source):
-        expected = "a file, a folder, a list of files, or a frame with Arrow's C stream interface"
+    if is_frame(source):
+        return [frame_of(source, wanted)]
+    if not is_files(source):
+        expected = "a file, a folder, a glob, a list of files, a frame, a dict of lists or a list of dicts"
         raise InvalidTypeError(f"the source is {source!r:.60}; expected {expected}")
-    if isinstance(source, list | tuple):
-        return [table for path in source for table in tables_of(path, wanted, options)]
-    if not _is_path(source):
-        return [_PandasFrame(source, wanted) if _is_pandas(source) else _ArrowStream(source, wanted)]
-    if not (paths := _files(file_name(source))):
-        raise InvalidValueError(f"the folder {file_name(source)} has no files")
-    return [_file(path, wanted, options) for path in paths]
+    paths = [path for given in ([source] if _is_path(source) else source) for path in files_of(file_name(given))]
+    partitions = [partition_of(path, wanted) for path in paths]
+    sought = [[name for name in wanted if name not in partition] for partition in partitions]
+    files = [_file(path, names, options) for path, names in zip(paths, sought, strict=True)]
+    held = [{name.strip() for name in file.names or ()} for file in files]
+    anywhere = set().union(*held, *partitions)
+    fullest = max(held, key=lambda names: sum(name.strip() in names for name in wanted))
+    tables: list[Table] = []
+    for file, names, partition in zip(files, held, partitions, strict=True):
+        # A file that has nothing in common with the others, or has the name in other capitals, is a mistake.
+        gaps = anywhere if names & fullest else set()
+        folded = {name.casefold() for name in names}
+        absent = [name for name in wanted if name.strip() in gaps and name.strip().casefold() not in folded]
+        added = dict.fromkeys(absent) | {name: value for name, value in partition.items() if name not in names}
+        file.choose([name for name in wanted if name not in added] or sorted(names)[-1:])
+        tables.append(_Completed(file, added) if added else file)
+    return tables
 
 
-def _files(path: str) -> list[str]:
-    """The file, or all those under a folder in order of name, without hidden ones and markers such as _SUCCESS."""
-    with naming("read", path):
-        if stat.S_ISREG(mode := os.stat(path).st_mode):
-            return [path]
-        if not stat.S_ISDIR(mode):
-            raise InvalidValueError(f"{path} is a pipe or a device, and FrameIter reads a file more than once")
-        entries = [entry for entry in sorted(os.listdir(path)) if not entry.startswith((".", "_"))]
-    return [file for entry in entries for file in _files(os.path.join(path, entry))]
-
-
-def _file(path: str, wanted: Sequence[str], options: TextOptions) -> Table:
+def _file(path: str, wanted: Sequence[str], options: TextOptions) -> File:
     with reading(path) as file:
-        start = file.read(16)
+        if file.read(4) == b"PAR1":
+            return ParquetFile(path)
+    head = head_of(path)
+    start = head[:4096].removeprefix(codecs.BOM_UTF8)
     for magic, kind in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise FormatError(f"{path} is {kind}. graphc reads CSV, TSV and Parquet files, and frames.")
-    return _ParquetFile(path, wanted) if start.startswith(b"PAR1") else DelimitedFile(path, start, wanted, options)
+        if re.match(magic, start):
+            raise FormatError(f"{path} is {kind}. graphc reads CSV, TSV, JSON Lines and Parquet files, and frames.")
+    named_so = re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", path, re.IGNORECASE)
+    if named_so or (options.column_names is None and re.match(rb'\s*\{\s*"[^"]*"\s*:', start)):
+        return JsonLinesFile(path, head, wanted)
+    return DelimitedFile(path, head, options)
 
 
-@contextlib.contextmanager
-def _blaming(table: str) -> Iterator[None]:
-    import pyarrow as pa
+class _Completed(Table):
+    """A file with more columns, each of which has one text, or is missing, in all rows."""
 
-    try:
-        yield
-    except (GraphcError, MemoryError):
-        raise
-    except (pa.ArrowException, OSError) as error:
-        raise FormatError(f"cannot read {table}: {error}") from error
-
-
-class _ParquetFile:
-    def __init__(self, path: str, wanted: Sequence[str]) -> None:
-        self.name = path
-        with self._opened() as file:
-            schema = file.schema_arrow
-        found = places(path, schema.names, wanted)
-        self._stored_names = {name: schema.names[place] for name, place in found.items()}
-        self.types = {name: schema.types[place] for name, place in found.items()}
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
-        from pyarrow import parquet
-
-        # Without these two options, Arrow holds whole row groups.
-        with _blaming(self.name), parquet.ParquetFile(self.name, buffer_size=1 << 18, pre_buffer=False) as file:
-            yield file
+    def __init__(self, file: File, added: Mapping[str, str | None]) -> None:
+        self._file, self._added = file, added
+        self.name, self.types, self.is_text, self.can_seek = file.name, file.types, file.is_text, file.can_seek
 
     def blocks(self) -> Blocks:
-        with self._opened() as file:
-            for batch in file.iter_batches(BLOCK_ROWS, columns=list(self._stored_names.values())):
-                yield {name: batch[stored] for name, stored in self._stored_names.items()}
+        return self._completed(self._file.blocks())
 
+    def shuffled_blocks(self, random: np.random.Generator) -> Blocks:
+        return self._completed(self._file.shuffled_blocks(random))
 
-class _ArrowStream:
-    name = "the frame"
-
-    def __init__(self, source: Any, wanted: Sequence[str]) -> None:
-        self._source, self._started, self._had_rows = source, False, False
-        with _blaming(self.name):
-            schema = self._reader().schema
-        self._places = places(self.name, schema.names, wanted)
-        self.types = {name: schema.types[place] for name, place in self._places.items()}
-
-    def _reader(self) -> Any:
-        from pyarrow import RecordBatchReader
-
-        source = self._source
-        return source if isinstance(source, RecordBatchReader) else RecordBatchReader.from_stream(source)
-
-    def blocks(self) -> Blocks:
-        used_up = InvalidValueError("the stream can be read only once. For more epochs, pass a table or a file.")
-        with _blaming(self.name):
-            reader, rows = self._reader(), 0
-            if self._started and reader is self._source:
-                raise used_up
-            self._started = True
-            for batch in reader:
-                for start in range(0, batch.num_rows, BLOCK_ROWS):
-                    self._had_rows, rows = True, rows + batch.num_rows
-                    yield {name: batch.column(place).slice(start, BLOCK_ROWS) for name, place in self._places.items()}
-        if self._had_rows and not rows:
-            raise used_up
-
-
-class _PandasFrame:
-    """pandas's own stream converts the whole frame at once, and fails on a mixed column even if it is not wanted."""
-
-    name = "the frame"
-
-    def __init__(self, frame: Any, wanted: Sequence[str]) -> None:
-        found = places(self.name, list(map(str, frame.columns)), wanted)
-        self._columns, self._rows = {name: frame.iloc[:, place] for name, place in found.items()}, len(frame)
-        self.types = {name: self._arrow(column.dropna().iloc[:1]).type for name, column in self._columns.items()}
-
-    def _arrow(self, column: Any) -> Any:
+    def _completed(self, blocks: Blocks) -> Blocks:
         import pyarrow as pa
 
-        try:
-            cells = pa.array(column.sparse.to_dense() if hasattr(column, "sparse") else column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # numbers among text, or integers past 64 bits
-            values = [None if absent else _as_text(value) for value, absent in zip(column, column.isna(), strict=True)]
-            with _blaming(f"column {column.name!r} of {self.name}"):
-                cells = pa.array(values)
-        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-
-    def blocks(self) -> Blocks:
-        for start in range(0, self._rows, BLOCK_ROWS):
-            yield {name: self._arrow(column.iloc[start : start + BLOCK_ROWS]) for name, column in self._columns.items()}
-
-
-def _as_text(value: Any) -> Any:
-    return list(map(spelt, value)) if isinstance(value, list | tuple | np.ndarray) else spelt(value)
+        for block in blocks:
+            rows = len(next(iter(block.values())))
+            yield block | {name: pa.repeat(value, rows) for name, value in self._added.items()}

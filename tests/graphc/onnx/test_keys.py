@@ -27,6 +27,7 @@ def test_the_javascript_of_the_manual_gives_the_same_keys_and_buckets():
     [source] = re.findall(r"```js\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
     choices = random.Random(0)
     values = ["".join(choices.choices(PIECES, k=choices.randrange(6))) for _ in range(20_000)]
+    values = [value for value in values if "e-" not in value]  # a fraction has to be spelt as the manual says
     printed = subprocess.check_output(["node", "-e", source + MAIN], input=json.dumps(values), text=True)
     columns = {"keys": Keys("sité"), "ids": Keys("sité", buckets=1000)}
     batch = next(FrameIter(pa.table({"sité": values}), columns, batch_size=len(values)))

@@ -1,27 +1,25 @@
-"""Keys are a stored format: these values never change."""
+"""Version 2 of the hash. Keys are a stored format: these values never change."""
 
 import datetime
 import decimal
 import itertools
-import re
-import unicodedata
+import uuid
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
+import graphc
 from graphc.io import FrameIter, Keys
+from graphc.io._frames import hashing, kinds, spelling
+from tests.support import child
 
 
-def key(namespace, text):
-    text = unicodedata.normalize("NFC", text).strip("\t\n\v\f\r \xa0")
-    if re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)", text):
-        text = format(decimal.Decimal(text).normalize(decimal.Context(prec=999)) or decimal.Decimal(0), "f")
-    if text in ("True", "TRUE", "False", "FALSE"):
-        text = text.lower()
+def key(text, namespace="site"):
+    """The key of a text that is spelt as the manual says."""
     h = 0xCBF29CE484222325
-    for byte in namespace.encode() + b"\xff" + text.encode():
+    for byte in namespace.encode() + b"\xff" + (text if isinstance(text, bytes) else text.encode()):
         h = (h ^ byte) * 0x100000001B3 % 2**64
     for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
         h = (h ^ (h >> 33)) * factor % 2**64
@@ -29,20 +27,54 @@ def key(namespace, text):
     return h - 2**64 if h >= 2**63 else h
 
 
-def keys(source, **options):
-    source = pa.table({"site": source}) if isinstance(source, list | pa.Array) else source
-    return [k for batch in FrameIter(source, Keys("site", **options)) for k in batch.data[0].tolist()]
+def keys(values, **options):
+    return Keys("site", **options).encode(values).tolist()
 
 
-def test_the_keys_of_version_1():
+def test_the_keys_of_version_2():
     expected = [2744127172000961428, 7967942783948613824, -4668044818530071644]
-    assert keys(["example.org", "007", None]) == expected == [key("site", text) for text in ("example.org", "7", "")]
+    assert keys(["example.org", "7.0", None]) == expected == [key(text) for text in ("example.org", "7", "")]
 
 
-def test_compiled_keys_are_those_of_plain_python():
-    texts = ["".join(chars) for n in range(5) for chars in itertools.product("07.-+ e\xa0à", repeat=n)]
-    texts += ["true", "True", " TRUE", "tRUE", "False", "FALSE", "\0true", "0" + "9" * 40 + ".50", "１", "1/2", "東京"]
-    assert keys(texts) == [key("site", text) for text in texts]
+def test_text_keeps_its_spelling():
+    texts = ["1.1", "1.10", "00123", "123", "+123", "123.00", "007.0", "-0", "1e5", "1E5", "tRUE", ".5", "0.5"]
+    assert keys(texts) == list(map(key, texts))
+
+
+@pytest.mark.parametrize(
+    ("text", "spellings"),
+    [
+        ("7", [" 7", "7.0\xa0"]),
+        ("true", ["True", "TRUE"]),
+        ("", ["NA", " null ", "nan", "-1.#IND", " "]),
+        ("0.00001", ["1e-05", "1.0E-5"]),
+        ("K\xf6ln", ["Ko\u0308ln"]),
+        ("2024-01-31", ["2024-01-31 00:00:00", "2024-01-31T00:00:00.000000"]),
+        ("2024-01-31 09:30:00.5", ["2024-01-31T09:30:00.500"]),
+        ("2024-01-30 23:30:00Z", ["2024-01-31 00:30:00+01:00", "2024-01-30T23:30Z", "2024-01-30T18:30:00.000-0500"]),
+        ("09:30:00", ["09:30:00.000000000"]),
+        ("-1 days 23:00:00", ["-1 days +23:00:00.000"]),
+        ("2 days", ["2 days 00:00:00"]),
+    ],
+)
+def test_what_programs_write_in_several_ways_has_one_key(text, spellings):
+    assert keys([text, *spellings]) == [key(text)] * (1 + len(spellings))
+
+
+@pytest.mark.parametrize("known", [0, kinds.NUMBER])
+def test_the_compiled_code_agrees_with_python_on_every_text_and_its_kind(known):
+    texts = ["".join(chars) for n in range(6) for chars in itertools.product("07.-+e", repeat=n)]
+    texts += ["".join(chars) for n in range(5) for chars in itertools.product("7 :b'\xa0àd", repeat=n)]
+    texts += ["True", "\0true", "0" + "9" * 40 + ".50", "１", "1/2", "東京", "1e1234", "1e+123", "2024-13-45", "inf"]
+    texts += ["1 days", "10:20:30", "10:20:30.10", "10:20:30:40", "2024-01-31 10", "9999-12-31 23:00:00-05:00", "NA"]
+    by_kind = {}
+    for text in texts:
+        spelt, kind = spelling.canonical(text, known)
+        by_kind.setdefault(0 if spelt == "NA" else kind, []).append((text, key("" if spelt == "NA" else spelt)))
+    for kind, pairs in by_kind.items():
+        out = np.empty(len(pairs), np.int64)
+        assert hashing.write_keys(pa.array([text for text, _ in pairs]), "site", out, ("NA",), known) == kind
+        assert out.tolist() == [its for _, its in pairs]
 
 
 @pytest.mark.parametrize(
@@ -50,49 +82,62 @@ def test_compiled_keys_are_those_of_plain_python():
     [
         (pa.array([7, None, -3], pa.int8()), ["7", "", "-3"]),
         (pa.array([2**64 - 1], pa.uint64()), [str(2**64 - 1)]),
-        (pa.array([7.0, -0.0, np.nan, None, 1e15, 1e-7, 0.1]), ["7", "0", "", "", str(10**15), ".0000001", "0.1"]),
+        (pa.array([7.0, -0.0, np.nan, None, 1e15, 1e-7, 0.1]), ["7", "0", "", "", str(10**15), "0.0000001", "0.1"]),
         (pa.array([0.1, 7], pa.float32()), ["0.1", "7"]),
-        (pa.array([decimal.Decimal("7.00"), decimal.Decimal("1e-9"), None]), ["7", "0.000000001", ""]),
+        (pa.array([decimal.Decimal("7.00"), decimal.Decimal("1.10"), None]), ["7", "1.1", ""]),
         (pa.array([True, False, None]), ["true", "false", ""]),
         (pa.array(["a", None, "a"]).dictionary_encode(), ["a", "", "a"]),
-        (pa.array(["a", None], pa.string_view()), ["a", ""]),
         (pa.array([*"abcdefghi", None, "j"], pa.large_string())[8:], ["i", "", "j"]),
-        (pa.array(["x", "Ko\u0308ln", None, "\u1100\u1161"])[1:], ["K\xf6ln", "", "\uac00"]),
-        (pa.array([b"a"]), ["a"]),
+        (pa.array([b"a", b"b\xff'"]), ["a", b"b\xff'"]),
         (pa.nulls(2), ["", ""]),
-        (pa.array([datetime.date(2024, 1, 31)]), ["2024-01-31"]),
-        (
-            pa.array([0, 1500, 10_000], pa.timestamp("ms")),
-            ["1970-01-01", "1970-01-01 00:00:01.5", "1970-01-01 00:00:10"],
-        ),
-        (pd.DataFrame({"site": [7, "x", 2**70, None, 7.0]}), ["7", "x", str(2**70), "", "7"]),
+        (pa.array([0, 1500], pa.timestamp("ms")), ["1970-01-01", "1970-01-01 00:00:01.5"]),
+        (pa.array([0], pa.timestamp("s", "Asia/Tokyo")), ["1970-01-01 00:00:00Z"]),
+        (pa.array([86_400, -1, None], pa.duration("s")), ["1 days", "-1 days 23:59:59", ""]),
+        (pa.array([86_400 * 10**9 + 1], pa.duration("ns")), ["1 days 00:00:00.000000001"]),
+        (pd.Series(pd.PeriodIndex(["2024-01", None], freq="M")), ["2024-01", ""]),
+        ([uuid.UUID(int=1)], ["00000000-0000-0000-0000-000000000001"]),
+        ([7, "x", 2**70, None, 7.0, pd.NA], ["7", "x", str(2**70), "", "7", ""]),
+        ([datetime.date(2024, 1, 31), datetime.datetime(2024, 1, 31, 9)], ["2024-01-31", "2024-01-31 09:00:00"]),
+        ([pd.Timestamp(1)], ["1970-01-01 00:00:00.000000001"]),
     ],
 )
 def test_a_value_has_one_key_whatever_carries_it(cells, texts):
-    assert keys(cells) == [key("site", text) for text in texts]
+    assert keys(cells) == list(map(key, texts))
 
 
-@pytest.mark.parametrize("cells", [["007", "", "8"], ["1.50", "NA", "2"], ["TRUE", "false"], ["a", "null", " b"]])
-def test_a_file_and_the_frame_that_pandas_reads_from_it_agree(cells, tmp_path):
-    (path := tmp_path / "a.csv").write_text("site,other\n" + "".join(f"{cell},1\n" for cell in cells))
-    assert keys(path) == keys(pd.read_csv(path))
+TIMES = pd.date_range("2024-03-30", periods=30, freq="h")
 
 
-def test_ids_that_a_float_may_have_rounded_give_a_warning():
-    with pytest.warns(UserWarning, match="may have been rounded"):
-        assert keys([2.0**70]) == [key("site", str(2**70))]
+@pytest.mark.parametrize(
+    "values",
+    [
+        TIMES,
+        TIMES.tz_localize("UTC").tz_convert("Europe/Paris"),
+        TIMES - TIMES[2],
+        pd.to_timedelta([1, -2], "D"),
+        TIMES.to_period("h"),
+        TIMES.to_period("Q"),
+        [1e-05, 0.5, None, 7],
+        ["NA", "a", None],
+    ],
+    ids=range(8),
+)
+def test_a_frame_and_its_own_csv_have_the_same_keys(values, tmp_path):
+    (frame := pd.DataFrame({"site": values})).to_csv(tmp_path / "a.csv")
+    assert next(FrameIter(tmp_path / "a.csv", Keys("site"))).data[0].tolist() == keys(frame)
+
+
+def test_periods_in_parquet_are_no_integers_in_a_process_that_has_met_none(tmp_path):
+    pd.DataFrame({"site": pd.PeriodIndex(["2024-01"], freq="M")}).to_parquet(tmp_path / "a.parquet")
+    script = "from graphc.io import *; assert next(FrameIter('a.parquet', Keys('site'))).data[0].item() == "
+    child.run(script + str(key("2024-01")), cwd=tmp_path)
+
+
+def test_ids_that_a_float_may_have_rounded_are_refused():
+    with pytest.raises(graphc.FormatError, match="row 2, column 'site': it holds ids as float64"):
+        keys([1, 2.0**70])
 
 
 def test_buckets_leave_0_for_padding_and_a_namespace_replaces_the_name():
     texts = list(map(str, range(50)))
-    assert keys(texts, buckets=7, namespace="é") == [1 + key("é", text) % 2**64 % 6 for text in texts]
-
-
-@pytest.mark.parametrize("cells", [["a|b| c", None, "|7|"], [["a", "b", "c"], None, [None, "7"]]])
-def test_lists_are_padded_and_cut(cells):
-    a, b, c, seven = (key("site", text) for text in "abc7")
-    assert keys(cells, split="|") == [[a, b, c], [0, 0, 0], [seven, 0, 0]]
-    assert keys(cells, split="|", max_length=2, keep="first") == [[a, b], [0, 0], [seven, 0]]
-    assert keys(cells, split="|", max_length=2, keep="last") == [[b, c], [0, 0], [seven, 0]]
-    with pytest.raises(ValueError, match="row 1, column 'site': the list has 3 items"):
-        keys(cells, split="|", max_length=2)
+    assert keys(texts, buckets=7, namespace="é") == [1 + key(text, "é") % 2**64 % 6 for text in texts]

@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 import graphc
 from graphc.io import Categories, FrameIter, Keys, Numbers
-from graphc.io._frames import delimited
+from graphc.io._frames import lines
 from tests.support import child
 
 CLEAN = b"x,y\n1,a\n2.5,b\n"
@@ -58,7 +58,7 @@ def test_files_as_people_save_them(content, options, tmp_path):
         (CLEAN + b"3,c\n", "row 3, column 'y': 'c' is not among the categories"),
         (CLEAN + b"\n \n3,a,4\n", "row 3 has 3 cells, and not 2"),
         (CLEAN + b" \n3,\xe9\n", "row 3, column 'y' is not utf-8 text"),
-        (b'x,y,z\n1,a,"p\n2,b,q\n', "row 1: a quote opens in the last column"),
+        (b'x,y,z\n1,a,"p\n2,b,q\n', "row 1: a quote opens, and does not close"),
         (CLEAN.decode().encode("utf-16"), "Pass encoding='utf-16'"),
         (CLEAN.replace(b",", b";"), "Pass delimiter=';'"),
         (b"Title\n" + CLEAN, "Pass skip_rows=1"),
@@ -77,7 +77,7 @@ def test_an_error_names_its_cause_and_the_users_line(content, message, tmp_path)
 
 
 def test_a_column_may_stop_being_integers_in_a_late_block(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 256)
     path = written(tmp_path, b"x\n" + b"7\n" * 1000 + b"seven\n")
     assert read(path, Categories("x", [7, "seven"])) == [[0] * 1000 + [1]]
     with pytest.raises(ValueError, match="row 1001, column 'x'"):

@@ -1,3 +1,6 @@
+import dataclasses
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,10 +31,13 @@ VERSION_1 = {
 
 def test_version_1_is_read_and_a_later_one_refused(tmp_path):
     (tmp_path / "a.csv").write_text("Title\n;?\n;1\n")
-    batch = next(SavedColumns.from_json(VERSION_1).iterator(tmp_path / "a.csv", "abc", 2))
-    assert [array.tolist() for array in batch.data] == [[[0, 0], [0, 0]], [[3], [1]], [5, 6]]
-    with pytest.raises(ValueError, match="hash version 2"):
-        SavedColumns.from_json(VERSION_1 | {"hash_version": 2})
+    for saved in (VERSION_1, json.loads(json.dumps(SavedColumns.from_json(VERSION_1).to_json()))):
+        read = SavedColumns.from_json(saved)
+        batch = next(FrameIter(tmp_path / "a.csv", read.columns, **dataclasses.asdict(read.options)))
+        assert [array.tolist() for array in batch.data] == [[[0, 0], [0, 0]], [[3], [1]], [5, 6]]
+        assert read.columns["a"].version == 1
+    with pytest.raises(ValueError, match="hash version 3"):
+        SavedColumns.from_json(VERSION_1 | {"hash_version": 3})
 
 
 @pytest.mark.parametrize(
@@ -40,6 +46,7 @@ def test_version_1_is_read_and_a_later_one_refused(tmp_path):
         {"text": VERSION_1["text"] | {"encoding": "a\0"}},
         {"text": VERSION_1["text"] | {"missing_values": ["\ud800"]}},
         {"inputs": [{"name": "a", "kind": "Keys", "arguments": {"columns": "x", "max_length": 2**63}}]},
+        {"inputs": [{"name": "a", "kind": "Keys", "arguments": {"columns": "x"}, "held": {"x": ["colours"]}}]},
     ],
 )
 def test_a_damaged_description_is_refused_when_it_is_loaded(damage):

@@ -1,0 +1,104 @@
+"""Python's own values, in lists and dicts, as Arrow's columns."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.io._frames.cells import CellError, holds_lists
+from graphc.io._frames.spelling import spelt
+
+
+def is_list(value: Any) -> bool:
+    """Whether the value is several, as a list, an array or a series is."""
+    return (
+        isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) and getattr(value, "ndim", 1) > 0
+    )
+
+
+def is_missing(value: Any) -> bool:
+    if "pandas" in sys.modules and not is_list(value):
+        return bool(sys.modules["pandas"].isna(value))
+    return value is None or (isinstance(value, float | np.floating | np.datetime64) and bool(np.isnan(value)))
+
+
+def members(values: Sequence[Any], name: str) -> list[Any] | None:
+    """What each dict holds under a name such as "os" or "device.os", or None if there are dicts and none has it.
+
+    A list of dicts gives a list.
+    """
+    seen: set[bool] = set()  # whether each value that could have had the name did
+
+    def member(value: Any, name: str) -> Any:
+        if not isinstance(value, Mapping):
+            if is_list(value):
+                return [member(item, name) for item in value]
+            seen.update(() if is_missing(value) else [False])
+            return None
+        if name not in value and (root := root_of(name, value)) is not None:
+            return member(value[root], name[len(root) + 1 :])
+        seen.add(name in value)
+        return value.get(name)
+
+    found = [member(value, name) for value in values]
+    return found if True in seen or False not in seen else None
+
+
+def root_of(name: str, columns: Any) -> str | None:
+    """The column of dicts or structs that would hold a field of that name."""
+    return next((name[:k] for k in range(len(name), 0, -1) if name[k : k + 1] == "." and name[:k] in columns), None)
+
+
+def arrow_of(values: Any, column: str) -> Any:
+    """An array of the values' type, or of their text if they have no type in common."""
+    import pyarrow as pa
+
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        cells = values
+    elif hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
+        cells = pa.chunked_array(values)
+    elif (cells := _inferred(values)) is None:
+        cells = _one_by_one([None if is_missing(value) else value for value in values], column)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def _inferred(values: Any) -> Any:
+    import pyarrow as pa
+
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        cells = pa.array(values.sparse.to_dense() if hasattr(values, "sparse") else values, from_pandas=True)
+        if getattr(values, "dtype", object) != object:  # noqa: E721
+            return cells
+        if holds_lists(cells.type):
+            return None if pa.types.is_temporal(cells.type.value_type) else cells
+        # Among Python's objects, Arrow takes a time for a date if the first is one, and drops zones and nanoseconds.
+        pairs = zip(values, cells.to_pylist(), strict=True) if pa.types.is_temporal(cells.type) else ()
+        if all(held is None or held == value for value, held in pairs):
+            return cells
+    return None
+
+
+def _one_by_one(values: list[Any], column: str) -> Any:
+    import pyarrow as pa
+
+    listed = [is_list(value) for value in values]
+    for row, value in enumerate(values):
+        if isinstance(value, Mapping):
+            raise CellError(column, row, f"it holds a dict. Name one of its fields, as in '{column}.field'.")
+    if not any(listed):
+        try:
+            return pa.array(map(spelt, values), pa.string())
+        except UnicodeError as error:
+            raise CellError(column, None, f"it holds text that is not Unicode: {error}") from None
+    if single := [row for row, value in enumerate(values) if value is not None and not listed[row]]:
+        raise CellError(column, single[0], f"it holds {values[single[0]]!r:.80}, where other rows hold lists")
+    lists = [[] if value is None else list(value) for value in values]
+    try:
+        items = arrow_of([item for its in lists for item in its], column)
+    except CellError as error:
+        raise CellError(column, None, f"in a list, {error.problem}") from None
+    return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, lists)]), items)

@@ -1,0 +1,170 @@
+"""What a module knows of its inputs from their columns: how raw values become them, and which are padded or keys."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphc.io import DataDesc, FrameIter, Keys, Numbers, PrefetchingIter
+from graphc.io._frames.description import Description
+from graphc.io._frames.frames import is_frame, is_series
+from graphc.io._frames.requests import RequestEncoder
+from graphc.io._frames.saved import SavedColumns
+from graphc.io._frames.sources import is_files
+from graphc.module import _inputs
+from graphc.module._inputs import Batch
+from graphc.module._roles import Roles
+from graphc.ndarray._convert import wrap
+from graphc.ndarray._padded import PaddedArray, is_padded
+from graphc.runtime.errors import InvalidValueError
+
+_SMALL = 2**32  # one key in two thousand million is nearer to zero
+
+
+def of(batches: Any) -> SavedColumns | None:
+    source = batches._source if isinstance(batches, PrefetchingIter) else batches
+    return source._encoder.current if isinstance(source, FrameIter) else None
+
+
+class Inputs:
+    """All the names here are the graph's, which for a single input or label need not be the iterator's."""
+
+    def __init__(self, roles: Roles) -> None:
+        self.roles = roles
+        self.columns: SavedColumns | None = None
+        self.padded: set[str] = set()
+        self.integers: set[str] = set()  # the data that is described as int64 numbers
+        self._described: dict[str, Description] = {}  # by `columns`
+        self._keys: list[str] = []  # the data that holds 64-bit keys
+        self._requests: RequestEncoder | None = None
+
+    def use(self, columns: SavedColumns | None) -> None:
+        self.columns, self._described, self._requests = columns, {}, None
+        if columns is not None:
+            data = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
+            self._described = _renamed(columns.columns, data) | _renamed(columns.labels, self.roles.label_names)
+        self._keys = [name for name, its in self._described.items() if isinstance(its, Keys) and not its.buckets]
+        self._learn(self._described)
+
+    def _learn(self, described: Mapping[str, Description]) -> None:
+        integers = {name for name, its in described.items() if isinstance(its, Numbers) and its.dtype == "int64"}
+        self.integers |= integers.intersection(self.roles.data_names)
+        self._pad({*(self.padded - described.keys()), *(name for name, its in described.items() if its._pads)})
+        for name in self._looked_up & described.keys() if self.padded else ():
+            described[name]._is_looked_up = True
+
+    def _pad(self, padded: set[str]) -> None:
+        if padded != self.padded:
+            self.padded, self._looked_up = padded, self.roles.skip_padding(padded)
+
+    def expect(self, inputs: Mapping[str, DataDesc]) -> None:
+        """Take note of the inputs that are being bound."""
+        described = {}
+        for name, its in inputs.items():
+            if its._encoder is not None:
+                its._encoder.follow(self.columns)
+                described[name] = its._encoder.current.descriptions[its.name]
+            if (own := self._described.get(name)) is not None and own._listed is None and None in its.shape:
+                own._listed = True  # which version 1 did not save
+        self._learn(described)
+
+    def provided(self, data: Any) -> tuple[list[DataDesc], list[DataDesc]]:
+        """The inputs of an iterator, which from now on makes this model's keys."""
+        for encoder in {its._encoder for group in _inputs.provided(data) for its in group} - {None}:
+            encoder.follow(self.columns)
+        inputs, labels = _inputs.provided(data)
+        return [self._of_any_width(its, len(inputs) == 1) for its in inputs], labels
+
+    def _of_any_width(self, given: DataDesc, is_alone: bool) -> DataDesc:
+        """An array of lists is as wide as its longest, and the next may be wider."""
+        own = self._described.get(self.roles.data_names[0] if is_alone else given.name)
+        if own is None or own.max_length or len(given.shape) != 2 or given._encoder or not isinstance(own.columns, str):
+            return given
+        listed = own._listed or own.split or (own._listed is None and given.shape[1] != 1)
+        return DataDesc(given.name, (given.shape[0], None), given.dtype, stype=given.stype) if listed else given
+
+    def checked(self, batch: Batch, is_train: bool) -> Batch:
+        """The batch with plain arrays, once it is known to hold this model's keys."""
+        if (source := batch.source) is None:
+            for name in self._keys:
+                if name in batch.data:
+                    _require_keys(name, batch.data[name], self._described[name])
+        elif self.columns is None:
+            if is_train and all(map(operator.is_, source.data, source._made)):
+                self.use(source._columns)
+        elif source._columns is not self.columns:
+            self.columns.require_agreement(source._columns)
+        else:
+            self._requests = None  # the columns may have met other kinds of values
+        if PaddedArray not in map(type, (*batch.data.values(), *batch.labels.values())):
+            return batch
+        arrays = batch.data | batch.labels
+        self._pad(self.padded | {name for name in arrays.keys() - self._described if is_padded(arrays[name])})
+        plain = {name: wrap(x._store) if type(x) is PaddedArray else x for name, x in arrays.items()}
+        return batch._replace(data={n: plain[n] for n in batch.data}, labels={n: plain[n] for n in batch.labels})
+
+    def _for_prediction(self) -> dict[str, Description]:
+        needed = set(self.roles.data_names) - self.roles.loss_inputs
+        return {name: its for name, its in self._described.items() if name in needed}
+
+    def is_raw(self, data: Any) -> bool:
+        """Whether the data holds the columns' values, and not the graph's inputs."""
+        if self.columns is None or not (is_files(data) or is_frame(data)):
+            return False
+        inputs = {*self.roles.data_names, *self.columns.columns}
+        columns = {name.split(".")[0] for its in self._for_prediction().values() for name in its._names}
+        if is_series(data):
+            return data.name in columns or data.name not in inputs
+        if not isinstance(data, Mapping) or not data.keys() <= inputs:
+            return True
+        return data.keys() >= columns and not all(map(_is_array_of_numbers, data.values()))
+
+    def request(self, data: Any) -> dict[str, np.ndarray] | None:
+        """The inputs for a few rows of raw values in Python's own types, or None for other data."""
+        if type(data) is not dict and type(data) is not list:
+            return None
+        if (requests := self._requests) is None:
+            requests = self._requests = RequestEncoder(self._for_prediction())
+        return requests(data)
+
+    def iterator(self, source: Any, batch_size: int) -> FrameIter:
+        assert self.columns is not None
+        return FrameIter(source, self._for_prediction(), None, batch_size, **dataclasses.asdict(self.columns.options))
+
+    def labelled(self, source: Any, batch_size: int) -> FrameIter:
+        assert self.columns is not None
+        if not self.columns.labels and self.roles.label_names:
+            raise InvalidValueError(
+                "the model does not know its label's column. Pass FrameIter(source, model.columns, label=...)."
+            )
+        options = dataclasses.asdict(self.columns.options)
+        return FrameIter(source, self.columns.columns, self.columns.labels, batch_size, **options)
+
+
+def _renamed(described: Mapping[str, Description], names: list[str]) -> dict[str, Description]:
+    return dict(zip(names, described.values(), strict=True) if len(described) == len(names) == 1 else described)
+
+
+def _is_array_of_numbers(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0 and value.dtype.kind in "biuf"
+    return not is_series(value) and bool(getattr(value, "shape", ()))
+
+
+def _require_keys(name: str, array: Any, description: Description) -> None:
+    """A raw id in place of its key would find no row, and be scored as unknown."""
+    store = getattr(array, "_store", None)
+    if store is not None and store.layout != "dense":
+        return
+    keys = np.asarray(array) if store is None else store.read()[0]
+    if keys.dtype.kind not in "iuf" or not keys.size or abs(keys.item(0)) >= _SMALL:
+        return
+    if max(keys.max().item(), -keys.min().item()) < _SMALL and (keys.any() or keys.ndim == 1):
+        raise InvalidValueError(
+            f"{name!r} takes the 64-bit keys of {description!r}, and the array holds only small numbers. Pass raw "
+            "values in a frame or in lists under their columns' names, or make keys with model.columns[...].encode()."
+        )

@@ -1,0 +1,117 @@
+"""The array of a batch's padded lists. A lookup by it reads zeros at the padding, in a block as in a module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc._calling import calls, padding
+from graphc.ndarray import _running
+from graphc.ndarray._array import NDArray
+from graphc.ndarray._convert import wrap
+from graphc.passes.operators import OPERATORS, Operator
+from graphc.passes.operators.indexing import IDS, REST
+from graphc.runtime.memory.store import Store
+
+
+class PaddedArray(NDArray):
+    """Ids that are padded with 0, or that were computed from such ids."""
+
+    _real: Any = None  # for the second kind, the array that is zero at the padding
+
+    def _like(self, method: Any, *args: Any, **keywords: Any) -> Any:
+        """The result of a method of `NDArray` that only moves elements."""
+        result = method(wrap(self._store), *args, **keywords)
+        return _marked(result, result if self._real is None else method(self._real, *args, **keywords))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._like(NDArray.__getitem__, key)
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Any:
+        return self._like(NDArray.reshape, *shape, **keywords)
+
+    def copy(self) -> Any:
+        return self._like(NDArray.copy)
+
+    def detach(self) -> Any:
+        return self._like(NDArray.detach)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        result = wrap(self._store).astype(dtype, copy)
+        return _marked(result, result if self._real is None else self._real)
+
+    def _label(self) -> str:
+        return wrap(self._store)._label()
+
+    def _index(self, table: Any, key: tuple[Any, ...]) -> Any:
+        """`table[key]`, where the key holds this array."""
+        arrays = [item for item in key if isinstance(item, list) or getattr(item, "ndim", 0) > 0]
+        items = [IDS if any(item is ids for ids in arrays) else _item(item) for item in key]
+        return table._run("_getitem", table, *arrays, key=tuple(items))
+
+    @staticmethod
+    def _call(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """An operator's call that has such an array among its inputs."""
+        plain = {id(x): wrap(x._store) for x in (*args, *keywords.values()) if isinstance(x, PaddedArray)}
+        own = {name: keywords.pop(name) for name in _running.KEYWORDS if name in keywords}
+        if "dtype" not in operator.parameters and keywords.get("dtype", ...) is None:
+            del keywords["dtype"]
+        given, attrs = calls.split_arguments(operator, called, args, keywords)
+        inputs = {role: plain.get(id(x), x) for role, x in given.items()}
+        real = {role: inputs[role] if x._real is None else x._real for role, x in given.items() if id(x) in plain}
+        out = own.get("out")
+        if (role := padding.padded_role(operator, attrs, real)) is None:
+            result = _run(operator.name, *inputs.values(), **attrs, out=plain.get(id(out), out))
+            if out is not None or type(result[0] if isinstance(result, list) else result) is not NDArray:
+                return result if out is None else out
+            found = padding.real_of_result(_run, operator, inputs, attrs, real, result)
+            return _marked(result, found) if not isinstance(result, list) else list(map(_marked, result, found))
+        rows = padding.looked_up(_run, operator, inputs, attrs, real, role)
+        if out is not None:
+            return rows.copyto(out)
+        return rows if rows.dtype.kind == "f" else _marked(rows, padding.real_of_rows(_run, real[role], rows))
+
+
+def _in_place(name: str) -> Any:
+    def update(self: PaddedArray, other: Any) -> Any:
+        if self._real is None:  # the zeros are about to stop telling where the padding is
+            self._real = wrap(self._store).copy()
+        return getattr(NDArray, name)(self, other)
+
+    return update
+
+
+for _name in ("__iadd__", "__isub__", "__imul__", "__ifloordiv__", "__imod__"):
+    setattr(PaddedArray, _name, _in_place(_name))
+_running.padded_classes.add(PaddedArray)
+
+
+def _item(item: Any) -> Any:
+    if isinstance(item, slice):
+        return tuple(None if n is None else int(n) for n in (item.start, item.stop, item.step))
+    return REST if item is ... else None if item is None else int(item)
+
+
+def _run(name: str, *inputs: Any, **attrs: Any) -> Any:
+    operator = OPERATORS[name]
+    if operator.variadic:
+        return _running.run(operator, name, inputs, attrs)
+    return _running.run(operator, name, (), dict(zip(operator.inputs, inputs, strict=False)) | attrs)
+
+
+def _marked(array: Any, real: Any) -> Any:
+    if real is None or type(array) is not NDArray:
+        return array
+    marked = padded_array(array._store)
+    marked._real = None if real is array else real
+    return marked
+
+
+def padded_array(store: Store) -> Any:
+    array = object.__new__(PaddedArray)
+    array._store = store
+    return array
+
+
+def is_padded(value: Any) -> bool:
+    """Whether it is an input whose zeros are padding."""
+    return type(value) is PaddedArray and value._real is None
