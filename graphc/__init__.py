@@ -36,6 +36,7 @@ from graphc import module as mod
 from graphc import ndarray as nd
 from graphc import symbol as sym
 from graphc._calling import absent
+from graphc._retrieval.index import Index
 from graphc._running.policies import FallbackError, FallbackWarning, fallback
 from graphc._version import __version__
 from graphc.base import MXNetError
@@ -62,6 +63,7 @@ __all__ = [
     "FormatError",
     "GraphcError",
     "IdError",
+    "Index",
     "InvalidTypeError",
     "InvalidValueError",
     "MXNetError",

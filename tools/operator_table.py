@@ -27,6 +27,7 @@ _SECTIONS = {
     "activations": "Activations and dropout",
     "normalization": "Normalization",
     "losses": "Losses",
+    "sampled_losses": "Parts of the [sampled softmax](retrieval.md#the-sampled-softmax)",
     "filled": "Filled arrays",
     "sampling": "Random draws, which `sym.random` calls",
     "update_operators": "Updates",

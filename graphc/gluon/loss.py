@@ -6,9 +6,10 @@ from typing import Any, cast
 
 from graphc.gluon._block import HybridBlock
 from graphc.runtime.errors import InvalidValueError
+from graphc.symbol._sampled import SampledSoftmax
 
 __all__ = [
-    "HingeLoss", "HuberLoss", "L1Loss", "L2Loss", "LogisticLoss", "Loss", "SigmoidBCELoss",
+    "HingeLoss", "HuberLoss", "L1Loss", "L2Loss", "LogisticLoss", "Loss", "SampledSoftmaxLoss", "SigmoidBCELoss",
     "SigmoidBinaryCrossEntropyLoss", "SoftmaxCELoss", "SoftmaxCrossEntropyLoss", "SquaredHingeLoss",
 ]  # fmt: skip
 
@@ -156,6 +157,33 @@ class SoftmaxCrossEntropyLoss(Loss):
         else:
             chosen = F.sum(logs * _like(F, label, pred), self._axis, True)
         return self._mean(F, -chosen, sample_weight)
+
+
+class SampledSoftmaxLoss(Loss):
+    """`sym.sampled_softmax` as a block, which is called as `loss(queries, items, ids, counts, sample_weight)`.
+
+    The `counts` here has a number for each id, and that of a call one for each example. Give one of the two.
+    """
+
+    def __init__(
+        self,
+        counts: Any = None,
+        *,
+        negatives: int | None = None,
+        temperature: float = 1.0,
+        correction: bool = True,
+        weight: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(weight, 0, **options)
+        self._softmax = SampledSoftmax(counts, negatives, temperature, correction)
+
+    def hybrid_forward(  # type: ignore[override]
+        self, F: Any, queries: Any, items: Any, ids: Any, counts: Any = None, sample_weight: Any = None
+    ) -> Any:
+        loss = self._softmax(F, F._internal, queries, items, ids, counts)
+        weights = None if sample_weight is None else F.reshape_like(sample_weight, loss)
+        return self._mean(F, loss, weights)
 
 
 SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss

@@ -170,11 +170,14 @@ class EvalMetric:
             outputs, heads = [""], {"": heads.get(outputs[0], UNKNOWN_HEAD)}
         states = []
         for label, pred, output, weight in zip(labels, preds, outputs, weights, strict=False):
-            values, head = dense_values(pred), heads.get(output, UNKNOWN_HEAD)
+            values, head = self._prediction_values(pred), heads.get(output, UNKNOWN_HEAD)
             extras = self._checked_weights(weight, len(values)), self._by_example(groups, len(values), "groups")
             states.append(self._measure_pair(Pair(self._label_values(label), values, output, head, *extras)))
         for state in states:
             self._merge(state)
+
+    def _prediction_values(self, pred: Any) -> numpy.ndarray:
+        return dense_values(pred)
 
     def _label_values(self, label: Any) -> Any:
         return dense_values(label)

@@ -76,6 +76,12 @@ class _Ranking(EvalMetric):
         is_csr = getattr(label, "stype", None) == "csr" or hasattr(label, "tocsr")
         return as_store(label, "a metric's input") if is_csr else dense_values(label)
 
+    def _prediction_values(self, pred: Any) -> numpy.ndarray:
+        """A masked id, as `Index.search` gives where too few items are left, stands for no item."""
+        if isinstance(pred, numpy.ma.MaskedArray) and pred.dtype.kind in "iu":
+            return pred.astype(numpy.int64).filled(_lists.NO_ITEM)
+        return super()._prediction_values(pred)
+
     def _measure_pair(self, pair: Pair) -> Any:
         label, pred = pair.label, pair.pred
         is_one_item = (

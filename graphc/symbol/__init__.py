@@ -8,6 +8,7 @@ from graphc.symbol._creation import Group, Variable, arange, full, ones, var, ze
 from graphc.symbol._keyed import KeyedTable
 from graphc.symbol._loading import load, load_json
 from graphc.symbol._operators import *  # noqa: F403
+from graphc.symbol._sampled import sampled_softmax
 from graphc.symbol._symbol import Symbol
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "load_json",
     "ones",
     "random",
+    "sampled_softmax",
     "sparse",
     "var",
     "zeros",

@@ -177,6 +177,8 @@ def _round_to_even(data: Any = None, *, name: str | None = None, attr: Mapping[s
     """`np.rint`: the nearest whole number, and at a half the even one."""
 def _rpower_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """scalar to the power of data."""
+def _sample_cumulative(data: Any = None, count: int = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """`count` positions, drawn from the cumulative distribution `data`, which rises to 1, by a search for each."""
 def _sample_exponential(lam: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """Exponential, with mean 1 / `lam`. It makes `shape` draws for each element of the parameters."""
 def _sample_gamma(alpha: Any = None, beta: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
@@ -195,6 +197,8 @@ def _sample_randint(low: Any = None, high: Any = None, shape: int | Sequence[int
     """Integers from `low` up to `high`, which is never drawn. It makes `shape` draws for each element of the parameters."""
 def _sample_uniform(low: Any = None, high: Any = None, shape: int | Sequence[int] = (), dtype: DTypeLike | None = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """Uniform from `low` up to `high`, which is never drawn. It makes `shape` draws for each element of the parameters."""
+def _sampled_softmax(queries: Any = None, items: Any = None, ids: Any = None, log_counts: Any = None, temperature: float = 1.0, drawn: int = 0, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
+    """The loss of `sym.sampled_softmax`, where row i of `items` is the right one for row i of `queries`."""
 def _scatter_elemwise_div(lhs: Any = None, rhs: Any = None, idx: Any = None, *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:
     """`lhs` with the values that it stores divided by `rhs`: all of them, or those in the rows in `idx`."""
 def _scatter_minus_scalar(data: Any = None, scalar: float = ..., *, name: str | None = None, attr: Mapping[str, str] | None = None) -> Symbol:

@@ -19,6 +19,7 @@ from graphc.passes.operators import (  # noqa: F401
     recurrent,
     reductions,
     reshaping,
+    sampled_losses,
     sampling,
     sequences,
     slicing,

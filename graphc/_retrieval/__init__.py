@@ -1,0 +1,1 @@
+"""Search of a catalogue by the product of vectors."""
