@@ -22,12 +22,12 @@ from graphc.runtime.memory.store import STYPE_OF_LAYOUT
 from graphc.symbol._inference import require_known
 
 
-def export(model: Module | Executor, path: PathLike, *, inputs: Sequence[str] | None = None) -> None:
+def export(model: Module | Executor, path: PathLike, inputs: Sequence[str] | None = None) -> None:
     """Write a model's prediction, with its present weights, as an ONNX file that takes any batch size.
 
     `inputs` names the arguments that are fed, and the others are stored in the file. By default they are a module's
     data, or what `simple_bind` was given shapes for. A csr input `x` becomes `x.data`, `x.indices` and `x.indptr`.
-    Weights that do not fit in ONNX's 2 GiB go to a second file beside `path`.
+    Weights of more than 16 MiB in all go to a second file beside `path`.
     """
     _file.onnx_package()
     target = Path(file_name(path))
@@ -52,7 +52,7 @@ def export(model: Module | Executor, path: PathLike, *, inputs: Sequence[str] | 
                 "stored array depends on the one that was bound. Write it as -1, or name the array in inputs=.",
                 stacklevel=2,
             )
-        _file.write(graph, target)
+        _file.write(graph, target, {})
 
 
 def _bound(model: object) -> tuple[Compiled, list[str]]:

@@ -1,30 +1,30 @@
-"""Writes a graph as an ONNX file. Weights go from the model's own memory to the disk, through no copy."""
+"""Writes a graph as an ONNX file. Large weights go from the model's own memory to a second file, through no copy."""
 
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from graphc._disk.atomic import replacing, replacing_all
 from graphc._version import __version__
+from graphc.ndarray._values import row_blocks
 from graphc.onnx._graph import Array, Declared, Graph, Rows, Step, Tensor
-from graphc.runtime.errors import UnsupportedError
+from graphc.runtime.errors import InvalidValueError, UnsupportedError
 
-OPSET, IR_VERSION = 18, 8
-LARGEST_FILE = 2**31 - 2**20  # protobuf reads no message of 2 GiB
+IR_VERSION, OPSETS = 8, {"": 18, "ai.onnx.ml": 2}
+MOST_INSIDE = 1 << 24  # bytes of weights in the model's own file. Protobuf copies them twice, and holds under 2 GiB.
 _SMALL = 1024  # bytes. Such an array may be a shape, which a runtime wants in the model itself.
 _ALIGNMENT = 1 << 16  # a runtime maps external data into memory if it starts on a page
 _PIECE = 1 << 24
-_LARGEST_GRAPH = 1 << 26  # a file that is larger has its weights in it
-Piece: TypeAlias = "bytes | Array"
 
 
 def onnx_package() -> ModuleType:
@@ -35,38 +35,52 @@ def onnx_package() -> ModuleType:
     return onnx
 
 
-def write(g: Graph, path: Path) -> None:
+def write(g: Graph, path: Path, metadata: Mapping[str, str]) -> None:
     onnx, needed = onnx_package(), g.needed(list(g.outputs))
+    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="graphc", producer_version=__version__)
+    onnx.helper.set_model_props(model, dict(metadata))
+    graph = model.graph
+    graph.name = "graphc"
+    graph.node.extend(_node(onnx, step) for step in g.steps if not needed.isdisjoint(step.outputs))
+    graph.input.extend(_described(onnx, tensor, shape) for tensor, shape in g.inputs.items() if tensor in needed)
+    graph.output.extend(_described(onnx, tensor, shape) for tensor, shape in g.outputs.items())
+    for domain in sorted({"", *(node.domain for node in graph.node)}):
+        model.opset_import.add(domain=domain, version=OPSETS[domain])
+
     arrays = {tensor.name: fetch() for tensor, fetch in g.arrays.items() if tensor in needed}
-    graph = onnx.helper.make_graph(
-        [_node(onnx, step) for step in g.steps if not needed.isdisjoint(step.outputs)],
-        "graphc",
-        [_described(onnx, tensor, shape) for tensor, shape in g.inputs.items() if tensor in needed],
-        [_described(onnx, tensor, shape) for tensor, shape in g.outputs.items()],
-    )
-    earlier = _data_files(path)
-    pieces = _pieces(onnx, graph, arrays, {})
-    if _size(pieces) <= LARGEST_FILE:
-        with replacing(path) as file:
-            _write_all(file, pieces)
+    is_large = sum(array.nbytes for array in arrays.values()) > MOST_INSIDE
+    outside = {name: array for name, array in arrays.items() if is_large and array.nbytes > _SMALL}
+    for name, array in arrays.items():
+        if name not in outside:
+            values = array.table[array.ids] if isinstance(array, Rows) else array
+            graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    earlier = _data_files(Path(os.path.realpath(path)))
+    if outside:
+        _write_with_data(onnx, model, outside, path)
     else:
-        _write_with_data(onnx, graph, arrays, path)
+        with replacing(path) as file:
+            file.write(model.SerializeToString())
     for stale in earlier:
         with contextlib.suppress(OSError):
             stale.unlink()
 
 
-def _write_with_data(onnx: ModuleType, graph: Any, arrays: Mapping[str, Array], path: Path) -> None:
+def _write_with_data(onnx: ModuleType, model: Any, arrays: Mapping[str, Array], path: Path) -> None:
     """The data has a new name each time, so that no kill can leave the old model beside the new weights."""
-    data_path, places = path.with_name(f"{path.name}.{secrets.token_hex(4)}.data"), {}
+    if path.exists() and not path.is_file():
+        raise InvalidValueError(f"{path} is no regular file, and weights of this size go to a second file beside it")
+    target = Path(os.path.realpath(path))  # a link is followed, and the data belongs beside the file itself
+    data_path = target.with_name(f"{target.name}.{secrets.token_hex(4)}.data")
     try:
         with replacing_all([data_path, path]) as (data, file):
             for name, array in arrays.items():
-                if array.nbytes > _SMALL:
-                    data.write(bytes(-data.tell() % _ALIGNMENT))
-                    places[name] = {"location": data_path.name, "offset": data.tell(), "length": array.nbytes}
-                    _write_all(data, [array])
-            _write_all(file, _pieces(onnx, graph, arrays, places))
+                data.write(bytes(-data.tell() % _ALIGNMENT))
+                tensor = model.graph.initializer.add(name=name, dims=array.shape, data_type=_type(onnx, array.dtype))
+                tensor.data_location = onnx.TensorProto.EXTERNAL
+                for key, value in {"location": data_path.name, "offset": data.tell(), "length": array.nbytes}.items():
+                    tensor.external_data.add(key=key, value=str(value))
+                _write_array(data, array)
+            file.write(model.SerializeToString())
     except OSError:
         with contextlib.suppress(OSError):
             data_path.unlink()
@@ -76,12 +90,12 @@ def _write_with_data(onnx: ModuleType, graph: Any, arrays: Mapping[str, Array], 
 def _data_files(path: Path) -> list[Path]:
     """The external data of the model that is at `path` now. That of one which was renamed is not among them."""
     pattern = re.compile(re.escape(path.name) + r"\.[0-9a-f]{8}\.data")
-    try:
+    with contextlib.suppress(OSError, ValueError):  # an empty file cannot be mapped
         beside = [other for other in path.parent.iterdir() if pattern.fullmatch(other.name)]
-        model = path.read_bytes() if beside and path.is_file() and path.stat().st_size < _LARGEST_GRAPH else b""
-    except OSError:
-        return []
-    return [other for other in beside if os.fsencode(other.name) in model]
+        if beside and path.is_file():
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as model:
+                return [other for other in beside if model.find(os.fsencode(other.name)) >= 0]
+    return []
 
 
 def _type(onnx: ModuleType, dtype: Any) -> int:
@@ -93,50 +107,26 @@ def _described(onnx: ModuleType, tensor: Tensor, shape: Declared) -> Any:
 
 
 def _node(onnx: ModuleType, step: Step) -> Any:
-    attrs = {key: _type(onnx, value) if isinstance(value, np.dtype) else value for key, value in step.attrs.items()}
     inputs, outputs = ([tensor.name for tensor in group] for group in (step.inputs, step.outputs))
-    return onnx.helper.make_node(step.kind, inputs, outputs, outputs[0], **attrs)
+    domain, _, kind = step.kind.rpartition(".")
+    node = onnx.helper.make_node(kind, inputs, outputs, outputs[0], domain=domain or None)
+    for key, value in step.attrs.items():
+        if isinstance(value, np.ndarray):  # `make_attribute` would test the type of each number
+            integers = node.attribute.add(name=key, type=onnx.AttributeProto.INTS).ints
+            for block in row_blocks(value.shape):
+                integers.extend(value[block].tolist())
+        else:
+            plain = _type(onnx, value) if isinstance(value, np.dtype) else value
+            node.attribute.append(onnx.helper.make_attribute(key, plain))
+    return node
 
 
-def _size(pieces: Sequence[Piece]) -> int:
-    return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
-
-
-def _field(message: Any, name: str, pieces: Sequence[Piece]) -> list[Piece]:
-    """Those bytes as a field of the message, in the encoding of protobuf, whose library would copy them twice."""
-    head = bytearray()
-    for number in (message.DESCRIPTOR.fields_by_name[name].number << 3 | 2, _size(pieces)):
-        while number > 127:
-            head.append(number & 127 | 128)
-            number >>= 7
-        head.append(number)
-    return [bytes(head), *pieces]
-
-
-def _pieces(
-    onnx: ModuleType, graph: Any, arrays: Mapping[str, Array], places: Mapping[str, Mapping[str, Any]]
-) -> list[Piece]:
-    """The bytes of the model's file. `places` says where those arrays are that are not in it."""
-    body: list[Piece] = [graph.SerializeToString()]
-    for name, array in arrays.items():
-        tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=_type(onnx, array.dtype))
-        for key, value in places.get(name, {}).items():
-            tensor.external_data.add(key=key, value=str(value))
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-        raw = [] if name in places else _field(tensor, "raw_data", [array])
-        body += _field(graph, "initializer", [tensor.SerializeToString(), *raw])
-    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="graphc", producer_version=__version__)
-    model.opset_import.add(version=OPSET)
-    return [model.SerializeToString(), *_field(model, "graph", body)]
-
-
-def _write_all(file: BinaryIO, pieces: Sequence[Piece]) -> None:
-    for piece in pieces:
-        if isinstance(piece, Rows):
-            step = max(1, _PIECE // max(1, piece.table[:1].nbytes))
-            for start in range(0, len(piece.ids), step):
-                _write_all(file, [piece.table[piece.ids[start : start + step]]])
-            continue
-        flat = piece if isinstance(piece, bytes) else piece.reshape(-1).view(np.uint8).data
-        for start in range(0, len(flat), _PIECE):  # Ctrl-C is noticed between two writes
-            file.write(flat[start : start + _PIECE])
+def _write_array(file: BinaryIO, array: Array) -> None:
+    if isinstance(array, Rows):
+        step = max(1, _PIECE // max(1, array.table[:1].nbytes))
+        for start in range(0, len(array.ids), step):
+            _write_array(file, array.table[array.ids[start : start + step]])
+        return
+    flat = array.reshape(-1).view(np.uint8).data
+    for start in range(0, len(flat), _PIECE):  # Ctrl-C is noticed between two writes
+        file.write(flat[start : start + _PIECE])

@@ -115,7 +115,7 @@ Array: TypeAlias = "np.ndarray | Rows"
 
 
 class Step(NamedTuple):
-    kind: str
+    kind: str  # the operator, after its domain and a dot if it has one
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     attrs: dict[str, Any]
@@ -172,10 +172,16 @@ class Graph:
         """An operation with an output for each of `dtypes`. One that is there already is used again."""
         key = kind, tuple(inputs), tuple(attrs.items())
         if key not in self._known:
-            name, fixed = f"{self.scope}/{kind}_{len(self.steps)}", all(x.fixed for x in inputs)
-            self._known[key] = tuple(self._tensor(name, dtype, fixed) for dtype in dtypes)
-            self.steps.append(Step(kind, tuple(inputs), self._known[key], attrs))
+            self._known[key] = self.append(kind, inputs, dtypes, attrs)
         return self._known[key]
+
+    def append(
+        self, kind: str, inputs: Sequence[Tensor], dtypes: Sequence[str], attrs: dict[str, Any]
+    ) -> tuple[Tensor, ...]:
+        """A new operation, whose attributes may be arrays of integers."""
+        name, fixed = f"{self.scope}/{kind}_{len(self.steps)}", all(x.fixed for x in inputs)
+        self.steps.append(Step(kind, tuple(inputs), tuple(self._tensor(name, dtype, fixed) for dtype in dtypes), attrs))
+        return self.steps[-1].outputs
 
     def needed(self, results: Sequence[Tensor]) -> set[Tensor]:
         found = set(results)

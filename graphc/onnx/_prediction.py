@@ -12,12 +12,15 @@ from graphc.passes.model import assembly
 from graphc.passes.model.assembly import Request
 from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import simplify
+from graphc.passes.operations.record import operation
 from graphc.passes.operators.activations import log_probabilities, probabilities
 from graphc.passes.pipeline import differentiated, settling_passes
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Expr
 from graphc.runtime.memory.store import Store
+
+operation("softmax")  # which only an exported graph holds, and only of dense values
 
 
 @dataclass(frozen=True)

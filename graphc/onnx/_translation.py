@@ -7,12 +7,11 @@ from dataclasses import replace
 from functools import partial
 
 from graphc.onnx import _arrays as arrays
-from graphc.onnx import _lookups, _rules, _sparse, _variables
+from graphc.onnx import _keys, _lookups, _rules, _sparse, _variables
 from graphc.onnx._graph import Graph, Tensor
 from graphc.onnx._prediction import Prediction
 from graphc.onnx._scalars import evaluate
 from graphc.onnx._values import Value, dense, merged, spread, whole
-from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.mode import SEED
 from graphc.passes.ir.nodes import Node, Origin, ordered
 from graphc.passes.storage.inference import Storages
@@ -27,9 +26,10 @@ def translate(
     prediction: Prediction, inputs: Sequence[str], stores: Mapping[str, Store], names: Sequence[str]
 ) -> Graph:
     """`inputs` are the variables that are fed, `stores` hold the others, and `names` are the outputs'."""
-    order = ordered(prediction.outputs)
+    joined = _keys.joined_lookups(prediction.outputs)
+    order = ordered(prediction.outputs, lambda node: [x for its in joined.get(node, [node]) for x in its.inputs])
     read = {node.attrs["name"] for node in order if node.op == "variable"}
-    translation = _Translation({**stores, **prediction.constants})
+    translation = _Translation({**stores, **prediction.constants}, joined)
     # Sizes come from the inputs that are read anyway, so that one such as a label is left out.
     translation.declare([prediction.variables[name] for name in sorted(inputs, key=lambda name: name not in read)])
     for node in order:
@@ -42,12 +42,13 @@ def translate(
 
 
 class _Translation:
-    def __init__(self, stores: Mapping[str, Store]) -> None:
+    def __init__(self, stores: Mapping[str, Store], joined: Mapping[Node, Sequence[Node]]) -> None:
         self.graph, self.stores, self.storages = Graph(), stores, Storages()
+        self.joined, self.maps = joined, _keys.KeyMaps(self.graph)
         self.values: dict[Node, Value] = {}
         self.fed: dict[str, Value] = {}
         self.size_names: dict[Expr, str] = {}
-        self.indexes: dict[str, tuple[Tensor, Tensor, int]] = {}
+        self.slots: dict[Node, Tensor] = {}
         self.problems: dict[Origin, str] = {}
 
     def declare(self, variables: Sequence[Node]) -> None:
@@ -75,8 +76,8 @@ class _Translation:
         g, storage = self.graph, self.storages[node]
         if node.op == "variable":
             return self._variable(node)
-        if node.op == "ids" and node.attrs["mode"] == KEYS:
-            return dense(node.shape, self._slots(node.attrs["table"], *map(whole, operands)))
+        if node in self.joined:
+            return dense(node.shape, self._slots(node, *map(whole, operands)))
         if node.op == "take" and _is_gather(node.inputs[1], operands[0]):
             return dense(node.shape, whole(operands[0])[whole(self.values[node.inputs[1].inputs[0]])])
         value = _rules.apply(g, node, storage, operands)
@@ -94,15 +95,15 @@ class _Translation:
             raise UnsupportedError("an input cannot be row_sparse or keyed. Bind it as dense or csr")
         return self.fed[name]
 
-    def _slots(self, table: str, keys: Tensor, counted: Tensor | None = None) -> Tensor:
-        if table in self.fed:
+    def _slots(self, node: Node, keys: Tensor, counted: Tensor | None = None) -> Tensor:
+        if (table := node.attrs["table"]) in self.fed:
             return keys
-        if table not in self.indexes:
-            store = self.stores[table]
+        if node not in self.slots:
+            store, group = self.stores[table], self.joined[node]
             assert isinstance(store, KeyedStore)
-            self.indexes[table] = _variables.key_index(self.graph, table, store)
-        found = _variables.slots(*self.indexes[table], keys.cast("int64"))
-        return found if counted is None else counted.equals(0).where(0, found)
+            wanted = [whole(self.values[its.inputs[0]]).cast("int64") for its in group]
+            self.slots |= zip(group, self.maps.slots(table, store, wanted, [its.shape for its in group]), strict=True)
+        return self.slots[node] if counted is None else counted.equals(0).where(0, self.slots[node])
 
     def finish(self, outputs: Sequence[tuple[str, Node]], guards: Sequence[Expr]) -> None:
         """Name the outputs, and make them fail at sizes for which the graph is wrong."""

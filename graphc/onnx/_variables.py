@@ -93,22 +93,6 @@ def _stored_rows(g: Graph, node: Node, table: np.ndarray, bitmap: np.ndarray) ->
     return Value(node.shape, stored, {0: indices}, rows=lambda wanted: rows[find(indices, len(ids), wanted)])
 
 
-def key_index(g: Graph, name: str, store: KeyedStore) -> tuple[Tensor, Tensor, int]:
-    """A table's keys in order and their slots, each after an entry for the keys that have no row, and their number."""
-    keys, slots = store.sorted_keys()
-    listed, places = np.insert(keys, 0, 0), np.insert(slots.astype(np.int32), 0, 0)
-    return (
-        g.array(f"{name}.keys", "int64", lambda: listed),
-        g.array(f"{name}.slots", "int32", lambda: places),
-        len(keys),
-    )
-
-
-def slots(keys: Tensor, places: Tensor, count: int, wanted: Tensor) -> Tensor:
-    found = arrays.bisect(keys, count, count, wanted)
-    return keys[found].equals(wanted).where(places[found].cast("int64"), 0)
-
-
 def result_parts(name: str, x: Value, names: Mapping[Expr, str]) -> list[tuple[str, Tensor, Declared]]:
     """An output's arrays. A sparse one has those that graphc shows of it."""
     shape, stored = declared(x.shape, names), f"{name}.stored"

@@ -77,7 +77,9 @@ def test_the_vectors_are_copied_and_keep_double_precision():
     assert (ids.tolist(), scores.tolist()) == ([[1]], [[1 + 1e-12]])
 
 
-@pytest.mark.parametrize("kind", ["row_sparse", *(pytest.param(x, marks=pytest.mark.slow) for x in ("grad", "bfloat16"))])
+@pytest.mark.parametrize(
+    "kind", ["row_sparse", *(pytest.param(x, marks=pytest.mark.slow) for x in ("grad", "bfloat16"))]
+)
 def test_vectors_come_from_other_libraries(kind):
     if kind == "row_sparse":
         vectors = nd.array(VECTORS).tostype(kind)

@@ -12,7 +12,7 @@ import scipy.special
 
 import graphc
 from graphc import nd, sym
-from graphc.onnx import _file
+from graphc.onnx import _file, _keys
 from tests.support import child
 from tests.support.onnx_runs import RUN_FAILED, as_dense, exported, run, session_of
 
@@ -144,6 +144,21 @@ def test_a_keyed_table_is_looked_up_by_key(use, count, tmp_path):
     np.testing.assert_allclose(got, expected.reshape(got.shape), atol=1e-6)
 
 
+@pytest.mark.parametrize(("room", "maps"), [(_keys.MOST_HASHED, 2), (3, 1), (0, 0)])
+def test_a_tables_lookups_share_one_map_and_are_searched_for_once_the_file_is_full(room, maps, tmp_path, monkeypatch):
+    monkeypatch.setattr(_keys, "MOST_HASHED", room)
+    table, item = sym.KeyedTable("table", 1), sym.var("item")
+    again = table[table[item].astype("int64")]  # which has to wait for the first
+    exe = bound(sym.Group([table[item], again, table[sym.var("seen") + 1]]), item=(2,), seen=(2, None))
+    exe.arg_dict["table"][np.array([5, -9, 2**40])] = np.float32([[-9], [2], [3]])
+    session = exported(exe, tmp_path)
+    found = run(session, item=np.array([5, 7]), seen=np.array([[4, 0, -10], [2**40 - 1, 4, 4]]))
+    assert [x.ravel().tolist() for x in found.values()] == [[-9, 0], [2, 0], [-9, 0, 2, 3, -9, -9]]
+    empty = run(session, item=np.zeros(0, "int64"), seen=np.zeros((0, 5), "int64"))
+    assert [x.shape for x in empty.values()] == [(0, 1), (0, 1, 1), (0, 5, 1)]
+    assert [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node].count("LabelEncoder") == maps
+
+
 READERS = {
     "lookup": lambda t, ids, bags: t[ids],
     "function": lambda t, ids, bags: sym.dot(sym.cos(t), sym.ones((16, 2)))[ids],
@@ -186,8 +201,10 @@ def test_a_quantized_table_stays_bytes_in_the_runtime(kind, reader, codes, tmp_p
     assert (tmp_path / "loaded.onnx").stat().st_size < values.nbytes * {"int8": 0.35, "float16": 0.6}[codes]
 
 
-def test_a_table_of_which_few_rows_are_stored_takes_the_room_of_those(tmp_path, monkeypatch):
+@pytest.mark.parametrize("most", [0, _file.MOST_INSIDE])
+def test_a_table_of_which_few_rows_are_stored_takes_the_room_of_those(most, tmp_path, monkeypatch):
     monkeypatch.setattr(_file, "_PIECE", 100)
+    monkeypatch.setattr(_file, "MOST_INSIDE", most)
     height, rows = 10**8, np.array([0, 1, 2, *range(5, 500, 7), 10**8 - 1])
     values = RNG.normal(size=(len(rows), 4)).astype("float32")
     exe = bound(sym.var("table", shape=(height, 4), stype="row_sparse")[sym.var("ids")], ids=(2,))
@@ -201,7 +218,7 @@ def test_a_table_of_which_few_rows_are_stored_takes_the_room_of_those(tmp_path, 
 
 
 def test_weights_past_the_limit_go_to_a_file_that_the_next_export_replaces(tmp_path, monkeypatch):
-    monkeypatch.setattr(_file, "LARGEST_FILE", 10_000)
+    monkeypatch.setattr(_file, "MOST_INSIDE", 10_000)
     for _ in range(2):
         exe, values = lookup(1000)
         [got] = run(exported(exe, tmp_path), ids=np.array([999, 0, 5])).values()
@@ -215,10 +232,19 @@ def test_weights_past_the_limit_go_to_a_file_that_the_next_export_replaces(tmp_p
     assert (run(session_of(tmp_path / "kept.onnx"), ids=np.array([7])).popitem()[1] == values[7]).all()
 
 
-@pytest.mark.parametrize("limit", [10_000, _file.LARGEST_FILE])
-def test_a_table_is_written_without_a_copy(limit, tmp_path, monkeypatch):
-    monkeypatch.setattr(_file, "LARGEST_FILE", limit)
-    exe, values = lookup(20_000, 64)
+def test_an_export_through_a_link_puts_the_data_beside_the_file_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(_file, "MOST_INSIDE", 10_000)
+    (tmp_path / "models").mkdir()
+    (tmp_path / "latest.onnx").symlink_to(tmp_path / "models/v1.onnx")
+    for _ in range(2):
+        exe, values = lookup(1000)
+        graphc.onnx.export(exe, tmp_path / "latest.onnx", ["ids"])
+        assert (run(session_of(tmp_path / "models/v1.onnx"), ids=np.array([7])).popitem()[1] == values[7]).all()
+    assert sorted(os.listdir(tmp_path)) == ["latest.onnx", "models"] and len(os.listdir(tmp_path / "models")) == 2
+
+
+def test_a_large_table_is_written_without_a_copy(tmp_path):
+    exe, values = lookup(70_000, 64)
     tracemalloc.start()
     graphc.onnx.export(exe, tmp_path / "model.onnx")
     _, peak = tracemalloc.get_traced_memory()
@@ -228,7 +254,7 @@ def test_a_table_is_written_without_a_copy(limit, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("failing", [0, 1])
 def test_a_failed_export_leaves_the_last_one_whole(failing, tmp_path, monkeypatch):
-    monkeypatch.setattr(_file, "LARGEST_FILE", 10_000)
+    monkeypatch.setattr(_file, "MOST_INSIDE", 10_000)
     exe, values = lookup(1000)
     exported(exe, tmp_path)
     replace, calls = os.replace, iter(range(2))
