@@ -20,6 +20,7 @@ NAMES = [
     "frames",
     "keyed",
     "retrieval",
+    "index",
     "serving",
     "updating",
     "raw_requests",
@@ -35,5 +36,7 @@ for name in names or NAMES:
     print(f"## {name}\n", flush=True)
     if name == "distributed" and not names and importlib.util.find_spec("mpi4py") is None:
         print("Skipped: it needs mpi4py and an MPI library.")
+    elif name == "index" and not names and importlib.util.find_spec("faiss") is None:
+        print("Skipped: it needs faiss-cpu.")
     else:
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
