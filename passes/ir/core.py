@@ -258,6 +258,12 @@ def segment_sum(rows: Node, ids: Node, length: Dim, mode: str = "raise") -> Node
     return _node("segment_sum", (rows, checked_ids(ids, length, mode)), (length, *rows.shape[ids.ndim :]), rows.dtype)
 
 
+def segment_extreme(op: str, rows: Node, ids: Node, length: Dim) -> Node:
+    """As `segment_sum`, with the "min" or "max" in place of the sum. It has no gradient."""
+    shape = (length, *rows.shape[ids.ndim :])
+    return _node("segment_extreme", (rows, checked_ids(ids, length)), shape, rows.dtype, combine=op)
+
+
 def pick(x: Node, ids: Node, mode: str = "raise") -> Node:
     """One element from each run along the last axis. `ids` has the shape of the other axes."""
     if not dims.same_shape(x.shape[:-1], ids.shape):

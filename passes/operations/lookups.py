@@ -53,7 +53,8 @@ def _segment_sum_element(node: Node, operands: Sequence[Value], index: Index, pa
     rows, ids = operands
     assert isinstance(pattern, RowList) and pattern.groups is not None
     u = pattern.locate(index[0]).position
-    return pattern.groups.combine("add", u, lambda _, j: rows.at((*expr.unravel(ids.shape, j), *index[1:])))
+    op = node.attrs.get("combine", "add")
+    return pattern.groups.combine(op, u, lambda _, j: rows.at((*expr.unravel(ids.shape, j), *index[1:])))
 
 
 def _segment_sum_pattern(supports: Supports, node: Node, storage: Storage, operands: Sequence[Value]) -> Pattern:
@@ -129,6 +130,14 @@ operation(
     splits=_segment_sum_splits,
     links=_row_links,
     linear=True,
+)
+operation(
+    "segment_extreme",
+    element=_segment_sum_element,
+    made_sparse=lambda *_: Storage("rows", "only the rows that an id names have a value", born_sparse=True),
+    pattern=_segment_sum_pattern,
+    splits=lambda node, shapes: (split for split in _segment_sum_splits(node, shapes) if split.result is not None),
+    links=_row_links,
 )
 operation(
     "pick",

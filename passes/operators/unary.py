@@ -56,7 +56,7 @@ def _sign(x: Expr) -> Expr:
     return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 
 
-def _digamma(x: Expr) -> Expr:
+def digamma(x: Expr) -> Expr:
     """By reflection into x >= 1/2, eight steps of the recurrence, and the asymptotic series."""
     z = select(x < 0.5, 1 - x, x)
     far = z + 8
@@ -137,9 +137,9 @@ unary("_round_to_even", "`np.rint`: the nearest whole number, and at a half the 
 
 unary("erf", "The error function.", _c("erf"), _each(math.erf, 0))
 unary("gamma", "The gamma function.", _c("tgamma"), _each(math.gamma, math.inf),
-      lambda g, x, y: g * y * _digamma(x), _POSITIVE)
+      lambda g, x, y: g * y * digamma(x), _POSITIVE)
 unary("gammaln", "The logarithm of the absolute value of the gamma function.", _c("lgamma"),
-      _each(math.lgamma, math.inf), lambda g, x, y: g * _digamma(x), _POSITIVE)
+      _each(math.lgamma, math.inf), lambda g, x, y: g * digamma(x), _POSITIVE)
 
 relu = unary("relu", "max(x, 0). The gradient at 0 is 0.", lambda x: maximum(x, 0), lambda x: np.maximum(x, 0),
              lambda g, x, y: select(y > 0, g, 0))

@@ -1,0 +1,152 @@
+"""Operators that rescale a tensor by its own statistics, and distances."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.passes.ir import core
+from graphc.passes.ir.nodes import Node
+from graphc.passes.operators.axes import along, axis_of
+from graphc.passes.operators.reductions import total
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Dim, Expr, call, maximum, select
+from graphc.torch._aten.operands import (
+    Operand,
+    as_node,
+    divided,
+    flat,
+    floating,
+    mapped,
+    resized,
+    scaled,
+    shifted,
+    with_value,
+)
+from graphc.torch._aten.rules.reductions import mean, norm
+from graphc.torch._aten.rules.shapes import unsqueeze
+from graphc.torch._aten.table import rule
+
+
+def _centred(x: Node, centre: Node) -> Node:
+    return mapped(operator.sub, x, centre)
+
+
+def _mean_square(x: Node, over: Sequence[int]) -> Node:
+    return mean(mapped(lambda a: a * a, x, gradient=lambda g, a, y: 2 * a * g), over, True)
+
+
+def _over_root(x: Node, squares: Node, eps: float) -> Node:
+    return scaled(x, mapped(lambda s: 1 / call("sqrt", s + eps), squares))
+
+
+def _standardized(x: Node, over: Sequence[int], eps: float) -> Node:
+    centred = _centred(x, mean(x, over, True))
+    return _over_root(centred, _mean_square(centred, over), eps)
+
+
+def _by_channel(x: Node, weight: Node | None, bias: Node | None) -> Node:
+    return shifted(scaled(x, weight and along(weight, 1, x.ndim)), bias and along(bias, 1, x.ndim))
+
+
+def _running_statistics(arguments: Sequence[Any]) -> Sequence[int]:
+    return (3, 4) if arguments[5] and arguments[3] is not None else ()
+
+
+def _normalized(
+    x: Node, over: Sequence[int], states: Sequence[Node], training: bool, momentum: Operand, eps: float
+) -> list[Node]:
+    """The standardized `x`, and in training the new running mean and variance, of which the second is unbiased."""
+    if not training:
+        centre, variance = (along(core.stop_gradient(state), 1, x.ndim) for state in states)
+        return [_over_root(_centred(x, centre), variance, eps)]
+    count = expr.product(x.shape[k] for k in over)
+
+    def average(y: Node) -> Node:
+        return mapped(lambda s, n: s / maximum(n, 1), total(y, over, keepdims=True), count)
+
+    def moved(old: Expr, seen: Expr, n: Expr, rate: Expr) -> Expr:
+        return select(n > 0, old * (1 - rate) + seen * rate, old)
+
+    centre = average(x)
+    centred = _centred(x, centre)
+    variance = average(mapped(lambda a: a * a, centred, gradient=lambda g, a, y: 2 * a * g))
+    unbiased = mapped(lambda v, n: v * n / (n - 1), variance, count)
+    seen = (flat(mean(statistic, 0)) for statistic in (centre, unbiased))
+    updates = [
+        mapped(moved, state, new, expr.product(x.shape), momentum) for state, new in zip(states, seen, strict=False)
+    ]
+    return [_over_root(centred, variance, eps), *updates]
+
+
+def _with_statistics(over: Callable[[Node], Sequence[int]]) -> Callable[..., list[Node]]:
+    def expand(
+        x: Node,
+        weight: Node | None,
+        bias: Node | None,
+        running_mean: Node | None,
+        running_var: Node | None,
+        training: bool,
+        momentum: Operand,
+        eps: float,
+        cudnn_enabled: bool = False,
+    ) -> list[Node]:
+        states = [state for state in (running_mean, running_var) if state is not None]
+        normal, *updates = _normalized(x, over(x), states, training, momentum, eps)
+        return [_by_channel(normal, weight, bias), *updates]
+
+    return expand
+
+
+rule("batch_norm", "native_batch_norm", results=1, writes=_running_statistics)(
+    _with_statistics(lambda x: [0, *range(2, x.ndim)])
+)
+rule("instance_norm", writes=_running_statistics)(_with_statistics(lambda x: range(2, x.ndim)))
+
+
+@rule("layer_norm", "native_layer_norm", results=1)
+def layer_norm(
+    x: Node, shape: Sequence[Dim], weight: Node | None, bias: Node | None, eps: float, cudnn_enable: bool = False
+) -> Node:
+    return shifted(scaled(_standardized(x, range(x.ndim - len(shape), x.ndim), eps), weight), bias)
+
+
+@rule("rms_norm")
+def rms_norm(x: Node, shape: Sequence[Dim], weight: Node | None, eps: float | None) -> Node:
+    squares = _mean_square(x, range(x.ndim - len(shape), x.ndim))
+    return scaled(_over_root(x, squares, float(np.finfo(x.dtype).eps) if eps is None else eps), weight)
+
+
+@rule("group_norm")
+def group_norm(x: Node, groups: int, weight: Node | None, bias: Node | None, eps: float, cudnn_enabled: bool) -> Node:
+    grouped = core.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    return _by_channel(core.reshape(_standardized(grouped, range(2, grouped.ndim), eps), x.shape), weight, bias)
+
+
+@rule("_weight_norm")
+def weight_norm(direction: Node, length: Node, dim: int) -> Node:
+    others = [k for k in range(direction.ndim) if k != dim]
+    return scaled(direction, divided(length, norm(direction, 2, others, True) if others else mapped(abs, direction)))
+
+
+@rule("cosine_similarity")
+def cosine_similarity(a: Node, b: Node, dim: int, eps: float) -> Node:
+    """The gradient does not see that a short vector's length is raised to `eps`."""
+    shape, dtype = core.broadcast_shape(a.shape, b.shape), floating(a, b)
+    k = axis_of(shape, dim)
+
+    def unit(x: Node) -> Node:
+        x = core.reshape(as_node(x, dtype), (1,) * (len(shape) - x.ndim) + x.shape)
+        x = core.broadcast(x, resized(x.shape, k, shape[k]))
+        length = norm(x, 2, k, True)
+        return divided(x, with_value(length, mapped(maximum, length, eps)))
+
+    return total(scaled(unit(a), unit(b)), [k])
+
+
+@rule("cdist", "_cdist_forward")
+def cdist(a: Node, b: Node, order: float, compute_mode: int | None) -> Node:
+    return norm(_centred(unsqueeze(a, -2), unsqueeze(b, -3)), order, -1)
