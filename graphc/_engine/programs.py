@@ -74,6 +74,8 @@ class Programs:
     have been written. `tables` are those that are read through ids: by default, those with a row_sparse gradient.
     """
 
+    wording = FallbackReport  # a front end may give the remedies in its own words
+
     def __init__(
         self,
         arguments: Arguments,
@@ -206,13 +208,13 @@ class Programs:
         """The fallbacks and table scans of the main program, and of any other that has run."""
         fallbacks = self._admitted | {_identity(f): f for f in self.main.fallbacks}
         scans = self._scans | {(s.origin.location, s.table): s for s in self.main.scans}
-        return FallbackReport(fallbacks.values(), scans.values())
+        return self.wording(fallbacks.values(), scans.values())
 
     def accept(self, plan: ModelPlan | None = None) -> None:
         """Apply the policies to what a plan, by default the main one, adds to the report."""
         plan = plan or self.main
         new = {key: f for f in plan.fallbacks if (key := _identity(f)) not in self._admitted}
-        policies.enforce(list(new.values()), self.policy or policies.policy())
+        policies.enforce(list(new.values()), self.policy or policies.policy(), self.wording)
         policies.enforce_scans(plan.scans, self.table_scans)
         self._admitted |= new
         self._scans = {(s.origin.location, s.table): s for s in plan.scans} | self._scans
@@ -262,7 +264,7 @@ class Programs:
         if not (runners and (runner := runners[0]).serves(phase) and not runner.misfits):
             runner = self._find(variant, phase, fed)
         if runner.plan.fallbacks and self.policy is None and policies.policy() == "error":
-            policies.enforce(runner.plan.fallbacks, "error")
+            policies.enforce(runner.plan.fallbacks, "error", self.wording)
         if self.unset:
             self._require_read(variant, runner.reads[phase], fed)
         return runner
@@ -343,6 +345,7 @@ class Programs:
             stepping=True,
             rules=training.rules(),
             clip_norm=training.clip_norm,
+            clip_epsilon=training.clip_epsilon,
             lagging=lagging,
             exported=frozenset() if self._main is None else self._main.request.lagging - lagging,
             marked=frozenset(variant.marked),

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphc._engine.lag import Lag
 from graphc.ndarray._convert import wrap
 from graphc.ndarray._layouts import stored_values
 from graphc.passes.model.inputs import Spec
-from graphc.passes.model.update import NOT_FINITE, SETTINGS, Rule, state_name
+from graphc.passes.model.update import NOT_FINITE, SETTINGS, USUAL_SETTINGS, Rule, state_name
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, NotFiniteError, UnsupportedError
 from graphc.runtime.memory.changes import RowMarks
 from graphc.runtime.memory.store import Store
@@ -95,12 +96,15 @@ class Training:
             [(name, self._part_of[w], w.key, w.lr_mult, w.wd_mult, w.lazy) for name, w in weights.items()],
         )
         self.clip_norm, self.not_finite = self._common("clip_global_norm"), self._common("not_finite")
+        self.clip_epsilon = self._common("_clip_epsilon") or 0.0
         clips = all(optimizer.clip_gradient is not None for optimizer in self.optimizers)
         self.largest_norm = math.inf if clips else sys.float_info.max  # clipping makes an infinity finite
         self.fuses = all(weight.by_rule for weight in weights.values())
         self._require_supported()
-        self._settings = Store("dense", (4 * len(parts),), [np.zeros(4 * len(parts))])
-        self._words: list[Any] = [self._settings.buffers[0][4 * k : 4 * k + 4].data for k in range(len(parts))]
+        widths = (USUAL_SETTINGS + len(optimizer._more_settings) for optimizer, _, _ in self._parts)
+        self._starts = starts = [0, *accumulate(widths)]
+        self._settings = Store("dense", (starts[-1],), [np.zeros(starts[-1])])
+        self._words: list[Any] = [self._settings.buffers[0][start:end].data for start, end in pairwise(starts)]
         self._rules: dict[str, Rule] = {}
 
     def _common(self, option: str) -> Any:
@@ -150,7 +154,8 @@ class Training:
         for name, weight in () if self._rules else self.weights.items():
             rule = weight.optimizer._rule(weight.key, weight.lr_mult, weight.wd_mult)
             lazy = True if name in self._keyed else weight.lazy if rule.lazy is None else rule.lazy
-            self._rules[name] = replace(rule, lazy=lazy, part=self._part_of[weight], parts=len(self._parts))
+            start, length = self._starts[self._part_of[weight]], self._starts[-1]
+            self._rules[name] = replace(rule, lazy=lazy, start=start, length=length)
         return self._rules
 
     def lags(self, able: Collection[str]) -> dict[str, Lag]:

@@ -59,19 +59,19 @@ def policy(given: str | None = None) -> str:
     return "ignore" if os.environ.get("MXNET_STORAGE_FALLBACK_LOG_VERBOSE") == "0" else "warn"
 
 
-def enforce(fallbacks: Sequence[Fallback], policy: str) -> None:
+def enforce(fallbacks: Sequence[Fallback], policy: str, wording: type[FallbackReport] = FallbackReport) -> None:
     if huge := [f for f in fallbacks if f.nbytes > memory_limit()]:
-        report = FallbackReport(huge)
+        report = wording(huge)
         raise FallbackError(
             f"a fallback needs more than the {memory_limit():,} bytes that this process may use:\n{report}", report
         )
-    report = FallbackReport(fallbacks)
+    report = wording(fallbacks)
     if fallbacks and policy == "error":
         raise FallbackError(f"the fallback policy is 'error':\n{report}", report)
-    for record in report if policy == "warn" else ():
-        file, _, line = record.location.rpartition(":")
+    for location, text in report._warnings() if policy == "warn" else ():
+        file, _, line = location.rpartition(":")
         # Python's default filter then shows a repeated operation once for each line.
-        warnings.warn_explicit(f"\n{record}", FallbackWarning, file, int(line), registry=_shown.setdefault(file, {}))
+        warnings.warn_explicit(f"\n{text}", FallbackWarning, file, int(line), registry=_shown.setdefault(file, {}))
 
 
 def scan_policy(given: str) -> str:

@@ -158,6 +158,10 @@ class FallbackReport(Sequence[FallbackRecord]):
     def _repr_html_(self) -> str:
         return _preformatted(str(self))
 
+    def _warnings(self) -> list[tuple[str, str]]:
+        """The location and the text of each warning that the policy "warn" gives."""
+        return [(record.location, str(record)) for record in self._records]
+
     def to_json(self) -> str:
         fallbacks, scans = list(map(asdict, self._records)), list(map(asdict, self.table_scans))
         return json.dumps({"version": VERSION, "fallbacks": fallbacks, "table_scans": scans}, indent=1)

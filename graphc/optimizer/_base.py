@@ -57,6 +57,8 @@ class Optimizer:
     _decays_gradient: ClassVar[bool] = False  # wd * weight joins the gradient before clipping
     # With a zero gradient the `rule` of this very class is linear, so rows may lag. A new `rule` does not inherit it.
     _catches_up: ClassVar[bool] = False
+    _clip_epsilon: ClassVar[float] = 0.0  # added to the norm that `clip_global_norm` limits
+    _more_settings: tuple[str, ...] = ()  # numbers that `_write_settings` writes after the usual four
     _version = num_skipped = 0
     not_finite: str | None = None  # for a pickle that has none
 

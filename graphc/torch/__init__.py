@@ -1,1 +1,15 @@
-"""Compiles PyTorch models."""
+"""Train and run PyTorch models as compiled programs. It needs the extra `graphc-compiler[torch]`.
+
+step = compile_step(model, loss_fn, optimizer)
+for batch in loader:
+    loss = step(batch)
+"""
+
+import importlib.util
+
+if importlib.util.find_spec("torch") is None:
+    raise ModuleNotFoundError("graphc.torch needs PyTorch: pip install 'graphc-compiler[torch]'", name="torch")
+
+from graphc.torch._functions import CompiledForward, CompiledStep, RecaptureWarning, compile_forward, compile_step
+
+__all__ = ["CompiledForward", "CompiledStep", "RecaptureWarning", "compile_forward", "compile_step"]

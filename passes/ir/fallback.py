@@ -34,6 +34,7 @@ REMEDIES = {
     "row_rule": "store {node} with its ids along the rows, or use an optimizer that works element by element",
     "replicated": "store the table with its ids along the rows, so that it is split between the ranks",
     "declare": "give {node} that storage type, with stype= on its Variable or stype_dict= at bind",
+    "edited": "make the edit outside the step, and only to the rows that the batch reads",
     "exported": "drop the NumPy or DLPack view of {node} (asnumpy() copies), or pass lazy_update=True",
 }
 

@@ -49,6 +49,7 @@ class Request:
     exported: frozenset[str] = frozenset()  # weights that could lag, were their memory not shared
     marked: frozenset[str] = frozenset()  # weights whose changed rows are noted, if `updated_by_rows` has them
     output_stypes: tuple[str, ...] = ()  # as promised at bind, where prediction alone would give others
+    clip_epsilon: float = 0.0  # added to the norm
     losses: int | None = None  # how many of the outputs, from the first, are differentiated. None is all
     largest_norm: float | None = None  # a step whose gradients have a larger joint norm, or a NaN, is refused
 
@@ -264,7 +265,7 @@ def clip(model: Model, norm_of: Callable[[Sequence[Node]], Node] = update.global
                 _refuse_not_finite(model.roots, norm, request.largest_norm)
         for name, grad in grads.items() if request.clip_norm is not None else ():
             with working_for(update.origin_of(name, request.rules[name], grad)):
-                grads[name] = update.clipped(grad, norm, request.clip_norm or 0)
+                grads[name] = update.clipped(grad, norm, request.clip_norm or 0, request.clip_epsilon)
 
 
 def _refuse_not_finite(roots: Roots, norm: Node, largest: float) -> None:
@@ -282,9 +283,13 @@ def _refuse_not_finite(roots: Roots, norm: Node, largest: float) -> None:
 
 def add_updates(model: Model) -> None:
     marked = model.request.marked and model.request.marked & updated_by_rows(model)
+    edits = {effect.inputs[0]: effect for _, effect in model.roots.effects if effect.op == "assign"}
     for name, grad in model.grads.items():
         rule, arrays = model.request.rules[name], model.arrays[name]
-        if name in model.caught_up:
+        if edit := edits.get(arrays[0]):
+            model.roots.effects.remove(("step", edit))
+            effects = update.after_edit(name, rule, arrays, edit, grad, model.storages)
+        elif name in model.caught_up:
             effects, matrix = lag.step(name, rule, arrays, model.caught_up[name], grad)
             model.roots.results["missed", name] = "step", matrix
         else:

@@ -16,7 +16,9 @@ from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
 
-SETTINGS = "<settings>"  # four float64 for each optimizer of a step: lr, wd, rescale_grad and the step's number
+# Float64 for each optimizer of a step: lr, wd, rescale_grad, the step's number, and its rule's `more_settings`.
+SETTINGS = "<settings>"
+USUAL_SETTINGS = 4
 NOT_FINITE = "The step would put a NaN or an infinity into the parameters. Nothing was updated."
 _ELEMENTWISE = ("map", "custom", "empty")
 _KEEP_ZERO = ("reduce", "reshape", "slice")
@@ -25,7 +27,8 @@ _traits: weakref.WeakKeyDictionary[Rule, Traits] = weakref.WeakKeyDictionary()
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """`expand(inputs, origin)` takes matrices named weight, grad and `states`, and scalars lr, wd and t.
+    """`expand(inputs, origin)` takes matrices named weight, grad and `states`, and scalars lr, wd, t and
+    `more_settings`.
 
     It gives the new weight and states. `row_states` have one number for each row.
     """
@@ -39,8 +42,9 @@ class Rule:
     wd_mult: float
     catches_up: bool  # the steps that a row misses may be applied later, in closed form
     fixed: tuple[float, ...] | None = None  # numbers that are written into the graph in place of `SETTINGS`
-    part: int = 0  # which of the step's optimizers this is
-    parts: int = 1
+    more_settings: tuple[str, ...] = ()
+    start: int = 0  # where this optimizer's numbers are in `SETTINGS`
+    length: int = USUAL_SETTINGS  # of `SETTINGS`
 
 
 def state_name(weight: str, state: str) -> str:
@@ -50,8 +54,9 @@ def state_name(weight: str, state: str) -> str:
 def _settings(rule: Rule) -> list[Node]:
     if rule.fixed is not None:
         return [replace(core.full((1,), value, "float64"), weak=True) for value in rule.fixed]
-    packed = core.variable(SETTINGS, (4 * rule.parts,), "float64", weak=True)
-    return [core.slice_axis(packed, 0, 4 * rule.part + k, 1, lookup=False) for k in range(4)]
+    packed = core.variable(SETTINGS, (rule.length,), "float64", weak=True)
+    count = USUAL_SETTINGS + len(rule.more_settings)
+    return [core.slice_axis(packed, 0, rule.start + k, 1, lookup=False) for k in range(count)]
 
 
 def _as_matrix(x: Node) -> Node:
@@ -60,13 +65,14 @@ def _as_matrix(x: Node) -> Node:
 
 def applied(rule: Rule, origin: Origin, arrays: Sequence[Node], grad: Node) -> list[Node]:
     """The new values of `arrays`, the weight and its states, which are all dense."""
-    lr, wd, rescale, t = _settings(rule)
+    lr, wd, rescale, t, *more = _settings(rule)
     inputs = {
         **{name: _as_matrix(x) for name, x in zip(("weight", *rule.states), arrays, strict=True)},
         "grad": core.multiply(_as_matrix(grad), rescale),
         "lr": core.elementwise(lambda x: x * rule.lr_mult, lr),
         "wd": core.elementwise(lambda x: x * rule.wd_mult, wd),
         "t": t,
+        **dict(zip(rule.more_settings, more, strict=True)),
     }
     new = []
     for name, old, value in zip(("weight", *rule.states), arrays, rule.expand(inputs, origin), strict=True):
@@ -178,6 +184,25 @@ def update(
         return [core.assign(x, new) for x, new in zip(arrays, applied(rule, origin, whole, grad), strict=True)]
 
 
+def after_edit(name: str, rule: Rule, arrays: Sequence[Node], edit: Node, grad: Node, storages: Storages) -> list[Node]:
+    """As `update`, for a dense weight that the forward pass overwrites by the assignment `edit`, which this replaces."""
+    origin, current, whole = origin_of(name, rule, grad), [edit.inputs[1], *arrays[1:]], grad
+    with working_for(origin):
+        if is_sparse := storages[grad].layout != "dense":
+            why, stypes = "the forward pass edits the table in place", (["default", storages[grad].stype], "default")
+            fallback = record(replace(origin, location=edit.origin.location), grad, name, stypes, why, "edited")
+            whole = converted(grad, "default", replace(fallback, arrays=len(arrays)))
+        new = applied(rule, origin, current, whole)
+        if is_sparse and rule.lazy:
+            stored = converted(core.stored(grad), "default", None)
+            new = [core.elementwise(_where, stored, x, old) for x, old in zip(new, current, strict=True)]
+        return [core.assign(x, value) for x, value in zip(arrays, new, strict=True)]
+
+
+def _where(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    return expr.select(expr.not_equal(condition, 0), then, otherwise)
+
+
 def mark_names(weight: str) -> tuple[str, str]:
     """The inputs of `marking`: a byte for each row, and the number to write there."""
     return state_name(weight, "<marks>"), state_name(weight, "<period>")
@@ -199,6 +224,8 @@ def global_norm(grads: Sequence[Node]) -> Node:
     return core.elementwise(lambda x: expr.call("sqrt", x), core.reduce("add", core.concat(sums, 0), [0], True))
 
 
-def clipped(grad: Node, norm: Node, limit: float) -> Node:
+def clipped(grad: Node, norm: Node, limit: float, epsilon: float = 0) -> Node:
+    """`epsilon` is added to the norm."""
+    norm = core.elementwise(lambda n: n + epsilon, norm) if epsilon else norm
     scale = core.elementwise(lambda n: expr.select(n > limit, expr.select(n < math.inf, limit / n, 1), 1), norm)
     return grad if math.isinf(limit) else core.multiply(grad, core.cast(scale, grad.dtype))

@@ -62,6 +62,7 @@ class Scan:
     nbytes: int
     reason: str
     remedy: str
+    cause: str  # a key of `_CAUSES`
 
 
 def _bounds(p: Primitive) -> Iterator[tuple[Dim, bool]]:
@@ -192,5 +193,6 @@ def find_scans(
                 table, height = x.attrs["name"], expr.hint(x.shape[axis])
             own = [p for p in primitives if origin in p.origins]
             share = _bytes(own, tall, heights, unstored) if k else nbytes  # the first has the gradient and the update
-            scans.append(Scan(origin, table, height, share, *(text.format(table=table) for text in _CAUSES[cause])))
+            reason, remedy = (text.format(table=table) for text in _CAUSES[cause])
+            scans.append(Scan(origin, table, height, share, reason, remedy, cause))
     return scans

@@ -1,0 +1,195 @@
+"""One capture of the user's function: its compiled program, and the conditions under which that is right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from graphc._engine.arguments import Arguments
+from graphc._engine.compiled import Compiled
+from graphc._engine.programs import remember
+from graphc._engine.training import Training
+from graphc._running.runner import Runner
+from graphc.passes.ir.mode import SEED
+from graphc.passes.model.assembly import Wanted
+from graphc.runtime.errors import InvalidValueError, UnsupportedError
+from graphc.runtime.memory.buffers import allocate, recycled
+from graphc.runtime.memory.store import Store
+from graphc.runtime.process.signals import uninterrupted
+from graphc.torch._aten import storing, translate
+from graphc.torch._batches import Feeder
+from graphc.torch._comparison import compare
+from graphc.torch._eager import Trial, try_out
+from graphc.torch._export import export
+from graphc.torch._graph import inputs_of, require_leaves
+from graphc.torch._held import Held
+from graphc.torch._nests import Structure, rebuilt
+from graphc.torch._optimizers import Optimizers, Update
+from graphc.torch._report import Report
+from graphc.torch._tensors import as_tensor, copied, shared
+from graphc.torch._watch import Watch
+
+_MOST_COPIED = 1 << 15  # bytes of an output. A larger one is handed over, and the next call gets new memory
+_MOST_SHAPES = 4096
+
+
+class _Function(Compiled):
+    wording = Report
+
+    def _take_step(self, kind: str, runner: Runner, training: Training) -> None:
+        """Ctrl-C must not come between the update and the counts of steps in `optimizer.state`."""
+        uninterrupted(super()._take_step, kind, runner, training)
+
+
+@dataclass
+class Call:
+    """The arguments of one call, taken apart. `facts` has each tensor's shape, and then all else that matters of it."""
+
+    structure: Structure
+    batch: list[torch.Tensor]
+    facts: list[tuple[Any, ...]]
+
+
+class Capture:
+    """`function(*args, **kwargs)` for calls like `call`. `paths` names its tensors, and `roots` its other values."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        model: torch.nn.Module,
+        optimizers: Optimizers | None,
+        call: Call,
+        paths: Sequence[str],
+        roots: Sequence[tuple[str, Any]],
+    ) -> None:
+        def run(batch: list[torch.Tensor]) -> Any:
+            args, kwargs = rebuilt(call.structure, iter(batch))
+            return function(*args, **kwargs)
+
+        eagerly = partial(try_out, run, call.batch, roots, optimizers and optimizers.parameters())
+        trial = eagerly()
+        exported = export(run, call.batch, trial, optimizers is not None)
+        inputs = inputs_of(exported, trial, call.batch, paths, model)
+        made = translate(exported.module, inputs.entries)
+        if not made.outputs:
+            raise InvalidValueError("the function returns no tensor, so there is nothing to compile")
+        arguments = Arguments([storing(made.outputs[0], made.written, made.checks), *made.outputs[1:]])
+        edited = {entry.name for entry in made.written}
+        trained = {name: x for name, x in inputs.held.items() if id(x) in trial.grads}
+        if optimizers is not None:
+            require_leaves(inputs.held.items())
+            _require_captured(trial, trained, arguments)
+        self.function = _Function(
+            arguments,
+            inputs.specs_of(arguments),
+            dict.fromkeys(trained, Wanted()),
+            losses=1,
+            data=inputs.batch,
+            tables=(),
+            memory=allocate if trained else recycled,
+        )
+        self.assumes, self._edits = bool(made.checks), bool(made.written)
+        self._structure, self._facts, self._paths = call.structure, call.facts, paths
+        self._guard, self._verdicts = exported.guard(), dict[tuple[Any, ...], bool]()
+        self._results, self._numbers, self._writes = exported.structure, exported.numbers, exported.writes
+        self._watch = Watch(trial.reach, set(map(id, inputs.held.values())), exported.writes)
+        self._held = Held(inputs.held, arguments.variables, [n for n in inputs.held if n in edited or n in trained])
+        self._feeder = Feeder(inputs.batch, arguments.variables, edited)
+        self._feeder.resize(call.batch)
+        self._update = optimizers and Update(optimizers, trained)
+        self._use_stores()
+        self._seed = torch.zeros(1, dtype=torch.int64)
+        self._seed_feed = {SEED: shared(self._seed)}
+        self._draws = SEED in self.function.main.inputs
+        if optimizers is not None:
+            optimizers.require_rows(trained, self.function.main.stypes)
+        self.function.accept()
+        compare(exported, inputs, call.batch, trial, eagerly)
+
+    def _use_stores(self) -> None:
+        self.function.use(self._held.stores)
+        if self._update is not None:
+            self.function.train(self._update.weights(self._held.stores))
+        self._changed = [x for x in self._held.written if not x.is_inference()]
+
+    def objection(self, call: Call) -> str | None:
+        """What keeps this capture from serving the call. With None, it is ready to `run` it."""
+        if call.structure != self._structure:
+            return "the settings or the layout of the arguments"
+        if call.facts != self._facts and (objection := self._objection_to_tensors(call)):
+            return objection
+        if not (self._watch.holds() and self._held.holds()):
+            if isinstance(replaced := self._watch.review(), str):
+                return replaced
+            if name := self._held.changed(replaced):
+                return name
+            if self._update is not None and not self._update.has_same_parameters():
+                return "the optimizer's parameters"
+            self._watch.accept(replaced)
+            if replaced or not self._held.holds():
+                self._held.bind(replaced)
+                self._use_stores()
+        if self._update is not None and not self._update.holds():
+            if not self._update.has_same_parameters():
+                return "the optimizer's parameters"
+            self._use_stores()
+        if call.facts != self._facts:
+            self._feeder.resize(call.batch)
+            self._facts = call.facts
+        return None
+
+    def _objection_to_tensors(self, call: Call) -> str | None:
+        for path, (shape, *new), (before, *old) in zip(self._paths, call.facts, self._facts, strict=True):
+            if new != old or len(shape) != len(before):
+                return f"the type or the number of axes of {path}"
+        shapes = tuple([facts[0] for facts in call.facts])
+        if (fits := self._verdicts.get(shapes)) is None:
+            fits = remember(self._verdicts, shapes, self._guard([n for s in shapes for n in s]), _MOST_SHAPES)
+        if fits:
+            return None
+        path = next(path for path, new, old in zip(self._paths, call.facts, self._facts, strict=True) if new != old)
+        return f"the shape of {path}, on which the model's code depends,"
+
+    def feed(self, call: Call) -> dict[str, Store]:
+        held = self._held
+        if held.copied:
+            self.function.use({name: copied(held.tensors[name]) for name in held.copied})
+        return self._feeder.feed(call.batch, held.overwritten)
+
+    def run(self, call: Call) -> Any:
+        function, feed = self.function, self.feed(call)
+        if self._draws:
+            self._seed.random_()
+            feed = feed | self._seed_feed
+        if self._update is None:
+            function.predict(feed, training=self._edits)
+        else:
+            function.step(feed)
+            self._update.after_step()
+        if self._changed:
+            torch._C._increment_version(self._changed)  # so that autograd refuses a backward pass from before
+        self._feeder.write_back(call.batch)
+        outputs: list[Any] = [self._output(k) for k in range(len(function.arguments.outputs))]
+        for k in self._numbers:
+            outputs[k] = outputs[k].item()
+        result, values = rebuilt(self._results, iter(outputs))
+        for place, value in zip(self._writes, values, strict=True):
+            place.set(value)
+        return result
+
+    def _output(self, k: int) -> torch.Tensor:
+        store = self.function.results["output", k]
+        if store.layout == "dense" and store.buffers[0].nbytes <= _MOST_COPIED:
+            return torch.from_numpy(store.buffers[0].copy())
+        return as_tensor(self.function.results.pop(("output", k)))
+
+
+def _require_captured(trial: Trial, trained: dict[str, torch.Tensor], arguments: Arguments) -> None:
+    found = {id(x) for name, x in trained.items() if name in arguments.variables}
+    for key in trial.grads.keys() - found:
+        name = trial.reach.paths.get(key, "a parameter").removeprefix("model.")
+        raise UnsupportedError(f"PyTorch gives {name} a gradient, but the captured graph does not read it")

@@ -1,0 +1,171 @@
+"""Captures the user's function as an fx graph, with `torch.export`. Every tensor that it reads is a placeholder."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch._functorch.config
+import torch.fx.config
+from torch.export.graph_signature import InputKind
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode
+
+from graphc.runtime.errors import GraphcError, UnsupportedError
+from graphc.torch._aten import capturing
+from graphc.torch._eager import Trial, cited, failing_line, fresh, model_line, same_draws, tensors_in
+from graphc.torch._nests import Structure, flatten
+from graphc.torch._reach import Place
+
+
+@dataclass
+class Export:
+    """The graph's outputs are the leaves of `structure`: the function's result, and the values for `writes`."""
+
+    module: torch.fx.GraphModule
+    inputs: list[int | torch.Tensor]  # for each placeholder, its position in the batch, or the tensor that it reads
+    structure: Structure
+    numbers: list[int]  # the outputs that are Python numbers
+    writes: list[Place]
+    results: int  # how many of the outputs belong to the result
+
+    def examples(self) -> list[torch.Tensor]:
+        """The batch's tensors as they were traced, with symbols for the sizes that may change."""
+        pairs = zip(self.module.graph.find_nodes(op="placeholder"), self.inputs, strict=True)
+        return [node.meta["val"] for node, source in pairs if isinstance(source, int)]
+
+    def guard(self) -> Callable[[Sequence[int]], bool]:
+        """A test of the sizes of all the batch's axes, one after the other: whether the graph is right for them."""
+        sizes = [n for x in self.examples() for n in x.shape]
+        symbol = next((n for n in sizes if isinstance(n, torch.SymInt)), None)
+        if symbol is None:
+            return lambda given: list(given) == sizes
+        text = symbol.node.shape_env.produce_guards_expression(sizes, ignore_static=False)
+        code = compile(text or "True", "<guards on sizes>", "eval")
+        return lambda given: eval(code, SYMPY_INTERP, {"L": {f"t{k}": n for k, n in enumerate(given)}})
+
+
+class _Tracing(TorchFunctionMode):
+    """Puts a placeholder in the place of each tensor of the model, wherever it is kept, and notes each node's line."""
+
+    def __init__(self, placeholders: Mapping[int, torch.Tensor]) -> None:
+        super().__init__()
+        self._placeholders = placeholders
+        self._graph = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+
+    def replaced(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self.replaced, value))
+        if type(value) is dict:
+            return {key: self.replaced(item) for key, item in value.items()}
+        return self._placeholders.get(id(value), value)
+
+    def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        args, kwargs = self.replaced((args, kwargs or {}))
+        if function == torch.Tensor.data.__set__:  # type: ignore[attr-defined]  # which export would not see
+            function, args = torch.Tensor.copy_, (args[0].detach(), args[1].detach())
+        result, location = function(*args, **kwargs), None
+        for node in reversed(self._graph.nodes):
+            if "location" in node.meta:
+                break
+            node.meta["location"] = location = location or model_line(sys._getframe())
+        return result
+
+
+class _Wrapper(torch.nn.Module):
+    """Export takes a module. The user's model is no part of it, so that export leaves the model alone."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        super().__init__()
+        self.run = run
+
+    def forward(self, batch: list[torch.Tensor], held: list[torch.Tensor]) -> Any:
+        return self.run(batch, held)
+
+
+@contextmanager
+def _settings(assuming: bool, training: bool) -> Iterator[None]:
+    """With `assuming`, a question about a tensor's values is answered from the real batch, and then asserted."""
+    log = logging.getLogger("torch.fx.experimental.symbolic_shapes")
+    before = log.level, torch.fx.config.do_not_emit_stack_traces
+    log.setLevel(logging.CRITICAL)
+    torch.fx.config.do_not_emit_stack_traces = True
+    try:
+        with (
+            torch._functorch.config.patch(fake_tensor_propagate_real_tensors=assuming),
+            torch.inference_mode(False),
+            torch.set_grad_enabled(training),
+            warnings.catch_warnings(action="ignore"),  # the eager run has given the model's own
+            same_draws(),
+            capturing(),
+        ):
+            yield
+    finally:
+        log.setLevel(before[0])
+        torch.fx.config.do_not_emit_stack_traces = before[1]
+
+
+def export(
+    function: Callable[[list[torch.Tensor]], Any], batch: Sequence[torch.Tensor], trial: Trial, training: bool
+) -> Export:
+    try:
+        try:
+            return _export(function, batch, trial, training, trial.reads_values)
+        except GuardOnDataDependentSymNode:
+            return _export(function, batch, trial, training, True)
+    except GraphcError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UnsupportedError(
+            f"torch.export cannot capture the model:\n{cited(failing_line(error))}\n  {type(error).__name__}: {cause}"
+        ) from error
+
+
+def _export(
+    function: Callable[[list[torch.Tensor]], Any],
+    batch: Sequence[torch.Tensor],
+    trial: Trial,
+    training: bool,
+    assuming: bool,
+) -> Export:
+    held = [x for x, _ in trial.tensors if x.layout is torch.strided]  # export lifts a sparse one by itself
+    facts: list[Any] = []
+
+    def run(given: list[torch.Tensor], placeholders: list[torch.Tensor]) -> tuple[Any, ...]:
+        try:
+            with _Tracing(dict(zip(map(id, held), placeholders, strict=True))) as tracing:
+                result = function(given)
+        finally:
+            writes = trial.reach.undo()
+        leaves: list[Any] = []
+        flatten(result, own := [])
+        structure = flatten((result, [value for _, value in writes]), leaves)
+        numbers = [k for k, leaf in enumerate(leaves) if not isinstance(leaf, torch.Tensor)]
+        facts[:] = structure, numbers, [place for place, _ in writes], len(own)
+        return tuple(tracing.replaced(leaves))
+
+    free = [dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) if x.layout is torch.strided else None for x in batch]
+    with _settings(assuming, training):
+        program = torch.export.export(
+            _Wrapper(run), (fresh(batch), held), dynamic_shapes=(free, [None] * len(held)), strict=False
+        )
+    given = iter([*range(len(batch)), *held])
+    inputs = [
+        next(given) if spec.kind is InputKind.USER_INPUT else program.constants[spec.target]  # type: ignore[index]
+        for spec in program.graph_signature.input_specs
+    ]
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:  # type: ignore[union-attr]
+            for example in tensors_in(node.meta.get("val")):
+                example.real_tensor = None  # type: ignore[attr-defined]  # a copy, which may be of a table
+            if "location" not in node.meta and node.all_input_nodes:  # export adds the assertions afterwards
+                node.meta["location"] = node.all_input_nodes[0].meta.get("location")
+    return Export(program.graph_module, inputs, *facts)

@@ -1,0 +1,250 @@
+import collections
+import dataclasses
+import gc
+import types
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from graphc.torch import RecaptureWarning, compile_forward, compile_step
+from tests.support.twins import Clicks, Twins, assert_close, click_loss, clicks, sgd
+
+WEIGHT = 1.0
+
+
+def test_the_batch_size_and_a_length_change_without_another_capture():
+    twins = Twins(Clicks())
+    for seed, (rows, length) in enumerate([(6, 3), (9, 3), (4, 5), (3, 3), (40000, 2)]):
+        twins(*clicks(seed, rows, length))
+    assert twins.step.captures == 1
+
+
+def test_batches_of_one_and_of_none_take_their_own_way_through_the_models_code():
+    twins = Twins(Clicks(), lambda model, ids, _: model(ids).sum() * (2 if model(ids).squeeze().dim() else 3))
+    for seed, rows in enumerate([4, 1, 0, 5, 1]):
+        twins(*clicks(seed, rows))
+    assert twins.step.captures == 3
+
+
+def test_a_size_that_the_model_depends_on_is_captured_for_each_value_and_that_is_said():
+    predict = compile_forward(nn.Identity(), lambda model, x: sum(row for row in x))
+    with pytest.warns(RecaptureWarning, match="8 times.*the shape of x"):
+        for rows in [*range(2, 10), 3]:
+            assert predict(torch.ones(rows, 2)).tolist() == [rows, rows]
+    assert predict.captures == 8
+
+
+Pair = collections.namedtuple("Pair", "ids labels")
+
+
+@dataclasses.dataclass
+class Batch:
+    pair: Pair
+    extra: dict
+
+
+def test_arguments_and_results_are_nests_of_tensors_and_settings():
+    def loss_fn(model, batch, *, power=1):
+        scores = model(batch.pair.ids)
+        loss = ((scores - batch.pair.labels) * batch.extra["weights"][0]).abs().pow(power).mean()
+        return loss, {"scores": scores, "rows": scores.shape[0], "value": loss.item(), "none": None}
+
+    twins, results = Twins(Clicks(), loss_fn), []
+    for seed, power in enumerate([1, 2, 1]):
+        ids, labels = clicks(seed, 4 + seed)
+        results.append(twins(Batch(Pair(ids.T.contiguous().T, labels), {"weights": [labels]}), power=power))
+        results.append(results[-1][1]["scores"].clone())
+    assert twins.step.captures == 2
+    assert torch.equal(results[0][1]["scores"], results[1]) and not results[0][0].requires_grad
+
+
+def test_one_tensor_given_twice_does_not_tie_the_arguments():
+    subtract, x = compile_forward(nn.Identity(), lambda model, a, b: a - b), torch.ones(3)
+    assert subtract(x, x).tolist() == [0, 0, 0]
+    assert subtract(x * 3, x).tolist() == [2, 2, 2]
+
+
+def test_python_values_that_the_model_reads_are_followed(monkeypatch):
+    config, shift, offsets = types.SimpleNamespace(factors={"a": 1.0}, epoch=0), 0.0, np.zeros(1, "float32")
+
+    def forward(model, ids):
+        return model(ids) * config.factors["a"] * WEIGHT + shift + ids.new_tensor(offsets, dtype=torch.float32)
+
+    model, (ids, _) = Clicks(), clicks(0)
+    predict = compile_forward(model, forward)
+
+    def check(captures):
+        assert_close(predict(ids), forward(model, ids).detach())
+        assert predict.captures == captures
+
+    check(1)
+    config.epoch, model.notes, model.scale = 1, "unread", float("1.0")
+    check(1)
+    model.scale = 2.0
+    check(2)
+    config.factors["a"] = 3.0
+    check(3)
+    monkeypatch.setitem(globals(), "WEIGHT", 0.5)
+    check(4)
+    shift = 1.0
+    check(5)
+    offsets[0] = 2
+    check(6)
+    model.norm = nn.ReLU()
+    check(7)
+
+
+def test_a_tensor_of_the_model_may_be_edited_or_replaced_without_another_capture():
+    model, x = nn.Linear(2, 2), torch.ones(3, 2)
+    model.mask, model.rows = torch.ones(2), torch.eye(2).T[:, :1].expand(2, 2)
+
+    def forward(model, x):
+        return model(x) * model.mask @ model.rows
+
+    predict = compile_forward(model, forward)
+    edits = [lambda: model.mask.mul_(2), lambda: setattr(model, "mask", torch.rand(2)), model.share_memory]
+    for edit in [int, *edits, lambda: model.rows[0, 0].add_(1), lambda: model.weight.data.neg_()]:
+        edit()
+        assert_close(predict(x), forward(model, x).detach())
+    assert predict.captures == 1
+
+
+class Remembering(Clicks):
+    def __init__(self):
+        super().__init__()
+        self.cache, self.level, self.history = None, torch.zeros(()), []
+        self.register_buffer("seen", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, ids):
+        self.cache = None
+        scores = super().forward(ids)
+        self.level = 0.5 * self.level + scores.detach().mean()
+        self.seen = self.seen + ids.shape[0]
+        self.last, self.penalty = scores.sum().item(), scores.square().mean()
+        self.history.append(scores.detach())
+        return scores - self.level + self.penalty
+
+
+def test_what_the_model_stores_on_itself_is_stored_after_each_step():
+    twins = Twins(Remembering())
+    for seed in range(6):
+        if seed == 4:
+            twins.model.cache = "from an evaluation"
+        twins(*clicks(seed))
+        for name in ("cache", "level", "last", "penalty", "history"):
+            assert_close(getattr(twins.model, name), getattr(twins.twin, name))
+    assert twins.step.captures <= 3
+
+
+def test_a_branch_on_data_is_checked_in_each_step():
+    def loss_fn(model, ids, labels):
+        return click_loss(model, ids, labels) if (ids < 20).all() else model.out.weight.square().sum()
+
+    twins = Twins(Clicks(), loss_fn, lambda model: torch.optim.Adam(model.parameters(), 0.1))
+    for seed, ids in enumerate([20, 99, 20, 99, 99, 20]):
+        twins(*clicks(seed, ids=ids))
+    assert twins.step.captures == 2
+
+
+def test_a_parameter_is_one_wherever_it_is_kept():
+    model = Clicks()
+    model.decoder = nn.Linear(4, 20, bias=False)
+    model.decoder.weight, model.penalized = model.table.weight, [("out", model.out.weight)]
+
+    def loss_fn(model, ids, labels):
+        logits = model.decoder(model.table(ids[:, 0]))
+        return click_loss(model, ids, labels) + F.cross_entropy(logits, ids[:, 1]) + model.penalized[0][1].norm()
+
+    twins = Twins(model, loss_fn)
+    twins(*clicks(0)), twins(*clicks(1))
+
+
+def test_an_edit_of_the_batch_in_place_is_made_once():
+    twins = Twins(Clicks(), lambda model, ids, labels: click_loss(model, ids.add_(1), labels))
+    ids, labels = clicks(0, ids=10)
+    twins(ids, labels), twins(ids, labels)
+    assert torch.equal(ids, clicks(0, ids=10)[0] + 2)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_optimizer_starts_from_what_the_forward_pass_made_of_a_parameter(lazy):
+    def loss_fn(model, ids, labels):
+        model.table.weight.data.clamp_(-0.5, 0.5)
+        model.out.weight.data = F.normalize(model.out.weight.data)
+        return click_loss(model, ids, labels)
+
+    def sparse_adam(model):
+        return [torch.optim.SparseAdam(model.table.parameters(), 0.1), sgd(model.out)]
+
+    twins = Twins(Clicks(sparse=lazy), loss_fn, sparse_adam if lazy else sgd)
+    twins(*clicks(0)), twins(*clicks(1))
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_a_sparse_matrix_may_be_a_constant_or_part_of_the_batch(layout):
+    def matrix(rows):
+        dense = F.dropout(torch.rand(rows, 20), 0.7)
+        return dense.to_sparse() if layout == "coo" else dense.to_sparse_csr()
+
+    def loss_fn(model, features):
+        return torch.sparse.mm(features, torch.sparse.mm(graph, model.table.weight)).square().mean()
+
+    twins, graph = Twins(Clicks(), loss_fn), matrix(20)
+    twins(matrix(5)), twins(matrix(5))
+    graph.mul_(2)
+    twins(matrix(5))
+    graph = matrix(20)
+    twins(matrix(5))
+    assert twins.step.captures == 1
+
+
+def test_draws_follow_manual_seed_and_differ_from_call_to_call():
+    def loss_fn(model, x):
+        with torch.no_grad():
+            negatives = torch.randint(20, (x.shape[0], 2))
+        kept = F.dropout(x, 0.25)
+        return (model(negatives) * kept).sum() + model.out.bias @ torch.empty(1).uniform_(), kept
+
+    model, x = Clicks(), torch.ones(4000)
+    step, masks = compile_step(model, loss_fn, torch.optim.SGD(model.parameters(), 0)), []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        masks += [step(x)[1], step(x)[1]]
+    assert torch.equal(masks[0], masks[2]) and torch.equal(masks[1], masks[3])
+    assert not torch.equal(masks[0], masks[1]) and not torch.equal(masks[0], masks[4])
+    assert 0.22 < (masks[0] == 0).float().mean() < 0.28
+
+
+def test_compiling_leaves_no_trace():
+    model = Clicks(norm=True)
+    optimizer = torch.optim.Adam(model.parameters())
+    step = compile_step(model, lambda model, ids, y: click_loss(model, ids, F.dropout(y) * torch.rand(())), optimizer)
+    before, stream = {name: x.clone() for name, x in model.state_dict().items()}, torch.get_rng_state()
+    step.explain(*clicks(0)), step.profile()
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), stream) and not optimizer.state
+    assert all(p.grad is None for p in model.parameters())
+
+
+def test_a_table_is_held_once():
+    model = Clicks(rows=4321)
+    address = model.table.weight.data_ptr()
+    step = compile_step(model, lambda model, ids, y: click_loss(model, ids, y) * (2 if y.any() else 1), sgd(model))
+    step(*clicks(0))
+    gc.collect()
+    tables = [x for x in gc.get_objects() if type(x) in (torch.Tensor, nn.Parameter) and x.shape == (4321, 4)]
+    assert {x.data_ptr() for x in tables} == {address}
+
+
+def test_a_prediction_follows_the_mode_and_works_under_inference_mode():
+    model, (ids, _) = Clicks(norm=True).eval(), clicks(0)
+    predict = compile_forward(model)
+    with torch.inference_mode():
+        assert_close(predict(ids.clone()), model(ids))
+    assert_close(predict(ids), model(ids).detach())
+    model.train()
+    predict(ids=ids)
+    assert model.norm.num_batches_tracked == 1
