@@ -1,4 +1,4 @@
-"""`Index.search` beside FAISS's exact `IndexFlatIP`, on the same number of threads. It needs `pip install faiss-cpu`."""
+"""`Index.search` beside FAISS's exact `IndexFlatIP`, on as many threads. It needs `pip install faiss-cpu`."""
 
 from __future__ import annotations
 

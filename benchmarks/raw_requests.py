@@ -49,7 +49,9 @@ def main(argv: Sequence[str] | None = ()) -> None:
         np.testing.assert_array_equal(model.predict(row).asnumpy(), model.predict(arrays).asnumpy())
     forms = {"Encoded arrays": encoded, "Raw values in a dict": rows}
     seconds = fastest(*(cycle(model.predict, [{"eval_data": x} for x in requests]) for requests in forms.values()))
-    figures = [(name, f"{t * 1e6:.0f}", f"{(t - seconds[0]) * 1e6:.0f}") for name, t in zip(forms, seconds, strict=True)]
+    figures = [
+        (name, f"{t * 1e6:.0f}", f"{(t - seconds[0]) * 1e6:.0f}") for name, t in zip(forms, seconds, strict=True)
+    ]
     table(["One request", "µs", "µs over the encoded one"], figures)
 
 

@@ -115,7 +115,7 @@ def _all_values(
 
 def _factors(order: Sequence[Source], names: Collection[str]) -> Iterator[Source]:
     """The values that scale the gradients of those variables. What is only added or chosen, as a mask is, does not."""
-    reached = {node for node in order if isinstance(node, Variable) and node.name in names}
+    reached: set[Source] = {node for node in order if isinstance(node, Variable) and node.name in names}
     for node in order:
         if isinstance(node, Call) and (through := [k for k, e in enumerate(node.inputs) if e.node in reached]):
             reached.add(node)

@@ -63,7 +63,8 @@ def described(task: Task, size: Sizes) -> Iterator[str]:
         tile = _in_tile(task, size)
         if task.walk:
             order = "from the last step to the first" if task.walk.backwards else "step by step"
-            yield f"{size(task.walk.group_count)} groups of sequences, each {order}: about {size(task.examples)} steps in all"
+            groups, steps = size(task.walk.group_count), size(task.examples)
+            yield f"{groups} groups of sequences, each {order}: about {steps} steps in all"
         else:
             examples = f"{tile(task.length)} of {size(task.examples)} examples"
             yield f"tiles of {examples}, in partitions of {size(task.partition)}"

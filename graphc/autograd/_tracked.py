@@ -113,7 +113,7 @@ class Tracked(NDArray):
         if not state.recording:
             return super().__getitem__(key)
         encoding, ids = encoded(key)
-        array = self
+        array: Any = self
         for k, (axis, mask) in enumerate(zip(axes_of_arrays(self.ndim, encoding, ids), list(ids), strict=True)):
             if mask.dtype == bool:  # a record has to know every shape, so the mask is computed now
                 axis -= self.ndim - array.ndim

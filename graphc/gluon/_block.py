@@ -25,8 +25,8 @@ from graphc.gluon import _parameter, _tracing
 from graphc.gluon._parameter import Parameter, ParameterDict, calling, on_symbols
 from graphc.model import save_checkpoint
 from graphc.ndarray._convert import as_store, wrap
-from graphc.ndarray._values import nearest_dtype
 from graphc.ndarray._padded import is_padded
+from graphc.ndarray._values import nearest_dtype
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT
 
@@ -271,7 +271,7 @@ class HybridBlock(Block):
 
     def _named_inputs(self) -> dict[str, Kind | None]:
         several = len(self._inputs) > 1
-        return {f"data{k if several else ''}": kind and Kind(*kind) for k, kind in enumerate(self._inputs)}
+        return {f"data{k if several else ''}": Kind(*kind) if kind else None for k, kind in enumerate(self._inputs)}
 
     def _symbol(self) -> sym.Symbol:
         inputs = self._named_inputs()

@@ -79,7 +79,7 @@ class _Ranking(EvalMetric):
     def _prediction_values(self, pred: Any) -> numpy.ndarray:
         """A masked id, as `Index.search` gives where too few items are left, stands for no item."""
         if isinstance(pred, numpy.ma.MaskedArray) and pred.dtype.kind in "iu":
-            return pred.astype(numpy.int64).filled(_lists.NO_ITEM)
+            return numpy.ma.filled(pred.astype(numpy.int64), _lists.NO_ITEM)
         return super()._prediction_values(pred)
 
     def _measure_pair(self, pair: Pair) -> Any:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from graphc import _wiring
 import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from graphc import _wiring
 from graphc._calling import calls
 from graphc._calling.keyword_checks import checked_keywords
 from graphc.context import Context, _check, cpu

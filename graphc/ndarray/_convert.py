@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CLASS_OF_STYPE: dict[str, type[NDArray]] = {}  # each class enters itself
 
 
-def wrap(store: Store) -> NDArray:
+def wrap(store: Store) -> Any:
     """An array of the store's storage type, which shares it."""
     array = object.__new__(CLASS_OF_STYPE["keyed" if type(store) is KeyedStore else store.stype])
     array._store = store

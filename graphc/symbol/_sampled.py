@@ -29,8 +29,11 @@ class SampledSoftmax:
             raise InvalidValueError(f"negatives is {negatives!r:.80}; expected how many to draw, at least 1")
         if negatives is not None and counts is None:
             raise InvalidValueError("negatives are drawn by popularity, so counts has to be an array, by id")
-        self.negatives, self.temperature, self.correction = int(negatives or 0), float(temperature), correction
-        self.log_counts = self.cumulative = None
+        self.negatives: int = int(negatives or 0)
+        self.temperature: float = float(temperature)
+        self.correction: bool = correction
+        self.log_counts: Any = None
+        self.cumulative: Any = None
         if counts is not None:
             values = _checked_counts(counts)
             # An item that training never met may still be the right one in a validation batch.
@@ -70,7 +73,7 @@ def _checked_counts(counts: Any) -> np.ndarray:
     values = as_numpy(counts, "counts").astype(np.float64)
     if values.ndim != 1:
         raise ShapeError(f"counts has shape {values.shape}; expected one number for each id")
-    labels = getattr(counts, "index", None)
+    labels: Any = getattr(counts, "index", None)
     if hasattr(labels, "dtype") and not np.array_equal(labels, np.arange(len(values))):
         raise InvalidValueError("counts is read by position, and its index is not 0, 1, 2... Use np.bincount(ids).")
     if not (valid := np.isfinite(values) & (values >= 0)).all():

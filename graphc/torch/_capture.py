@@ -70,7 +70,7 @@ class Capture:
             args, kwargs = rebuilt(call.structure, iter(batch))
             return function(*args, **kwargs)
 
-        eagerly = partial(try_out, run, call.batch, roots, optimizers and optimizers.parameters())
+        eagerly = partial(try_out, run, call.batch, roots, optimizers.parameters() if optimizers else None)
         trial = eagerly()
         exported = export(run, call.batch, trial, optimizers is not None)
         inputs = inputs_of(exported, trial, call.batch, paths, model)
@@ -100,7 +100,7 @@ class Capture:
         self._held = Held(inputs.held, arguments.variables, [n for n in inputs.held if n in edited or n in trained])
         self._feeder = Feeder(inputs.batch, arguments.variables, edited)
         self._feeder.resize(call.batch)
-        self._update = optimizers and Update(optimizers, trained)
+        self._update = Update(optimizers, trained) if optimizers else None
         self._use_stores()
         self._seed = torch.zeros(1, dtype=torch.int64)
         self._seed_feed = {SEED: shared(self._seed)}

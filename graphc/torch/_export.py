@@ -43,7 +43,7 @@ class Export:
 
     def guard(self) -> Callable[[Sequence[int]], bool]:
         """A test of the sizes of all the batch's axes, one after the other: whether the graph is right for them."""
-        sizes = [n for x in self.examples() for n in x.shape]
+        sizes: list[Any] = [n for x in self.examples() for n in x.shape]
         symbol = next((n for n in sizes if isinstance(n, torch.SymInt)), None)
         if symbol is None:
             return lambda given: list(given) == sizes
@@ -146,7 +146,7 @@ def _export(
         finally:
             writes = trial.reach.undo()
         leaves: list[Any] = []
-        flatten(result, own := [])
+        flatten(result, own := list[Any]())
         structure = flatten((result, [value for _, value in writes]), leaves)
         numbers = [k for k, leaf in enumerate(leaves) if not isinstance(leaf, torch.Tensor)]
         facts[:] = structure, numbers, [place for place, _ in writes], len(own)

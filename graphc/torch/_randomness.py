@@ -75,7 +75,7 @@ def _take_draws_from_placeholders(module: torch.fx.GraphModule) -> None:
     callers = {
         node.graph.owning_module.get_submodule(attribute.target).graph: node
         for part in module.modules()
-        for attribute in part.graph.find_nodes(op="get_attr")  # type: ignore[union-attr]
+        for attribute in part.graph.find_nodes(op="get_attr")  # type: ignore[union-attr, operator]
         for node in attribute.users
     }
 

@@ -185,7 +185,7 @@ def update(
 
 
 def after_edit(name: str, rule: Rule, arrays: Sequence[Node], edit: Node, grad: Node, storages: Storages) -> list[Node]:
-    """As `update`, for a dense weight that the forward pass overwrites by the assignment `edit`, which this replaces."""
+    """As `update`, for a dense weight that the forward pass overwrites by `edit`, which this replaces."""
     origin, current, whole = origin_of(name, rule, grad), [edit.inputs[1], *arrays[1:]], grad
     with working_for(origin):
         if is_sparse := storages[grad].layout != "dense":

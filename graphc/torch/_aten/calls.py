@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import fx
 
-import graphc
 from graphc.passes.ir import core, mode
 from graphc.passes.ir.graph import Call, Constant, Entry
 from graphc.passes.ir.nodes import Node
@@ -25,7 +24,7 @@ from graphc.torch._aten.operands import as_node
 
 DTYPES = {getattr(torch, name): name for name in ("bool", "uint8", "int8", "int32", "int64", "float32", "float64")}
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_LIBRARIES = ("<", *(f"{Path(package.__file__ or '').parent}/" for package in (torch, graphc)))
+_LIBRARIES = ("<", f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 
 
 def location_of(node: fx.Node) -> Location:

@@ -145,7 +145,8 @@ class _Walk:
         read = {x: each(_read, values[x]) for x in node.all_input_nodes}
 
         def make(changed: Mapping[fx.Node, Entry]) -> list[Entry]:
-            args, kwargs = fx.node.map_arg((use.args, use.kwargs), (read | dict(changed)).__getitem__)
+            current: dict[fx.Node, Any] = read | dict(changed)
+            args, kwargs = fx.node.map_arg((use.args, use.kwargs), current.__getitem__)
             name = self._name(site)
             return calls.call(name, site.location, site.operator, rule.expand, args, kwargs, dtypes, detached)
 

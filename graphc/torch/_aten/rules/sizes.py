@@ -95,7 +95,7 @@ for _name, _on_sizes, _tensor_rule in [
     ("trunc", None, "trunc"),
     ("round", None, "round"),
 ]:
-    _on_numbers(_name, _on_sizes, _tensor_rule)
+    _on_numbers(_name, _on_sizes, _tensor_rule)  # type: ignore[arg-type]
 
 rule("sym.sym_float", "sym.sym_int", "sym.pos")(lambda x: x)
 rule("sym.sym_sum")(lambda terms: functools.reduce(RULES["sym.add"].expand, terms))
