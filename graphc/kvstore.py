@@ -18,7 +18,7 @@ __all__ = ["KVStore", "create"]
 def _require_local(kvstore: Any) -> None:
     if not isinstance(kvstore, KVStore) and kvstore not in ("local", "device", None):
         raise UnsupportedError(
-            f"kvstore is {kvstore!r}. To train in several processes, pass comm= to simple_bind or Module."
+            f"kvstore is {kvstore!r}. To train in several processes, pass comm= to simple_bind, Module or Trainer."
         )
 
 

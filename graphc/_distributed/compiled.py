@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,6 +28,8 @@ from graphc.runtime.errors import InvalidValueError, NotFiniteError, ShapeError,
 from graphc.runtime.ir import expr
 from graphc.runtime.keyed.store import KeyedStore, index_name
 
+_Lengths = Mapping[tuple[str, int], list[int]]  # by input and axis, one for each rank
+
 
 def sharded(single: Compiled, team: Team) -> Sharded:
     """This rank's share of a function for one process with this rank's batch. All ranks call it."""
@@ -43,20 +44,17 @@ class Sharded(Compiled):
 
     def __init__(self, single: Compiled, team: Team) -> None:
         self.team, self.split_tables = team, dict[str, SplitTable]()
-        self.sharding, specs, self.whole = splitting.split(single, team)
+        self.sharding, specs, whole = splitting.split(single, team)
         options: dict[str, Any] = {key: getattr(single, key) for key in ("losses", "policy", "table_scans", "data")}
         super().__init__(single.arguments, specs, single.wanted, tables=self.sharding.tables, **options)
+        self.whole = whole
 
     def train(self, weights: Mapping[str, Weight]) -> None:
-        facts: dict[str, object] = {}
-        for name, optimizer in ((name, weight.optimizer) for name, weight in weights.items()):
-            if not optimizer._has_rule():
-                kind = type(optimizer).__name__
+        for weight in weights.values():
+            if not weight.optimizer._has_rule():
+                kind = type(weight.optimizer).__name__
                 raise UnsupportedError(f"{kind} overrides update(), which does not work with comm=; write a rule()")
-            facts[f"the optimizer of {name}"] = type(optimizer).__name__
-            options = ((key, x) for key, x in vars(optimizer).items() if key[0] != "_" and isinstance(x, Real | str))
-            facts |= {f"the optimizer's {key} for {name}": value for key, value in options}
-        splitting.require_alike(self.team.gather("train", facts))
+        splitting.require_alike(self.team.gather("train", splitting.optimizer_facts(weights)))
         super().train(weights)
 
     @property
@@ -69,7 +67,7 @@ class Sharded(Compiled):
     def backward(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise UnsupportedError(
             "gradients cannot be read with comm=, since they go straight to their owners. Use step(). In a Module, "
-            "call update() right after forward_backward(), and with a Trainer, step() right after backward()."
+            "call update() right after forward_backward()."
         )
 
     gradients = update = backward
@@ -137,6 +135,7 @@ class _OneOfSeveral(Sharded):
     def __init__(self, single: Compiled, team: Team) -> None:
         super().__init__(single, team)
         self._number = team.meetings
+        self._axes = [(name, k) for name in self.sharding.inputs for k in (0, *self.specs[name].free)]
 
     def use(self, stores: Stores) -> None:
         super().use(stores)
@@ -168,27 +167,40 @@ class _OneOfSeveral(Sharded):
         return runner
 
     def _runner(self, variant: Variant, phase: str, fed: Collection[str]) -> Runner:
-        team, names, runners = self.team, self.sharding.inputs, self._runners.setdefault(variant, [])
+        team, runners = self.team, self._runners.setdefault(variant, [])
         if not runners:
             runners.append(self._start(variant, next(self._candidates(variant, phase, fed))))
         first = self._fitting(runners[0], variant, fed)
-        own = np.array([first.machine.value(first.plan.shapes[name][0]) for name in names], np.int64)
-        lengths = np.empty((team.size, len(names)), np.int64)
+        own = np.array([first.machine.value(first.plan.shapes[name][k]) for name, k in self._axes], np.int64)
+        lengths = np.empty((team.size, len(own)), np.int64)
         with team.timed():
             settings = team.meet(tag(f"{variant.kind} {variant.training} {variant.finite}"), self._settings(variant))
             team.comm.Allgather(own, lengths)
         if len(set(settings.tolist())) > 1:
             raise InvalidValueError(
-                "the optimizer's learning rate, wd or rescale_grad, or the batch_size of a Trainer's step, differs "
-                "between the ranks, whose copies of the parameters would drift apart. Nothing was updated."
+                "the optimizer's learning rate, wd or rescale_grad differs between the ranks, whose copies of the "
+                "parameters would drift apart. Nothing was updated."
             )
         team.calls, team.sent = team.calls + 1, team.sent + own.nbytes * (team.size - 1)
-        columns = dict(zip(names, lengths.T.tolist(), strict=True))
+        columns = dict(zip(self._axes, lengths.T.tolist(), strict=True))
+        for (name, axis), column in columns.items():
+            if axis and min(column) < max(column) and name in first.reads["step"]:
+                raise ShapeError(
+                    f"axis {axis} of {name!r} has the lengths {column} on the ranks, and the joined batch needs one. "
+                    "Pad it to the longest, which is comm.allreduce(length, MPI.MAX)."
+                )
         if (runner := next((runner for runner in runners if self._joins(runner, columns)), None)) is None:
-            specs = {n: self.whole[n]._replace(shape=(sum(x), *self.whole[n].shape[1:])) for n, x in columns.items()}
-            runners.append(runner := self._start(variant, self._plan(self._request(variant), self.whole | specs)))
+            runners.append(runner := self._start(variant, self._plan(self._request(variant), self._joined(columns))))
             self._joins(runner, columns)
         return runner if runner is first else self._fitting(runner, variant, fed)
+
+    def _joined(self, columns: _Lengths) -> dict[str, Spec]:
+        """The specs of one process with the present batch."""
+        specs = dict(self.whole)
+        for (name, axis), column in columns.items():
+            shape, length = specs[name].shape, max(column) if axis else sum(column)
+            specs[name] = specs[name]._replace(shape=(*shape[:axis], length, *shape[axis + 1 :]))
+        return specs
 
     def _fitting(self, runner: Runner, variant: Variant, fed: Collection[str]) -> Runner:
         fits = runner.serves("step") and runner.misfits.isdisjoint(fed)
@@ -203,11 +215,11 @@ class _OneOfSeveral(Sharded):
         """A hash of what may change from step to step."""
         return hash(self.training.settings()) if variant.kind == "step" and self.training else 0
 
-    def _joins(self, runner: Runner, columns: Mapping[str, list[int]]) -> bool:
+    def _joins(self, runner: Runner, columns: _Lengths) -> bool:
         """Tell the program the sizes of the joined batch, if it serves them."""
         plan, rank = runner.plan, self.team.rank
         assert isinstance(plan, RankPlan)
-        lengths = {plan.shapes[name][0]: column for name, column in columns.items()}
+        lengths = {plan.shapes[name][k]: [max(column)] if k else column for (name, k), column in columns.items()}
         lengths |= {joined.total: lengths[size] for size, joined in plan.joined.items()}
         if not all(expr.evaluate(guard, lambda size: sum(lengths[size])) for guard in plan.joined_guards):
             return False

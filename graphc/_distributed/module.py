@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -71,9 +71,13 @@ class Alone:
     def mark(self, arrays: Arrays, setup: Compiled) -> None:
         """Have each table that is split say so, wherever it is saved."""
 
-    def own(self, values: Arrays, setup: Compiled) -> Arrays:
-        """Of each parameter's value, or each saved state, the rows that this rank holds."""
+    def own(self, values: Arrays, setup: Compiled, grow: bool = False) -> Arrays:
+        """Of each parameter's value, or each saved state, this rank's rows. With `grow`, a saved one may be short."""
         return values
+
+    def widened(self, arrays: dict[str, Any], lists: Collection[str]) -> dict[str, Any]:
+        """The arrays as the joined batch has them: `lists`, which are padded with 0, are as wide as any rank's."""
+        return arrays
 
     def replicate(self, parameters: Arrays, setup: Compiled) -> None:
         """Make the ranks' copies of the dense parameters equal."""
@@ -126,9 +130,10 @@ def _sent(array: Any) -> Any:
     return wrap(as_store(array)) if is_csr else dense_values(array)
 
 
-def _is_split(length: expr.Dim) -> bool:
-    """Whether it counts this rank's examples, and not those of the joined batch."""
-    return any(e.op == "size" and e.value.given for e in expr.walk(expr.as_index(length)))
+def _batch_axis(shape: expr.Shape, setup: Compiled) -> int | None:
+    """The first axis that counts this rank's examples, and not those of the joined batch."""
+    sizes = {setup.main.shapes[name][0] for name in _sharded(setup).sharding.inputs}
+    return next((k for k, n in enumerate(shape) if not sizes.isdisjoint(expr.walk(expr.as_index(n)))), None)
 
 
 def _joined(parts: Sequence[Any], axis: int | None) -> Any:
@@ -165,23 +170,39 @@ class Ranks(Alone):
             if shape[0] > 1 and self.team.size > 1:
                 checkpoint.marked(arrays[name], _sharded(setup))
 
-    def own(self, values: Arrays, setup: Compiled) -> Arrays:
-        return {key: self._own(key, value, _sharded(setup)) for key, value in values.items()}
+    def widened(self, arrays: dict[str, Any], lists: Collection[str]) -> dict[str, Any]:
+        shapes = {name: np.shape(array) for name, array in arrays.items()}
+        everyones, found = self.team.gather("widths", shapes), dict(arrays)
+        for name, shape in shapes.items():
+            theirs = [its[name][1:] for its in everyones if name in its and its[name][:1] > (0,)]
+            if (widest := max(theirs, default=shape[1:])) == shape[1:]:
+                continue
+            if shape[:1] == (0,):
+                own = as_store(arrays[name], name)
+                found[name] = wrap(Store.zeros(own.layout, (0, *widest), own.dtype))
+            elif name in lists and len(shape) == 2 and len(widest) == 1:
+                values = dense_values(arrays[name])
+                found[name] = np.pad(values, ((0, 0), (0, widest[0] - shape[1])))
+        return found
 
-    def _own(self, key: str, value: Any, setup: Sharded) -> Any:
+    def own(self, values: Arrays, setup: Compiled, grow: bool = False) -> Arrays:
+        return {key: self._own(key, value, _sharded(setup), grow) for key, value in values.items()}
+
+    def _own(self, key: str, value: Any, setup: Sharded, grow: bool) -> Any:
         table = key if key in setup.specs else checkpoint.table_of(key, setup)
         if table is None or table not in setup.sharding.tables:
             return wrap(value.rows()) if isinstance(value, Unread) else value
         rank, size, height = self.team.rank, self.team.size, setup.sharding.tables[table][0]
         if isinstance(value, Unread):
-            if value.shape[0] != height or value.stype == "csr":
+            if value.shape[0] > height or (value.shape[0] < height and not grow) or value.stype == "csr":
                 raise ShapeError(f"{key} was saved with shape {value.shape}, and the model needs {height} rows")
             return wrap(value.rows(rank, size))
         store = value if isinstance(value, Store) else as_store(value, key)
         if isinstance(store, KeyedStore):
             whole = store.index.share != (rank, size)
             return wrap(KeyedStore.of(*shares.share(store.snapshot(), rank, size)) if whole else store)
-        return wrap(store)[rank::size] if store.shape[:1] == (height,) != setup.specs[table].shape[:1] else wrap(store)
+        whole = grow or store.shape[:1] == (height,) != setup.specs[table].shape[:1]  # what grows comes from a file
+        return wrap(store)[rank::size] if whole else wrap(store)
 
     def replicate(self, parameters: Arrays, setup: Compiled) -> None:
         self.agree()
@@ -213,9 +234,7 @@ class Ranks(Alone):
         gathered = [parts for count, parts in batches if count]
         if labels is None or outputs is None or not gathered or any(parts is None for parts in gathered):
             return
-        results = by.main.results
-        shapes = (results["output", k].shape for k in range(len(outputs)))
-        axes = [next((k for k, n in enumerate(shape) if _is_split(n)), None) for shape in shapes]
+        axes = [_batch_axis(by.main.results["output", k].shape, by) for k in range(len(outputs))]
         label_parts, output_parts, input_parts = (zip(*group, strict=True) for group in zip(*gathered, strict=True))
         whole = Outputs.of(outputs).holding(dict(zip(outputs, map(_joined, output_parts, axes), strict=True)))
         whole.rows = sum(count for count, _ in batches)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from numbers import Real
 
 from graphc._distributed.team import Team
 from graphc._engine.compiled import Compiled
+from graphc._engine.training import Weight
 from graphc.passes.ir import dims
 from graphc.passes.ir.nodes import Node
 from graphc.passes.model import assembly
@@ -61,12 +63,6 @@ def split(single: Compiled, team: Team) -> tuple[Sharding, dict[str, Spec], dict
     for name, want in single.wanted.items():
         if want.add:
             raise UnsupportedError(f"grad_req of {name!r} is 'add', which does not work with comm=")
-    for name, spec in single.specs.items():
-        if spec.free:
-            raise UnsupportedError(
-                f"an axis of {name!r} is None, which does not work with comm=. Pad it to one length, as "
-                "Keys(max_length=) does."
-            )
     variables = _flexible_variables(single)
     batch = {variables[name].shape[0] for name in single.data}
     inputs = tuple(name for name, node in variables.items() if node.shape[0] in batch)
@@ -88,12 +84,23 @@ def split(single: Compiled, team: Team) -> tuple[Sharding, dict[str, Spec], dict
     return sharding, specs, whole
 
 
+def optimizer_facts(weights: Mapping[str, Weight]) -> dict[str, object]:
+    """What the ranks have to agree on, so that their updates are equal."""
+    facts: dict[str, object] = {}
+    for name, weight in weights.items():
+        facts[f"the optimizer of {name}"] = type(weight.optimizer).__name__
+        facts[f"the count of steps and the multipliers of {name}"] = weight.steps, weight.lr_mult, weight.wd_mult
+        options = ((key, x) for key, x in vars(weight.optimizer).items() if key[0] != "_" and isinstance(x, Real | str))
+        facts |= {f"the optimizer's {key} for {name}": value for key, value in options}
+    return facts
+
+
 def require_alike(facts: Sequence[Mapping[str, object]]) -> None:
     """`facts` are what each rank says of its model."""
     for rank, theirs in enumerate(facts):
         for name in {**facts[0], **theirs}:
             if theirs.get(name) != facts[0].get(name):
                 raise InvalidValueError(
-                    f"ranks 0 and {rank} bind different models: {name} is {facts[0].get(name)} on one, and "
+                    f"ranks 0 and {rank} have different models: {name} is {facts[0].get(name)} on one, and "
                     f"{theirs.get(name)} on the other. Only the batch size may differ."
                 )

@@ -10,7 +10,7 @@ from graphc._running import seeds
 from graphc.initializer._keyed import distribution
 from graphc.passes.ir.graph import Variable
 from graphc.passes.model.inputs import Spec
-from graphc.runtime.errors import InvalidTypeError
+from graphc.runtime.errors import InvalidTypeError, OutOfMemoryError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
 from graphc.symbol._keyed import admission
@@ -68,7 +68,7 @@ class Transaction:
         try:
             for index in self._indexes.values():
                 index.commit() if error is None and self._keeps else index.undo()
-            for name, index in self._indexes.items() if error else ():
+            for name, index in self._indexes.items() if error and error is not OutOfMemoryError else ():
                 index.require_room(f"the keyed table {name!r}")
         finally:
             for lock in self._locks:

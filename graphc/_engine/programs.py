@@ -90,6 +90,7 @@ class Programs:
         memory: Allocator = allocate,
     ) -> None:
         self.arguments, self.specs, self.wanted, self.losses = arguments, dict(specs), dict(wanted), losses
+        self.whole = self.specs  # those of one process, where this is one of several ranks
         self.policy, self.table_scans, self.data = policy, table_scans, frozenset(data)
         self._tables, self._memory, self.lock = tables, memory, new_lock()
         self.added = [name for name, want in wanted.items() if want.add]
@@ -162,7 +163,7 @@ class Programs:
         if name in self._padded:
             return
         outputs = tuple(skipping_padding(self.arguments.outputs, [name])[0])
-        unmasked.warn(outputs, [name], self.specs)
+        unmasked.warn(outputs, [name], self.whole)
         self._padded.add(name)
         if outputs != self.arguments.outputs:
             self.arguments.outputs = outputs

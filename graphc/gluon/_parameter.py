@@ -189,7 +189,7 @@ class Parameter:
         if self._data is not None and (grad := self._data.grad) is not None:
             store = grad._store
             store.missing = None
-            assign(store, 0 if store.layout == "dense" else wrap(_no_values(store)), "the gradient")
+            assign(store, 0 if store.layout == "dense" else wrap(no_values(store)), "the gradient")
 
     def _checked(self, data: Any) -> Store:
         store = as_store(data, self._full_name)
@@ -224,7 +224,7 @@ class Parameter:
         )
 
 
-def _no_values(like: Store) -> Store:
+def no_values(like: Store) -> Store:
     return Store.zeros(LAYOUT_OF_STYPE[like.stype], like.shape, like.dtype)
 
 

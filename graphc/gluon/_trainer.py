@@ -10,6 +10,8 @@ from typing import Any
 from graphc import kvstore as kv
 from graphc import optimizer as optimizers
 from graphc._disk.access import PathLike
+from graphc._distributed import replicas, splitting
+from graphc._distributed.team import Team
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
 from graphc._engine.programs import remember
@@ -19,7 +21,8 @@ from graphc.autograd import _computing, _programs
 from graphc.autograd._computing import Backward
 from graphc.autograd._tape import Gradient, Graph, Value, state
 from graphc.gluon import _states
-from graphc.gluon._parameter import Parameter
+from graphc.gluon._keyed import KeyedParameter
+from graphc.gluon._parameter import Parameter, no_values
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
 from graphc.optimizer._apply import specs_of
@@ -37,6 +40,7 @@ class Trainer(Described):
 
     SGD, Adam and AdaGrad change only the rows that a row_sparse gradient stores, unless `lazy_update` is False.
     `optimizer` may be a dict with one for each part. The reports, such as `explain`, describe the last step.
+    With `comm`, every rank holds all the parameters, and a step uses the sum of the ranks' gradients.
     """
 
     def __init__(
@@ -47,6 +51,8 @@ class Trainer(Described):
         kvstore: Any = "device",
         compression_params: Any = None,
         update_on_kvstore: bool | None = None,
+        *,
+        comm: Any = None,
     ) -> None:
         params = list(params.values()) if isinstance(params, Mapping) else params
         if not isinstance(params, list | tuple) or not all(isinstance(p, Parameter) for p in params):
@@ -61,6 +67,13 @@ class Trainer(Described):
         self._params = list(dict.fromkeys(params))
         if isinstance(self._optimizer, Parts):
             self._optimizer.require_match([p._full_name for p in self._params if p._grad_req != "null"])
+        self._team = None if comm is None else Team.of(comm)
+        if self._team and (keyed := [p._full_name for p in self._params if isinstance(p, KeyedParameter)]):
+            raise UnsupportedError(
+                f"{keyed[0]} is a keyed table, of which a Trainer cannot keep equal copies on all ranks. Call the "
+                "block on symbols, and train it in a Module with comm=, which splits the table between the ranks."
+            )
+        self._compared: set[int] = set()  # the parameters that were found equal on all ranks
         self._weights: dict[int, Weight] = {}  # by the parameter's position, from its first step on
         self._multipliers: list[tuple[float, float]] = []
         self._functions: dict[Hashable, Compiled] = {}
@@ -84,21 +97,45 @@ class Trainer(Described):
         """Update each parameter by its gradient over `batch_size`.
 
         One that no backward pass has reached since the last step is an error, or with `ignore_stale_grad` stays.
+        With `comm`, `batch_size` is this rank's own, which may be 0, and the divisor is its sum over the ranks.
         """
-        if type(batch_size) is not int or batch_size <= 0:
-            batch_size = number("batch_size", batch_size, math.ulp(0))
-        fresh, backward = self._fresh(ignore_stale_grad), state.waiting
         if (multipliers := [(p.lr_mult, p.wd_mult) for p in self._params]) != self._multipliers:
             self._multipliers = multipliers
             self._forget_functions()
+        if self._team is not None:
+            with self._team.together("Trainer.step"):
+                return self._step_together(self._team, number("batch_size", batch_size, 0), ignore_stale_grad)
+        if type(batch_size) is not int or batch_size <= 0:
+            batch_size = number("batch_size", batch_size, math.ulp(0))
+        fresh, backward = self._fresh(ignore_stale_grad), state.waiting
         if fresh and backward is not None and self._fuses(backward, fresh):
             backward.finish(functools.partial(self._step, fresh, 1 / batch_size))
         elif fresh:
-            self._update(fresh, 1 / batch_size)
+            _computing.settle()
+            self._update({k: gradient.store for gradient, k in fresh.items()}, 1 / batch_size)
         for gradient in fresh:
             gradient.fresh = False
 
     update = step
+
+    def _step_together(self, team: Team, batch_size: float, ignore_stale: bool) -> None:
+        """A gradient that is stale on some ranks counts as zero there."""
+        fresh = self._fresh(ignore_stale)
+        _computing.settle()
+        own = {k: gradient.store for gradient, k in fresh.items()}
+        sizes, reached = zip(*team.gather("batch sizes", (batch_size, list(own))), strict=True)
+        params = {k: self._params[k] for k in sorted(set().union(*reached))}
+        facts = splitting.optimizer_facts({f"parameter {k}": self._weight(k) for k in params})
+        facts["the learning rate"] = [its.learning_rate for its in members(self._optimizer).values()]
+        for k in params.keys() - self._compared:
+            facts[f"the checksum of {params[k]._full_name}"] = replicas.checksum(params[k]._array()._store)
+        splitting.require_alike(team.gather("Trainer", facts))
+        self._compared.update(params)
+        grads = replicas.summed(team, {k: own.get(k) or no_values(p.grad()._store) for k, p in params.items()})
+        if grads and sum(sizes):
+            self._update({k: grads[k] for k in params}, 1 / sum(sizes))
+        for gradient in fresh:
+            gradient.fresh = False
 
     def _fresh(self, ignore_stale: bool) -> dict[Gradient, int]:
         fresh = {}
@@ -141,28 +178,18 @@ class Trainer(Described):
         function.step(_programs.feed(function, graph), scale)
         return function.take_outputs()
 
-    def _update(self, fresh: Mapping[Gradient, int], scale: float) -> None:
+    def _update(self, grads: Mapping[int, Store], scale: float) -> None:
         """The update alone. A csr parameter may gain values anywhere, so it is updated as a dense array."""
-        _computing.settle()
-        weights = dict(
-            zip(
-                _programs.distinct(self._params[k]._full_name for k in fresh.values()),
-                map(self._weight, fresh.values()),
-                strict=True,
-            )
-        )
-        if (function := self._known(key := tuple(fresh.values()))) is None:
+        names = _programs.distinct(self._params[k]._full_name for k in grads)
+        weights = dict(zip(names, map(self._weight, grads), strict=True))
+        if (function := self._known(key := tuple(grads))) is None:
             function = Compiled(Arguments(()), specs_of(weights), {})
             function.train(weights)
             self._last = key, remember(self._functions, key, function, _programs.KEPT)
-        arrays = [
-            (self._params[k]._data, wrap(self._weights[k].arrays[0]))
-            for k in fresh.values()
-            if self._params[k].stype == "csr"
-        ]
+        arrays = [(p._data, wrap(self._weights[k].arrays[0])) for k in grads if (p := self._params[k]).stype == "csr"]
         for sparse, dense in arrays:
             sparse.copyto(dense)
-        function.update(dict(zip(weights, [gradient.store for gradient in fresh], strict=True)), scale)
+        function.update(dict(zip(names, grads.values(), strict=True)), scale)
         for sparse, dense in arrays:
             dense.copyto(sparse)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from graphc._disk.access import PathLike, blaming
 from graphc._distributed.module import Alone
-from graphc._files import arrays, changes, checkpoints, container, headers, keyed, names, shards, updating, writing
+from graphc._files import changes, checkpoints, container, headers, keyed, names, shards, updating, writing
 from graphc._files.container import Contents
 from graphc._files.headers import IDENTITY, Header
 from graphc._provenance import Provenance, names_in
@@ -148,9 +148,10 @@ def _states_beside(prefix: PathLike, epoch: int, params: Contents, ranks: Alone)
 @contextlib.contextmanager
 def opened(model: Model, fname: PathLike, in_place: bool) -> Iterator[Contents]:
     """With `in_place`, what can go straight into the module's own arrays is left unread, or read only as changes."""
+    read = model.ranks.read
     with model.lock:
         own = {} if model.ranks.shards else checkpoints.parameters(*model.by_kind()).stores
-    with updating.opened(fname, own) if in_place else contextlib.nullcontext(arrays.read(fname)) as contents:
+    with updating.opened(fname, own) if in_place else contextlib.nullcontext(read(fname, "params")) as contents:
         _quantizing.check_saved(fname, model.roles, contents)
         yield contents
 

@@ -50,6 +50,11 @@ class Inputs:
         self._keys = [name for name, its in self._described.items() if isinstance(its, Keys) and not its.buckets]
         self._learn(self._described)
 
+    @property
+    def encoded(self) -> set[str]:
+        """The inputs that are known to be made by a description, which pads its lists with 0."""
+        return self.padded | self._described.keys()
+
     def _learn(self, described: Mapping[str, Description]) -> None:
         integers = {name for name, its in described.items() if isinstance(its, Numbers) and its.dtype == "int64"}
         self.integers |= integers.intersection(self.roles.data_names)

@@ -112,7 +112,7 @@ class Model:
         of_inputs = {name: "write" for name in names.data if inputs_need_grad and name not in arguments.ids}
         setup = self.ranks.split(prepare(requests | of_inputs, policy))
         if self.inputs.padded:
-            unmasked.warn(symbol._entries, self.inputs.padded, setup.specs)
+            unmasked.warn(symbol._entries, self.inputs.padded, setup.whole)
         known = dict(self.ranks.own(known, setup))
         parameters = {name: _parameters.fitted(name, setup, known.get(name), initialized) for name in own}
         bound = Bound(setup, parameters, self.ranks, None)
@@ -154,7 +154,7 @@ class Model:
         """The executor's inputs. The first batch with padded lists may replace `bound`, so read that afterwards."""
         batch = self.inputs.checked(batch, is_train)
         self._follow_graph()
-        specs = self.setup.specs
+        specs, batch = self.setup.specs, self._widened(batch)
         labels = {name: label for name, label in batch.labels.items() if name in specs} if batch.labels else {}
         if is_train and (name := _finite.first_not_finite(labels)) is not None:
             raise _finite.refusal(name, labels[name], batch.numbers)
@@ -165,6 +165,14 @@ class Model:
         if self.for_training or self.roles.loss_inputs.isdisjoint(feed):
             return feed
         return {name: array for name, array in feed.items() if name not in self.roles.loss_inputs}
+
+    def _widened(self, batch: Batch) -> Batch:
+        """The batch, with its lists as wide as those of the other ranks."""
+        if not self.ranks.shards or not any(spec.free for spec in self.setup.specs.values()):
+            return batch
+        arrays = batch.data | batch.labels
+        arrays = self.ranks.widened(arrays, arrays if batch.source else self.inputs.encoded)
+        return batch._replace(data={n: arrays[n] for n in batch.data}, labels={n: arrays[n] for n in batch.labels})
 
     def _stand_ins(self, batch: Batch, allowed: bool) -> dict[str, Any]:
         """Zeros for the missing labels that an output is computed from, where an earlier batch's would be read."""
@@ -198,7 +206,7 @@ class Model:
 
     def measure(self, metric: EvalMetric, batch: Batch) -> None:
         """A padded batch is left out if an output, such as a mean, has the padding mixed into it."""
-        labels = batch.labels
+        labels = (batch := self._widened(batch)).labels
         if len(labels) > 1:  # a metric may pair labels with outputs by position, and an iterator sorts them by name
             labels = {name: labels[name] for name in self.roles.label_names if name in labels} | labels
         real, outputs = _inputs.unpadded(labels, batch), self.real_outputs(batch)

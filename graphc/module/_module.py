@@ -588,7 +588,8 @@ class Module:
             arg_params, aux_params = checkpoints.by_kind(fname, contents)
             origin = _provenance.Provenance.from_notes(fname, contents.notes)
             if grow and model.bound:
-                arg_params = _parameters.grown(model.parameters, arg_params, model.setup)
+                own = self._ranks.own(arg_params, model.setup, grow)
+                arg_params = _parameters.grown(model.parameters, own, model.setup)
             with model.sharing.replacing():
                 self.set_params(arg_params, aux_params)
                 _checkpoints.take_columns(model, origin, whole=True)
@@ -609,8 +610,6 @@ class Module:
     def _grows(self, grow: bool) -> bool:
         if grow:
             self._roles.require_trainable()
-        if grow and self._ranks.shards:
-            raise UnsupportedError("grow=True does not work with comm=. Grow the checkpoint in one process.")
         return grow
 
     @classmethod

@@ -54,7 +54,7 @@ def initialize(parameters: Mapping[str, Any], blanket: Any, setup: Compiled) -> 
             keyed.initialize(name, array._store)
         else:
             own = setup.arguments.variables[name].init
-            (blanket if own is None else initializers._create(own))._fill(name, array._store, *setup.rows_held(name))
+            _fill(blanket if own is None else initializers._create(own), name, setup, array._store)
 
 
 def grown(parameters: Mapping[str, Any], saved: Mapping[str, Any], setup: Compiled) -> dict[str, Any]:
@@ -65,8 +65,13 @@ def grown(parameters: Mapping[str, Any], saved: Mapping[str, Any], setup: Compil
         if saved[name].shape != parameters[name].shape:
             initializers._require_registered(name, own)
         init = initializers._default() if own is None else initializers._create(own)
-        taller[name] = wrap(_growing.grown(saved[name]._store, parameters[name]._store, partial(init._fill, name)))
+        fill = partial(_fill, init, name, setup)
+        taller[name] = wrap(_growing.grown(saved[name]._store, parameters[name]._store, fill))
     return taller
+
+
+def _fill(init: initializers.Initializer, name: str, setup: Compiled, store: Store) -> None:
+    init._fill(name, store, *setup.rows_held(name))
 
 
 def _check_fit(name: str, value: Any, target: Store) -> None:

@@ -94,7 +94,7 @@ def restore(model: Model, fname: PathLike, states: Contents, grow: bool) -> Posi
     with blaming(fname):
         _require_same_optimizer(training, title(model.bound.trains_with), notes)
         fixed = model.parameters.keys() - training.weights.keys()
-        own = model.ranks.own(_without(states.stores, fixed), model.setup)
+        own = model.ranks.own(_without(states.stores, fixed), model.setup, grow)
         stores = {name: x if isinstance(x, Store) else x._store for name, x in own.items()}
         if grow:
             stores = {name: _growing.grown(store, training.states().get(name, store)) for name, store in stores.items()}

@@ -59,7 +59,7 @@ def run_checks(checks):
             checks[name](comm, folder)
             failure = None
         except (Exception, pytest.fail.Exception):
-            failure = f"{name}, rank {comm.rank}: {traceback.format_exc()}"
+            failure = f"{name}, rank {comm.rank}: {traceback.format_exc(limit=-6)}"
             print(failure, flush=True)
         found[name] = list(filter(None, comm.allgather(failure)))
     if comm.rank == 0:

@@ -183,6 +183,45 @@ def a_checkpoint_of_one_process_resumes_on_several(comm, folder):
 
 
 @check
+def a_table_grows_by_the_rows_that_one_process_gives_it(comm, folder):
+    def grown(team, prefix):
+        model = module(team, ranks.ROWS + 7)
+        model.bind([("ids", (4, 3))], [("label", (4, 1))])
+        model.load_params(f"{prefix}.params", grow=True)
+        model.init_optimizer(**OPTIONS)
+        model.load_optimizer_states(f"{prefix}.states", grow=True)
+        return model
+
+    for team, prefix in ((comm, folder / "short"), (None, folder / f"short-{comm.rank}")):
+        model = trained(team, 1)
+        model.save_params(f"{prefix}.params")
+        model.save_optimizer_states(f"{prefix}.states")
+        taller = grown(comm, prefix)
+        assert_same(comm, taller, grown(None, prefix))
+        assert taller.get_params()[0]["table"].asnumpy()[-1].any()
+
+
+@check
+def lists_of_any_length_give_the_result_of_one_process(comm, _):
+    rng = np.random.default_rng(0)
+    records = [{"seen": rng.integers(30, size=rng.integers(1, 9)).tolist(), "label": k % 2} for k in range(25)]
+    columns = {"ids": graphc.io.Keys("seen", buckets=ranks.ROWS)}
+
+    def figures(team):
+        part = slice(team.rank, None, team.size) if team else slice(None)
+        source = graphc.io.FrameIter(records[part], columns, "label", JOINED // (team.size if team else 1))
+        graphc.random.seed(3)
+        model = Module(ranks.bag(), ["ids"], ["label"], comm=team)
+        model.fit(source, num_epoch=2, progress=False, **OPTIONS)
+        return model, model.score(source, "auc")[0][1], model.predict(records[part]).asnumpy()
+
+    (single, expected, predictions), (model, found, own) = figures(None), figures(comm)
+    assert_same(comm, model, single)
+    assert found == pytest.approx(expected)
+    np.testing.assert_allclose(own, predictions[comm.rank :: comm.size], rtol=1e-4)
+
+
+@check
 def callbacks_and_single_files_save_whole_tables(comm, folder):
     model, other = (
         trained(comm, 1, epoch_end_callback=graphc.callback.do_checkpoint(folder / "called")),

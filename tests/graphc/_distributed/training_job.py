@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import graphc
+from graphc import autograd, gluon, sym
 from graphc import optimizer as opt
-from graphc import sym
 from graphc._distributed import team as teams
 from graphc.passes.ir import dims
 from tests.support import ranks
@@ -218,11 +218,94 @@ def bad_input_on_one_rank_raises_on_all_and_writes_nothing(comm, _):
 
 
 @check
+def an_axis_bound_as_none_takes_any_length_that_the_ranks_agree_on(comm, _):
+    rows = table()[ids]
+    net = sym.Group([head(rows.mean(axis=1)), sym.MakeLoss(sym.square(rows - rows.mean(axis=0)).mean(axis=(0, 2)))])
+
+    def trained(team):
+        graphc.random.seed(7)
+        exe = net.simple_bind(optimizer=adagrad(), comm=team, ids=(4, None), label=(4, 1))
+        rng = np.random.default_rng(0)
+        for width, rows in ((5, 7), (1, 1), (40, 9), (2, 6)):
+            own = slice(team.rank, None, team.size) if team else slice(None)
+            exe.step(ids=rng.integers(ranks.ROWS, size=(rows, width))[own], label=rng.random((rows, 1))[own])
+        return exe
+
+    exe, single = trained(comm), trained(None)
+    with pytest.raises(graphc.ShapeError, match=r"axis 1 of 'ids' has the lengths \[2, 3"):
+        exe.step(ids=np.ones((4, 2 + comm.rank), int), label=np.ones((4, 1)))
+    ranks.assert_share(comm, ranks.state(exe), ranks.state(single), ["table"])
+
+
+@check
+def a_step_that_is_not_finite_on_one_rank_is_skipped_on_all(comm, _):
+    optimizers = [opt.SGD(learning_rate=0.1, momentum=0.9, not_finite="skip") for _ in "ab"]
+    exe, single = bound(bag(), optimizers[0], comm), bound(bag(), optimizers[1])
+    for seed in range(3):
+        joined, part, _ = ranks.feeds(bag(), comm, seed, [4] * comm.size)
+        joined["label"][-1] = np.nan if seed == 1 else 1  # the last rank's part is a view of it
+        exe.step(**part), single.step(**joined)
+    assert [(its.num_skipped, its.num_update) for its in optimizers] == [(1, 2)] * 2
+    ranks.assert_share(comm, ranks.state(exe), ranks.state(single), ["table"])
+
+
+def block(seed=7):
+    graphc.random.seed(seed)
+    net = gluon.nn.HybridSequential(prefix="net_")
+    net.add(gluon.nn.Embedding(ranks.ROWS, 4, sparse_grad=True, prefix="table_"), gluon.nn.Dense(1, prefix="head_"))
+    net.initialize()
+    return net
+
+
+def backward(net, ids, label):
+    with autograd.record():
+        loss = gluon.loss.L2Loss()(net(graphc.nd.array(ids, dtype="int64")), graphc.nd.array(label))
+    loss.backward()
+
+
+@check
+def a_trainer_on_ranks_equals_one_with_the_joined_batch(comm, _):
+    def trained(team):
+        net = block()
+        trainer = gluon.Trainer(net.collect_params(), lazy_decay(clip_global_norm=0.3), comm=team)
+        for seed, sizes in enumerate(ranks.splits(comm.size)):
+            feed = ranks.feeds(bag(), comm, seed, sizes)[team is not None]
+            if rows := len(feed["ids"]):
+                backward(net, **feed)
+            trainer.step(rows, ignore_stale_grad=True) if rows or team else None
+        return {name: param.data().asnumpy() for name, param in net.collect_params().items()}
+
+    found = trained(comm)
+    np.testing.assert_equal(comm.allgather(found), [found] * comm.size)
+    ranks.assert_share(comm, found, trained(None), ())
+
+
+@check
+def a_trainer_refuses_on_all_ranks_what_would_make_them_drift_apart(comm, _):
+    def step(net, rate=0.1, **change):
+        trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": rate}, comm=comm)
+        backward(net, **(ranks.feeds(bag(), comm, 0, [4] * comm.size)[1] | change))
+        trainer.step(4)
+
+    net = block()
+    before = net[0].weight.data().asnumpy()
+    with pytest.raises(ValueError, match="checksum of table_weight"):
+        step(block(comm.rank))
+    with pytest.raises(ValueError, match="the optimizer's lr"):
+        step(net, 0.1 + comm.rank)
+    with pytest.raises(IndexError, match="outside the range"):
+        step(net, ids=np.full((4, 3), ranks.ROWS * comm.rank))
+    np.testing.assert_equal(net[0].weight.data().asnumpy(), before)
+    with pytest.raises(NotImplementedError, match="is a keyed table"):
+        gluon.Trainer(gluon.nn.KeyedEmbedding(4).collect_params(), "sgd", comm=comm)
+
+
+@check
 def ranks_that_make_different_calls_all_raise(comm, _):
     exe, (_, feed, _) = bound(bag(), adagrad(), comm), ranks.feeds(bag(), comm, 0, [4] * comm.size)
     with pytest.raises(ValueError, match="not making the same call"):
         (exe.forward if comm.rank else exe.step)(**feed)
-    with pytest.raises(ValueError, match="bind different models: table"):
+    with pytest.raises(ValueError, match="have different models: table"):
         bound(bag(width=4 + comm.rank), adagrad(), comm)
     with pytest.raises(ValueError, match="the optimizer's eps"):
         bound(bag(), adagrad(eps=1 + comm.rank), comm)
