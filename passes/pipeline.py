@@ -12,7 +12,7 @@ from typing import Any
 
 from graphc.passes.ir import dims
 from graphc.passes.ir.fallback import Fallback
-from graphc.passes.ir.nodes import Node, Origin, ordered
+from graphc.passes.ir.nodes import Node, Origin, blaming, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, RoutineCall
 from graphc.passes.ir.verify import verify
 from graphc.passes.lowering.lower import Lowered, Parts, lower
@@ -42,7 +42,7 @@ from graphc.passes.shard.link import Linker
 from graphc.passes.shard.placement import Joined
 from graphc.passes.storage.fallbacks import insert_fallbacks
 from graphc.passes.storage.inference import Storages
-from graphc.runtime.errors import Location
+from graphc.runtime.errors import Location, UnsupportedError
 from graphc.runtime.ir.expr import Buffer, Expr, Shape
 from graphc.runtime.ir.loops import Program, Task, temporaries
 from graphc.runtime.memory.store import Store
@@ -185,7 +185,7 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     for name, rewrite in passes.items():
         new = new.through(rewrite(new.nodes()))
         _show(name, new.nodes())
-    lowered = lower(new.results, new.effects, storages)
+    lowered = lower(new, storages)
     graph = _checked("lower", lowered.graph if linker is None else linker.prepare(lowered))
     return replace(lowered, graph=_checked("push_gathers", push_gathers(graph, roots.applied, _optimizing.get())))
 
@@ -232,6 +232,10 @@ def _planned(
         lowered.graph, supplied if linker is None else supplied | linker.supplied(), patterns
     )
     _show_program(program)
+    for p in graph.primitives:
+        if any(size.value.found and size not in graph.producers for size in p.sizes):
+            with blaming(p.origins[0]):
+                raise UnsupportedError("it needs only the length of a selection, which this program does not find")
     unstored = {b for task in program.tasks() for b in temporaries(task)}
     return Plan(
         program,

@@ -62,6 +62,8 @@ def _stub(package: str, namespace: str) -> str:
             functions[name] = _definition(name, arguments, result, FAMILIES[family].arrays.doc)
         classes = [f"class OperatorMethods(Arithmetic[{result}]):\n" + textwrap.indent("".join(methods), "    ")]
     header = _HEADER.format(package=package, module=module, result=result)
+    if namespace == "contrib":  # it also has a function that is no operator
+        functions["foreach"] = f"from graphc.{package}._looping import foreach  # noqa: E402\n"
     return "\n".join([header, f"__all__ = {list(functions)}\n", "".join(functions.values()), *classes])
 
 

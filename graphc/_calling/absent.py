@@ -26,14 +26,13 @@ OPERATORS = {
     "softmax_cross_entropy": "Use -pick(log_softmax(data), label).sum().",
 }
 OUT_OF_SCOPE = (
-    "BilinearSampler", "Convolution", "Convolution_v1", "Correlation", "Crop", "CTCLoss", "Deconvolution",
-    "GridGenerator", "LRN", "Pooling", "Pooling_v1", "RNN", "ROIPooling",
+    "BilinearSampler", "Correlation", "Crop", "CTCLoss", "Deconvolution",
+    "GridGenerator", "LRN", "ROIPooling",
     "SequenceReverse", "SpatialTransformer", "UpSampling", "col2im", "ctc_loss", "im2col",
 )  # fmt: skip
 _LAYERS = dict.fromkeys(
     OUT_OF_SCOPE,
-    "It compiles sparse models and the dense layers on top of them: convolutions, pooling and recurrent layers are "
-    "out of scope.",
+    "It compiles sparse models and the dense layers on top of them: layers for images and speech are out of scope.",
 )
 _ADVICE_BY_PACKAGE = {"graphc": _MODULES, "graphc.ndarray": _LAYERS, "graphc.symbol": _LAYERS}
 

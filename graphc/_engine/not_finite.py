@@ -16,7 +16,7 @@ from graphc.ndarray._convert import existing_store, wrap
 from graphc.ndarray._layouts import stored_indices, stored_values
 from graphc.ndarray._values import as_numpy
 from graphc.passes.ir import graph
-from graphc.passes.ir.graph import Call, Constant, Entry, Source, Variable
+from graphc.passes.ir.graph import Call, Constant, Entry, Source, Variable, of_one_step
 from graphc.passes.ir.keyed import tables_of
 from graphc.passes.ir.nodes import ordered
 from graphc.passes.model.assembly import Wanted, grad_name
@@ -86,7 +86,9 @@ def _all_values(
 ) -> tuple[dict[Source, list[Store]], dict[str, Store]]:
     """The outputs of each node, and the gradients."""
     outputs, specs = function.arguments.outputs, function.specs
-    entries = [Entry(n, k) for n in order if isinstance(n, Call) for k in range(n.operator.outputs(n.attrs))]
+    in_loops = of_one_step(order)  # a loop answers for its body
+    whole = [n for n in order if isinstance(n, Call) and n not in in_loops]
+    entries = [Entry(n, k) for n in whole for k in range(n.operator.outputs(n.attrs))]
     if function.keyed:  # what is made from such a table has no whole value
         shapes = {name: stores[name].shape for name in specs}
         nodes = Expander(outputs, shapes=shapes, exact=False).expand(False).values

@@ -13,6 +13,7 @@ from graphc.passes.ir import dims
 from graphc.passes.ir.keyed import tables_of
 from graphc.passes.ir.nodes import Node
 from graphc.passes.lowering.lower import lower
+from graphc.passes.model.roots import Roots
 from graphc.passes.pipeline import ModelPlan
 from graphc.passes.schedule import memory
 from graphc.passes.storage.fallbacks import insert_fallbacks
@@ -39,7 +40,7 @@ def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]
     empty = {name: 0 for name, node in named.items() if is_whole(node, storages) and tables_of(node)}
     sparse = {name: node for name, node in named.items() if not is_whole(node, storages)}
     new = insert_fallbacks(sparse.values(), storages)
-    parts = lower({name: ("forward", new[node]) for name, node in sparse.items()}, [], storages).results
+    parts = lower(Roots({name: ("forward", new[node]) for name, node in sparse.items()}), storages).results
     return {
         name: _total(parts[name].buffers)
         if name in sparse

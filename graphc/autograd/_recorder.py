@@ -23,7 +23,7 @@ from graphc.ndarray._convert import wrap
 from graphc.passes.ir import core, dims, mode
 from graphc.passes.ir.graph import Call
 from graphc.passes.model import expand
-from graphc.passes.operators import OPERATORS, Operator
+from graphc.passes.operators import Operator
 from graphc.passes.operators.binary import FAMILIES
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import InvalidValueError, ShapeError, UnsupportedError, user_location
@@ -32,7 +32,6 @@ from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LARGEST_COPY = 1 << 24  # bytes. A larger input is read in place, and a change to it is an error
 _MOST_REMEMBERED = 4096
-_TRAINS_DIFFERENTLY = {OPERATORS[name] for name in ("BatchNorm", "Dropout", "LeakyReLU")}
 
 
 class _Form(NamedTuple):
@@ -59,7 +58,7 @@ def _form(operator: Operator, inputs: dict[str, Any], attrs: dict[str, Any], arr
     kinds = [kind_of(x) for x in inputs.values()]
     if operator.on_csr is not None and kinds[0][2] == "csr" and len(kinds) == len(operator.on_csr.inputs):
         operator = operator.on_csr
-    roles, training = tuple(inputs), state.training or operator not in _TRAINS_DIFFERENTLY
+    roles, training = tuple(inputs), state.training or not operator.trains_differently
     with mode.expanding(training) as run:
         nodes = [core.variable(role, *kind) for role, kind in zip(roles, kinds, strict=True)]
         made = expand.call(Call(operator.name, user_location(), operator, (), roles, attrs), nodes)
@@ -143,7 +142,7 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     given = (*args, *keywords.values()) if keywords else args
     arrays = [x for x in given if isinstance(x, NDArray)]
     tracked = state.recording and any([isinstance(x, Tracked) for x in arrays])
-    if not (tracked or (state.training and operator in _TRAINS_DIFFERENTLY)) or operator.on_arrays is not None:
+    if not (tracked or (state.training and operator.trains_differently)) or operator.on_arrays is not None:
         return None
     if keywords.get("out") is not None:
         raise UnsupportedError(f"{called}: out= cannot be recorded. Use the result.")

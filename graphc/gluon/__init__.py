@@ -1,6 +1,6 @@
 """Layers that own their parameters, and a trainer for them."""
 
-from graphc.gluon import data, loss, nn, utils
+from graphc.gluon import data, loss, nn, rnn, utils
 from graphc.gluon._block import Block, HybridBlock
 from graphc.gluon._keyed import KeyedParameter
 from graphc.gluon._parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
@@ -18,5 +18,6 @@ __all__ = [
     "data",
     "loss",
     "nn",
+    "rnn",
     "utils",
 ]

@@ -193,7 +193,7 @@ class Block(Described):
         if calling.symbols:
             return self.forward(*args, **keywords)
         for x in args:
-            if isinstance(x, sym.Symbol):
+            if isinstance(x[0] if isinstance(x, list | tuple) and x else x, sym.Symbol):
                 with on_symbols():
                     return self.forward(*args, **keywords)
         for param in self._own.values():
@@ -231,6 +231,7 @@ class HybridBlock(Block):
 
     _inputs: Sequence[tuple[Any, ...] | None] = (None,)  # the `Kind` of each in the last call, if it was an array
     _padded_inputs: Sequence[bool] = ()
+    _absent: Sequence[int] = ()  # the positions at which it had None
 
     def hybrid_forward(self, F: Any, *args: Any, **params: Any) -> Any:
         raise InvalidTypeError(f"{type(self).__name__} has to define forward or hybrid_forward")
@@ -238,6 +239,7 @@ class HybridBlock(Block):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not calling.symbols and args and not isinstance(args[0], sym.Symbol):
             vars(self)["_inputs"] = [_kind(x) for x in args if x is not None]
+            vars(self)["_absent"] = [k for k, x in enumerate(args) if x is None]
             vars(self)["_padded_inputs"] = [is_padded(x) for x in args if x is not None]
         return super().__call__(*args, **keywords)
 
@@ -274,11 +276,17 @@ class HybridBlock(Block):
         return {f"data{k if several else ''}": Kind(*kind) if kind else None for k, kind in enumerate(self._inputs)}
 
     def _symbol(self) -> sym.Symbol:
+        def outputs_of(*given: sym.Symbol) -> list[Any]:
+            left = iter(given)
+            return _flat(
+                self(*(None if k in self._absent else next(left) for k in range(len(given) + len(self._absent))))
+            )
+
         inputs = self._named_inputs()
         if len(known := {name: kind for name, kind in inputs.items() if kind}) == len(inputs):
-            return _tracing.for_any_batch(lambda *x: _flat(self(*x)), known, list(self.collect_params().values()))
+            return _tracing.for_any_batch(outputs_of, known, list(self.collect_params().values()))
         stypes = {name: STYPE_OF_LAYOUT[kind.layout if kind else "dense"] for name, kind in inputs.items()}
-        outputs = _flat(self(*(sym.Variable(name, stype=stype) for name, stype in stypes.items())))
+        outputs = outputs_of(*(sym.Variable(name, stype=stype) for name, stype in stypes.items()))
         return outputs[0] if len(outputs) == 1 else sym.Group(outputs)
 
     def export(self, path: PathLike, epoch: int = 0) -> tuple[str, str]:

@@ -8,12 +8,25 @@ from typing import Any
 from graphc import ndarray as nd
 from graphc.gluon._block import Block, HybridBlock
 from graphc.gluon._keyed import KeyedParameter
+from graphc.gluon._windows import (
+    AvgPool1D,
+    AvgPool2D,
+    Conv1D,
+    Conv2D,
+    GlobalAvgPool1D,
+    GlobalAvgPool2D,
+    GlobalMaxPool1D,
+    GlobalMaxPool2D,
+    MaxPool1D,
+    MaxPool2D,
+)
 from graphc.runtime.errors import InvalidValueError
 
 __all__ = [
-    "ELU", "GELU", "SELU", "Activation", "BatchNorm", "Block", "Dense", "Dropout", "Embedding", "Flatten",
-    "HybridBlock", "HybridLambda", "HybridSequential", "KeyedEmbedding", "Lambda", "LayerNorm", "LeakyReLU", "PReLU",
-    "Sequential", "Swish",
+    "ELU", "GELU", "SELU", "Activation", "AvgPool1D", "AvgPool2D", "BatchNorm", "Block", "Conv1D", "Conv2D", "Dense",
+    "Dropout", "Embedding", "Flatten", "GlobalAvgPool1D", "GlobalAvgPool2D", "GlobalMaxPool1D", "GlobalMaxPool2D",
+    "HybridBlock", "HybridLambda", "HybridSequential", "KeyedEmbedding", "Lambda", "LayerNorm", "LeakyReLU",
+    "MaxPool1D", "MaxPool2D", "MultiHeadAttention", "PReLU", "Sequential", "Swish",
 ]  # fmt: skip
 
 
@@ -90,7 +103,10 @@ class Dense(HybridBlock):
 
 
 class Embedding(HybridBlock):
-    """The rows of a table, by id. With `sparse_grad`, its gradient is row_sparse and its update lazy."""
+    """The rows of a table, by id. With `sparse_grad`, its gradient is row_sparse and its update lazy.
+
+    The id `padding_id` reads zeros, and trains nothing.
+    """
 
     def __init__(
         self,
@@ -99,16 +115,18 @@ class Embedding(HybridBlock):
         dtype: Any = "float32",
         weight_initializer: Any = None,
         sparse_grad: bool = False,
+        padding_id: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
+        self._padding_id = padding_id
         self._shape, grad_stype = (input_dim, output_dim), "row_sparse" if sparse_grad else "default"
         self.weight = self.params.get(
             "weight", shape=self._shape, dtype=dtype, init=weight_initializer, grad_stype=grad_stype
         )
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
-        return F.Embedding(x, weight, *self._shape)
+        return F.Embedding(x, weight, *self._shape, padding_id=self._padding_id)
 
 
 class KeyedEmbedding(HybridBlock):
@@ -122,8 +140,10 @@ class KeyedEmbedding(HybridBlock):
         min_count: int = 1,
         max_rows: int | None = None,
         prefix: str | None = None,
+        padding_id: int | None = None,
     ) -> None:
         super().__init__(prefix)
+        self._padding_id = padding_id
         self.weight = KeyedParameter(
             self.prefix + "weight",
             output_dim,
@@ -134,7 +154,7 @@ class KeyedEmbedding(HybridBlock):
         )
 
     def hybrid_forward(self, F: Any, keys: Any, weight: Any) -> Any:
-        return weight[keys]
+        return weight[keys] if self._padding_id is None else F.take(weight, keys, padding_id=self._padding_id)
 
 
 class Dropout(HybridBlock):
@@ -207,6 +227,51 @@ class LayerNorm(_Normalization):
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
         return F.LayerNorm(x, gamma, beta, self._axis, self._epsilon)
+
+
+class MultiHeadAttention(HybridBlock):
+    """Scaled dot-product attention over (batch, positions, features), between four dense layers of `units` each.
+
+    It is called with `query`, and perhaps `key`, `value` and `mask`. The query stands in for a missing key, and the
+    key for a missing value. `mask` is (batch, keys), and is zero at the keys to leave out. With `causal`, position i
+    sees no later key. A query that sees no key at all attends to zeros.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        causal: bool = False,
+        use_bias: bool = True,
+        dtype: Any = "float32",
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if num_heads < 1 or units % num_heads:
+            raise InvalidValueError(f"num_heads is {num_heads}; expected a divisor of units, which is {units}")
+        self._heads, self._width, self._dropout, self._causal = num_heads, units // num_heads, dropout, causal
+        with self.name_scope():
+            self.query, self.key, self.value, self.output = (
+                Dense(units, use_bias=use_bias, flatten=False, dtype=dtype, prefix=f"{role}_")
+                for role in ("query", "key", "value", "output")
+            )
+
+    def hybrid_forward(self, F: Any, query: Any, key: Any = None, value: Any = None, mask: Any = None) -> Any:
+        def by_head(x: Any) -> Any:
+            return F.transpose(F.reshape(x, shape=(0, 0, self._heads, self._width)), axes=(0, 2, 1, 3))
+
+        key = query if key is None else key
+        values = by_head(self.value(key if value is None else value))
+        scores = F.batch_dot(by_head(self.query(query)), by_head(self.key(key)), transpose_b=True) * self._width**-0.5
+        if mask is None and not self._causal:
+            weights = F.softmax(scores)
+        else:
+            seen = F._internal._tril(F.ones_like(scores)) if self._causal else F.ones_like(scores)
+            seen = seen if mask is None else seen * (F.expand_dims(F.expand_dims(mask, 1), 1) != 0)
+            weights = F.softmax(F.where(seen, scores, F.ones_like(scores) * -1e30)) * seen
+        attended = F.batch_dot(F.Dropout(weights, self._dropout), values)
+        return self.output(F.reshape(F.transpose(attended, axes=(0, 2, 1, 3)), shape=(0, 0, -3)))
 
 
 class Flatten(HybridBlock):

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graphc._calling.arithmetic import Arithmetic
 from graphc.ndarray._array import NDArray
 
-__all__ = ['_add', '_all', '_any', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_copy', '_dequantize', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_invert', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_cumsum', '_np_dot', '_npx_reshape', '_ones', '_padded', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_random_exponential', '_random_exponential_like', '_random_gamma', '_random_gamma_like', '_random_generalized_negative_binomial', '_random_generalized_negative_binomial_like', '_random_negative_binomial', '_random_negative_binomial_like', '_random_normal', '_random_normal_like', '_random_poisson', '_random_poisson_like', '_random_randint', '_random_randint_like', '_random_uniform', '_random_uniform_like', '_rdiv_scalar', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_round_to_even', '_rpower_scalar', '_sample_cumulative', '_sample_exponential', '_sample_gamma', '_sample_generalized_negative_binomial', '_sample_multinomial', '_sample_negative_binomial', '_sample_normal', '_sample_poisson', '_sample_randint', '_sample_uniform', '_sampled_softmax', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_shuffle', '_sign_or_nan', '_sparse_retain', '_square_sum', '_sub', '_tril', '_triu', '_where', '_zeros']
+__all__ = ['_add', '_all', '_any', '_arange', '_bitwise_and', '_bitwise_or', '_bitwise_xor', '_cell', '_copy', '_dequantize', '_div', '_div_scalar', '_dot', '_equal', '_equal_scalar', '_floor_divide', '_floor_divide_scalar', '_full', '_getitem', '_grad_add', '_greater', '_greater_equal', '_greater_equal_scalar', '_greater_scalar', '_hypot', '_hypot_scalar', '_invert', '_lesser', '_lesser_equal', '_lesser_equal_scalar', '_lesser_scalar', '_logaddexp', '_logical_and', '_logical_and_scalar', '_logical_or', '_logical_or_scalar', '_logical_xor', '_logical_xor_scalar', '_loop', '_matmul', '_maximum', '_maximum_scalar', '_minimum', '_minimum_scalar', '_minus', '_minus_scalar', '_mod', '_mod_scalar', '_mul', '_mul_scalar', '_not_equal', '_not_equal_scalar', '_np_cumsum', '_np_dot', '_npx_reshape', '_ones', '_padded', '_plus', '_plus_scalar', '_power', '_power_scalar', '_ragged_embedding_bag', '_random_exponential', '_random_exponential_like', '_random_gamma', '_random_gamma_like', '_random_generalized_negative_binomial', '_random_generalized_negative_binomial_like', '_random_negative_binomial', '_random_negative_binomial_like', '_random_normal', '_random_normal_like', '_random_poisson', '_random_poisson_like', '_random_randint', '_random_randint_like', '_random_uniform', '_random_uniform_like', '_rdiv_scalar', '_recurrent', '_remainder', '_rfloor_divide_scalar', '_rminus_scalar', '_rmod_scalar', '_rnn_param_concat', '_round_to_even', '_rpower_scalar', '_sample_cumulative', '_sample_exponential', '_sample_gamma', '_sample_generalized_negative_binomial', '_sample_multinomial', '_sample_negative_binomial', '_sample_normal', '_sample_poisson', '_sample_randint', '_sample_uniform', '_sampled_softmax', '_scatter_elemwise_div', '_scatter_minus_scalar', '_scatter_plus_scalar', '_shuffle', '_sign_or_nan', '_sparse_retain', '_square_sum', '_step', '_sub', '_tril', '_triu', '_where', '_zeros']
 
 def _add(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs + rhs, of one shape."""
@@ -25,6 +25,8 @@ def _bitwise_or(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str 
     """The logical or of masks, or the bitwise or of integers, with broadcasting."""
 def _bitwise_xor(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The logical xor of masks, or the bitwise xor of integers, with broadcasting."""
+def _cell(data: Any = None, i2h_weight: Any = None, h2h_weight: Any = None, i2h_bias: Any = None, h2h_bias: Any = None, state: Any = None, state_cell: Any = None, state_size: int = ..., mode: Literal['rnn_relu', 'rnn_tanh', 'lstm', 'gru'] = ..., *, out: Any = None, name: str | None = None) -> Any:
+    """The next states of one cell of `RNN`, for `data` of (batch, features)."""
 def _copy(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """The same values."""
 def _dequantize(data: Any = None, codes: Literal['int8', 'float16'] = ..., dtype: Literal['float32', 'float64'] = 'float32', *, out: Any = None, name: str | None = None) -> NDArray:
@@ -85,6 +87,8 @@ def _logical_xor(lhs: Any = None, rhs: Any = None, boolean: bool = False, *, out
     """1 where just one of lhs and rhs is nonzero, else 0, with broadcasting. With `boolean`, the result is a mask."""
 def _logical_xor_scalar(data: Any = None, scalar: float = ..., boolean: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
     """1 where just one of data and scalar is nonzero, else 0. With `boolean`, the result is a mask."""
+def _loop(*values: Any, num_sequences: int = ..., num_states: int = ..., num_outputs: int = ..., out: Any = None, name: str | None = None) -> Any:
+    """The outputs of all steps, and the last states."""
 def _matmul(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`lhs @ rhs`, as in NumPy."""
 def _maximum(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
@@ -165,6 +169,8 @@ def _random_uniform_like(data: Any = None, low: float = 0, high: float = 1, shap
     """Uniform from `low` up to `high`, which is never drawn. It makes `shape` draws for each element of `data`."""
 def _rdiv_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """scalar / data."""
+def _recurrent(data: Any = None, i2h_weight: Any = None, h2h_weight: Any = None, i2h_bias: Any = None, h2h_bias: Any = None, sequence_length: Any = None, state: Any = None, state_cell: Any = None, state_size: int = ..., mode: Literal['rnn_relu', 'rnn_tanh', 'lstm', 'gru'] = ..., backwards: bool = False, use_sequence_length: bool = False, use_state: bool = False, *, out: Any = None, name: str | None = None) -> Any:
+    """One direction of one layer of `RNN`, with its weights apart. The states start as zeros unless they are given."""
 def _remainder(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`np.remainder`: as `broadcast_mod`, but of floats it is NaN where `rhs` is 0."""
 def _rfloor_divide_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
@@ -173,6 +179,8 @@ def _rminus_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, na
     """scalar - data."""
 def _rmod_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
     """scalar % data, which has the sign of data, and is 0 where that is 0."""
+def _rnn_param_concat(*data: Any, dim: int = 1, out: Any = None, name: str | None = None) -> NDArray:
+    """The arrays joined along the axis `dim`."""
 def _round_to_even(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`np.rint`: the nearest whole number, and at a half the even one."""
 def _rpower_scalar(data: Any = None, scalar: float = ..., *, out: Any = None, name: str | None = None) -> NDArray:
@@ -213,6 +221,8 @@ def _sparse_retain(data: Any = None, indices: Any = None, *, out: Any = None, na
     """The rows of `data` that `indices` names, in their places, and zeros elsewhere. It stores exactly those rows."""
 def _square_sum(data: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, exclude: bool = False, *, out: Any = None, name: str | None = None) -> NDArray:
     """The sum of squares along `axis`, or with `exclude` along all other axes. Over every axis, its shape is (1,)."""
+def _step(data: Any = None, is_sequence: bool = ..., *, out: Any = None, name: str | None = None) -> NDArray:
+    """Inside a loop's body: this step's slice of a sequence, or the state that starts as `data`."""
 def _sub(lhs: Any = None, rhs: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """lhs - rhs, of one shape."""
 def _tril(data: Any = None, k: int = 0, *, out: Any = None, name: str | None = None) -> NDArray:

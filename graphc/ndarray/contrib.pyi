@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graphc._calling.arithmetic import Arithmetic
 from graphc.ndarray._array import NDArray
 
-__all__ = ['SparseEmbedding', 'arange_like', 'getnnz', 'group_adagrad_update', 'isfinite', 'isnan']
+__all__ = ['SparseEmbedding', 'arange_like', 'getnnz', 'group_adagrad_update', 'isfinite', 'isnan', 'foreach']
 
 def SparseEmbedding(data: Any = None, weight: Any = None, input_dim: int | None = None, output_dim: int | None = None, dtype: DTypeLike | None = None, sparse_grad: bool | None = None, mode: Literal['raise', 'clip', 'wrap'] = 'raise', padding_id: int | None = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """`Embedding`, whose weight is row-sparse if the operator makes it."""
@@ -23,3 +23,4 @@ def isfinite(data: Any = None, *, out: Any = None, name: str | None = None) -> N
     """1 where x is neither NaN nor infinite, and 0 elsewhere."""
 def isnan(data: Any = None, *, out: Any = None, name: str | None = None) -> NDArray:
     """1 where x is NaN, and 0 elsewhere."""
+from graphc.ndarray._looping import foreach  # noqa: E402

@@ -149,10 +149,21 @@ def _reorder(g: Graph, node: Node, x: Tensor, sources: Tensor, targets: Tensor) 
     return x[sources]
 
 
+def _windows(g: Graph, node: Node, x: Tensor) -> Tensor:
+    along, n = node.attrs["along"], len(node.attrs["along"])
+    widths = [0, *(w.before for w in along), 0, 0, *(w.after for w in along), 0]
+    x = g.op("Pad", x, arrays.vector(g, widths), node.attrs["padding"]) if any(m != 0 for m in widths) else x
+    for k, w in enumerate(along):
+        starts = arrays.with_axes(arrays.arange(g, node.shape[1 + k]) * w.stride, [1])
+        x = g.op("Gather", x, starts + arrays.arange(g, w.size) * w.dilation, axis=1 + 2 * k)
+    return arrays.transpose(x, [0, *range(1, 2 * n, 2), *range(2, 2 * n + 1, 2), 2 * n + 1])
+
+
 RULES: dict[str, Callable[..., Tensor]] = {
     "nonzero": _nonzero,
     "result": _result,
     "reorder": _reorder,
+    "windows": _windows,
     "map": _map,
     "pad": lambda g, node, x: padded(g, node, x, node.attrs["axis"], node.inputs[0].shape),
     "ids": _ids,

@@ -17,7 +17,7 @@ import numpy as np
 from graphc._disk.atomic import replacing, replacing_all
 from graphc._version import __version__
 from graphc.ndarray._values import row_blocks
-from graphc.onnx._graph import Array, Declared, Graph, Rows, Step, Tensor
+from graphc.onnx._graph import Array, Body, Declared, Graph, Rows, Step, Tensor
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 
 IR_VERSION, OPSETS = 8, {"": 18, "ai.onnx.ml": 2}
@@ -44,7 +44,8 @@ def write(g: Graph, path: Path, metadata: Mapping[str, str]) -> None:
     graph.node.extend(_node(onnx, step) for step in g.steps if not needed.isdisjoint(step.outputs))
     graph.input.extend(_described(onnx, tensor, shape) for tensor, shape in g.inputs.items() if tensor in needed)
     graph.output.extend(_described(onnx, tensor, shape) for tensor, shape in g.outputs.items())
-    for domain in sorted({"", *(node.domain for node in graph.node)}):
+    inner = (node for outer in graph.node for attribute in outer.attribute for node in attribute.g.node)
+    for domain in sorted({"", *(node.domain for node in (*graph.node, *inner))}):
         model.opset_import.add(domain=domain, version=OPSETS[domain])
 
     arrays = {tensor.name: fetch() for tensor, fetch in g.arrays.items() if tensor in needed}
@@ -102,7 +103,7 @@ def _type(onnx: ModuleType, dtype: Any) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _described(onnx: ModuleType, tensor: Tensor, shape: Declared) -> Any:
+def _described(onnx: ModuleType, tensor: Tensor, shape: Declared | None) -> Any:
     return onnx.helper.make_tensor_value_info(tensor.name, _type(onnx, tensor.dtype), shape)
 
 
@@ -115,10 +116,19 @@ def _node(onnx: ModuleType, step: Step) -> Any:
             integers = node.attribute.add(name=key, type=onnx.AttributeProto.INTS).ints
             for block in row_blocks(value.shape):
                 integers.extend(value[block].tolist())
+        elif isinstance(value, Body):
+            node.attribute.append(onnx.helper.make_attribute(key, _body(onnx, value)))
         else:
             plain = _type(onnx, value) if isinstance(value, np.dtype) else value
             node.attribute.append(onnx.helper.make_attribute(key, plain))
     return node
+
+
+def _body(onnx: ModuleType, body: Body) -> Any:
+    """Its first inputs, the step's number and whether to go on, have no axes. The runtime finds the other shapes."""
+    inputs = [_described(onnx, x, None if k > 1 else ()) for k, x in enumerate(body.inputs)]
+    outputs = [_described(onnx, x, None if k else ()) for k, x in enumerate(body.outputs)]
+    return onnx.helper.make_graph([_node(onnx, step) for step in body.steps], "step", inputs, outputs)
 
 
 def _write_array(file: BinaryIO, array: Array) -> None:

@@ -120,6 +120,20 @@ class Step(NamedTuple):
     outputs: tuple[Tensor, ...]
     attrs: dict[str, Any]
 
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        """A loop's body may read any value of the graph around it."""
+        body = self.attrs.get("body")
+        return self.inputs if body is None else (*self.inputs, *(x for step in body.steps for x in step.reads))
+
+
+class Body(NamedTuple):
+    """The graph of one step of a loop."""
+
+    inputs: tuple[Tensor, ...]
+    steps: list[Step]
+    outputs: tuple[Tensor, ...]
+
 
 class Graph:
     def __init__(self) -> None:
@@ -183,9 +197,22 @@ class Graph:
         self.steps.append(Step(kind, tuple(inputs), tuple(self._tensor(name, dtype, fixed) for dtype in dtypes), attrs))
         return self.steps[-1].outputs
 
+    def placeholder(self, dtype: str) -> Tensor:
+        """A value that a loop's body defines."""
+        return self._tensor(f"{self.scope}/step", dtype, False)
+
+    def take_steps_after(self, sources: Sequence[Tensor]) -> list[Step]:
+        """Remove and return the operations that depend on those values."""
+        reached, taken, kept = set(sources), list[Step](), list[Step]()
+        for step in self.steps:
+            (kept if reached.isdisjoint(step.reads) else taken).append(step)
+            reached.update(step.outputs if taken and taken[-1] is step else ())
+        self.steps = kept
+        return taken
+
     def needed(self, results: Sequence[Tensor]) -> set[Tensor]:
         found = set(results)
         for step in reversed(self.steps):
             if not found.isdisjoint(step.outputs):
-                found.update(step.inputs)
+                found.update(step.reads)
         return found

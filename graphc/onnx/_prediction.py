@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from graphc.onnx import _loops
 from graphc.passes.ir import dims
 from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.model import assembly
@@ -13,6 +15,7 @@ from graphc.passes.model.assembly import Request
 from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import simplify
 from graphc.passes.operations.record import operation
+from graphc.passes.operators import looping
 from graphc.passes.operators.activations import log_probabilities, probabilities
 from graphc.passes.pipeline import differentiated, settling_passes
 from graphc.passes.storage.inference import Storages
@@ -27,6 +30,7 @@ operation("softmax")  # which only an exported graph holds, and only of dense va
 class Prediction:
     variables: Mapping[str, Node]
     outputs: list[Node]
+    finders: list[Node]  # of the lengths of selections
     constants: Mapping[str, Store]
     guards: list[Expr]  # the conditions on the inputs' sizes under which the graph is right
 
@@ -39,13 +43,20 @@ class Prediction:
 
 
 def prediction(request: Request, specs: Mapping[str, Spec]) -> Prediction:
+    context = contextvars.copy_context()
+    context.run(looping.layout.set, _loops.as_scan)
+    return context.run(_prediction, request, specs)
+
+
+def _prediction(request: Request, specs: Mapping[str, Spec]) -> Prediction:
     variables = flexible_variables(specs, partial(assembly.probe, request))
     with dims.recording() as guards:
         model = differentiated(request, variables)
-        outputs = [model.roots.results["output", k][1] for k in range(len(request.outputs))]
+        roots = model.roots
         for rewrite in (*settling_passes(Storages()).values(), _name_softmaxes):
-            outputs = list(map(rewrite(outputs).__getitem__, outputs))
-    return Prediction(variables, outputs, model.constants, list(dict.fromkeys(guards)))
+            roots = roots.through(rewrite(roots.nodes()))
+    outputs = [roots.results["output", k][1] for k in range(len(request.outputs))]
+    return Prediction(variables, outputs, roots.finders, model.constants, list(dict.fromkeys(guards)))
 
 
 def _name_softmaxes(roots: Sequence[Node]) -> dict[Node, Node]:

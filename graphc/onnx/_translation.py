@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 from graphc.onnx import _arrays as arrays
-from graphc.onnx import _keys, _lookups, _rules, _sparse, _variables
+from graphc.onnx import _keys, _lookups, _loops, _rules, _sparse, _variables
 from graphc.onnx._graph import Graph, Tensor
 from graphc.onnx._prediction import Prediction
 from graphc.onnx._scalars import evaluate
 from graphc.onnx._values import Value, dense, merged, spread, whole
 from graphc.passes.ir.mode import SEED
 from graphc.passes.ir.nodes import Node, Origin, ordered
+from graphc.passes.operators.all_steps import STEP
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
@@ -26,8 +27,9 @@ def translate(
     prediction: Prediction, inputs: Sequence[str], stores: Mapping[str, Store], names: Sequence[str]
 ) -> Graph:
     """`inputs` are the variables that are fed, `stores` hold the others, and `names` are the outputs'."""
-    joined = _keys.joined_lookups(prediction.outputs)
-    order = ordered(prediction.outputs, lambda node: [x for its in joined.get(node, [node]) for x in its.inputs])
+    joined = _keys.joined_lookups([*prediction.finders, *prediction.outputs])
+    roots = [*prediction.finders, *prediction.outputs]
+    order = ordered(roots, lambda node: [x for its in joined.get(node, [node]) for x in its.inputs])
     read = {node.attrs["name"] for node in order if node.op == "variable"}
     translation = _Translation({**stores, **prediction.constants}, joined)
     # Sizes come from the inputs that are read anyway, so that one such as a label is left out.
@@ -49,6 +51,7 @@ class _Translation:
         self.fed: dict[str, Value] = {}
         self.size_names: dict[Expr, str] = {}
         self.slots: dict[Node, Tensor] = {}
+        self.results: dict[Node, Sequence[Tensor]] = {}  # of loops
         self.problems: dict[Origin, str] = {}
 
     def declare(self, variables: Sequence[Node]) -> None:
@@ -76,6 +79,11 @@ class _Translation:
         g, storage = self.graph, self.storages[node]
         if node.op == "variable":
             return self._variable(node)
+        if node.op == "scan":
+            self.results[node] = _loops.scan(g, node, list(map(whole, operands)))
+            return self._stand_in(node)
+        if node.op == "result" and node.inputs[0] in self.results:  # a loop of no steps does not know its shapes
+            return dense(node.shape, arrays.reshape(self.results[node.inputs[0]][node.attrs["position"]], node.shape))
         if node in self.joined:
             return dense(node.shape, self._slots(node, *map(whole, operands)))
         if node.op == "take" and _is_gather(node.inputs[1], operands[0]):
@@ -89,6 +97,8 @@ class _Translation:
         name = node.attrs["name"]
         if name == SEED:
             return self._stand_in(node)
+        if name == STEP:
+            return dense(node.shape, self.graph.placeholder(node.dtype))
         if name not in self.fed:
             return _variables.weight(self.graph, node, self.stores[name])
         if node.attrs["layout"] not in ("dense", "csr"):

@@ -75,7 +75,7 @@ def _symbol(document: Any) -> Symbol:
         raise FormatError(f"its format is {found}; this graphc reads {FORMAT!r}, version {VERSION}")
     names = {_field(fields, "op", str) for fields in described} - {VARIABLE, CONSTANT}
     if lacking := sorted(name for name in names if _operator(name) is None and name not in TRANSLATIONS):
-        scope = " Convolutions, pooling and recurrent layers are out of scope." * bool({*lacking} & {*OUT_OF_SCOPE})
+        scope = " Layers for images and speech are out of scope." * bool({*lacking} & {*OUT_OF_SCOPE})
         raise UnsupportedError(f"graphc lacks these operators: {', '.join(lacking)}.{scope}")
     nodes: list[list[Entry]] = []  # the outputs of each
     here, mxnet_version = user_location(), None if ours else _upgrading.version_of(document)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._functorch.config
 import torch.fx.config
+from torch._subclasses import FakeTensorMode
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, GuardOnDataDependentSymNode
@@ -23,6 +25,7 @@ from graphc.torch._aten import capturing
 from graphc.torch._eager import Trial, cited, failing_line, fresh, model_line, same_draws, tensors_in
 from graphc.torch._nests import Structure, flatten
 from graphc.torch._reach import Place
+from graphc.torch._sequences import capturing_sequences
 
 
 @dataclass
@@ -100,6 +103,8 @@ def _settings(assuming: bool, training: bool) -> Iterator[None]:
     try:
         with (
             torch._functorch.config.patch(fake_tensor_propagate_real_tensors=assuming),
+            # PyTorch's comparison of each traced result with the real one would fix the length of every selection.
+            mock.patch.object(FakeTensorMode, "_maybe_infer_fake_kernel_from_pytree_out", lambda *given: given[-2]),
             torch.inference_mode(False),
             torch.set_grad_enabled(training),
             warnings.catch_warnings(action="ignore"),  # the eager run has given the model's own
@@ -141,7 +146,7 @@ def _export(
 
     def run(given: list[torch.Tensor], placeholders: list[torch.Tensor]) -> tuple[Any, ...]:
         try:
-            with _Tracing(dict(zip(map(id, held), placeholders, strict=True))) as tracing:
+            with _Tracing(dict(zip(map(id, held), placeholders, strict=True))) as tracing, capturing_sequences():
                 result = function(given)
         finally:
             writes = trial.reach.undo()

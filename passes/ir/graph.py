@@ -13,6 +13,7 @@ from graphc.runtime.memory.store import Store
 if TYPE_CHECKING:
     from graphc.passes.operators.record import Operator
 
+IN_BODY = "__in_loop__"  # the attribute of the calls that were made inside a loop's body
 KEYED = "__keyed__"  # the attribute that makes a variable a keyed table, and holds its settings
 
 
@@ -115,3 +116,12 @@ def auxiliary_names(order: Iterable[Source]) -> list[str]:
         if role in node.operator.auxiliary and isinstance(entry.node, Variable)
     )
     return list(dict.fromkeys(states))
+
+
+def of_one_step(order: Iterable[Source]) -> set[Source]:
+    """The calls that have a value only inside their loop."""
+    found: set[Source] = set()
+    for node in order:
+        if isinstance(node, Call) and node.operator.in_loops != "end":
+            found.update([node] if node.operator.in_loops or any(e.node in found for e in node.inputs) else [])
+    return found

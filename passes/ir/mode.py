@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ SEED = "<seed>"
 class Mode:
     training: bool
     streams: int = 0
+    step_streams: set[int] = field(default_factory=set)
     updates: list[Node] = field(default_factory=list)
     seed: Node = field(default_factory=lambda: core.variable(SEED, (1,), "int64"))
     selections: list[tuple[Node, masks.Selection]] = field(default_factory=list)  # each with its mask
@@ -48,14 +49,6 @@ def uniform(shape: Sequence[Dim], dtype: str) -> Node:
     return core.uniform(mode.seed, mode.streams, shape, dtype)
 
 
-@contextmanager
-def streams_drawn() -> Iterator[Callable[[], range]]:
-    """Gives a function that lists the streams of the random numbers that have been drawn since."""
-    mode = _mode.get()
-    first = mode.streams + 1
-    yield lambda: range(first, mode.streams + 1)
-
-
 def selection(mask: Node) -> masks.Selection:
     """Where `mask` is not zero. Equal masks give one selection, so that their results are known to be of one length."""
     known = _mode.get().selections
@@ -76,12 +69,19 @@ def packing(examples: Dim, steps: Dim, lengths: Node | None) -> recurrence.Packi
 
 
 @contextmanager
-def without_states(where: str) -> Iterator[None]:
-    """Refuse an operator inside that updates a state of its own."""
-    before = list(_mode.get().updates)
+def in_body() -> Iterator[None]:
+    """What is expanded inside is one step of a loop. It draws anew in each step, and may update no state of its own."""
+    mode = _mode.get()
+    before, first = list(mode.updates), mode.streams + 1
     yield
-    if changed := [update for update in _mode.get().updates if update not in before]:
-        raise UnsupportedError(f"{changed[0].inputs[0].attrs['name']} is a state, and cannot be updated {where}")
+    mode.step_streams.update(range(first, mode.streams + 1))
+    if changed := [update for update in mode.updates if update not in before]:
+        raise UnsupportedError(f"{changed[0].inputs[0].attrs['name']} is a state, and cannot be updated inside a loop")
+
+
+def step_streams() -> Collection[int]:
+    """The streams of random numbers that have been drawn `in_body`."""
+    return _mode.get().step_streams
 
 
 def update_state(state: Node, value: Node, pattern: Node | None = None) -> None:

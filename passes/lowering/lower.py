@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, Write, axes_for
 from graphc.passes.lowering.keys import Lookups
+from graphc.passes.model.roots import Roots
 from graphc.passes.operations import OPERATIONS
 from graphc.passes.storage.heights import Heights
 from graphc.passes.storage.inference import Storages
@@ -56,11 +57,8 @@ class Lowered:
     heights: Heights
 
 
-def lower(
-    results: Mapping[Hashable, tuple[str, Node]], effects: Sequence[tuple[str, Node]], storages: Storages
-) -> Lowered:
-    """`results` and `effects` (assignments) each come with their phase."""
-    order = ordered(node for _, node in (*results.values(), *effects))
+def lower(roots: Roots, storages: Storages) -> Lowered:
+    results, effects, order = roots.results, roots.effects, ordered(roots.nodes())
     heights = Heights(order, storages)
     lowering = _Lowering(storages, heights)
     for node in order:

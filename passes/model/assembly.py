@@ -18,8 +18,10 @@ from graphc.passes.model.gradient import gradients
 from graphc.passes.model.rewrites import before_gradient, simplify
 from graphc.passes.model.roots import Roots
 from graphc.passes.model.update import Rule, state_name
+from graphc.passes.operators.all_steps import STEP
 from graphc.passes.storage.fallbacks import converted, record
 from graphc.passes.storage.inference import Storages
+from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.ir import expr
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE, Store
 
@@ -154,7 +156,12 @@ def expand(model: Model) -> None:
     model.named = inputs | {e.name: node for e, node in expansion.values.items() if isinstance(e.node, Call)}
     model.constants, phase = expansion.constants, "step" if request.stepping else "forward"
     model.roots.effects = [("step" if request.stepping else "states", node) for node in expansion.updates]
+    model.roots.finders = expansion.finders
     model.roots.results = {("output", k): (phase, expansion.values[e]) for k, e in enumerate(request.outputs)}
+    for node in ordered(model.roots.nodes(), lambda n: () if n.op == "scan" else n.inputs):
+        if node.attrs.get("name") == STEP:
+            with blaming(node.origin):
+                raise InvalidValueError("a value of one step is used outside its loop. Return it from the body")
 
 
 def rewrite(model: Model) -> None:

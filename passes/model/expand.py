@@ -24,6 +24,7 @@ class Expansion:
     values: dict[Entry, Node] = field(default_factory=dict)
     constants: dict[str, Store] = field(default_factory=dict)
     updates: list[Node] = field(default_factory=list)  # assignments to auxiliary states
+    finders: list[Node] = field(default_factory=list)  # the nodes that find the lengths of selections
 
 
 def used_only_as(order: Sequence[Source], outputs: Iterable[Entry], roles: Sequence[str], every_use: bool) -> set[str]:
@@ -51,7 +52,8 @@ def call(node: Call, inputs: Sequence[Node]) -> list[Node]:
         given = ", ".join(f"{role} {dims.concrete(x.shape)}" for role, x in zip(node.input_names, inputs, strict=True))
         return f" Its inputs are {given or 'none'}."
 
-    with blaming(Origin(node.name, node.operator.name, node.location), described):
+    place = mode.in_body() if graph.IN_BODY in node.extra else contextlib.nullcontext()
+    with blaming(Origin(node.name, node.operator.name, node.location), described), place:
         made = node.operator.expand(*inputs, **node.attrs)
     return [made] if isinstance(made, Node) else list(made)
 
@@ -93,6 +95,7 @@ class Expander:
         with mode.expanding(training) as run:
             self._expand_known(self.order)
         self.result.updates = run.updates
+        self.result.finders = [selection.positions.inputs[0] for _, selection in run.selections]
         return self.result
 
     def guess(self) -> Expansion:

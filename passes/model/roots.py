@@ -19,10 +19,12 @@ class Roots:
     results: dict[Hashable, tuple[str, Node]] = field(default_factory=dict)
     effects: list[tuple[str, Node]] = field(default_factory=list)
     applied: list[Applied] = field(default_factory=list)
+    finders: list[Node] = field(default_factory=list)  # of the lengths of selections, which a shape alone may use
 
     def nodes(self) -> list[Node]:
-        return [node for _, node in (*self.results.values(), *self.effects)]
+        return [*(node for _, node in (*self.results.values(), *self.effects)), *self.finders]
 
     def through(self, new: Mapping[Node, Node]) -> Roots:
         results = {key: (phase, new[node]) for key, (phase, node) in self.results.items()}
-        return Roots(results, [(phase, new[node]) for phase, node in self.effects], list(self.applied))
+        effects = [(phase, new[node]) for phase, node in self.effects]
+        return Roots(results, effects, list(self.applied), [new[node] for node in self.finders])

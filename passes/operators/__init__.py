@@ -6,6 +6,7 @@ from graphc.passes.operators import (  # noqa: F401
     contractions,
     convolution,
     filled,
+    foreach,
     indexing,
     lookups,
     losses,

@@ -81,6 +81,7 @@ def _exponential(x: Expr, alpha: float) -> Expr:
 
 @operator(
     "LeakyReLU",
+    trains_differently=True,
     needs={"gamma": lambda attrs: attrs["act_type"] == "prelu"},
     created={"gamma": {"init": '["constant", {"value": 0.25}]'}},
     infer=_infer_slopes,
@@ -246,6 +247,7 @@ def log_softmax(data: Node, *, axis: int = -1, temperature: float | None = None,
 
 @operator(
     "Dropout",
+    trains_differently=True,
     ignored=("cudnn_off",),
     reference=lambda data, **attrs: data,
     example=example([1, 2], p=0.5),

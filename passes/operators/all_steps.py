@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr, Shape
 
+STEP = "<step>"  # the name of every placeholder
 _ON_LATER_AXES = ("reshape", "ids", "refuse", "pick", "place", "one_hot", "take_along", "stored", "uniform")
 
 
@@ -26,8 +28,8 @@ class Rows(NamedTuple):
 
 
 def placeholder(shape: Shape, dtype: str) -> Node:
-    """Stands for a value of one step while the body is traced."""
-    return core.variable("<step>", shape, dtype)
+    """Stands for a value of one step while the body is traced. No two are equal."""
+    return Node("variable", (), shape, dtype, {"name": STEP, "layout": "dense", "identity": object()})
 
 
 def _resized(shape: Shape, axis: int, length: Dim) -> Shape:
@@ -40,7 +42,7 @@ class AllSteps:
     `streams` are those of the random numbers that the body drew, which differ from step to step.
     """
 
-    def __init__(self, packing: Packing, streams: range) -> None:
+    def __init__(self, packing: Packing, streams: Collection[int]) -> None:
         self.packing, self.streams = packing, streams
         self.rows: dict[Node, Rows] = {}
         self._constant: set[Node] = set()
@@ -66,7 +68,9 @@ class AllSteps:
             drawn = node.op == "uniform" and node.attrs["stream"] in self.streams
             if drawn or any(x in self.rows for x in node.inputs):
                 with working_for(node.origin), blaming(node.origin):
-                    self.rows[node] = self._with_gradient(node) if node.op == "custom" else self._lifted(node)
+                    # The draws for all steps get a stream of their own, so that no later loop takes them for a body's.
+                    own = replace(node, attrs={"stream": node.attrs["stream"] + (1 << 32)}) if drawn else node
+                    self.rows[node] = self._with_gradient(node) if node.op == "custom" else self._lifted(own)
             else:
                 self._constant.add(node)
         return self.rows.get(root)

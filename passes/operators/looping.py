@@ -7,9 +7,10 @@ The body is traced once, for one step. `all_steps.py` then gives each of its val
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
-from graphc.passes.ir import core, masks, mode, recurrence
+from graphc.passes.ir import core, dims, masks, mode, recurrence
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.all_steps import AllSteps, ByBatch, ByExample, Rows, placeholder
 from graphc.passes.operators.axes import along, expect_shape, move_axis
@@ -39,8 +40,10 @@ def _check_states(states: Sequence[Node], following: Sequence[Node]) -> None:
             raise InvalidTypeError(f"the body turns state {k} from {state.dtype} into {new.dtype}")
 
 
-def _is_zeros(x: Node) -> bool:
-    while x.op in ("reshape", "slice", "transpose"):
+def is_zeros(x: Node) -> bool:
+    while x.op in ("reshape", "slice", "transpose", "take") or (
+        x.inputs and x.attrs.get("function") is expr.arg(0, x.dtype)
+    ):
         x = x.inputs[0]
     return x.op == "map" and not x.inputs and expr.is_const(x.attrs["function"], 0)
 
@@ -55,7 +58,7 @@ def _over_rows(
     for one, state in zip(step.states, states, strict=True):
         value = recurrence.earlier(packing.node, backwards, (packing.rows, *state.shape[1:]), state.dtype)
         carried.append(value)
-        if not _is_zeros(state):
+        if not is_zeros(state):
             starting = along(core.predicate(lambda example: example >= 0, starters), 0, state.ndim)
             value = choose(starting, masks.reorder(state, starters, starts), value)
         lifting.rows[one] = Rows(value)
@@ -68,8 +71,8 @@ def _over_rows(
 
 def _starts_with_batch(step: Step) -> bool:
     """Whether each value that enters or leaves the body has the same first axis, and that is no plain 1."""
-    firsts = {x.shape[:1] for group in step for x in group}
-    return len(firsts) == 1 and firsts.isdisjoint({(), (1,)})
+    firsts = list(dict.fromkeys(x.shape[:1] for group in step for x in group))
+    return {(), (1,)}.isdisjoint(firsts) and all(dims.same_shape(first, firsts[0]) for first in firsts)
 
 
 def loop(
@@ -80,24 +83,35 @@ def loop(
     The body may read any other value too. With `lengths`, the first axis of each step's values is the batch, and each
     example stops at its own length: its later outputs are zero. `backwards` starts each at its last step.
     """
-    steps = sequences[0].shape[0]
-    for k, x in enumerate(sequences):
-        expect_shape(f"sequence {k}", x, (steps, *x.shape[1:]))
-    inputs, current = (
-        [placeholder(x.shape[1:], x.dtype) for x in sequences],
-        [placeholder(x.shape, x.dtype) for x in states],
-    )
-    with mode.without_states("inside a loop"), mode.streams_drawn() as streams:
+    inputs = [placeholder(x.shape[1:], x.dtype) for x in sequences]
+    current = [placeholder(x.shape, x.dtype) for x in states]
+    with mode.in_body():
         step = Step(inputs, current, *body(inputs, current))
-    _check_states(current, step.following)
+    return repeat(step, sequences, states, lengths, backwards)
+
+
+def repeat(
+    step: Step, sequences: Sequence[Node], states: Sequence[Node], lengths: Node | None = None, backwards: bool = False
+) -> tuple[list[Node], list[Node]]:
+    """As `loop`, for a body that has been traced."""
+    for k, x in enumerate(sequences):
+        expect_shape(f"sequence {k}", x, (sequences[0].shape[0], *x.shape[1:]))
+    _check_states(step.states, step.following)
     batch = None if lengths is None else lengths.shape
     for x in (x for group in step for x in group) if batch is not None else ():
         expect_shape(
             "a value of the loop, whose first axis is the batch of the lengths,", x, (*(batch or ()), *x.shape[1:])
         )
+    return layout.get()(step, sequences, states, lengths, backwards)
+
+
+def _as_rows(
+    step: Step, sequences: Sequence[Node], states: Sequence[Node], lengths: Node | None, backwards: bool
+) -> tuple[list[Node], list[Node]]:
+    steps, streams = sequences[0].shape[0], mode.step_streams()
     if _starts_with_batch(step):
         try:
-            lifting = ByExample(mode.packing(inputs[0].shape[0], steps, lengths), streams())
+            lifting = ByExample(mode.packing(step.inputs[0].shape[0], steps, lengths), streams)
             outputs, last = _over_rows(step, lifting, [move_axis(x, 0, 1) for x in sequences], states, backwards)
             return [move_axis(x, 0, 1) for x in outputs], last
         except UnsupportedError:
@@ -107,6 +121,10 @@ def loop(
         expect_shape("the lengths", lengths, (1,))
         lengths = core.reshape(lengths, (1,))
     sequences, states = ([core.reshape(x, (1, *x.shape)) for x in group] for group in (sequences, states))
-    both = _over_rows(step, ByBatch(mode.packing(1, steps, lengths), streams()), sequences, states, backwards)
+    both = _over_rows(step, ByBatch(mode.packing(1, steps, lengths), streams), sequences, states, backwards)
     outputs, last = ([core.reshape(x, x.shape[1:]) for x in group] for group in both)
     return outputs, last
+
+
+# How a loop becomes core nodes. An export to ONNX, which has loops of its own, sets another way.
+layout: ContextVar[Callable[..., tuple[list[Node], list[Node]]]] = ContextVar("layout", default=_as_rows)

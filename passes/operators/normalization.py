@@ -52,6 +52,7 @@ def _batch_reference(data: np.ndarray, *vectors: np.ndarray, eps: float, fix_gam
 @operator(
     "BatchNorm",
     "BatchNorm_v1",
+    trains_differently=True,
     auxiliary=("moving_mean", "moving_var"),
     created={"moving_mean": {"init": '["zero", {}]'}, "moving_var": {"init": '["one", {}]'}},
     ignored=("cudnn_off", "min_calib_range", "max_calib_range"),

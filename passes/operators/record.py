@@ -43,6 +43,9 @@ class Operator:
     takes_masks: bool = False
     is_test: bool = False  # its result is 1 where a condition holds, and 0 elsewhere
 
+    trains_differently: bool = False  # it gives another result in training than in prediction
+    in_loops: Literal["start", "end"] | None = None  # the calls that follow a start, up to an end, are a loop's body
+
     aliases: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # the last inputs, which a call may lack

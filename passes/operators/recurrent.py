@@ -10,7 +10,7 @@ from graphc.passes.ir import mode as run
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.activations import dropout
 from graphc.passes.operators.axes import expect_shape
-from graphc.passes.operators.looping import loop
+from graphc.passes.operators.looping import is_zeros, loop
 from graphc.passes.operators.parameters import Count
 from graphc.passes.operators.record import Attrs, Shapes, operator
 from graphc.passes.operators.samples import Ids, Values, example, sample
@@ -29,6 +29,7 @@ class Weights(NamedTuple):
     of_state: Node
     input_bias: Node | None = None
     state_bias: Node | None = None
+    projection: Node | None = None  # of an LSTM's output
 
 
 def _gates(x: Node, weight: Node, bias: Node | None, count: int) -> list[Node]:
@@ -50,7 +51,21 @@ def cell(kind: str, x: Node, states: Sequence[Node], weights: Weights) -> list[N
         return [(relu if kind == "rnn_relu" else tanh)(totals[0])]
     enter, forget, new, leave = (f(total) for f, total in zip((sigmoid, sigmoid, tanh, sigmoid), totals, strict=True))
     memory = core.elementwise(lambda f, c, i, g: f * c + i * g, forget, states[1], enter, new)
-    return [core.multiply(leave, tanh(memory)), memory]
+    output = core.multiply(leave, tanh(memory))
+    return [output if weights.projection is None else core.matmul(output, core.transpose(weights.projection)), memory]
+
+
+def _layer(
+    kind: str, data: Node, states: Sequence[Node], weights: Weights, lengths: Node | None, backwards: bool
+) -> list[Node]:
+    """The outputs of one cell at every step, and then its last states."""
+
+    def body(inputs: Sequence[Node], old: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        new = cell(kind, inputs[0], old, weights)
+        return new[:1], new
+
+    outputs, last = loop(body, [data], states, lengths, backwards)
+    return [*outputs, *last]
 
 
 def layers(
@@ -71,15 +86,8 @@ def layers(
     for first in range(0, len(weights), directions):
         x, outputs = dropout(data, p=p, mode="always") if first else data, []
         for k in range(first, first + directions):
-
-            def body(
-                inputs: Sequence[Node], old: Sequence[Node], its: Weights = weights[k]
-            ) -> tuple[list[Node], list[Node]]:
-                new = cell(kind, inputs[0], old, its)
-                return new[:1], new
-
             own = [core.reshape(core.slice_axis(s, 0, k, 1, lookup=False), s.shape[1:]) for s in states]
-            [output], last = loop(body, [x], own, lengths, backwards=k > first)
+            output, *last = _layer(kind, x, own, weights[k], lengths, backwards=k > first)
             outputs.append(output)
             finals.append([core.reshape(s, (1, *s.shape)) for s in last])
         data = core.concat(outputs, 2)
@@ -141,6 +149,7 @@ def _small(*shape: int) -> Values:
 
 @operator(
     "RNN",
+    trains_differently=True,
     ids=("sequence_length",),
     needs={"state_cell": lambda a: a["mode"] == "lstm", "sequence_length": lambda a: a["use_sequence_length"]},
     outputs=lambda attrs: 1 + attrs["state_outputs"] * (1 + (attrs["mode"] == "lstm")),
@@ -182,6 +191,10 @@ def rnn(
         state_cell, sequence_length = None, state_cell
     attrs = {"state_size": state_size, "num_layers": num_layers, "bidirectional": bidirectional, "mode": mode}
     expected, parts, start = _infer({"data": data.shape}, (), attrs), [], expr.as_dim(0)
+    # MXNet's blocks save their first states as zeros whose batch size is 0, for unknown.
+    state, state_cell = (
+        core.full(expected["state"], 0, x.dtype) if x and is_zeros(x) else x for x in (state, state_cell)
+    )  # type: ignore[assignment]
     given = {"parameters": parameters, "state": state, "state_cell": state_cell, "sequence_length": sequence_length}
     for name, x in given.items():
         if x is not None:
@@ -194,3 +207,119 @@ def rnn(
     weights = [Weights(*its) for its in _by_cell(parts)]
     results = layers(mode, data, states, weights, sequence_length, 1 + bidirectional, p if run.is_training() else 0)
     return results if state_outputs else results[0]
+
+
+def _infer_layer(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
+    if len(data := known.get("data", ())) != 3:
+        return {}
+    width, height = attrs["state_size"], GATES[attrs["mode"]] * attrs["state_size"]
+    weights = {
+        "i2h_weight": (height, data[2]),
+        "h2h_weight": (height, width),
+        "i2h_bias": (height,),
+        "h2h_bias": (height,),
+    }
+    return {**weights, "sequence_length": (data[1],), "state": (data[1], width), "state_cell": (data[1], width)}
+
+
+def _layer_reference(data: np.ndarray, *arrays: np.ndarray, **attrs: Any) -> list[np.ndarray]:
+    rest, zeros = list(arrays[4:]), np.zeros((data.shape[1], attrs["state_size"]))
+    lengths = rest.pop(0) if attrs["use_sequence_length"] else np.full(data.shape[1], len(data))
+    states, outputs = np.array(rest or [zeros] * (1 + (attrs["mode"] == "lstm"))), np.array([zeros] * len(data))
+    for b, length in enumerate(lengths):
+        for t in range(int(length))[:: -1 if attrs["backwards"] else 1]:
+            states[:, b] = _cell_reference(attrs["mode"], data[t, b], states[:, b], arrays[:4])
+            outputs[t, b] = states[0, b]
+    return [outputs, *states]
+
+
+@operator(
+    "_recurrent",
+    ids=("sequence_length",),
+    needs={
+        "sequence_length": lambda a: a["use_sequence_length"],
+        "state": lambda a: a["use_state"],
+        "state_cell": lambda a: a["use_state"] and a["mode"] == "lstm",
+    },
+    outputs=lambda attrs: 2 + (attrs["mode"] == "lstm"),
+    numbered_outputs=True,
+    infer=_infer_layer,
+    reference=_layer_reference,
+    example=example([[[1]], [[2]]], [[1]], [[10]], [0], [0], state_size=1, mode="rnn_relu"),
+    samples=[
+        sample(
+            *((3, 2, 2), _small(6, 2), _small(6, 2), (6,), (6,), Ids((2,), 4)),
+            **{"state_size": 2, "mode": "gru", "backwards": True, "use_sequence_length": True},
+        )
+    ],
+)
+def recurrent(
+    data: Node,
+    i2h_weight: Node,
+    h2h_weight: Node,
+    i2h_bias: Node,
+    h2h_bias: Node,
+    sequence_length: Node | None = None,
+    state: Node | None = None,
+    state_cell: Node | None = None,
+    *,
+    state_size: Count,
+    mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"],
+    backwards: bool = False,
+    use_sequence_length: bool = False,
+    use_state: bool = False,
+) -> list[Node]:
+    """One direction of one layer of `RNN`, with its weights apart. The states start as zeros unless they are given."""
+    if data.ndim != 3:
+        raise ShapeError(f"data has shape {dims.concrete(data.shape)}; expected (steps, batch, features)")
+    weights = Weights(i2h_weight, h2h_weight, i2h_bias, h2h_bias)
+    states = [x for x in (sequence_length, state, state_cell) if x is not None]  # the inputs come by position
+    lengths = states.pop(0) if use_sequence_length else None
+    expected = _infer_layer({"data": data.shape}, (), {"state_size": state_size, "mode": mode})
+    for name, x in zip(expected, (*weights[:4], lengths, *states), strict=False):
+        if x is not None:
+            expect_shape(name, x, expected[name])
+    dtype = core.common_dtype([data, i2h_weight, h2h_weight, *states])
+    states = states or [core.full(expected["state"], 0, dtype)] * (1 + (mode == "lstm"))
+    return _layer(mode, data, [core.cast(x, dtype) for x in states], weights, lengths, backwards)
+
+
+def _infer_cell(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
+    return _infer_layer({"data": (1, *known["data"])}, names, attrs) if "data" in known else {}
+
+
+def _one_step_reference(data: np.ndarray, *arrays: np.ndarray, state_size: int, mode: str) -> Any:
+    states = _cell_reference(mode, data, np.array(arrays[4:]), arrays[:4])
+    return states if mode == "lstm" else states[0]
+
+
+@operator(
+    "_cell",
+    needs={"state_cell": lambda a: a["mode"] == "lstm"},
+    outputs=lambda attrs: 1 + (attrs["mode"] == "lstm"),
+    infer=_infer_cell,
+    reference=_one_step_reference,
+    example=example([[1]], [[1]], [[10]], [0], [0], [[2]], state_size=1, mode="rnn_relu"),
+    samples=[sample((3, 1), (2, 1), (2, 2), (2,), (2,), (3, 2), state_size=2, mode="rnn_tanh")],
+)
+def one_step(
+    data: Node,
+    i2h_weight: Node,
+    h2h_weight: Node,
+    i2h_bias: Node,
+    h2h_bias: Node,
+    state: Node,
+    state_cell: Node | None = None,
+    *,
+    state_size: Count,
+    mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"],
+) -> list[Node]:
+    """The next states of one cell of `RNN`, for `data` of (batch, features)."""
+    if data.ndim != 2:
+        raise ShapeError(f"data has shape {dims.concrete(data.shape)}; expected (batch, features)")
+    weights, states = Weights(i2h_weight, h2h_weight, i2h_bias, h2h_bias), [x for x in (state, state_cell) if x]
+    expected = _infer_cell({"data": data.shape}, (), {"state_size": state_size, "mode": mode})
+    for name, x in zip(expected, (*weights[:4], None, *states), strict=False):
+        if x is not None:
+            expect_shape(name, x, expected[name])
+    return cell(mode, data, states, weights)

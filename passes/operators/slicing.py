@@ -131,6 +131,7 @@ def split(data: Node, *, num_outputs: Count, axis: int = 1, squeeze_axis: bool =
 @_moving(
     "concat",
     "Concat",
+    "_rnn_param_concat",
     joined_by=lambda attrs: ("concat", attrs),
     ignored=("num_args",),
     reference=lambda *data, dim: np.concatenate(data, dim),

@@ -184,3 +184,8 @@ def test_metrics_take_masks_as_labels_and_predictions():
         metric = graphc.metric.create(name)
         metric.update([labels], [pred])
         assert metric.get()[1] == pytest.approx(expected), name
+
+
+def test_a_selection_has_its_length_where_only_its_shape_is_used():
+    x = sym.var("x")
+    assert sym.ones_like(x[x > 1]).sum().eval(x=nd.array([1, 2, 3, 0, 5]))[0].tolist() == [3]

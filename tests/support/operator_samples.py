@@ -9,8 +9,9 @@ from graphc._calling import calls
 from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.samples import Ids
 
-# The operators that change arrays in place are tested with the optimizers, and the samplers by their statistics.
-RECORDS = [op for op in dict.fromkeys(OPERATORS.values()) if op.on_arrays is None and not op.is_random]
+# The operators that change arrays in place are tested with the optimizers, the samplers by their statistics, and the
+# two ends of a loop through `foreach`.
+RECORDS = [op for op in dict.fromkeys(OPERATORS.values()) if not (op.on_arrays or op.is_random or op.in_loops)]
 
 
 def call(namespace, operator, inputs, attrs):

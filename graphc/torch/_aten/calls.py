@@ -20,7 +20,7 @@ from graphc.runtime.errors import UNKNOWN, Location
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS
 from graphc.runtime.memory.store import Store
-from graphc.torch._aten.operands import as_node
+from graphc.torch._aten.operands import as_node, with_value
 
 DTYPES = {getattr(torch, name): name for name in ("bool", "uint8", "int8", "int32", "int64", "float32", "float64")}
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -86,6 +86,7 @@ def call(
     kwargs: Mapping[str, Any] | None = None,
     dtypes: Sequence[str | None] = (None,),
     detached: bool = False,
+    extra: Mapping[str, str] | None = None,
 ) -> list[Entry]:
     """The results of `function`, for arguments among which entries stand for tensors."""
     inputs: list[Entry] = []
@@ -99,7 +100,7 @@ def call(
     given, named = each(numbered, (args, tuple((kwargs or {}).items())))
     attrs = {"args": given, "kwargs": named, "dtypes": tuple(dtypes), "detached": detached}
     roles = tuple(f"arg{k}" for k in range(len(inputs)))
-    node = Call(name, location, _operator(operator, function), tuple(inputs), roles, attrs)
+    node = Call(name, location, _operator(operator, function), tuple(inputs), roles, attrs, extra or {})
     return [Entry(node, k) for k in range(len(dtypes))]
 
 
@@ -111,7 +112,11 @@ def _with_effects(output: Node, written: Sequence[tuple[Node, Node]], checks: Se
     for variable, value in written:
         mode.update_state(variable, value)
     pending = [check for check in checks if check.inputs]  # the others are known to pass
-    return core.apply(expr.arg(0, output.dtype), [output, *pending], output.shape) if pending else output
+    checked = output
+    for check in pending:  # a check that nothing reads would be dropped
+        passed = expr.select(expr.arg(1, check.dtype), expr.arg(0, output.dtype), expr.const(0, output.dtype))
+        checked = core.apply(passed, [checked, check], output.shape)
+    return with_value(output, checked) if pending else output
 
 
 def storing(output: Entry, written: Mapping[Entry, Entry], checks: Sequence[Entry] = ()) -> Entry:

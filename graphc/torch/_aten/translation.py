@@ -148,7 +148,8 @@ class _Walk:
             current: dict[fx.Node, Any] = read | dict(changed)
             args, kwargs = fx.node.map_arg((use.args, use.kwargs), current.__getitem__)
             name = self._name(site)
-            return calls.call(name, site.location, site.operator, rule.expand, args, kwargs, dtypes, detached)
+            extra = {graph.IN_BODY: "True"} if graph.IN_BODY in node.meta else {}
+            return calls.call(name, site.location, site.operator, rule.expand, args, kwargs, dtypes, detached, extra)
 
         def result(k: int, example: Any) -> Tensor | Number:
             if not isinstance(example, torch.Tensor):

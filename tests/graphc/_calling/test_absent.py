@@ -5,8 +5,8 @@ import graphc
 
 @pytest.mark.parametrize("module", [graphc.sym, graphc.nd])
 def test_an_operator_that_is_out_of_scope_is_no_attribute_and_says_why(module):
-    assert not hasattr(module, "Convolution")
+    assert not hasattr(module, "Deconvolution")
     with pytest.raises(graphc.UnsupportedError, match="out of scope"):
-        module.Convolution  # noqa: B018
+        module.Deconvolution  # noqa: B018
     with pytest.raises(graphc.UnsupportedError, match="out of scope"):
-        exec(f"from {module.__name__} import Convolution")
+        exec(f"from {module.__name__} import Deconvolution")

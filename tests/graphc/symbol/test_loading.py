@@ -137,8 +137,8 @@ def test_half_precision_loads_as_float32():
 
 
 def test_one_error_lists_every_missing_operator():
-    with pytest.raises(graphc.UnsupportedError, match="Convolution, Pooling, prod. Convolutions"):
-        sym.load_json(mxnet_json(("prod", {}), ("Convolution", {}), ("dot", {}), ("Pooling", {})))
+    with pytest.raises(graphc.UnsupportedError, match="Deconvolution, LRN, prod. Layers for images"):
+        sym.load_json(mxnet_json(("prod", {}), ("Deconvolution", {}), ("dot", {}), ("LRN", {})))
 
 
 def test_parameters_are_not_evaluated(tmp_path):

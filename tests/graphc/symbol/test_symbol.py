@@ -162,8 +162,8 @@ def test_each_node_records_the_users_line():
         (lambda x: nd.ones(2) * 10**400, ValueError, "expected a number"),
         (lambda x: sym.split(x, 10**12), ValueError, "1000000000000 outputs"),
         (lambda x: x[1.5], TypeError, "an index is"),
-        (lambda x: sym.Convolution, NotImplementedError, "out of scope"),
-        (lambda x: nd.RNN, NotImplementedError, "out of scope"),
+        (lambda x: sym.Deconvolution, NotImplementedError, "out of scope"),
+        (lambda x: nd.LRN, NotImplementedError, "out of scope"),
         (lambda x: nd.relu(x), TypeError, "is a symbol"),
     ],
 )

@@ -11,8 +11,10 @@ from graphc.torch._aten.rules import (  # noqa: F401
     ordering,
     pointwise,
     products,
+    recurrent,
     reductions,
     scatters,
     shapes,
     sizes,
+    windows,
 )
