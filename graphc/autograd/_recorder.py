@@ -17,7 +17,7 @@ from graphc._running import seeds
 from graphc._running.eager import _hashable
 from graphc.autograd import _computing
 from graphc.autograd._tape import Kind, Leaf, Node, Operation, Value, state
-from graphc.autograd._tracked import Tracked, recorded, refuse_write
+from graphc.autograd._tracked import Tracked, recorded, refuse_read, refuse_write
 from graphc.ndarray import NDArray, _running
 from graphc.ndarray._convert import wrap
 from graphc.passes.ir import core, dims, mode
@@ -142,7 +142,10 @@ def run(operator: Operator, called: str, args: tuple[Any, ...], keywords: dict[s
     given = (*args, *keywords.values()) if keywords else args
     arrays = [x for x in given if isinstance(x, NDArray)]
     tracked = state.recording and any([isinstance(x, Tracked) for x in arrays])
-    if not (tracked or (state.training and operator.trains_differently)) or operator.on_arrays is not None:
+    if not (tracked or (state.training and operator.trains_differently)):
+        return None
+    if operator.on_arrays is not None:
+        refuse_read(called, given)
         return None
     if keywords.get("out") is not None:
         raise UnsupportedError(f"{called}: out= cannot be recorded. Use the result.")

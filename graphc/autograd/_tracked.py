@@ -39,6 +39,18 @@ def refuse_write(target: Any, value: Any) -> None:
         )
 
 
+def refuse_read(name: str, values: tuple[Any, ...]) -> None:
+    """For a call that makes floats from those values outside the record."""
+    for x in values if state.recording else ():
+        if type(x) is tuple:
+            refuse_read(name, x)
+        elif isinstance(x, Tracked) and x.dtype.kind == "f" and (x._value is not None or x._leaf.gradient):
+            raise UnsupportedError(
+                f"{name} is not recorded, and would lose the gradient of its argument. Use graphc.np or an operator "
+                "of graphc.nd, or, where no gradient is wanted, the array's detach()."
+            )
+
+
 def before_write(array: Tracked) -> None:
     """A backward pass that is only waiting still needs the old values, so it runs now."""
     if array._value is None and state.waiting is not None:
@@ -140,6 +152,10 @@ class Tracked(NDArray):
         needed = self._value is not None or state.recording or state.waiting is not None or _computing.unread()
         return super().__array__(dtype, True if copy is None and needed else copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        refuse_read("DLPack", (self,))
+        return super().__dlpack__(**options)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if not state.recording:
             return super().__array_ufunc__(ufunc, method, *inputs, **options)
@@ -154,11 +170,18 @@ class Tracked(NDArray):
         return numpy_functions.call(self, name, args, kwargs, f" So this call cannot be recorded.{_ADVICE}")
 
 
-class TrackedRows(Tracked, RowSparseNDArray):
+class _TrackedSparse(Tracked):
+    @property
+    def data(self) -> Any:
+        refuse_read("the attribute data", (self,))
+        return self.detach().data
+
+
+class TrackedRows(_TrackedSparse, RowSparseNDArray):
     pass
 
 
-class TrackedCSR(Tracked, CSRNDArray):
+class TrackedCSR(_TrackedSparse, CSRNDArray):
     pass
 
 

@@ -55,5 +55,10 @@ class PrefetchingIter(DataIter):
         return batch
 
 
+def unwrapped(iterator: Any) -> Any:
+    """The iterator that makes the batches."""
+    return unwrapped(iterator._source) if isinstance(iterator, PrefetchingIter) else iterator
+
+
 def _copy_of_next(source: Any) -> DataBatch | None:
     return copy.deepcopy(next(source, None))

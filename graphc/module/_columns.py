@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphc.io import DataDesc, FrameIter, Keys, Numbers, PrefetchingIter
+from graphc.io import DataDesc, FrameIter, Keys, Numbers
 from graphc.io._frames.description import Description
 from graphc.io._frames.frames import is_frame, is_series
 from graphc.io._frames.requests import RequestEncoder
 from graphc.io._frames.saved import SavedColumns
 from graphc.io._frames.sources import is_files
+from graphc.io._prefetching import unwrapped
 from graphc.module import _inputs
 from graphc.module._inputs import Batch
 from graphc.module._roles import Roles
@@ -26,7 +27,7 @@ _SMALL = 2**32  # one key in two thousand million is nearer to zero
 
 
 def of(batches: Any) -> SavedColumns | None:
-    source = batches._source if isinstance(batches, PrefetchingIter) else batches
+    source = unwrapped(batches)
     return source._encoder.current if isinstance(source, FrameIter) else None
 
 

@@ -20,8 +20,9 @@ from graphc._files.headers import Header
 from graphc._files.writing import Write
 from graphc._running import policies
 from graphc.executor import _binding
-from graphc.io import DataBatch, DataDesc, FrameIter, NDArrayIter, PrefetchingIter
+from graphc.io import DataBatch, DataDesc, FrameIter, NDArrayIter
 from graphc.io._frames.saved import SavedColumns
+from graphc.io._prefetching import unwrapped
 from graphc.metric import EvalMetric
 from graphc.metric._heads import Outputs
 from graphc.module import _bound, _finite, _inputs, _parameters
@@ -219,7 +220,7 @@ class Model:
 
     def shuffle_alike(self, data: Any) -> None:
         """Give all ranks the first one's seed: their parts are disjoint only if they are cut from the same order."""
-        source = data._source if isinstance(data, PrefetchingIter) else data
+        source = unwrapped(data)
         parted = isinstance(source, NDArrayIter | FrameIter) and source.num_parts > 1
         seed = self.ranks.leading(source._seed if parted else 0)
         if parted:

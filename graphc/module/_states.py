@@ -13,6 +13,7 @@ from graphc._files import container, writing
 from graphc._files.container import Contents, field
 from graphc._running import seeds
 from graphc.io import FrameIter, NDArrayIter
+from graphc.io._prefetching import unwrapped
 from graphc.module import _growing
 from graphc.module._model import Model
 from graphc.optimizer import Optimizer, _settings
@@ -35,7 +36,7 @@ class Position:
     def begin(self, data: Any, epoch: int, anew: bool) -> None:
         """Start a call of `fit`. After a checkpoint, `data` shuffles with the seed that was saved."""
         self.epochs = max(0 if anew and not self.resumed else self.epochs, epoch)
-        if isinstance(data, NDArrayIter | FrameIter):
+        if isinstance(data := unwrapped(data), NDArrayIter | FrameIter):
             if self.resumed and self.shuffle_seed is not None:
                 data._seed = self.shuffle_seed
             self.shuffle_seed, self.resumed = data._seed, False

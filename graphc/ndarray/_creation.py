@@ -16,6 +16,7 @@ from graphc.ndarray import _frames, _layouts
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import as_store, assign, sparse_in_dtype, wrap
 from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
+from graphc.ndarray._running import require_unrecorded
 from graphc.ndarray._values import as_numpy, check_cast, checked_dtype, checked_shape, copied, row_blocks
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.memory.store import DTYPES, LAYOUT_OF_STYPE, Store
@@ -32,6 +33,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, styp
     [0]
     """
     _check(ctx)
+    require_unrecorded("nd.array", source_array)
     if scipy.sparse.issparse(source_array):
         store = csr_from_scipy(source_array, None if dtype is None else checked_dtype(dtype))
     elif _frames.is_sparse_frame(source_array):
@@ -106,6 +108,7 @@ def full(
     stype: str | None = None,
 ) -> Any:
     """An array whose every element is `val`, float32 by default."""
+    require_unrecorded("nd.full", val)
     if out is None:
         out = zeros(shape, ctx, dtype, stype)
     else:

@@ -188,3 +188,9 @@ def combine(family: str, lhs: Any, rhs: Any, **keywords: Any) -> Any:
             number = _one_number(scalar, math.copysign(1, scalar), array.dtype)
             operator, args = FAMILIES[family].arrays, (number, rhs) if number_first else (lhs, number)
     return run(operator, operator.name, args, keywords)
+
+
+def require_unrecorded(name: str, *values: Any) -> None:
+    """For a function that is no operator: inside `record`, refuse the arrays whose gradient it would lose."""
+    if scopes:
+        _wiring.tracked.refuse_read(name, values)

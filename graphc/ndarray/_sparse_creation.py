@@ -13,6 +13,7 @@ from graphc.context import Context, _check
 from graphc.ndarray import _creation, _frames, _layouts, _parts
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import wrap
+from graphc.ndarray._running import require_unrecorded
 from graphc.ndarray._sparse_arrays import CSRNDArray, RowSparseNDArray
 from graphc.ndarray._values import as_numpy, check_cast, checked_dtype, checked_shape, nearest_dtype
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
@@ -29,6 +30,7 @@ def csr_matrix(arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: 
     [[2.0, 0.0, 5.0], [0.0, 0.0, 0.0]]
     """
     _check(ctx)
+    require_unrecorded("csr_matrix", arg1)
     if not isinstance(arg1, tuple) or _is_shape(arg1):
         return _from_whole("csr", arg1, shape, ctx, dtype)
     if len(arg1) == 3:
@@ -51,6 +53,7 @@ def row_sparse_array(arg1: Any, shape: Any = None, ctx: Context | None = None, d
     [[0.0, 0.0], [1.0, 2.0], [0.0, 0.0]]
     """
     _check(ctx)
+    require_unrecorded("row_sparse_array", arg1)
     if not isinstance(arg1, tuple) or _is_shape(arg1):
         return _from_whole("row_sparse", arg1, shape, ctx, dtype)
     if len(arg1) != 2:

@@ -19,6 +19,7 @@ from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import as_store, assign, wrap
 from graphc.ndarray._creation import check_out
 from graphc.ndarray._layouts import check_memory
+from graphc.ndarray._running import require_unrecorded
 from graphc.ndarray._sparse_creation import row_sparse_array
 from graphc.ndarray._values import as_numpy, checked_dtype, checked_shape, converted, copied
 from graphc.runtime.errors import GraphcError, InvalidTypeError, InvalidValueError, ShapeError
@@ -37,6 +38,7 @@ __all__ = [
     "shuffle",
     "uniform",
 ]
+_CONTINUOUS = ("uniform", "normal", "exponential", "gamma")  # whose draws have a slope in their parameters
 
 
 @checked_keywords
@@ -148,6 +150,8 @@ def multinomial(data: Any, shape: Any = None, get_prob: bool = False, out: Any =
 
     With `get_prob`, a list of the positions and the logarithms of their probabilities.
     """
+    if get_prob:
+        require_unrecorded("multinomial(get_prob=True)", data)
     weights = as_numpy(data, "multinomial: data")
     if not weights.ndim or not weights.shape[-1]:
         raise ShapeError(f"multinomial: data has shape {weights.shape}, which leaves nothing to choose from")
@@ -171,7 +175,7 @@ def multinomial(data: Any, shape: Any = None, get_prob: bool = False, out: Any =
 @checked_keywords
 def shuffle(data: Any, out: Any = None) -> Any:
     """The rows of `data` in a random order. A sparse array stays sparse."""
-    source = wrap(as_store(data, "shuffle: data"))
+    source = data if isinstance(data, NDArray) else wrap(as_store(data, "shuffle: data"))
     check_memory([len(source)], "int64")
     order = _generator().permutation(len(source))
     if source.stype == "row_sparse":
@@ -198,6 +202,8 @@ def _sample(
     name: str, draw: Callable[..., np.ndarray], shape: Any, dtype: Any, ctx: Any, out: Any, /, **parameters: Any
 ) -> NDArray:
     _check(ctx)
+    if name in _CONTINUOUS:
+        require_unrecorded(f"nd.random.{name}", *parameters.values())
     if out is not None:
         check_out(out, None)
     arrays = [as_numpy(value, f"{name}: {key}") for key, value in parameters.items()]

@@ -145,3 +145,17 @@ def test_an_input_of_one_row_is_broadcast_when_a_batch_bound_at_one_grows():
     exe.forward(is_train=True, b=np.ones(1, "f"), x=np.ones(3, "f"))
     exe.backward()
     assert exe.grad_dict["b"].asnumpy().tolist() == [3]
+
+
+@pytest.mark.parametrize("name", ["mean", "norm", "lookup"])
+def test_a_reduction_of_three_axes_to_one_number_has_its_gradient(name):
+    x = sym.var("x")
+    if name == "lookup":
+        exe = x[sym.var("ids")].mean().simple_bind(x=(2, 3), ids=(4, 4))
+    else:
+        exe = getattr(x, name)().simple_bind(x=(4, 4, 3))
+    exe.arg_dict["x"][:] = 2
+    exe.forward(is_train=True, **({"ids": np.eye(4, dtype=int)} if name == "lookup" else {}))
+    exe.backward()
+    expected = {"mean": 1 / 48, "norm": 48**-0.5, "lookup": [[12 / 48] * 3, [4 / 48] * 3]}[name]
+    np.testing.assert_allclose(exe.grad_dict["x"].asnumpy(), expected, rtol=1e-6)

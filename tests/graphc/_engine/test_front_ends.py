@@ -179,3 +179,9 @@ def test_every_front_end_gives_the_same_weights_and_reports(model, options):
             for name in START:
                 np.testing.assert_allclose(found[name].asnumpy(), expected[name].asnumpy(), 1e-4, 1e-5, err_msg=title)
             assert described is None or report(described) == report(exe), title
+
+
+def test_a_trainer_leaves_the_options_of_the_callers_optimizer_as_they_were():
+    optimizer = opt.SGD(momentum=0.9, rescale_grad=0.5)
+    trainer(Case(bag, lambda: optimizer, lr_mult=2))
+    assert (optimizer.lazy_update, optimizer.rescale_grad, optimizer.lr_mult) == (None, 0.5, {})

@@ -47,6 +47,18 @@ def test_resumed_training_gives_the_bits_of_unbroken_training(tmp_path):
     assert contents(resumed) == saved
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_states_may_be_loaded_before_or_after_the_parameters(order, tmp_path):
+    unbroken, resumed = model(), model()
+    fit(unbroken, 0), fit(resumed, 9)
+    unbroken.save_params(tmp_path / "params")
+    unbroken.save_optimizer_states(tmp_path / "states")
+    for load, name in [(resumed.load_params, "params"), (resumed.load_optimizer_states, "states")][::order]:
+        load(tmp_path / name)
+    fit(unbroken, 1), fit(resumed, 1)
+    assert contents(resumed) == contents(unbroken)
+
+
 def test_the_three_calls_train_as_the_fused_step_does():
     fused, separate = model(min_count=2), model(min_count=2)
     fit(fused, 0, not_finite="skip")  # whose trial passes count no key

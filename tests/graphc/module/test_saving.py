@@ -63,6 +63,15 @@ def test_resumed_training_gives_the_same_bits(trained):
     assert bits(*train(Module.load(prefix, 2), 4, begin_epoch=2).get_params()) != bits(*model.get_params())
 
 
+def test_a_resumed_run_shuffles_as_before_through_a_prefetching_iterator(trained):
+    model, prefix = trained
+    graphc.random.seed(99)
+    resumed = Module.load(prefix, 2, load_optimizer_states=True)
+    batches = graphc.io.PrefetchingIter(NDArrayIter(IDS, LABELS, 16, shuffle=True, last_batch_handle="roll_over"))
+    resumed.fit(batches, begin_epoch=2, num_epoch=4, progress=False)
+    assert bits(*resumed.get_params()) == bits(*model.get_params())
+
+
 def test_a_loaded_module_resumes_without_being_told_its_optimizer(trained):
     model, prefix = trained
     resumed = Module.load(prefix, 2, load_optimizer_states=True)

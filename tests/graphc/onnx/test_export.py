@@ -319,3 +319,8 @@ def test_the_onnx_package_is_needed_only_to_export(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(graphc.UnsupportedError, match=r"graphc-compiler\[onnx\]"):
         graphc.onnx.export(lookup()[0], tmp_path / "model.onnx")
+
+
+def test_the_best_of_an_empty_batch_are_no_rows(tmp_path):
+    session = exported(bound(sym.topk(sym.var("x"), k=3), x=(4, 5)), tmp_path)
+    assert [best.shape for best in run(session, x=np.zeros((0, 5), "float32")).values()] == [(0, 3)]
