@@ -67,9 +67,9 @@ def find_not_finite(model: Model, batch: Batch, is_train: bool) -> NotFinite | N
 
 def _step(model: Model, batch: Batch, not_finite: str, interrupts: Interrupts) -> bool:
     """Returns False if it was skipped. A graph may itself replace missing values, or take -inf as a mask."""
-    skips = "skip" in (not_finite, model.setup.training and model.setup.training.not_finite)
+    skips = not_finite == "skip" or model.skips
     try:
-        feed = model.feed(batch, not skips)
+        feed = model.feed(batch, True, skips=skips)
         return interrupts.call(model.bound.step, feed, "skip" if skips else "error")
     except NotFiniteError:
         if (name := _finite.first_not_finite(batch.data)) is None:

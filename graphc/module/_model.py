@@ -61,6 +61,11 @@ class Model:
         return self.binding
 
     @property
+    def skips(self) -> bool:
+        """Whether the optimizer leaves out a step that is not finite."""
+        return (training := self.setup.training) is not None and training.not_finite == "skip"
+
+    @property
     def columns(self) -> SavedColumns | None:
         """Those of the last `FrameIter` that the model was trained from."""
         return self.inputs.columns
@@ -151,13 +156,16 @@ class Model:
         with self.ranks.saving(self.setup if self.binding else None, earlier) as write, self.sharing.between_steps():
             yield write
 
-    def feed(self, batch: Batch, is_train: bool, scoring: bool = False) -> dict[str, Any]:
-        """The executor's inputs. The first batch with padded lists may replace `bound`, so read that afterwards."""
+    def feed(self, batch: Batch, is_train: bool, scoring: bool = False, skips: bool = False) -> dict[str, Any]:
+        """The executor's inputs. The first batch with padded lists may replace `bound`, so read that afterwards.
+
+        A label that is not finite is refused in training, unless the caller or the optimizer `skips` such a step.
+        """
         batch = self.inputs.checked(batch, is_train)
         self._follow_graph()
         specs, batch = self.setup.specs, self._widened(batch)
         labels = {name: label for name, label in batch.labels.items() if name in specs} if batch.labels else {}
-        if is_train and (name := _finite.first_not_finite(labels)) is not None:
+        if is_train and not (skips or self.skips) and (name := _finite.first_not_finite(labels)) is not None:
             raise _finite.refusal(name, labels[name], batch.numbers)
         if len(labels) < len(self.roles.label_names) and not self._unread.issuperset(self.roles.label_names):
             labels |= self._stand_ins(batch, allowed=not is_train and not scoring)
