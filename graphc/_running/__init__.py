@@ -1,1 +1,1 @@
-"""Runs planned programs: the cache of them, eager calls, and the policy for fallbacks."""
+"""Runs planned programs: the runner, eager calls, and the policy for fallbacks."""
