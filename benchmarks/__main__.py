@@ -22,6 +22,7 @@ NAMES = [
     "retrieval",
     "index",
     "serving",
+    "exported_keys",
     "updating",
     "raw_requests",
     "distributed",
@@ -36,6 +37,8 @@ for name in names or NAMES:
     print(f"## {name}\n", flush=True)
     if name == "distributed" and not names and importlib.util.find_spec("mpi4py") is None:
         print("Skipped: it needs mpi4py and an MPI library.")
+    elif name == "exported_keys" and not names and importlib.util.find_spec("onnxruntime") is None:
+        print("Skipped: it needs onnx and onnxruntime.")
     elif name == "index" and not names and importlib.util.find_spec("faiss") is None:
         print("Skipped: it needs faiss-cpu.")
     else:

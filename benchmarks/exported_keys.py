@@ -1,4 +1,4 @@
-"""A click model of 26 keyed tables in ONNX Runtime, as exported by this graphc and by another checkout of it."""
+"""A click model of 26 keyed tables in ONNX Runtime, as exported by this graphc and, if given, by another checkout."""
 
 from __future__ import annotations
 
@@ -41,17 +41,22 @@ def predict(model: onnxruntime.InferenceSession, **feed: np.ndarray) -> np.ndarr
     return model.run(None, feed)[0]
 
 
+def ratios(seconds: list[float]) -> list[str]:
+    return [f"{other / seconds[0]:.2f}" for other in seconds[1:]]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.exported_keys", description=__doc__)
-    parser.add_argument("against", type=Path, help="the other checkout, such as one of version 0.2.0")
+    parser.add_argument("against", type=Path, nargs="?", help="another checkout, such as one of version 0.2.0")
     parser.add_argument("--keys", type=int, default=100_000, help="in each table")
     parser.add_argument("--rounds", type=int, default=15)
     options, rng = parser.parse_args(), np.random.default_rng(0)
     known = rng.integers(-(2**63), 2**63, (FIELDS, options.keys))
     calls, loading = [], []
+    checkouts = [Path(__file__).parents[1], *([options.against.resolve()] if options.against else [])]
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "keys.npy"), known)
-        for k, checkout in enumerate((Path(__file__).parents[1], options.against.resolve())):
+        for k, checkout in enumerate(checkouts):
             command = [sys.executable, "-c", EXPORT, f"{folder}/keys.npy", f"{folder}/{k}.onnx"]
             subprocess.run(command, check=True, cwd=checkout, env=environment(PYTHONPATH=str(checkout)))
             start = time.perf_counter()
@@ -62,12 +67,13 @@ def main() -> None:
         keys = known[np.arange(FIELDS), rng.integers(options.keys, size=(FEEDS, batch, FIELDS))]
         keys += rng.random(keys.shape) < 0.1  # a tenth of the keys have no row
         feeds = [{"keys": its} for its in keys]
-        np.testing.assert_allclose(*(call(**feeds[0]) for call in calls), rtol=1e-5)
+        for other in calls[1:]:
+            np.testing.assert_allclose(calls[0](**feeds[0]), other(**feeds[0]), rtol=1e-5)
         times = fastest(*(cycle(call, feeds) for call in calls), rounds=options.rounds, seconds=0.1)
-        rows.append([f"Batch of {batch:,}, µs", *(f"{t * 1e6:,.0f}" for t in times), f"{times[1] / times[0]:.2f}"])
-    rows.append(["Loading, once, s", *(f"{t:.2f}" for t in loading), f"{loading[1] / loading[0]:.2f}"])
+        rows.append([f"Batch of {batch:,}, µs", *(f"{t * 1e6:,.0f}" for t in times), *ratios(times)])
+    rows.append(["Loading, once, s", *(f"{t:.2f}" for t in loading), *ratios(loading)])
     print(f"{options.keys:,} keys a table. ONNX Runtime {onnxruntime.__version__}; threads: {settings.threads()}.\n")
-    table(["", "This export", "The other", "Other / this"], rows)
+    table(["", "This export", *(["The other", "Other / this"] if options.against else [])], rows)
 
 
 if __name__ == "__main__":

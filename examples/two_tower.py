@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 import graphc
-from graphc import nd, sym
-from graphc.io import FrameIter, Keys
+from graphc import sym
+from graphc.io import FrameIter, Keys, NDArrayIter
 from graphc.optimizer import AdaGrad, Adam
 
 WIDTH, BATCH, TEMPERATURE, BEST = 32, 256, 0.1, 20
@@ -18,11 +18,6 @@ def tower(name: str) -> sym.Symbol:
     fields = sym.KeyedTable(f"{name}_table", WIDTH)[sym.Variable(name)].flatten()
     hidden = sym.relu(sym.FullyConnected(fields, num_hidden=2 * WIDTH, name=f"{name}_hidden"))
     return sym.L2Normalization(sym.FullyConnected(hidden, num_hidden=WIDTH, name=f"{name}_out"))
-
-
-def in_batch_loss(user: sym.Symbol, item: sym.Symbol) -> sym.Symbol:
-    """A softmax over the batch's items, of which each user's own is the right one."""
-    return sym.MakeLoss(sym.logsumexp(user @ item.T / TEMPERATURE, axis=1) - (user * item).sum(axis=1) / TEMPERATURE)
 
 
 def generated(rows: int, seed: int) -> pa.Table:
@@ -45,34 +40,31 @@ def main() -> None:
     if not args.train:
         args.train, args.test = generated(args.rows, 0), generated(args.rows // 10, 1)
 
-    def batches(source: Any, columns: Any, shuffle: bool = False) -> FrameIter:
-        return FrameIter(source, columns, batch_size=BATCH, shuffle=shuffle, column_names=args.header)
+    def keys_of(source: Any, names: list[str]) -> np.ndarray:
+        batches = FrameIter(source, Keys(names), batch_size=65_536, column_names=args.header)
+        return np.concatenate([batch.data[0].asnumpy() for batch in batches])
 
-    columns, user, item = {"user": Keys(args.user), "item": Keys(args.item)}, tower("user"), tower("item")
-    model = graphc.mod.Module(in_batch_loss(user, item), data_names=list(columns))
+    # The catalogue is every distinct item of both files. Those that training never meets have zeros for their rows.
+    test = args.train if args.test is None else args.test
+    trained, wanted = keys_of(args.train, args.item), keys_of(test, args.item)
+    catalogue, places = np.unique(np.concatenate([trained, wanted]), axis=0, return_inverse=True)
+    if len(catalogue) < BEST:
+        raise SystemExit(f"there are fewer items than the {BEST} to recommend")
+    ids, wanted_ids = np.split(places, [len(trained)])
+
+    user, item = tower("user"), tower("item")
+    loss = sym.sampled_softmax(user, item, sym.Variable("id"), np.bincount(ids), temperature=TEMPERATURE)
+    data = {"user": keys_of(args.train, args.user), "item": trained, "id": ids}
+    model = graphc.mod.Module(sym.MakeLoss(loss), data_names=list(data))
     optimizer = {"*_table": AdaGrad(learning_rate=0.05), "*": Adam(learning_rate=0.003)}
-    train = batches(args.train, columns, shuffle=True)
+    train = NDArrayIter(data, batch_size=min(BATCH, len(ids)), shuffle=True)
     model.fit(train, optimizer=optimizer, initializer=graphc.init.Xavier(), num_epoch=args.epochs)
     print(model.executor.fallback_report())
 
-    def computed(net: sym.Symbol, **inputs: Any) -> nd.NDArray:
-        weights = {name: x for name, x in model.get_params()[0].items() if name in net.list_arguments()}
-        return net.eval(**weights, **inputs)[0]
-
-    # The catalogue is every distinct item of both files. Those that training never met have zeros for their rows.
-    test = args.train if args.test is None else args.test
-    items = (batch.data[0].asnumpy() for its in (args.train, test) for batch in batches(its, columns["item"]))
-    catalogue = np.unique(np.concatenate(list(items)), axis=0)
-    if len(catalogue) < BEST:
-        raise SystemExit(f"there are fewer items than the {BEST} to recommend")
-    numbers = {keys.tobytes(): k for k, keys in enumerate(catalogue)}
-    best = sym.topk(user @ sym.Variable("candidates").T, k=BEST, dtype="int64")  # which never stores all the scores
-    candidates = computed(item, item=catalogue)
+    index = graphc.Index(model.part(item).predict(catalogue))
+    found, _ = index.search(model.part(user).predict(keys_of(test, args.user)), k=BEST)
     metric = graphc.metric.create([f"recall@{BEST}", f"ndcg@{BEST}"])
-    for batch in (pairs := batches(test, columns)):
-        keys = {its.name: x.asnumpy() for its, x in zip(pairs.provide_data, batch.data, strict=True)}
-        found = computed(best, user=keys["user"], candidates=candidates)
-        metric.update(np.array([numbers[row.tobytes()] for row in keys["item"]]), found)
+    metric.update(wanted_ids, found.data)
     for name, value in metric.get_name_value():
         print(f"{name}{' on the training rows' if args.test is None else ''}: {value:.4f}")
 

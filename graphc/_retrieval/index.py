@@ -12,7 +12,7 @@ from graphc._running.eager import evaluate
 from graphc.io._protocol import whole_number
 from graphc.ndarray._convert import existing_store
 from graphc.ndarray._layouts import to_numpy
-from graphc.ndarray._values import as_numpy, copied, row_blocks
+from graphc.ndarray._values import as_numpy, copied, detached, row_blocks
 from graphc.passes.ir import sequential
 from graphc.passes.ir.nodes import Node
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
@@ -102,10 +102,7 @@ def _as_numpy(vectors: Any, name: str) -> np.ndarray:
         raise InvalidTypeError(f"{name} is a keyed table. Look the items up in it, as model.part(...).predict does.")
     if store is not None:
         return to_numpy(store)
-    if hasattr(vectors, "requires_grad"):  # NumPy reads no tensor that has a gradient, nor one of bfloat16
-        vectors = vectors.detach().cpu()
-        vectors = vectors.float() if vectors.element_size() < 4 else vectors
-    return as_numpy(vectors, name)
+    return as_numpy(detached(vectors), name)
 
 
 def _finite_copy(values: np.ndarray, dtype: str, name: str) -> Store:

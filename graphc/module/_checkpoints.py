@@ -13,7 +13,8 @@ from graphc._files import changes, checkpoints, container, headers, keyed, names
 from graphc._files.container import Contents
 from graphc._files.headers import IDENTITY, Header
 from graphc._provenance import Provenance, names_in
-from graphc.module import _quantizing, _states
+from graphc.io import DataDesc
+from graphc.module import _quantizing, _shapes, _states
 from graphc.module._model import Model
 from graphc.module._states import Position
 from graphc.runtime.errors import FormatError, InvalidValueError
@@ -36,7 +37,7 @@ def provenance(model: Model) -> Provenance:
 
 def _parameters(model: Model) -> Contents:
     contents = checkpoints.parameters(*model.by_kind())
-    notes = provenance(model).notes() | {"fixed_param_names": model.roles.fixed}
+    notes = provenance(model).notes() | {"fixed_param_names": model.roles.fixed} | _shapes.notes(model)
     return contents._replace(notes=notes | _quantizing.notes(model.roles, contents))
 
 
@@ -112,6 +113,10 @@ class Loaded(NamedTuple):
         """The arguments of `Module` that were saved with the parameters."""
         with blaming(self.path):
             return {key: names_in(self.contents.notes, key) for key in _NAME_LISTS if key in self.contents.notes}
+
+    def data_shapes(self) -> dict[str, DataDesc]:
+        with blaming(self.path):
+            return _shapes.from_notes(self.contents.notes)
 
 
 def load(prefix: PathLike, epoch: int, with_states: bool, ranks: Alone) -> Loaded:

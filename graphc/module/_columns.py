@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,22 +39,34 @@ class Inputs:
         self.columns: SavedColumns | None = None
         self.padded: set[str] = set()
         self.integers: set[str] = set()  # the data that is described as int64 numbers
-        self._described: dict[str, Description] = {}  # by `columns`
+        self.described: dict[str, Description] = {}  # by `columns`
+        self.expected: dict[str, Description] = {}  # by the iterator that was bound to
         self._keys: list[str] = []  # the data that holds 64-bit keys
         self._requests: RequestEncoder | None = None
 
     def use(self, columns: SavedColumns | None) -> None:
-        self.columns, self._described, self._requests = columns, {}, None
+        self.columns, self.described, self._requests = columns, {}, None
         if columns is not None:
             data = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
-            self._described = _renamed(columns.columns, data) | _renamed(columns.labels, self.roles.label_names)
-        self._keys = [name for name, its in self._described.items() if isinstance(its, Keys) and not its.buckets]
-        self._learn(self._described)
+            self.described = _renamed(columns.columns, data) | _renamed(columns.labels, self.roles.label_names)
+        self._keys = [name for name, its in self.described.items() if isinstance(its, Keys) and not its.buckets]
+        self._learn(self.described)
+
+    def columns_of(self, names: Collection[str]) -> SavedColumns | None:
+        """The columns of just those inputs, under the graph's names for them."""
+        own = {name: its for name, its in self.described.items() if name in names}
+        labels = {name: own.pop(name) for name in self.roles.label_names if name in own}
+        return SavedColumns(own, labels, self.columns.options) if self.columns and own else None
+
+    def take_padding(self, whole: Inputs) -> None:
+        """Know of the inputs what the model that this one is a part of does."""
+        self.integers |= whole.integers
+        self._pad(self.padded | whole.padded.intersection(self.roles.arguments.names))
 
     @property
     def encoded(self) -> set[str]:
         """The inputs that are known to be made by a description, which pads its lists with 0."""
-        return self.padded | self._described.keys()
+        return self.padded | self.described.keys()
 
     def _learn(self, described: Mapping[str, Description]) -> None:
         integers = {name for name, its in described.items() if isinstance(its, Numbers) and its.dtype == "int64"}
@@ -69,12 +81,12 @@ class Inputs:
 
     def expect(self, inputs: Mapping[str, DataDesc]) -> None:
         """Take note of the inputs that are being bound."""
-        described = {}
+        described = self.expected = {}
         for name, its in inputs.items():
             if its._encoder is not None:
                 its._encoder.follow(self.columns)
                 described[name] = its._encoder.current.descriptions[its.name]
-            if (own := self._described.get(name)) is not None and own._listed is None and None in its.shape:
+            if (own := self.described.get(name)) is not None and own._listed is None and None in its.shape:
                 own._listed = True  # which version 1 did not save
         self._learn(described)
 
@@ -87,7 +99,7 @@ class Inputs:
 
     def _of_any_width(self, given: DataDesc, is_alone: bool) -> DataDesc:
         """An array of lists is as wide as its longest, and the next may be wider."""
-        own = self._described.get(self.roles.data_names[0] if is_alone else given.name)
+        own = self.described.get(self.roles.data_names[0] if is_alone else given.name)
         if own is None or own.max_length or len(given.shape) != 2 or given._encoder or not isinstance(own.columns, str):
             return given
         listed = own._listed or own.split or (own._listed is None and given.shape[1] != 1)
@@ -98,7 +110,7 @@ class Inputs:
         if (source := batch.source) is None:
             for name in self._keys:
                 if name in batch.data:
-                    _require_keys(name, batch.data[name], self._described[name])
+                    _require_keys(name, batch.data[name], self.described[name])
         elif self.columns is None:
             if is_train and all(map(operator.is_, source.data, source._made)):
                 self.use(source._columns)
@@ -109,13 +121,13 @@ class Inputs:
         if PaddedArray not in map(type, (*batch.data.values(), *batch.labels.values())):
             return batch
         arrays = batch.data | batch.labels
-        self._pad(self.padded | {name for name in arrays.keys() - self._described if is_padded(arrays[name])})
+        self._pad(self.padded | {name for name in arrays.keys() - self.described if is_padded(arrays[name])})
         plain = {name: wrap(x._store) if type(x) is PaddedArray else x for name, x in arrays.items()}
         return batch._replace(data={n: plain[n] for n in batch.data}, labels={n: plain[n] for n in batch.labels})
 
     def _for_prediction(self) -> dict[str, Description]:
         needed = set(self.roles.data_names) - self.roles.loss_inputs
-        return {name: its for name, its in self._described.items() if name in needed}
+        return {name: its for name, its in self.described.items() if name in needed}
 
     def is_raw(self, data: Any) -> bool:
         """Whether the data holds the columns' values, and not the graph's inputs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -49,6 +50,8 @@ class Model:
         self.lock = new_lock()  # around each batch of `fit`, `score` and `predict`, and each pass or update
         self.sharing = Sharing()
         self.sharing.models.add(self)
+        self.data_shapes: dict[str, DataDesc] = {}  # by the graph's names, as last bound or as loaded
+        self._parts = weakref.WeakSet[Model]()
 
     @property
     def setup(self) -> Compiled:
@@ -73,7 +76,25 @@ class Model:
     @columns.setter
     def columns(self, columns: SavedColumns | None) -> None:
         self.inputs.use(columns)
+        self._pass_columns_on()
+
+    def _pass_columns_on(self) -> None:
         self._follow_graph()
+        for part in self._parts:
+            with part.lock:
+                part.inputs.take_padding(self.inputs)
+                part.columns = self.inputs.columns_of(part.roles.arguments.names)
+
+    def add_part(self, part: Model) -> None:
+        """Give it those of this model's parameters and columns that it reads, now and when they are replaced."""
+        variables = part.roles.arguments.variables
+        part.parameters = {name: array for name, array in self.parameters.items() if name in variables}
+        part.data_shapes = {name: its for name, its in self.data_shapes.items() if name in variables}
+        part.sharing = self.sharing
+        self.sharing.models.add(part)
+        self._parts.add(part)
+        part.inputs.take_padding(self.inputs)
+        part.columns = self.inputs.columns_of(variables)
 
     def _follow_graph(self) -> None:
         """Bind again if the graph has changed, as it does when an input turns out to be padded."""
@@ -124,6 +145,14 @@ class Model:
         bound = Bound(setup, parameters, self.ranks, None)
         parameters |= {n: known[n] for n in self.roles.loss_inputs - arguments.variables.keys() if n in known}
 
+        for other in owner.sharing.models:  # a value that was loaded may have been converted
+            if other.binding is None and other is not self:
+                shared = [name for name, array in other.parameters.items() if array is known.get(name)]
+                other.parameters |= {name: parameters[name] for name in shared if name in parameters}
+        self.data_shapes = {
+            name: DataDesc(name, its.shape, its.dtype, stype=its.stype)
+            for name, its in zip(names.data, data, strict=True)
+        }
         self.sharing = owner.sharing
         self.sharing.models.add(self)
         before, self.binding, self.parameters, self.names = self.binding, bound, parameters, names
@@ -161,8 +190,9 @@ class Model:
 
         A label that is not finite is refused in training, unless the caller or the optimizer `skips` such a step.
         """
-        batch = self.inputs.checked(batch, is_train)
-        self._follow_graph()
+        columns, batch = self.inputs.columns, self.inputs.checked(batch, is_train)
+        if columns is not self.inputs.columns or self._graph is not self.roles.symbol:
+            self._pass_columns_on()
         specs, batch = self.setup.specs, self._widened(batch)
         labels = {name: label for name, label in batch.labels.items() if name in specs} if batch.labels else {}
         if is_train and not (skips or self.skips) and (name := _finite.first_not_finite(labels)) is not None:

@@ -18,13 +18,25 @@ from graphc._files import checkpoints
 from graphc._files.container import Contents
 from graphc._running import policies
 from graphc.callback import EarlyStopping
-from graphc.io import DataBatch, DataDesc, NDArrayIter
+from graphc.io import DataBatch, DataDesc, Keys, NDArrayIter
 from graphc.io._protocol import whole_number
 from graphc.kvstore import KVStore, _require_local
 from graphc.metric import EvalMetric
 from graphc.metric._progress import Progress, figures, say
 from graphc.model import BatchEndParam, History, NotFinite
-from graphc.module import _checkpoints, _columns, _fitting, _inputs, _parameters, _quantizing, _scoring, _states
+from graphc.module import (
+    _checkpoints,
+    _columns,
+    _fitting,
+    _inputs,
+    _parameters,
+    _parts,
+    _pretrained,
+    _quantizing,
+    _scoring,
+    _shapes,
+    _states,
+)
 from graphc.module._bound import Bound
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
@@ -32,7 +44,7 @@ from graphc.module._roles import DEFAULT_LABELS, Roles
 from graphc.module._states import Position
 from graphc.module._stopping import Best
 from graphc.optimizer._parts import Parts, resolved
-from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
+from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.symbol import Symbol
 from graphc.symbol._inference import require_known
 
@@ -83,6 +95,7 @@ class Module:
         self._optimizer_asked: tuple[Any, dict[str, Any]] | None = None
         self._position = Position()
         self._unread_states: tuple[str, Contents] | None = None  # loaded, and waiting for an optimizer
+        self._waiting_rows: list[_pretrained.Rows] = []  # given to `set_rows` before the parameters had values
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a module cannot be pickled or copied. Use save_checkpoint and Module.load.")
@@ -199,6 +212,7 @@ class Module:
                 raise InvalidValueError(f"there is no value for {name!r}; allow_missing=True goes on without one")
         blanket = initializers._default() if initializer is None else initializers._blanket(initializer)
         keep = initializer is None and self.params_initialized
+        origin = _provenance.of(value for name, value in offered.items() if name in model.parameters)
         with model.sharing.replacing():
             targets = {name: array for name, array in model.parameters.items() if name in given or not keep}
             _parameters.require_initializers((name for name in targets if name not in given), arguments.variables)
@@ -207,9 +221,10 @@ class Module:
                 _parameters.initialize({n: x for n, x in targets.items() if n not in given}, blanket, model.setup)
                 self._ranks.replicate(model.parameters, model.setup)
             model.sharing.count_assignments(given, targets)
-            self.params_initialized = True
-            origin = _provenance.of(value for name, value in offered.items() if name in model.parameters)
             _checkpoints.take_columns(model, origin, whole=given.keys() >= model.parameters.keys())
+            waiting, self._waiting_rows = self._waiting_rows, []
+            self._put_rows(waiting)
+            self.params_initialized = True
 
     @checked_keywords
     def set_params(
@@ -222,6 +237,32 @@ class Module:
     ) -> None:
         """Copy values into the parameters. With `allow_missing`, the others keep theirs."""
         self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
+
+    @checked_keywords
+    def set_rows(self, table: str, values: Any, vectors: Any, column: str | Keys | None = None) -> None:
+        """Put a vector for each raw value, such as a word or an item's id, into the keyed table of that name.
+
+        The keys are those of the columns that look the table up. `column` names one if their keys differ, or describes
+        it if the model has no columns. Before the parameters have values, the rows wait for `fit` or `init_params`.
+        """
+        rows = _pretrained.checked(self._roles, table, values, vectors, column)
+        if not self.params_initialized:
+            self._waiting_rows.append(rows)
+            return
+        with self._model.sharing.replacing():
+            self.get_params()
+            self._put_rows([rows])
+
+    def _put_rows(self, all_rows: Sequence[_pretrained.Rows]) -> None:
+        model = self._model
+        try:
+            keys = [rows.keys(self._roles, model.inputs.expected | model.inputs.described) for rows in all_rows]
+        except GraphcError as error:
+            error.add_note("None of the vectors has been set. Call set_rows again.")
+            raise
+        for rows, its_keys in zip(all_rows, keys, strict=True):
+            model.parameters[rows.table][its_keys] = rows.vectors
+            model.sharing.assignments[rows.table] += 1
 
     def get_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters and the auxiliary states by name. They are the module's own arrays, which training changes."""
@@ -523,6 +564,41 @@ class Module:
             merged = _scoring.merged(self._model, batches)
         return merged if always_output_list or len(merged) > 1 else merged[0]
 
+    def part(self, outputs: Symbol | str | Sequence[Symbol | str]) -> Module:
+        """A module that predicts some values of the graph, such as one tower's vectors. They are symbols or names.
+
+        It has just the inputs and the columns that those values read. It shares this module's weights, so it follows
+        training and `load_params`. It is saved, quantized and exported like any module, and cannot be trained.
+        """
+        part = self._sharing_weights(_parts.graph_of(self._roles, outputs))
+        if self.binded:
+            part.bind(_shapes.usual(part._model), for_training=False)
+        return part
+
+    def _bound_twin(self) -> Module:
+        """This module as it would predict, with no change to this one."""
+        twin = self._sharing_weights(self.symbol)
+        twin.bind(_shapes.usual(twin._model), for_training=False)
+        return twin
+
+    def _sharing_weights(self, symbol: Symbol) -> Module:
+        if self._ranks.shards:
+            raise UnsupportedError("this does not work with comm=. Load the model's checkpoint in one process.")
+        model, names = self._model, set(symbol.list_inputs())
+        with model.lock:
+            self.get_params()
+            data, labels, fixed = (
+                [name for name in group if name in names]
+                for group in (self.data_names, _checkpoints.label_names(model), self._roles.fixed)
+            )
+            if not data:
+                raise InvalidValueError(f"the part reads none of {self.data_names}. For weights, use get_params().")
+            options: dict[str, Any] = {"fallback": model.policy, "table_scans": model.table_scans}
+            part = Module(symbol, data, labels, self.logger, self._context, None, fixed, **options)
+            part._roles.is_part = part.params_initialized = True
+            model.add_part(part._model)
+        return part
+
     @checked_keywords
     def quantized(self, dtype: str = "int8") -> Module:
         """A copy for prediction, whose tables are stored as "int8" or "float16" with a scale for each row.
@@ -539,6 +615,7 @@ class Module:
         options: dict[str, Any] = {"fallback": self._model.policy, "table_scans": self._model.table_scans}
         small = Module(symbol, self.data_names, labels, self.logger, self._context, None, self._roles.fixed, **options)
         small._model.parameters, small._model.columns, small.params_initialized = parameters, self._model.columns, True
+        small._model.data_shapes = self._model.data_shapes
         if self.binded:
             small.bind(self.data_shapes, self.label_shapes, for_training=False)
         return small
@@ -625,7 +702,7 @@ class Module:
             _quantizing.check_saved(saved.path, module._roles, saved.contents)
             module._model.parameters, module.params_initialized = saved.parameters, True
             module._model.columns = _provenance.Provenance.from_notes(saved.path, notes).columns
-            module._unread_states = saved.states
+            module._unread_states, module._model.data_shapes = saved.states, saved.data_shapes()
             _checkpoints.follow_changes(module._model, notes, of_weights=True, of_states=False)
             return module
 

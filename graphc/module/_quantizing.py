@@ -40,6 +40,7 @@ from graphc.symbol import Symbol
 
 _NOTE = "quantized"
 _VERSION = 1
+_TRANSPOSED = "_transposed"
 
 
 def quantized(model: Model, codes: Any) -> tuple[Symbol, dict[str, Any]]:
@@ -166,10 +167,22 @@ def _decoded(table: Variable, store: Store, axis: int, codes: str, dtype: str) -
     def call(name: str, suffix: str, source: Source, **given: Any) -> Call:
         operator = OPERATORS[name]
         inputs = (Entry(source),), operator.inputs
-        return Call(f"{table.name}_{suffix}", table.location, operator, *inputs, operator.parse(given))
+        return Call(f"{table.name}{suffix}", table.location, operator, *inputs, operator.parse(given))
 
-    rows = call(DEQUANTIZE, "dequantized", packed, codes=codes, dtype=dtype)
-    return call("transpose", "transposed", rows) if axis else rows
+    rows = call(DEQUANTIZE, "_dequantized", packed, codes=codes, dtype=dtype)
+    return call("transpose", _TRANSPOSED, rows) if axis else rows
+
+
+def reading_bytes(symbol: Symbol, roles: Roles) -> Symbol:
+    """A graph over the tables as they were before quantizing, with the model's decoded bytes in their place."""
+    calls = [node for node in graph.nodes(symbol._entries) if isinstance(node, Call)]
+    if not roles.quantized or any(call.operator.name == DEQUANTIZE for call in calls):
+        return symbol
+    decoded = dict(roles.quantized)
+    for node in graph.nodes(roles.symbol._entries):
+        if isinstance(node, Call) and node.name.endswith(_TRANSPOSED) and node.inputs[0].node in decoded.values():
+            decoded[node.name.removesuffix(_TRANSPOSED)] = node
+    return _substituted(symbol, decoded)
 
 
 def _substituted(symbol: Symbol, decoded: Mapping[str, Call]) -> Symbol:

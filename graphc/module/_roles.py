@@ -40,7 +40,7 @@ class Roles:
         arguments = Arguments(symbol._entries)
         self.symbol, self.arguments, self._written = symbol, arguments, symbol
         self.data_names, self.label_names = _names(data_names), _names(label_names)
-        self.fixed = _names(fixed_param_names)
+        self.fixed, self.is_part = _names(fixed_param_names), False
         require_known(self.data_names, arguments.names, "data_names")
         require_known(self.fixed, arguments.names, "fixed_param_names")
         if not self.data_names:
@@ -71,6 +71,10 @@ class Roles:
         return looked_up
 
     def require_trainable(self) -> None:
+        if self.is_part:
+            raise UnsupportedError(
+                "a part only predicts, and binds with for_training=False. Train the module that it is a part of."
+            )
         if self.quantized:
             raise UnsupportedError(
                 "a quantized module only predicts, and binds with for_training=False. Train the module that it was "

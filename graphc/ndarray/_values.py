@@ -49,6 +49,14 @@ def checked_shape(shape: Any) -> tuple[int, ...]:
     return sizes
 
 
+def detached(value: Any) -> Any:
+    """NumPy reads no tensor of PyTorch's that has a gradient, nor one of bfloat16. Anything else stays as it is."""
+    if not hasattr(value, "requires_grad"):
+        return value
+    value = value.detach().cpu()
+    return value.float() if value.element_size() < 4 else value
+
+
 def as_numpy(value: Any, name: str, bound_for: str | None = None) -> np.ndarray:
     """Real numbers from anything dense. They may be the caller's memory, with any strides.
 

@@ -16,18 +16,20 @@ from graphc._engine.training import Training
 from graphc._running.runner import Runner
 from graphc.passes.ir.mode import SEED
 from graphc.passes.model.assembly import Wanted
+from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.memory.buffers import allocate, recycled
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.signals import uninterrupted
 from graphc.torch._aten import storing, translate
+from graphc.torch._axes import free_axes
 from graphc.torch._batches import Feeder
 from graphc.torch._comparison import compare
 from graphc.torch._eager import Trial, try_out
 from graphc.torch._export import export
 from graphc.torch._graph import inputs_of, require_leaves
 from graphc.torch._held import Held
-from graphc.torch._nests import Structure, rebuilt
+from graphc.torch._nests import Structure, described, rebuilt
 from graphc.torch._optimizers import Optimizers, Update
 from graphc.torch._report import Report
 from graphc.torch._tensors import as_tensor, copied, shared
@@ -95,6 +97,8 @@ class Capture:
         self.assumes, self._edits = bool(made.checks), bool(made.written)
         self._structure, self._facts, self._paths = call.structure, call.facts, paths
         self._guard, self._verdicts = exported.guard(), dict[tuple[Any, ...], bool]()
+        self._batch = inputs.batch
+        self._symbols = [None if isinstance(n, int) else str(n) for x in exported.examples() for n in x.shape]
         self._results, self._numbers, self._writes = exported.structure, exported.numbers, exported.writes
         self._watch = Watch(trial.reach, set(map(id, inputs.held.values())), exported.writes)
         self._held = Held(inputs.held, arguments.variables, [n for n in inputs.held if n in edited or n in trained])
@@ -155,10 +159,33 @@ class Capture:
         return f"the shape of {path}, on which the model's code depends,"
 
     def feed(self, call: Call) -> dict[str, Store]:
-        held = self._held
-        if held.copied:
+        self._copy_held()
+        return self._feeder.feed(call.batch, self._held.overwritten)
+
+    def _copy_held(self) -> None:
+        if (held := self._held).copied:
             self.function.use({name: copied(held.tensors[name]) for name in held.copied})
-        return self._feeder.feed(call.batch, held.overwritten)
+
+    def for_export(self) -> tuple[Compiled, dict[str, Spec], list[str]]:
+        """The function with the model's present weights, the inputs of calls like the last, and the outputs' names."""
+        if objection := self.objection(Call(self._structure, [], self._facts)):
+            raise InvalidValueError(f"{objection} has changed since the last call. Call it again, and then export.")
+        if self._edits or self._writes:
+            raise UnsupportedError(
+                "the model changes its own state or its inputs, which an exported one cannot. If it is in training "
+                "mode, call model.eval(), call it again, and then export."
+            )
+        if self.assumes:
+            raise UnsupportedError(
+                "the model branches on a tensor's values, or asserts something of them, and a file would hold only "
+                "the last call's branch. Choose with torch.where instead."
+            )
+        self._copy_held()
+        shapes, own = [tuple(facts[0]) for facts in self._facts], self.function.specs
+        inputs = zip(self._batch, shapes, free_axes(shapes, self._symbols, self._guard), strict=True)
+        specs = {n: own[n]._replace(shape=shape, flexible=0, free=free) for n, shape, free in inputs if n in own}
+        assert self._results is not None
+        return self.function, specs, [x for x in described(self._results[3][0], "output") if isinstance(x, str)]
 
     def run(self, call: Call) -> Any:
         function, feed = self.function, self.feed(call)

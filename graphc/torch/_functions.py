@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from numbers import Real
 from operator import attrgetter
@@ -15,6 +16,7 @@ import torch
 
 from graphc._engine.compiled import Compiled
 from graphc._explain import Described
+from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, UnsupportedError, user_location
 from graphc.runtime.process.forking import new_lock
 from graphc.torch._aten import ASSUMED
@@ -148,6 +150,14 @@ class CompiledStep(_Captured):
 
 class CompiledForward(_Captured):
     """What `compile_forward` returns. Calling it gives the model's result, with no gradients."""
+
+    @contextmanager
+    def _for_export(self) -> Iterator[tuple[Compiled, dict[str, Spec], list[str]]]:
+        """For `graphc.onnx.export`, which writes the program of the last call."""
+        with self._lock:
+            if not self._captures:
+                raise InvalidValueError("nothing has been compiled yet. Call it with a batch, and then export.")
+            yield self._captures[0].for_export()
 
 
 def compile_step(

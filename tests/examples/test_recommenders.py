@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphc
+from tests.support import child
 
 
 def written(path, header, rows, delimiter=","):
@@ -45,3 +46,16 @@ def test_two_towers_retrieve_a_users_genre(run, tmp_path):
     file = written(tmp_path / "pairs.csv", [("user", "item")], rows)
     assert float(run("two_tower", file, "--epochs", 10)["recall@20 on the training rows"]) > 0.8  # by chance, 0.07
     assert float(run("two_tower", "--rows", 20_000)["recall@20"]) > 0.5  # by chance, 0.02
+
+
+@pytest.mark.slow
+def test_the_lastfm_scripts_recommend_the_held_out_artists_in_a_new_process(tmp_path):
+    plays = [(user, 1000 + user % 10 * 30 + k, 1) for user in range(200) for k in range(30)]
+    held_out = set(map(tuple, np.random.default_rng(0).permutation(plays)[:1200].tolist()))
+    train = written(tmp_path / "train.tsv", [], [row for row in plays if row not in held_out], "\t")
+    test = written(tmp_path / "test.tsv", [], held_out, "\t")
+    for name, arguments in (("train", [train, "towers"]), ("recommend", [train, "towers", test])):
+        argv = [str(child.ROOT / f"examples/lastfm/{name}.py"), *map(str, arguments)]
+        code = f"import runpy, sys; sys.argv = {argv}; runpy.run_path(sys.argv[0])"
+        printed = child.run(code, cwd=tmp_path)
+    assert float(printed.rpartition("recall@20: ")[2]) > 0.9  # by chance, 0.07

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import math
 import numbers
@@ -69,6 +70,13 @@ class Keys(Description):
     def _arguments(self) -> dict[str, Any]:
         names = "columns", "buckets", "namespace", "split", "max_length", "keep"
         return {name: getattr(self, name) for name in names}
+
+    def _of_single(self, column: str) -> Keys:
+        """The same keys for one of the columns, with one value in each row."""
+        single = copy.copy(self)
+        single.columns, single._names, single._listed = column, [column], False
+        single.split = single.max_length = single.keep = None
+        return single
 
     def _read(self, cells: dict[str, Any], table: Table) -> Any:
         rows = super()._read(cells, table)

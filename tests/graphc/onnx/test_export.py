@@ -43,9 +43,6 @@ def test_a_trained_module_takes_its_data_alone_and_has_the_updates_that_rows_mis
 
     model.save_checkpoint(tmp_path / "saved", 1)
     loaded = graphc.mod.Module.load(tmp_path / "saved", 1)
-    with pytest.raises(graphc.InvalidValueError, match="not bound"):
-        exported(loaded, tmp_path)
-    loaded.bind([("data", (1,))], for_training=False)
     np.testing.assert_equal(run(exported(loaded, tmp_path), data=ids), run(session, data=ids))
 
 
