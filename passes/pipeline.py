@@ -107,7 +107,7 @@ def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
         if request.may_lag and (lagging := assembly.can_lag(model)):  # the forward pass has to read those differently
             model = differentiated(replace(request, lagging=lagging), variables)
         _run(model, assembly.clip, assembly.add_updates)
-        return ModelPlan(**vars(_planned(model.roots, variables, guards, model.constants)), **_facts(model))
+        return _model_plan(model, guards)
 
 
 @collector.paused()
@@ -131,6 +131,11 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
     )
 
 
+def _model_plan(model: Model, guards: list[Expr]) -> ModelPlan:
+    plan = _planned(model.roots, model.variables, guards, model.constants)
+    return ModelPlan(**vars(replace(plan, fallbacks=[*plan.fallbacks, *model.sweeps])), **_facts(model))
+
+
 def _facts(model: Model) -> dict[str, Any]:
     request, named = model.request, model.named
     with dims.recording():  # the program does not depend on these answers
@@ -149,7 +154,7 @@ def plan_update(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
     variables = flexible_variables(specs, lambda _: None)
     with dims.recording() as guards:
         model = _run(assembly.from_gradients(request, variables), assembly.clip, assembly.add_updates)
-        return ModelPlan(**vars(_planned(model.roots, variables, guards, {})), **_facts(model))
+        return _model_plan(model, guards)
 
 
 @collector.paused()

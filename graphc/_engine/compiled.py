@@ -54,6 +54,7 @@ from graphc._running import seeds
 from graphc._running.runner import Runner
 from graphc.passes.ir.mode import SEED
 from graphc.passes.model.assembly import grad_name, head_name
+from graphc.passes.model.update import SETTINGS
 from graphc.runtime.errors import InvalidValueError, NotFiniteError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
@@ -236,8 +237,9 @@ class Compiled(Programs):
     def _transact(self, kind: str, runner: Runner, training: Training, lags: Mapping[str, Lag]) -> None:
         with Transaction(self.keyed, lags, self.wanted if kind == "step" else ()):
             self._take_step(kind, runner, training)
+            settings = self.stores[SETTINGS].buffers[0]
             for name, lag in lags.items():
-                lag.record(self.results["missed", name])
+                lag.record(settings, self.results["missed", name] if lag.rule.missed == "linear" else None)
 
     def _take_step(self, kind: str, runner: Runner, training: Training) -> None:
         if kind == "step":

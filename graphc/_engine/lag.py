@@ -13,7 +13,7 @@ from graphc.passes.ir.nodes import Origin
 from graphc.passes.model import lag
 from graphc.passes.model.inputs import Spec
 from graphc.passes.model.roots import Roots
-from graphc.passes.model.update import Rule, state_name
+from graphc.passes.model.update import USUAL_SETTINGS, Rule, state_name
 from graphc.passes.pipeline import plan
 from graphc.runtime.errors import UNKNOWN, InvalidValueError
 from graphc.runtime.jit import native
@@ -40,10 +40,16 @@ class Lag:
         self.name, self.rule, self._arrays, self.lock = name, rule, weakref.WeakValueDictionary(arrays), new_lock()
         self._memory: dict[str, Store] = {}
         zeros = allocate if arrays[name].layout == "dense" else reserve
-        specs = lag.history_arrays(name, arrays[name].shape[0])
+        specs = lag.history_arrays(name, rule, arrays[name].shape[0], arrays[name].dtype)
         self.stores = {key: Store("dense", shape, [zeros(shape, dtype)]) for key, (shape, dtype) in specs.items()}
-        self._stamps, self._tails, self._heads, clock = (store.buffers[0] for store in self.stores.values())
-        self._addresses, self._clock = (address(self._tails), address(self._heads)), clock.data
+        self._stamps, clock, *self._past = (store.buffers[0] for store in self.stores.values())
+        self._clock, self._most_steps = clock.data, lag.most_steps(rule)
+        self._own_settings = slice(rule.start, rule.start + USUAL_SETTINGS + len(rule.more_settings))
+        self._addresses = tuple(map(address, self._past))
+        if callable(rule.missed):
+            self._step, self._work = np.zeros(5), allocate((history.WINDOW, history.WORK_WIDTH), "float64")
+            self._words = np.array([*self._addresses, address(self._work), 0])
+            self._addresses = address(self._step), address(self._words)
         self._settler: Runner | None = None
         self._restart()
 
@@ -54,21 +60,38 @@ class Lag:
     def inputs(self, name: str) -> dict[str, Store]:
         """What a program reads the weight through, if it knows the weight by that name."""
         arrays = [self._arrays.get(key) or self._memory[key] for key in _names(self.name, self.rule)]
-        names = *_names(name, self.rule), *lag.history_arrays(name, 0)
+        names = *_names(name, self.rule), *lag.history_arrays(name, self.rule, 0, "")
         return dict(zip(names, (*arrays, *self.stores.values()), strict=True))
 
     def _restart(self) -> None:
-        self._tails[0] = self._heads[0] = 1, 0, 0, 1
+        if self.rule.missed == "linear":
+            self._past[0][0] = self._past[1][0] = 1, 0, 0, 1
+        elif self.rule.missed is not None:
+            tails, heads, series = self._past
+            tails[:2], heads[0], series[:2] = 1, 1, np.eye(1, history.SERIES_WIDTH)
         self._clock[0] = 0
 
-    def record(self, matrix: Store) -> None:
-        """Note a step that the rows outside its batch have missed."""
-        native.function(history.advance, 4)(address(matrix.buffers[0]), *self._addresses, self._clock[0])
+    def _advance(self, settings: np.ndarray, matrix: Store | None) -> None:
+        rule, clock, own = self.rule, self._clock[0], settings[self._own_settings]
+        if matrix is not None:
+            native.function(history.advance, 4)(address(matrix.buffers[0]), *self._addresses, clock)
+        elif callable(rule.missed):
+            lr, wd, _, *rest = own.tolist()
+            self._step[:] = rule.missed(lr * rule.lr_mult, wd * rule.wd_mult, *rest)
+            if native.function(history.advance_adam, 4)(*self._addresses, clock, self._past[2].itemsize):
+                self.settle()  # the step is then the first of a history, and the series of one step is exact
+                return self._advance(settings, None)
+        else:
+            self._past[0][clock * len(own) : (clock + 1) * len(own)] = own
         self._clock[0] += 1
+
+    def record(self, settings: np.ndarray, matrix: Store | None) -> None:
+        """Note a step that the rows outside its batch have missed. That of a linear rule comes with its `matrix`."""
+        self._advance(settings, matrix)
         if not self._memory:  # nothing replaces a store's buffers without settling it first
             self._memory = {key: Store(s.layout, s.shape, s.buffers, s.count) for key, s in self._arrays.items()}
             self._defer_to(self)
-        if self._clock[0] == history.STEPS - 1:
+        if self._clock[0] == self._most_steps:
             self.settle()
 
     def settle(self) -> None:
@@ -81,7 +104,8 @@ class Lag:
             origin = Origin(self.name, "catch up", UNKNOWN, "update")
 
             def build(nodes: dict) -> Roots:
-                return Roots(effects=[("step", e) for e in lag.settled(self.name, list(nodes.values()), origin)])
+                effects = lag.settled(self.name, self.rule, list(nodes.values()), origin)
+                return Roots(effects=[("step", effect) for effect in effects])
 
             specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in self._memory.items()}
             self._settler = Runner(plan(specs, build))

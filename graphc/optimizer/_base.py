@@ -55,8 +55,6 @@ class Optimizer:
     row_states: tuple[str, ...] = ()  # those of `states` that have one number for each row
     _default_learning_rate: ClassVar[float] = 0.01
     _decays_gradient: ClassVar[bool] = False  # wd * weight joins the gradient before clipping
-    # With a zero gradient the `rule` of this very class is linear, so rows may lag. A new `rule` does not inherit it.
-    _catches_up: ClassVar[bool] = False
     _clip_epsilon: ClassVar[float] = 0.0  # added to the norm that `clip_global_norm` limits
     _more_settings: tuple[str, ...] = ()  # numbers that `_write_settings` writes after the usual four
     _version = num_skipped = 0
@@ -262,8 +260,13 @@ class Optimizer:
                 raise InvalidValueError(f"{title}.rule uses a variable that is not one of its arguments")
             return [values[entry] for entry in entries]
 
-        catches_up = vars(next(c for c in type(self).__mro__ if "rule" in vars(c))).get("_catches_up", False)
-        return Rule(title, expand, states, tuple(self.row_states), self.lazy_update, lr_mult, wd_mult, catches_up)
+        author = next(c for c in type(self).__mro__ if "rule" in vars(c))  # a new `rule` inherits no closed form
+        missed = vars(author).get("_missed", Optimizer._missed)(self, isinstance(wd, sym.Symbol))
+        return Rule(title, expand, states, tuple(self.row_states), self.lazy_update, lr_mult, wd_mult, missed)
+
+    def _missed(self, decays: bool) -> Any:
+        """The `Rule.missed` of this class's own `rule`."""
+        return None
 
 
 def decayed(x: Any, wd: Any, weight: Any, lr: Any = None) -> Any:

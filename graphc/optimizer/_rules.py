@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from graphc import symbol as sym
 from graphc.optimizer._base import Optimizer, decayed, number, register
-from graphc.passes.model.update import Rule
+from graphc.passes.model.update import AdamStep, Rule
 from graphc.runtime.errors import InvalidValueError
 
 _SMALLEST_FLOAT32 = 2.0**-126
@@ -26,8 +27,6 @@ def _root(squares: Any, epsilon: float) -> Any:
 class SGD(Optimizer):
     """`mom = momentum * mom - lr * (g + wd * w)`, `w += mom`."""
 
-    _catches_up = True
-
     def __init__(self, *, momentum: float = 0.0, **options: Any) -> None:
         super().__init__(**options)
         self.momentum = momentum
@@ -43,6 +42,9 @@ class SGD(Optimizer):
             return weight - step
         mom = self.momentum * states[0] - step
         return weight + mom, mom
+
+    def _missed(self, decays: bool) -> Any:
+        return "linear"
 
 
 @register
@@ -149,6 +151,14 @@ class Adam(_Moments):
         rate = lr * sym.sqrt(1 - self.beta2**t) / (1 - self.beta1**t)
         return weight - rate * mean / _nonzero(sym.sqrt(var) + self.epsilon, self.epsilon), mean, var
 
+    def _missed(self, decays: bool) -> Any:
+        beta1, beta2, epsilon = self.beta1, self.beta2, self.epsilon
+
+        def step(lr: float, wd: float, t: float) -> AdamStep:
+            return AdamStep(lr * math.sqrt(1 - beta2**t) / (1 - beta1**t), epsilon, 1, beta1, beta2)
+
+        return None if decays or epsilon < _SMALLEST_FLOAT32 else step
+
 
 @register
 class AdamW(_Moments):
@@ -161,6 +171,15 @@ class AdamW(_Moments):
         mean, var = self._moments(grad, *states)
         spread = _nonzero(sym.sqrt(var) * (1 / sym.sqrt(1 - self.beta2**t)) + self.epsilon, self.epsilon)
         return weight * (1 - lr * wd) - lr / (1 - self.beta1**t) * mean / spread, mean, var
+
+    def _missed(self, decays: bool) -> Any:
+        beta1, beta2, epsilon = self.beta1, self.beta2, self.epsilon
+
+        def step(lr: float, wd: float, t: float) -> AdamStep:
+            root = math.sqrt(1 - beta2**t)
+            return AdamStep(lr * root / (1 - beta1**t), epsilon * root, 1 - lr * wd, beta1, beta2)
+
+        return None if epsilon < _SMALLEST_FLOAT32 else step
 
 
 @register

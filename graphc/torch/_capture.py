@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
 
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
+from graphc._engine.lag import Lag
 from graphc._engine.programs import remember
 from graphc._engine.training import Training
 from graphc._running.runner import Runner
@@ -24,6 +26,7 @@ from graphc.runtime.process.signals import uninterrupted
 from graphc.torch._aten import storing, translate
 from graphc.torch._axes import free_axes
 from graphc.torch._batches import Feeder
+from graphc.torch._behind import LAGGING, Table, catch_up, lag_of
 from graphc.torch._comparison import compare
 from graphc.torch._eager import Trial, try_out
 from graphc.torch._export import export
@@ -41,6 +44,12 @@ _MOST_SHAPES = 4096
 
 class _Function(Compiled):
     wording = Report
+    tables_that_lag: Sequence[Table] = ()
+
+    def _transact(self, kind: str, runner: Runner, training: Training, lags: Mapping[str, Lag]) -> None:
+        super()._transact(kind, runner, training, lags)
+        for table in self.tables_that_lag:
+            table.after_step()
 
     def _take_step(self, kind: str, runner: Runner, training: Training) -> None:
         """Ctrl-C must not come between the update and the counts of steps in `optimizer.state`."""
@@ -73,6 +82,7 @@ class Capture:
             return function(*args, **kwargs)
 
         eagerly = partial(try_out, run, call.batch, roots, optimizers.parameters() if optimizers else None)
+        catch_up(model.parameters())
         trial = eagerly()
         exported = export(run, call.batch, trial, optimizers is not None)
         inputs = inputs_of(exported, trial, call.batch, paths, model)
@@ -113,15 +123,36 @@ class Capture:
             optimizers.require_rows(trained, self.function.main.stypes)
         self.function.accept()
         compare(exported, inputs, call.batch, trial, eagerly)
+        trial.result = None  # its graph holds the parameters, which would then seem to be shared
+        trial.grads.clear()
 
     def _use_stores(self) -> None:
-        self.function.use(self._held.stores)
+        function = self.function
+        self._catch_up()
+        function.use(self._held.stores)
         if self._update is not None:
-            self.function.train(self._update.weights(self._held.stores))
+            function.train(weights := self._update.weights(self._held.stores))
+            tensors = self._update.tensors
+            function.tables_that_lag = [Table(weights[name], tensors[name]) for name in function.main.request.lagging]
         self._changed = [x for x in self._held.written if not x.is_inference()]
+
+    def _catch_up(self) -> None:
+        for weight in self.function.training.weights.values() if self.function.training else ():
+            weight.forget_lag()
+
+    def _wait_for_others(self) -> None:
+        """Another capture may have left rows of the same tensors behind."""
+        own = [weight.lag for weight in self.function.training.weights.values()] if self.function.training else ()
+        tensors = (*self._held.tensors.values(), *(self._update.state_tensors if self._update else ()))
+        if lagging := list(compress(tensors, map(LAGGING.__contains__, map(type, tensors)))):
+            catch_up(x for x in lagging if lag_of(x) not in own)
 
     def objection(self, call: Call) -> str | None:
         """What keeps this capture from serving the call. With None, it is ready to `run` it."""
+        with torch._C.DisableTorchFunctionSubclass():  # its questions read no values
+            return self._objection(call)
+
+    def _objection(self, call: Call) -> str | None:
         if call.structure != self._structure:
             return "the settings or the layout of the arguments"
         if call.facts != self._facts and (objection := self._objection_to_tensors(call)):
@@ -135,6 +166,7 @@ class Capture:
                 return "the optimizer's parameters"
             self._watch.accept(replaced)
             if replaced or not self._held.holds():
+                catch_up(self._held.tensors.values())
                 self._held.bind(replaced)
                 self._use_stores()
         if self._update is not None and not self._update.holds():
@@ -163,6 +195,7 @@ class Capture:
         return self._feeder.feed(call.batch, self._held.overwritten)
 
     def _copy_held(self) -> None:
+        self._wait_for_others()
         if (held := self._held).copied:
             self.function.use({name: copied(held.tensors[name]) for name in held.copied})
 
@@ -188,6 +221,10 @@ class Capture:
         return self.function, specs, [x for x in described(self._results[3][0], "output") if isinstance(x, str)]
 
     def run(self, call: Call) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return self._run(call)
+
+    def _run(self, call: Call) -> Any:
         function, feed = self.function, self.feed(call)
         if self._draws:
             self._seed.random_()
@@ -195,6 +232,8 @@ class Capture:
         if self._update is None:
             function.predict(feed, training=self._edits)
         else:
+            for table in function.tables_that_lag:
+                table.before_step()
             function.step(feed)
             self._update.after_step()
         if self._changed:

@@ -96,9 +96,10 @@ class _Wrapper(torch.nn.Module):
 @contextmanager
 def _settings(assuming: bool, training: bool) -> Iterator[None]:
     """With `assuming`, a question about a tensor's values is answered from the real batch, and then asserted."""
-    log = logging.getLogger("torch.fx.experimental.symbolic_shapes")
-    before = log.level, torch.fx.config.do_not_emit_stack_traces
-    log.setLevel(logging.CRITICAL)
+    logs = list(map(logging.getLogger, ("torch.fx.experimental.symbolic_shapes", "torch._export.non_strict_utils")))
+    levels, before = [log.level for log in logs], torch.fx.config.do_not_emit_stack_traces
+    for log in logs:
+        log.setLevel(logging.CRITICAL)
     torch.fx.config.do_not_emit_stack_traces = True
     try:
         with (
@@ -113,8 +114,9 @@ def _settings(assuming: bool, training: bool) -> Iterator[None]:
         ):
             yield
     finally:
-        log.setLevel(before[0])
-        torch.fx.config.do_not_emit_stack_traces = before[1]
+        for log, level in zip(logs, levels, strict=True):
+            log.setLevel(level)
+        torch.fx.config.do_not_emit_stack_traces = before
 
 
 def export(

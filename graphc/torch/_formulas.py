@@ -16,6 +16,7 @@ import torch
 
 from graphc.passes.ir.core import elementwise
 from graphc.passes.ir.nodes import Node
+from graphc.passes.model.update import AdamStep
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
@@ -49,6 +50,11 @@ class Formula:
         raise NotImplementedError
 
     @property
+    def missed(self) -> Any:
+        """As `Rule.missed`."""
+        return None
+
+    @property
     def states(self) -> tuple[str, ...]:
         """By PyTorch's names."""
         raise NotImplementedError
@@ -73,7 +79,7 @@ class SGD(Formula):
     momentum: bool
     nesterov: bool
     settings = ("momentum", "share")
-    counts = False
+    counts, missed = False, "linear"
 
     @classmethod
     def of(cls, group: Group) -> Formula:
@@ -163,6 +169,13 @@ class Adam(Formula):
     @property
     def states(self) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * self.amsgrad)
+
+    @property
+    def missed(self) -> Any:
+        def step(lr: float, wd: float, t: float, share1: float, share2: float, eps: float, kept: float) -> AdamStep:
+            return AdamStep(lr, eps, kept if self.shrinks else 1, 1 - share1, 1 - share2)
+
+        return None if self.decays or self.amsgrad else step
 
     def numbers(self, group: Group, step: int) -> tuple[float, ...]:
         """The second moment's bias correction goes into `lr` and `eps`, which saves a division for each element."""

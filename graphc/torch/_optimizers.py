@@ -79,7 +79,15 @@ class _Part(Optimizer):
         super().__init__(clip_global_norm=clip_grad_norm)
         self.formula, self.states, self._more_settings = formula, formula.states, formula.settings
         self._compiled = Rule(
-            title, lambda x, _: formula.apply(x), formula.states, (), lazy, 1, 1, False, more_settings=formula.settings
+            title,
+            lambda x, _: formula.apply(x),
+            formula.states,
+            (),
+            lazy,
+            1,
+            1,
+            formula.missed,
+            more_settings=formula.settings,
         )
         self.members = _Members()  # apart, since setting an attribute here would compile the step again
 
@@ -126,6 +134,7 @@ class Update:
         self._snapshot: Snapshot | None = None
         self.parameters = optimizers.parameters()
         self.state_tensors: list[torch.Tensor] = []
+        self.tensors: dict[str, list[torch.Tensor]] = {}  # each parameter and its states
 
     def has_same_parameters(self) -> bool:
         return set(map(id, self._optimizers.parameters())) == set(map(id, self.parameters))
@@ -166,6 +175,7 @@ class Update:
                 for parameter in parameters:
                     name = names[id(parameter)]
                     states = self._states(members, formula, parameter, name)
+                    self.tensors[name] = [parameter, *states]
                     weights[name] = Weight(part, name).hold(stores[name], tuple(map(shared, states)))
                     if state := optimizer.state.get(parameter):
                         places += [(state, key) for key, value in state.items() if isinstance(value, torch.Tensor)]

@@ -17,6 +17,8 @@ _FALLBACKS = {
     "lazy_update": "pass lazy_update=True to compile_step, which updates only the rows that the batch touched, or give "
     "the table to SparseAdam, or to Adagrad or SGD with no weight_decay and no momentum",
     "edited": REMEDIES["edited"],
+    "exported": "drop whatever else holds the memory of {node} or of its optimizer state: a state_dict() that was not "
+    "copied, the result of .data, detach() or numpy(), or a loss that PyTorch computed and that still has its graph",
     "row_rule": "keep the table's ids along its first axis, as nn.Embedding does",
     "first_axis": "keep the table's ids along its first axis, as nn.Embedding does",
 }
@@ -37,7 +39,10 @@ class Report(FallbackReport):
         fallbacks, scans = (sorted(found, key=lambda item: -item.nbytes) for found in (fallbacks, scans))  # type: ignore[assignment, attr-defined]
         super().__init__(fallbacks, scans)
         self._records = [
-            replace(record, remedy=_FALLBACKS.get(fallback.remedy, _DENSE).format(value=fallback.value))
+            replace(
+                record,
+                remedy=_FALLBACKS.get(fallback.remedy, _DENSE).format(value=fallback.value, node=fallback.origin.name),
+            )
             for record, fallback in zip(self._records, fallbacks, strict=True)
         ]
         self.table_scans = tuple(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from graphc.runtime.memory.buffers import allocate
 from graphc.runtime.memory.store import Store
 from graphc.torch._aten import DTYPES
 
+_arrays: weakref.WeakValueDictionary[tuple[Any, ...], np.ndarray] = weakref.WeakValueDictionary()
 _SPARSE = (torch.sparse_coo, torch.sparse_csr)
 
 
@@ -32,8 +34,10 @@ def require_supported(tensor: Any, name: str) -> None:
 
 
 def shared(tensor: torch.Tensor) -> Store:
-    """A store over the memory of a contiguous tensor."""
-    values = tensor.detach().numpy()
+    """A store over the memory of a contiguous tensor. All such stores count as one user of that memory."""
+    key = tensor.untyped_storage()._cdata, tensor.data_ptr(), tensor.shape, tensor.dtype
+    if (values := _arrays.get(key)) is None:
+        values = _arrays[key] = tensor.detach().numpy()
     return Store("dense", values.shape, [values])
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from graphc.passes.ir import core
+from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.graph import Call, Entry
 from graphc.passes.ir.nodes import Node, Origin, blaming, ordered, working_for
 from graphc.passes.model import keyed, lag, update
@@ -69,6 +70,7 @@ class Model:
     arrays: dict[str, list[Node]] = field(default_factory=dict)  # each trained weight and its states, as stored
     caught_up: dict[str, list[Node]] = field(default_factory=dict)  # the same, up to date, for those that lag
     grads: dict[str, Node] = field(default_factory=dict)  # what each weight's update takes
+    sweeps: list[Fallback] = field(default_factory=list)  # those that are made between two steps
 
     def nodes(self) -> list[Node]:
         weights = (x for group in (*self.arrays.values(), *self.caught_up.values()) for x in group)
@@ -117,15 +119,24 @@ def add_states(model: Model, weights: Mapping[str, Node]) -> None:
 
 def catch_up(model: Model) -> None:
     for name in model.request.lagging:
-        with working_for(replace(model.arrays[name][0].origin, op=model.request.rules[name].optimizer, phase="update")):
-            model.caught_up[name] = lag.current(name, model.arrays[name])
+        rule, arrays = model.request.rules[name], model.arrays[name]
+        model.caught_up[name] = lag.current(
+            name, rule, arrays, replace(arrays[0].origin, op=rule.optimizer, phase="update")
+        )
 
 
 def can_lag(model: Model) -> frozenset[str]:
-    """The weights whose update would sweep all rows, and whose rule lets the untouched ones catch up later."""
+    """The weights whose update would sweep all rows, and for which it is cheaper that the untouched ones catch up."""
     rules, storages = model.request.rules, model.storages
-    by_rows = {name: g for name, g in model.grads.items() if rules[name].catches_up and storages[g].layout == "rows"}
-    return frozenset(n for n, grad in by_rows.items() if update.sweeps(rules[n], model.arrays[n][0], grad, storages))
+    edited = {effect.inputs[0] for _, effect in model.roots.effects if effect.op == "assign"}
+    return frozenset(
+        name
+        for name, grad in model.grads.items()
+        if storages[grad].layout == "rows"
+        and (weight := model.arrays[name][0]) not in edited
+        and update.sweeps(rules[name], weight, grad, storages)
+        and lag.pays(rules[name], weight, grad)
+    )
 
 
 def updated_by_rows(model: Model) -> frozenset[str]:
@@ -297,10 +308,16 @@ def add_updates(model: Model) -> None:
             model.roots.effects.remove(("step", edit))
             effects = update.after_edit(name, rule, arrays, edit, grad, model.storages)
         elif name in model.caught_up:
-            effects, matrix = lag.step(name, rule, arrays, model.caught_up[name], grad)
-            model.roots.results["missed", name] = "step", matrix
+            effects = lag.step(name, rule, arrays, model.caught_up[name], grad)
+            if rule.missed == "linear":
+                model.roots.results["missed", name] = "step", lag.matrix(name, rule, grad)
+            elif rule.missed is None:
+                whole = update.sweep(name, rule, arrays, grad, model.storages, "lazy_update")
+                model.sweeps.append(
+                    replace(whole, reason=f"{whole.reason}. They catch up in every {lag.REPEATED}th step")
+                )
         else:
-            remedy = "exported" if name in model.request.exported else "lazy_update"
+            remedy = "exported" if name in model.request.exported and rule.missed else "lazy_update"
             effects = update.update(name, rule, arrays, grad, model.storages, remedy)
             effects += [update.marking(name, effects[0])] if name in marked else []
         model.roots.effects += [("step", effect) for effect in effects]

@@ -6,6 +6,7 @@ import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from graphc.passes.ir import algebra, core, dims
 from graphc.passes.ir.fallback import Fallback
@@ -25,6 +26,19 @@ _KEEP_ZERO = ("reduce", "reshape", "slice")
 _traits: weakref.WeakKeyDictionary[Rule, Traits] = weakref.WeakKeyDictionary()
 
 
+class AdamStep(NamedTuple):
+    """`m *= keep_mean`, `v *= keep_square`, and then `w = w * keep_weight - rate * m / (sqrt(v) + epsilon)`.
+
+    A rule's `missed` makes one from its settings: lr, wd, t and the `more_settings`.
+    """
+
+    rate: float
+    epsilon: float
+    keep_weight: float
+    keep_mean: float
+    keep_square: float
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     """`expand(inputs, origin)` takes matrices named weight, grad and `states`, and scalars lr, wd, t and
@@ -40,7 +54,8 @@ class Rule:
     lazy: bool | None
     lr_mult: float
     wd_mult: float
-    catches_up: bool  # the steps that a row misses may be applied later, in closed form
+    # What a step does to a row with a zero gradient, if many such steps have a closed form. See `lag.py`.
+    missed: Literal["linear"] | Callable[..., AdamStep] | None
     fixed: tuple[float, ...] | None = None  # numbers that are written into the graph in place of `SETTINGS`
     more_settings: tuple[str, ...] = ()
     start: int = 0  # where this optimizer's numbers are in `SETTINGS`
@@ -63,9 +78,11 @@ def _as_matrix(x: Node) -> Node:
     return core.reshape(x, (expr.product(x.shape[:1]), expr.product(x.shape[1:])))
 
 
-def applied(rule: Rule, origin: Origin, arrays: Sequence[Node], grad: Node) -> list[Node]:
-    """The new values of `arrays`, the weight and its states, which are all dense."""
-    lr, wd, rescale, t, *more = _settings(rule)
+def applied(
+    rule: Rule, origin: Origin, arrays: Sequence[Node], grad: Node, settings: Sequence[Node] = ()
+) -> list[Node]:
+    """The new values of `arrays`, the weight and its states, which are all dense. By default the step is this one."""
+    lr, wd, rescale, t, *more = settings or _settings(rule)
     inputs = {
         **{name: _as_matrix(x) for name, x in zip(("weight", *rule.states), arrays, strict=True)},
         "grad": core.multiply(_as_matrix(grad), rescale),
@@ -156,21 +173,31 @@ def sweeps(rule: Rule, weight: Node, grad: Node, storages: Storages) -> bool:
     return storages[grad].layout != "dense" and not lazy and not traits(rule, grad.origin).idle
 
 
+def _fallback(
+    origin: Origin, arrays: Sequence[Node], grad: Node, storages: Storages, value: str, reason: str, remedy: str
+) -> Fallback:
+    stypes = [storages[arrays[0]].stype, storages[grad].stype], storages[arrays[0]].stype
+    return replace(record(origin, arrays[0], value, stypes, reason, remedy), arrays=len(arrays))
+
+
+def sweep(name: str, rule: Rule, arrays: Sequence[Node], grad: Node, storages: Storages, remedy: str) -> Fallback:
+    why = f"{rule.optimizer} changes every row on every step, also those that the batch did not touch"
+    return _fallback(origin_of(name, rule, grad), arrays, grad, storages, f"grad({name})", why, remedy)
+
+
 def update(
     name: str, rule: Rule, arrays: Sequence[Node], grad: Node, storages: Storages, remedy: str = "lazy_update"
 ) -> list[Node]:
     """The assignments to `arrays`, the weight and its states."""
     origin, weight = origin_of(name, rule, grad), arrays[0]
-    stypes = [storages[weight].stype, storages[grad].stype], storages[weight].stype
 
     def reported(value: str, reason: str, remedy: str) -> Fallback:
-        return replace(record(origin, weight, value, stypes, reason, remedy), arrays=len(arrays))
+        return _fallback(origin, arrays, grad, storages, value, reason, remedy)
 
     with working_for(origin):
         layout, own = storages[grad].layout, traits(rule, origin)
         if sweeps(rule, weight, grad, storages):
-            why = f"{rule.optimizer} changes every row on every step, also those that the batch did not touch"
-            grad = converted(grad, "default", reported(f"grad({name})", why, remedy))
+            grad = converted(grad, "default", sweep(name, rule, arrays, grad, storages, remedy))
         elif layout not in ("dense", "rows") and not own.elementwise:
             why = f"{rule.optimizer} works on whole rows, and the gradient stores columns"
             grad = converted(grad, "row_sparse", reported(f"grad({name})", why, "row_rule"))
