@@ -238,7 +238,7 @@ class HybridBlock(Block):
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not calling.symbols and args and not isinstance(args[0], sym.Symbol):
-            vars(self)["_inputs"] = [_kind(x) for x in args if x is not None]
+            vars(self)["_inputs"] = [(kind := _kind(x)) and tuple(kind) for x in args if x is not None]
             vars(self)["_absent"] = [k for k, x in enumerate(args) if x is None]
             vars(self)["_padded_inputs"] = [is_padded(x) for x in args if x is not None]
         return super().__call__(*args, **keywords)

@@ -7,7 +7,7 @@ from typing import Any
 from graphc import symbol as sym
 from graphc._engine import keyed
 from graphc.autograd import _computing
-from graphc.autograd._tape import Gradient, Leaf
+from graphc.autograd._tape import Gradient, Leaf, state
 from graphc.autograd._tracked import Tracked
 from graphc.gluon._parameter import Parameter, _check_context
 from graphc.ndarray._convert import as_store, wrap
@@ -52,6 +52,13 @@ class KeyedParameter(Parameter):
             store = self._empty()
             keyed.initialize(self._full_name, store)
             self._take(store)
+
+    def _array(self) -> Any:
+        """A backward pass that is only waiting has yet to give the table its new keys."""
+        data = super()._array()
+        if not state.recording and state.waiting is not None and data._leaf.gradient in state.waiting.gradients:
+            state.waiting.settle()
+        return data
 
     def _checked(self, data: Any) -> Store:
         return self._empty().require_like(as_store(data, self._full_name), self._full_name)

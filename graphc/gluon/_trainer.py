@@ -142,7 +142,7 @@ class Trainer(Described):
         for index, param in enumerate(self._params):
             if param._grad_req == "null" or (ignore_stale and param._data is None):
                 continue
-            gradient = param._array()._leaf.gradient
+            gradient = (param._array() if param._data is None else param._data)._leaf.gradient
             if gradient.fresh:
                 fresh[gradient] = index
             elif not ignore_stale:

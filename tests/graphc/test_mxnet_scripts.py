@@ -97,7 +97,7 @@ def test_a_training_script(tmp_path):
         module.update_metric(metric, batch.label)
         speedometer(mx.model.BatchEndParam(0, k, metric, None))
         seen.append(metric.get()[1])
-    assert seen == [2, 4, 0, 2]
+    assert seen == [2, 4, 6, 8]  # a report leaves a metric with its own reset running
 
 
 def test_numbers_as_text():

@@ -1,12 +1,13 @@
 """A symbol's plan, which takes no memory and no compilation, and measures of it."""
 
+from graphc._distributed.module import Alone
 from graphc.executor import _binding
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.loops import Kernel, Routine, steps_of
 
 
 def planned(symbol, optimizer=None, grad_req="write", **shapes):
-    return _binding.prepare(symbol, None, grad_req, None, None, None, optimizer, shapes).main()
+    return _binding._function(symbol, Alone(), optimizer, None, grad_req, None, None, None, shapes).main
 
 
 def scratch_sizes(plan):

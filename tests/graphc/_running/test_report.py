@@ -108,7 +108,7 @@ CASES = {
 
 
 def test_every_remedy_for_one_process_has_a_case():
-    assert {name.split()[0] for name in CASES} == set(REMEDIES) - {"replicated"}
+    assert {name.split()[0] for name in CASES} == set(REMEDIES) - {"replicated", "edited"}  # the second is for PyTorch
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -53,7 +53,7 @@ def test_no_metric_counts_an_ignored_label(options, arranged):
 def test_fit_trains_with_minus_one_as_the_ignored_label():
     model, measures = Module(sym.SoftmaxOutput(shifted(2), use_ignore=True)), metric.create(["acc", "auc"])
     model.fit(NDArrayIter(np.log([[1.0, 3], [1, 9], [1, 1]]), np.array([1, -1, 0]), 3), None, measures, **STEP)
-    assert measures.get()[1] == [1, 1]
+    assert measures.get()[1] == [0.75, 1]  # the last row is a tie, which is half right
     np.testing.assert_allclose(model.get_params()[0]["bias"].asnumpy(), [[0.25, -0.25]], rtol=1e-5)
 
 

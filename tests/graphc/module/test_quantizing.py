@@ -9,6 +9,7 @@ from graphc import FormatError, InvalidValueError, UnsupportedError, nd, sym
 from graphc.io import DataDesc, NDArrayIter
 from graphc.module import Module
 from graphc.runtime.process import counters
+from tests.support.fuzzing import without_checksums
 
 HEIGHT, WIDTH, BATCH = 40_000, 64, 8
 RNG = np.random.default_rng(0)
@@ -196,7 +197,7 @@ def test_damaged_and_mismatched_files_are_refused(tmp_path):
     small, prefix, path = full.quantized(), tmp_path / "small", tmp_path / "small-0000.params"
     small.save_checkpoint(prefix, 0)
     full.save_checkpoint(tmp_path / "full", 0)
-    good = path.read_bytes()
+    good = without_checksums(path.read_bytes())  # as 0.2.0 wrote it, with only the checksums of the tables
     for message, content in {
         "'t' is damaged: checksum": good[:-1] + bytes([good[-1] ^ 1]),
         "small-0000.params": good[:-1],

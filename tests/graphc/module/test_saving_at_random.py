@@ -165,6 +165,9 @@ class Run:
             earlier = [other for other in self.saved if other < epoch]
             since = int(self.random.choice(earlier)) if earlier and self.random.random() < 0.7 else None
             if epoch not in self.bases.values():
+                for later in (k for k, held in self.saved.items() if k > epoch and not held.states):
+                    for path in self.folder.glob(f"m-{later:04d}.states*"):  # an earlier save's, which may build on it
+                        path.unlink()
                 return epoch, with_states, since
             before = self.files()
             with pytest.raises(ValueError, match="holds only the changes since it"):

@@ -179,5 +179,8 @@ def test_a_notebook_shows_a_picture_of_the_graph():
 
 
 def test_functions_have_real_signatures():
-    assert str(inspect.signature(sym.take)) == "(a=None, indices=None, axis=0, mode='raise', *, name=None, attr=None)"
+    assert (
+        str(inspect.signature(sym.take))
+        == "(a=None, indices=None, axis=0, mode='raise', padding_id=None, *, name=None, attr=None)"
+    )
     assert list(inspect.signature(nd.sparse.scatter_add).parameters)[:3] == ["lhs", "scalar", "idx"]

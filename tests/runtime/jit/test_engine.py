@@ -34,7 +34,8 @@ def kernels():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(linking, "link", record)
         adam = graphc.optimizer.Adam(lazy_update=True)
-        net.simple_bind(optimizer=adam, ids=(6, 3), label=(6, 1), x=(4, 30)).step()
+        exe = net.simple_bind(optimizer=adam, ids=(6, 3), label=(6, 1), x=(4, 30))
+        exe.step(**{name: exe.arg_dict[name] for name in ("ids", "label", "x")})
     return found
 
 
