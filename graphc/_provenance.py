@@ -38,9 +38,13 @@ def names_in(notes: Mapping[str, Any], key: str) -> list[str]:
 
 def of(values: Iterable[Any]) -> Provenance | None:
     """That of the values that have one, unless they disagree. `copy()` passes an array's on."""
-    found = {id(its): its for value in values if (its := getattr(value, "_provenance", None)) is not None}.values()
-    described = [its for its in found if its.columns] or list(found)
-    return described[0] if described and all(its.notes() == described[0].notes() for its in described[1:]) else None
+    found = {
+        id(origin): origin for value in values if (origin := getattr(value, "_provenance", None)) is not None
+    }.values()
+    described = [origin for origin in found if origin.columns] or list(found)
+    return (
+        described[0] if described and all(origin.notes() == described[0].notes() for origin in described[1:]) else None
+    )
 
 
 class Lender(Protocol):

@@ -31,7 +31,7 @@ def _by_key(key: Any, value: Any) -> list[tuple[Hashable, list[Any]]]:
         return [(key, _listed(value))]
     if len(key) != len(values := _listed(value)):
         raise InvalidValueError(f"there are {len(key)} keys and {len(values)} values")
-    return [(one, _listed(its)) for one, its in zip(key, values, strict=True)]
+    return [(one, _listed(arrays)) for one, arrays in zip(key, values, strict=True)]
 
 
 class KVStore:
@@ -86,7 +86,7 @@ class KVStore:
 
     def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
         """Give `out` just the rows `row_ids`, which is one array for all targets or a list with one for each."""
-        targets = [(one, target) for one, its in self._checked(key, out) for target in its]
+        targets = [(one, target) for one, arrays in self._checked(key, out) for target in arrays]
         ids = [x for item in _listed(row_ids) for x in _listed(item)]
         if len(ids) not in (1, len(targets)) or not all(hasattr(x, "shape") for x in ids):
             raise InvalidValueError(f"row_ids has to be an array, or a list of {len(targets)} arrays")

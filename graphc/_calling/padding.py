@@ -66,8 +66,8 @@ def real_of_result(run: Run, operator: Operator, inputs: Values, attrs: Values, 
     """`real` for the result of a call that is no lookup by padded ids, or None if that holds no such ids."""
     if operator.name in _ARITHMETIC:
         found = next(iter(real.values())) if len(inputs) == 1 else run("ones_like", result)
-        for its in real.values() if len(inputs) > 1 else ():
-            found = run("_padded", found, its, padding_id=0)
+        for mask in real.values() if len(inputs) > 1 else ():
+            found = run("_padded", found, mask, padding_id=0)
         return found
     moved = list(inputs) if operator.variadic else list(inputs)[:1]
     moves = (operator.moves and operator.name != "_padded") or operator.name in _MOVES_OF_THE_FIRST

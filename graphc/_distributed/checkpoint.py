@@ -90,7 +90,7 @@ def saving(setup: Sharded, earlier: Header | None = None) -> contextlib.Abstract
     return contextlib.nullcontext(functools.partial(_write, setup, earlier))
 
 
-def _write(setup: Sharded, earlier: Header | None, parts: writing.Parts, texts: Mapping[str, str]) -> None:
+def _write(setup: Sharded, earlier: Header | None, parts: writing.Files, texts: Mapping[str, str]) -> None:
     """The first part's path becomes the manifest. `texts` are other files, which rank 0 writes along with it."""
     team, target = setup.team, Path(file_name(next(iter(parts.values()))[0]))
     with team.together("check"):
@@ -148,8 +148,8 @@ def _note_saved(setup: Sharded, stores: Mapping[str, Store], identity: str) -> N
     keyed.note_saved(stores, identity)
     for table in setup.sharding.tables:
         if (weight := stores.get(f"params/arg:{table}")) is not None:
-            its = [store for key, store in stores.items() if table_of(key.partition("/")[2], setup) == table]
-            changes.follow(identity, weight, its)
+            of_table = [store for key, store in stores.items() if table_of(key.partition("/")[2], setup) == table]
+            changes.follow(identity, weight, of_table)
 
 
 def _files_named_by(manifest: Path) -> list[Path]:

@@ -27,6 +27,7 @@ from graphc.passes.shard.placement import RANK
 from graphc.runtime.errors import InvalidValueError, NotFiniteError, ShapeError, UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.keyed.store import KeyedStore, index_name
+from graphc.runtime.rounding import ceil_div
 
 _Lengths = Mapping[tuple[str, int], list[int]]  # by input and axis, one for each rank
 
@@ -102,7 +103,7 @@ class Sharded(Compiled):
         main, tables, ranks, sent, counted = self.main, self.sharding.tables, self.team.size, Counter[str](), set()
         exchanges = main.exchanges if isinstance(main, RankPlan) else ()
         for route, name, rows, _ in (cargo for e in exchanges if isinstance(e, Rows) for cargo in e.cargo):
-            ids = min(-(-expr.hint(route.order.shape[0]) // ranks), tables[name][0])
+            ids = min(ceil_div(expr.hint(route.order.shape[0]), ranks), tables[name][0])
             sent[name] += ids * (_nbytes(rows.shape[1:], rows.dtype) + 8 * (route not in counted))
             counted.add(route)
         found = []

@@ -174,7 +174,7 @@ class Ranks(Alone):
         shapes = {name: np.shape(array) for name, array in arrays.items()}
         everyones, found = self.team.gather("widths", shapes), dict(arrays)
         for name, shape in shapes.items():
-            theirs = [its[name][1:] for its in everyones if name in its and its[name][:1] > (0,)]
+            theirs = [of_rank[name][1:] for of_rank in everyones if name in of_rank and of_rank[name][:1] > (0,)]
             if (widest := max(theirs, default=shape[1:])) == shape[1:]:
                 continue
             if shape[:1] == (0,):

@@ -27,7 +27,7 @@ def summed(team: Team, grads: Mapping[K, Store]) -> dict[K, Store]:
     sparse = {key: wrap(store) for key, store in grads.items() if store.layout != "dense"}
     dense = {key: store.read()[0] for key, store in grads.items() if key not in sparse}
     everyones = team.gather("sparse gradients", sparse) if sparse else []
-    sums = {key: functools.reduce(operator.add, [its[key] for its in everyones])._store for key in sparse}
+    sums = {key: functools.reduce(operator.add, [of_rank[key] for of_rank in everyones])._store for key in sparse}
     for dtype in sorted({values.dtype.name for values in dense.values()}):
         keys = [key for key, values in dense.items() if values.dtype == dtype]
         sums |= zip(keys, _added_up(team, [dense[key] for key in keys]), strict=True)

@@ -80,7 +80,9 @@ def split(single: Compiled, team: Team) -> tuple[Sharding, dict[str, Spec], dict
     }
     specs = whole | {name: whole[name]._replace(shape=sharding.shard_shape(name)) for name in sharding.tables}
     for name in inputs:
-        whole[name] = whole[name]._replace(shape=(sum(its[name] for _, its in gathered), *whole[name].shape[1:]))
+        whole[name] = whole[name]._replace(
+            shape=(sum(rows_of_rank[name] for _, rows_of_rank in gathered), *whole[name].shape[1:])
+        )
     return sharding, specs, whole
 
 

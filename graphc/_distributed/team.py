@@ -144,7 +144,7 @@ class Team:
             if _FAILED in purposes:
                 caller.shared = _relayed(self.comm.allgather(None))
             else:
-                other = next(rank for rank, its in enumerate(purposes) if its != purposes[0])
+                other = next(rank for rank, theirs in enumerate(purposes) if theirs != purposes[0])
                 caller.shared = InvalidValueError(
                     f"ranks 0 and {other} are not making the same call. Every rank has to bind, step, predict, save "
                     f"and load the same models in the same order, with an empty batch if it has no examples. Threads "

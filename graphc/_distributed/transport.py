@@ -144,7 +144,7 @@ class _IdMover(_Mover):
 
     def move(self, machine: Machine) -> int:
         routes, team, asked = self.exchange.routes, self.team, self.asked
-        lists = [self._sorted(machine, *its) for its in zip(routes, asked, strict=True)]
+        lists = [self._sorted(machine, *pair) for pair in zip(routes, asked, strict=True)]
         counts = asked.sum(axis=0) + len(routes)
         counts[team.rank] = 0
         sent = self.packed("sent", counts, "int64")
@@ -207,7 +207,7 @@ class _RowMover(_Mover):
         super().__init__(transport, exchange)
         nbytes = {c: _width(c.owners) * np.dtype(c.owners.dtype).itemsize for c in exchange.cargo}
         total = sum(nbytes.values())
-        self.bulk = next((c for c, its in nbytes.items() if 4 * its >= 3 * total), None)
+        self.bulk = next((c for c, size in nbytes.items() if 4 * size >= 3 * total), None)
         self.rest = [c for c in exchange.cargo if c is not self.bulk]
         self.row_bytes = np.array([nbytes[c] for c in self.rest], np.int64).reshape(-1, 1, 1, 1)
 

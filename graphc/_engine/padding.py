@@ -30,16 +30,16 @@ def skipping_padding(outputs: Sequence[Entry], padded: Collection[str]) -> tuple
         if not isinstance(node, Call):
             continue
         inputs = {role: new.get(entry, entry) for role, entry in zip(node.input_names, node.inputs, strict=True)}
-        its = {role: real[entry] for role, entry in inputs.items() if entry in real}
+        masks = {role: real[entry] for role, entry in inputs.items() if entry in real}
         names = {name for entry in inputs.values() for name in sources.get(entry, ())}
         run = _calls_beside(node)
-        if (role := padding.padded_role(node.operator, node.attrs, its)) is None:
+        if (role := padding.padded_role(node.operator, node.attrs, masks)) is None:
             results = _outputs(dataclasses.replace(node, inputs=tuple(inputs.values())), node)
-            found = its and padding.real_of_result(run, node.operator, inputs, node.attrs, its, _unlisted(results))
+            found = masks and padding.real_of_result(run, node.operator, inputs, node.attrs, masks, _unlisted(results))
         else:
-            made = padding.looked_up(run, node.operator, inputs, node.attrs, its, role).node
+            made = padding.looked_up(run, node.operator, inputs, node.attrs, masks, role).node
             results = _outputs(dataclasses.replace(made, name=node.name, extra=node.extra), node)
-            found = padding.real_of_rows(run, its[role], results[0])
+            found = padding.real_of_rows(run, masks[role], results[0])
             looked_up |= sources[inputs[role]]
         new |= {Entry(node, k): result for k, result in enumerate(results)}
         if found:

@@ -78,9 +78,9 @@ def _axes(node: Node, axes: Mapping[Node, Axes]) -> Axes:
         if y is node and j in axes.get(x, ()):
             zero.setdefault(k, set()).update([x] if axes[x][j] else [])
     if node.op == "map":
-        places = {k: [j for j, x in enumerate(node.inputs) if x in its] for k, its in zero.items()}
-        return {k: algebra.vanishes(node.attrs["function"], its) for k, its in places.items()}
-    return {k: its.issuperset(node.inputs) if node.op == "concat" else bool(its) for k, its in zero.items()}
+        places = {k: [j for j, x in enumerate(node.inputs) if x in zeros] for k, zeros in zero.items()}
+        return {k: algebra.vanishes(node.attrs["function"], zeros) for k, zeros in places.items()}
+    return {k: zeros.issuperset(node.inputs) if node.op == "concat" else bool(zeros) for k, zeros in zero.items()}
 
 
 def _reduced(node: Node, axes: Mapping[Node, Axes]) -> list[bool]:

@@ -147,7 +147,8 @@ def _measured(planned: Runner, phases: Sequence[str], data: set[str]) -> Profile
         # The machine has tasks of its own, which work out a routine's sizes. They run, and are not reported.
         records = {k: by_task[machine.tasks[k]] for k in tasks if machine.tasks[k] in by_task}
         groups = [
-            tuple(its) for _, its in itertools.groupby(tasks, lambda k: records[k].wave if k in records else None)
+            tuple(wave_tasks)
+            for _, wave_tasks in itertools.groupby(tasks, lambda k: records[k].wave if k in records else None)
         ]
         alone = _median_times(machine, undo, fed, [(k,) for k in tasks])
         together = _median_times(machine, undo, fed, groups) | alone

@@ -83,7 +83,7 @@ def write(file: BinaryIO, contents: Contents) -> int:
                 f"a file holds at most {MOST_ARRAYS:,} arrays and {LARGEST_HEADER >> 20} MiB of names"
             )
         if not file.seekable():  # a pipe needs the checksums first
-            header = _encoded(description, tensors, {key: _copied(its, len) for key, its in tensors.items()})
+            header = _encoded(description, tensors, {key: _copied(tensor, len) for key, tensor in tensors.items()})
         file.write(header)
         checksums = {key: _copied(tensor, file.write) for key, tensor in tensors.items()}
     if file.seekable():
@@ -224,7 +224,9 @@ def _with_checksums(spans: dict[str, Span], header: dict[str, Any], metadata: di
     checksums = re.findall("[0-9a-f]{8}", field(metadata, "checksums", str))
     if len(checksums) != len(spans) or metadata.get("header_checksum") != _header_checksum(header, metadata):
         raise FormatError("it is damaged: its header does not have the checksum that was saved")
-    return {key: spans[key]._replace(checksum=int(its, 16)) for key, its in zip(sorted(spans), checksums, strict=True)}
+    return {
+        key: spans[key]._replace(checksum=int(digits, 16)) for key, digits in zip(sorted(spans), checksums, strict=True)
+    }
 
 
 def _spans(header: Mapping[str, Any], start: int, source: Source, dtypes: Mapping[str, Any]) -> dict[str, Span]:

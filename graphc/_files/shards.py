@@ -221,10 +221,10 @@ def unread(header: Header, part: str) -> tuple[dict[str, Unread], dict[str, Any]
             return {name: _joined(name, [piece], None) for name, piece in _pieces(header).items()}, header.notes
         paths, manifest, notes = files_of(header), header.notes[KEY], notes_of(header, part)
         heights, files = field(manifest, "heights", dict), []
-        for rank, its in enumerate(paths):
-            file = headers.read(its)
+        for rank, rank_path in enumerate(paths):
+            file = headers.read(rank_path)
             if (file.notes.get("checkpoint"), file.notes.get("rank")) != (manifest.get("checkpoint"), rank):
-                raise FormatError(f"{its.name} belongs to another checkpoint, or to another rank")
+                raise FormatError(f"{rank_path.name} belongs to another checkpoint, or to another rank")
             files.append(_pieces(file))
         arrays: dict[str, Unread] = {}
         for key in (key for key in {**files[0], **heights} if key.startswith(f"{part}/")):

@@ -20,8 +20,8 @@ from graphc._files.headers import IDENTITY
 from graphc.runtime.process.forking import new_lock
 from graphc.runtime.process.signals import uninterrupted
 
-Parts = Mapping[str, tuple[PathLike, Contents]]  # "params", "states", or both in that order
-Write = Callable[[Parts, Mapping[str, str]], None]  # the second are files of text, by their paths
+Files = Mapping[str, tuple[PathLike, Contents]]  # "params", "states", or both in that order
+Write = Callable[[Files, Mapping[str, str]], None]  # the second are files of text, by their paths
 
 GRAPH = "graph"  # the note in which parameters hold their own graph
 PARAMETERS = "parameters_checksum"  # the note by which states know their parameters' values under another identity
@@ -53,7 +53,7 @@ class _Drafts:
         self.texts: list[Draft] = []
         self._notes: dict[str, Mapping] = {}
 
-    def write(self, parts: Parts, texts: Mapping[str, str]) -> None:
+    def write(self, parts: Files, texts: Mapping[str, str]) -> None:
         for path, _ in parts.values():
             chains.require_no_dependent(Path(file_name(path)))
         checksum: dict[str, int] = {}

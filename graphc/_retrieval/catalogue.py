@@ -72,12 +72,12 @@ class Catalogue:
     def _require_comparable(self, ids: list[Any]) -> None:
         """An id that the index lacks is no error, so one of another type would leave nothing out, in silence."""
         types = set(map(type, ids))
-        if self._kinds and (others := {its for its in types if _kind(its) not in self._kinds}):
+        if self._kinds and (others := {cls for cls in types if _kind(cls) not in self._kinds}):
             for value in (value for value in ids if type(value) in others and not _is_missing(value)):
                 raise InvalidTypeError(
                     f"exclude holds {value!r:.80}, and the ids of the index are {' and '.join(sorted(self._kinds))}"
                 )
-        for floats in (its for its in types if issubclass(its, float | np.floating)):
+        for floats in (cls for cls in types if issubclass(cls, float | np.floating)):
             require_exact(np.array([value for value in ids if type(value) is floats]), "an excluded id")
 
 

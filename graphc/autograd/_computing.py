@@ -9,27 +9,27 @@ from typing import Any
 
 from graphc._engine.gradients import copy, withhold
 from graphc.autograd import _programs
-from graphc.autograd._tape import Graph, Node, Value, state
+from graphc.autograd._tape import Application, Recording, Value, state
 from graphc.runtime.errors import GraphcError, InvalidValueError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Deferred, Store
 
 _ASK_AGAIN = "the gradient of a keyed table is computed by its parameter's grad(): call that again"
 
-Run = Callable[[Graph, Sequence[Value], Sequence[Value]], list[Store]]  # as `_programs.run`
+Run = Callable[[Recording, Sequence[Value], Sequence[Value]], list[Store]]  # as `_programs.run`
 
 
 class WaitingStates:
     """The `deferred` of a state, such as a moving mean, that a recorded operation has yet to update."""
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Application]) -> None:
         self.nodes = nodes
 
     def settle(self) -> None:
         while self.nodes:
             node = self.nodes[0]
             try:
-                _compute(Graph([(node, 0)], shortcuts=True), (), [(node, 0)], _programs.run, self.nodes)
+                _compute(Recording([(node, 0)], shortcuts=True), (), [(node, 0)], _programs.run, self.nodes)
             except GraphcError:
                 self.mark(False)
                 self.nodes.remove(node)
@@ -44,7 +44,9 @@ class WaitingStates:
                 store.touch()
 
 
-def _compute(graph: Graph, heads: Sequence[Value], others: Sequence[Value], run: Run, updating: list[Node]) -> None:
+def _compute(
+    graph: Recording, heads: Sequence[Value], others: Sequence[Value], run: Run, updating: list[Application]
+) -> None:
     graph.require_unchanged()
     if not updating:
         outputs = run(graph, heads, others)
@@ -67,7 +69,7 @@ def _compute(graph: Graph, heads: Sequence[Value], others: Sequence[Value], run:
 def value_of(value: Value) -> Store:
     node, k = value
     if k not in node.known:
-        _compute(Graph([value], shortcuts=True), (), [value], _programs.run, state.updating)
+        _compute(Recording([value], shortcuts=True), (), [value], _programs.run, state.updating)
     return node.known[k][0]
 
 
@@ -97,7 +99,7 @@ class Backward:
     """A backward pass that has been asked for. Until it has run, it is the `deferred` of its gradients."""
 
     def __init__(self, heads: Sequence[Value], retain: bool) -> None:
-        self.graph, self.heads, self.retain, self.done = Graph(heads), heads, retain, False
+        self.graph, self.heads, self.retain, self.done = Recording(heads), heads, retain, False
         self.graph.require_unchanged()
         self.gradients = {leaf.gradient: leaf for leaf in self.graph.leaves if leaf.gradient}
         for leaf in self.graph.leaves:

@@ -13,7 +13,7 @@ from typing import Any
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
 from graphc._engine.programs import remember
-from graphc.autograd._tape import Graph, Operation, Value
+from graphc.autograd._tape import Operation, Recording, Value
 from graphc.passes.ir import graph as ir
 from graphc.passes.ir import mode
 from graphc.passes.ir.nodes import Node
@@ -61,7 +61,7 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def compiled(graph: Graph, heads: Sequence[Value], others: Sequence[Value], largest_kept: int = 0) -> Compiled:
+def compiled(graph: Recording, heads: Sequence[Value], others: Sequence[Value], largest_kept: int = 0) -> Compiled:
     """The outputs are `heads`, which are differentiated, and then `others`. The variables are the leaves, in order.
 
     A step stores the gradients of up to `largest_kept` elements.
@@ -98,20 +98,20 @@ def compiled(graph: Graph, heads: Sequence[Value], others: Sequence[Value], larg
     return Compiled(arguments, specs, wanted, losses=len(heads), data=data, memory=recycled)
 
 
-def feed(function: Compiled, graph: Graph) -> dict[str, Store]:
+def feed(function: Compiled, graph: Recording) -> dict[str, Store]:
     return dict(zip(function.specs, [leaf.store for leaf in graph.leaves], strict=True))
 
 
-def gradients(function: Compiled, graph: Graph) -> dict[str, Store]:
+def gradients(function: Compiled, graph: Recording) -> dict[str, Store]:
     return dict(zip(function.wanted, [leaf.gradient.store for leaf in graph.leaves if leaf.gradient], strict=True))
 
 
-def key_of(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> Hashable:
+def key_of(graph: Recording, heads: Sequence[Value], others: Sequence[Value]) -> Hashable:
     outputs = [(graph.places[source], k) for source, k in (*heads, *others)]
     return graph.key, len(heads), *outputs, *[node.updates for node in graph.nodes if node.operation.stateful]
 
 
-def count_pass(graph: Graph, is_new: bool) -> None:
+def count_pass(graph: Recording, is_new: bool) -> None:
     """Note whether a backward pass had a new structure to compile, and say once if they all have."""
     if is_new := is_new and hash(graph.key) not in _thread.structures:
         _thread.structures.append(hash(graph.key))
@@ -125,7 +125,7 @@ def count_pass(graph: Graph, is_new: bool) -> None:
         warnings.warn_explicit(message, RuntimeWarning, here.file, here.line)
 
 
-def run(graph: Graph, heads: Sequence[Value], others: Sequence[Value]) -> list[Store]:
+def run(graph: Recording, heads: Sequence[Value], others: Sequence[Value]) -> list[Store]:
     """The outputs, in fresh stores. With `heads`, the leaves' gradients are written too."""
     known = _thread.functions.get(key := key_of(graph, heads, others))
     function = known or remember(_thread.functions, key, compiled(graph, heads, others), KEPT)

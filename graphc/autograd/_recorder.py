@@ -16,7 +16,7 @@ from graphc._engine.programs import remember
 from graphc._running import seeds
 from graphc._running.eager import _hashable
 from graphc.autograd import _computing
-from graphc.autograd._tape import Kind, Leaf, Node, Operation, Value, state
+from graphc.autograd._tape import Application, Kind, Leaf, Operation, Value, state
 from graphc.autograd._tracked import Tracked, recorded, refuse_read, refuse_write
 from graphc.ndarray import NDArray, _running
 from graphc.ndarray._convert import wrap
@@ -189,7 +189,7 @@ def _record(form: _Form, arrays: list[Any]) -> list[Any]:
     ]
     if operation.random:
         inputs.append((Leaf(Store("dense", (1,), [np.array([seeds.next_seed()], "int64")]), None, "seed"), 0))
-    node = Node(operation, inputs, _line())
+    node = Application(operation, inputs, _line())
     if operation.stateful:
         states = set(node.states())
         node.after = next((other for other in reversed(state.updating) if states.intersection(other.states())), None)
@@ -231,6 +231,15 @@ def in_place(function: Any, symbol: str, target: Any, other: Any) -> Any:
         raise ShapeError(
             f"{symbol} gives {result.shape} {result.dtype}, and the target is {target.shape} {target.dtype}"
         )
-    target.__class__, target.__dict__ = type(result), vars(result)
+    _replace_contents(target, result)
     state.unread.append(weakref.ref(target))
     return target
+
+
+def _replace_contents(target: Any, result: Any) -> None:
+    """Make `target` the same recorded array as `result`, under every name by which the caller holds it.
+
+    Its class changes too, since only a `Tracked` array is recorded and a plain one pays nothing for the tape.
+    """
+    target.__class__ = type(result)
+    target.__dict__ = vars(result)

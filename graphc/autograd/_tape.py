@@ -63,7 +63,7 @@ class Leaf:
         self.copy: Leaf | None = None  # what stands for this one while NumPy shares its memory
 
 
-class Node:
+class Application:
     """One use of an operation. `known` has the outputs that were computed, each with its count of writes then."""
 
     __slots__ = ("after", "inputs", "known", "location", "operation", "spent", "updates")
@@ -72,7 +72,7 @@ class Node:
         self.operation, self.inputs, self.location = operation, inputs, location
         self.known: dict[int, tuple[Store, int]] = {}
         self.updates = operation.stateful  # its states have not been updated yet
-        self.after: Node | None = None  # an earlier one that has to update the same states first
+        self.after: Application | None = None  # an earlier one that has to update the same states first
         self.spent = False  # a backward pass has used it up
 
     def states(self) -> list[Store]:
@@ -87,7 +87,7 @@ class State(threading.local):
     def __init__(self) -> None:
         self.recording = self.training = False
         self.unread: list[weakref.ref[Any]] = []  # the recorded arrays that may have no value yet
-        self.updating: list[Node] = []  # the nodes whose states may be waiting for their update
+        self.updating: list[Application] = []  # the nodes whose states may be waiting for their update
         self.copies: dict[int, Leaf] = {}  # the last copy of each store, by its id
         self.waiting: Any = None  # the backward pass that has been asked for, and has not run
 
@@ -95,7 +95,7 @@ class State(threading.local):
 state = State()
 
 
-class Graph:
+class Recording:
     """All that some values depend on, inputs first. Two graphs with equal `key` can share their programs.
 
     With `shortcuts`, a value that is known already is an input.
@@ -103,7 +103,7 @@ class Graph:
 
     def __init__(self, roots: Iterable[Value], shortcuts: bool = False) -> None:
         self.leaves: list[Leaf] = []
-        self.nodes: list[Node] = []
+        self.nodes: list[Application] = []
         self.places: dict[Any, int] = {}  # a node's position, or for a leaf -1 minus its position
         self.inputs: list[tuple[tuple[int, int], ...]] = []  # of each node, as places and outputs
         places, stack = self.places, [source for source, _ in roots][::-1]

@@ -20,7 +20,7 @@ from graphc.executor._free_axes import parse_free_shape, specs_with_free_axes
 from graphc.ndarray import NDArray
 from graphc.ndarray._convert import as_store, wrap
 from graphc.optimizer import Optimizer
-from graphc.optimizer._parts import Parts, optimizer_of, resolved
+from graphc.optimizer._parts import ByPattern, optimizer_of, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.symbol import Symbol
@@ -77,9 +77,9 @@ def prepare(
     return Compiled(arguments, specs, wanted, policy=policy, table_scans=table_scans, data=inputs)
 
 
-def weights(function: Compiled, optimizer: Optimizer | Parts, names: Collection[str]) -> dict[str, Weight]:
+def weights(function: Compiled, optimizer: Optimizer | ByPattern, names: Collection[str]) -> dict[str, Weight]:
     """How the optimizer trains each of those variables."""
-    if isinstance(optimizer, Parts):
+    if isinstance(optimizer, ByPattern):
         optimizer.require_match(list(names))
     variables = function.arguments.variables
     for name in names:

@@ -87,7 +87,9 @@ class Executor:
         """For each trained parameter, its optimizer's state arrays by name. They are the arrays that `step` updates."""
         training = self._function.training
         weights = training.weights if training and training.fuses else {}
-        return {name: {state: wrap(store) for state, store in its.states.items()} for name, its in weights.items()}
+        return {
+            name: {state: wrap(store) for state, store in weight.states.items()} for name, weight in weights.items()
+        }
 
     def storage_types(self) -> dict[str, str]:
         """The storage type of each argument, of each result as `NAME_output`, and of each gradient as `grad(NAME)`."""

@@ -20,7 +20,7 @@ from graphc._engine.padding import skipping_padding
 from graphc._explain import Described
 from graphc._files import names as files
 from graphc.autograd import _computing, _programs, _recorder, record
-from graphc.autograd._tape import Graph, Kind, state
+from graphc.autograd._tape import Kind, Recording, state
 from graphc.gluon import _parameter, _tracing
 from graphc.gluon._parameter import Parameter, ParameterDict, calling, on_symbols
 from graphc.model import save_checkpoint
@@ -215,7 +215,7 @@ class Block(Described):
         values = [head for head in heads if head is not None]
         if not values:
             raise InvalidValueError("there is no graph to describe: pass arrays, from which parameters make a result")
-        function = _programs.compiled(graph := Graph(values), values, ())
+        function = _programs.compiled(graph := Recording(values), values, ())
         function.use(_programs.feed(function, graph))
         function.write_gradients_to(
             {name: copy(grad) for name, grad in _programs.gradients(function, graph).items() if name in function.added}
@@ -294,7 +294,9 @@ class HybridBlock(Block):
 
         The inputs are those of the last call, and are named `data`, or `data0`, `data1` and so on.
         """
-        padded = [name for name, its in zip(self._named_inputs(), self._padded_inputs, strict=False) if its]
+        padded = [
+            name for name, has_padding in zip(self._named_inputs(), self._padded_inputs, strict=False) if has_padding
+        ]
         net = sym.Symbol(skipping_padding(self._symbol()._entries, padded)[0])
         arrays = {name: param._array for name, param in self.collect_params().items()}
         arg_params, aux_params = (

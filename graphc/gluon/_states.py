@@ -13,17 +13,17 @@ from graphc._files.container import Contents, field
 from graphc.ndarray import array
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer, _settings
-from graphc.optimizer._parts import Parts, members
+from graphc.optimizer._parts import ByPattern, members
 from graphc.runtime.errors import FormatError
 
 _VERSION = 2  # version 1 lacks the settings
 
 
-def save(fname: PathLike, optimizer: Optimizer | Parts, weights: Mapping[int, Weight], parameters: int) -> None:
+def save(fname: PathLike, optimizer: Optimizer | ByPattern, weights: Mapping[int, Weight], parameters: int) -> None:
     """`weights` are those that have taken a step, by their positions among so many parameters."""
     counts = [weights[k].steps if k in weights else -1 for k in range(parameters)]
     saved = {"version": array([_VERSION], dtype="int64"), "steps": array(counts, dtype="int64")}
-    notes = {"optimizers": {pattern: _notes(its) for pattern, its in members(optimizer).items()}}
+    notes = {"optimizers": {pattern: _notes(member) for pattern, member in members(optimizer).items()}}
     writing.write(fname, Contents(arrays.stores_of(saved | _named(weights)), notes=notes))
 
 
@@ -47,11 +47,11 @@ def _named(weights: Mapping[int, Weight]) -> dict[str, Any]:
 
 
 def load(
-    fname: PathLike, optimizer: Optimizer | Parts, new_weight: Callable[[int], Weight], parameters: int
+    fname: PathLike, optimizer: Optimizer | ByPattern, new_weight: Callable[[int], Weight], parameters: int
 ) -> dict[int, Weight]:
     """The weights to go on with. The optimizers take the saved settings, or on an error stay as they were."""
     saved, steps, notes = _read(fname, parameters)
-    before = [(its, dict(vars(its))) for its in members(optimizer).values()]
+    before = [(member, dict(vars(member))) for member in members(optimizer).values()]
     try:
         with blaming(fname):
             if notes is not None:
@@ -63,11 +63,11 @@ def load(
         for name, target in targets.items():
             saved[name].copyto(target)
     except BaseException:
-        for its, attributes in before:
-            its.__dict__ = attributes
+        for member, attributes in before:
+            member.__dict__ = attributes
         raise
-    for its in members(optimizer).values():
-        its.num_update = max([*steps, its.begin_num_update])
+    for member in members(optimizer).values():
+        member.num_update = max([*steps, member.begin_num_update])
     for index, weight in weights.items():
         weight.steps = steps[index]
         if not weight.by_rule:  # such an optimizer keeps counts of its own
@@ -100,7 +100,7 @@ def _take_settings(optimizers: Mapping[str, Optimizer], saved: Mapping[str, Any]
             raise FormatError(f"it holds the states of another optimizer, {kind}")
         optimizer.lr, optimizer.wd = field(notes, "lr", float), field(notes, "wd", float)
         if notes.get("settings") is not None:
-            if type(rebuilt := _settings.rebuilt(notes["settings"])).__name__ != kind or isinstance(rebuilt, Parts):
+            if type(rebuilt := _settings.rebuilt(notes["settings"])).__name__ != kind or isinstance(rebuilt, ByPattern):
                 raise FormatError("its optimizer's settings are not valid")
             _settings.take(optimizer, rebuilt)
         if field(notes, "lacks_schedule", bool):

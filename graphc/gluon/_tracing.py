@@ -50,7 +50,7 @@ def for_any_batch(forward: Forward, inputs: Mapping[str, Kind], params: Sequence
         ),
         strict=True,
     )
-    orders, made = [graph.nodes(its._entries) for its in nets], dict[Source, Source]()
+    orders, made = [graph.nodes(traced._entries) for traced in nets], dict[Source, Source]()
     if len({tuple(getattr(node, "operator", type(node)) for node in order) for order in orders}) > 1:
         raise UnsupportedError("the block runs other operators for another batch size, so it has no one graph")
 
@@ -84,7 +84,7 @@ def _following(call: Call, alike: Sequence[Any], runs: Sequence[Tracing], count:
         if shape.count(-1) < 2:
             return replace(call, attrs=call.operator.parse({"shape": shape}))
     elif (family := _WITH_NUMBER.get(call.operator)) and (dtype := runs[0].value(alike[0].inputs[0]).dtype) in FLOATS:
-        (a, b, c), (x, y, z) = _BATCHES, (its.attrs["scalar"] for its in alike)
+        (a, b, c), (x, y, z) = _BATCHES, (twin.attrs["scalar"] for twin in alike)
         slope = (y - x) / (b - a)
         if math.isclose(x + slope * (c - a), z):
             number = count * slope + (x - slope * a)

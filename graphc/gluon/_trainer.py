@@ -19,7 +19,7 @@ from graphc._engine.training import Weight
 from graphc._explain import Described
 from graphc.autograd import _computing, _programs
 from graphc.autograd._computing import Backward
-from graphc.autograd._tape import Gradient, Graph, Value, state
+from graphc.autograd._tape import Gradient, Recording, Value, state
 from graphc.gluon import _states
 from graphc.gluon._keyed import KeyedParameter
 from graphc.gluon._parameter import Parameter, no_values
@@ -27,7 +27,7 @@ from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
 from graphc.optimizer._apply import specs_of
 from graphc.optimizer._base import number
-from graphc.optimizer._parts import Parts, members, optimizer_of, resolved
+from graphc.optimizer._parts import ByPattern, members, optimizer_of, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.runtime.memory.store import Store
 
@@ -65,7 +65,7 @@ class Trainer(Described):
             raise InvalidValueError("optimizer_params goes with an optimizer's name; this optimizer is made already")
         self._optimizer = resolved(optimizer, lambda name: optimizers.create(name, **(optimizer_params or {})))
         self._params = list(dict.fromkeys(params))
-        if isinstance(self._optimizer, Parts):
+        if isinstance(self._optimizer, ByPattern):
             self._optimizer.require_match([p._full_name for p in self._params if p._grad_req != "null"])
         self._team = None if comm is None else Team.of(comm)
         if self._team and (keyed := [p._full_name for p in self._params if isinstance(p, KeyedParameter)]):
@@ -81,7 +81,7 @@ class Trainer(Described):
 
     @property
     def optimizer(self) -> Any:
-        return self._optimizer.by_pattern if isinstance(self._optimizer, Parts) else self._optimizer
+        return self._optimizer.by_pattern if isinstance(self._optimizer, ByPattern) else self._optimizer
 
     @property
     def learning_rate(self) -> float:
@@ -126,7 +126,7 @@ class Trainer(Described):
         sizes, reached = zip(*team.gather("batch sizes", (batch_size, list(own))), strict=True)
         params = {k: self._params[k] for k in sorted(set().union(*reached))}
         facts = splitting.optimizer_facts({f"parameter {k}": self._weight(k) for k in params})
-        facts["the learning rate"] = [its.learning_rate for its in members(self._optimizer).values()]
+        facts["the learning rate"] = [member.learning_rate for member in members(self._optimizer).values()]
         for k in params.keys() - self._compared:
             facts[f"the checksum of {params[k]._full_name}"] = replicas.checksum(params[k]._array()._store)
         splitting.require_alike(team.gather("Trainer", facts))
@@ -159,11 +159,16 @@ class Trainer(Described):
                 return False
         in_place = [leaf.store.base or leaf.store for leaf in backward.graph.leaves if leaf.writes is not None]
         return len(set(in_place)) == len(in_place) and (
-            isinstance(self._optimizer, Parts) or self._optimizer._has_rule()
+            isinstance(self._optimizer, ByPattern) or self._optimizer._has_rule()
         )
 
     def _step(
-        self, fresh: Mapping[Gradient, int], scale: float, graph: Graph, heads: Sequence[Value], others: Sequence[Value]
+        self,
+        fresh: Mapping[Gradient, int],
+        scale: float,
+        graph: Recording,
+        heads: Sequence[Value],
+        others: Sequence[Value],
     ) -> list[Store]:
         indices = [fresh.get(leaf.gradient) for leaf in graph.leaves]  # type: ignore[arg-type]
         function = known = self._known(key := (_programs.key_of(graph, heads, others), *indices))

@@ -48,5 +48,5 @@ def call_on_arrays(symbol: Symbol, name: str, arrays: Mapping[str, Any]) -> list
         remember(
             _operators, key, Operator(name, expanded, inputs=("arrays",), outputs=lambda _: len(outputs), **settings)
         )
-    results = _running.run(_operators[key], name, tuple(arrays[its] for its in names), {})
+    results = _running.run(_operators[key], name, tuple(arrays[argument] for argument in names), {})
     return list(results) if isinstance(results, list | tuple) else [results]

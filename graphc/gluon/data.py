@@ -12,6 +12,7 @@ from graphc import ndarray as nd
 from graphc._running import seeds
 from graphc.ndarray._convert import as_store, wrap
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
+from graphc.runtime.rounding import ceil_div
 
 __all__ = ["ArrayDataset", "DataLoader", "Dataset"]
 
@@ -117,7 +118,7 @@ class DataLoader:
         if self._batch_sampler is not None:
             return len(self._batch_sampler)
         count = len(self._left) + len(self._dataset if self._sampler is None else self._sampler)
-        return -(-count // self._size) if self._last == "keep" else count // self._size
+        return ceil_div(count, self._size) if self._last == "keep" else count // self._size
 
     def _rows(self) -> Iterable[Any]:
         if self._batch_sampler is not None:

@@ -120,7 +120,7 @@ class _Layers(_Gated):
                 finals.append([results[1 + k] for k in range(len(states))])
             x = F.concat(*outputs, dim=2) if len(outputs) > 1 else outputs[0]
         x = _steps_first(F, x, self._axis)
-        return (x, [F.stack(*its) for its in zip(*finals, strict=True)]) if states else x
+        return (x, [F.stack(*of_layers) for of_layers in zip(*finals, strict=True)]) if states else x
 
 
 class GRU(_Layers):
@@ -186,7 +186,10 @@ class RecurrentCell(_Recurrent):
         if states is None:
             batch = sym.cast(sym.zeros_like(sym.sum(sym.BlockGrad(data[0]), axis=1, exclude=True)), self._dtype)
             shapes = (info["shape"][1:] for info in self.state_info())
-            states = [sym.reshape(batch, (-1, *[1] * len(its))) + sym.zeros((1, *its), self._dtype) for its in shapes]
+            states = [
+                sym.reshape(batch, (-1, *[1] * len(state_shape))) + sym.zeros((1, *state_shape), self._dtype)
+                for state_shape in shapes
+            ]
         given = data if isinstance(inputs, tuple) else data[0]
         outputs, last = sym.contrib.foreach(self, given, list(states), lengths=lengths)
         return _steps_first(sym, outputs, axis), last

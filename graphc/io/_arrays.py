@@ -20,6 +20,7 @@ from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, copied, row_blocks
 from graphc.runtime.errors import InvalidValueError, ShapeError, suggestion
 from graphc.runtime.memory.store import Store
+from graphc.runtime.rounding import ceil_div
 
 _LAST_BATCH_MODES = ("pad", "keep", "discard", "roll_over")
 
@@ -71,7 +72,7 @@ class NDArrayIter(PartedIter):
     def __len__(self) -> int:
         """The number of batches in this epoch."""
         if self.last_batch_handle in ("pad", "keep"):
-            return -(-self.num_data // self._round)
+            return ceil_div(self.num_data, self._round)
         return (self._carried() + self.num_data) // self._round
 
     def reset(self) -> None:

@@ -45,7 +45,7 @@ def is_compressed(file: io.BufferedReader) -> bool:
 
 
 def _decompressor(file: io.BufferedReader) -> Callable[[Any], Any] | None:
-    return next((its for magic, its in _DECOMPRESSORS.items() if re.match(magic, file.peek(8))), None)
+    return next((decompressor for magic, decompressor in _DECOMPRESSORS.items() if re.match(magic, file.peek(8))), None)
 
 
 def _by_arrow(file: Any, codec: str) -> Any:

@@ -93,7 +93,7 @@ class LibSVMIter(PartedIter):
         kind, size = np.dtype(options.dtype).type, self.batch_size
         self.provide_data = [DataDesc(data_name, (size, width), kind, stype="csr")]
         self.provide_data += [
-            DataDesc(name, (size,), np.dtype(its).type, stype="default") for name, its in extras if name is not None
+            DataDesc(name, (size,), np.dtype(kind).type, stype="default") for name, kind in extras if name is not None
         ]
         labels = options.no_rows()[1]
         self.provide_label = [DataDesc(label_name, (size, *labels.shape[1:]), kind, stype=labels.stype)]

@@ -52,8 +52,8 @@ class _Ranking(EvalMetric):
             groups, scores, gains, weights = map(numpy.concatenate, zip(*batches, strict=True))
             items, relevant = _lists.from_groups(groups, scores, gains)
             weights = numpy.bincount(items.lists, weights) / numpy.bincount(items.lists)
-            its = self._total(self._terms(items, relevant, len(weights), self.k or len(scores)), weights)
-            total, count = total + its[0], count + its[1]
+            sums = self._total(self._terms(items, relevant, len(weights), self.k or len(scores)), weights)
+            total, count = total + sums[0], count + sums[1]
         return self.name, total / count if count else math.nan
 
     @cached_property

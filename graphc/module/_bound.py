@@ -15,7 +15,7 @@ from graphc.io import DataDesc
 from graphc.ndarray import NDArray
 from graphc.ndarray._convert import wrap
 from graphc.optimizer import Optimizer
-from graphc.optimizer._parts import Parts
+from graphc.optimizer._parts import ByPattern
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
@@ -58,7 +58,11 @@ class Bound:
     """
 
     def __init__(
-        self, function: Compiled, parameters: Mapping[str, NDArray], ranks: Alone, optimizer: Optimizer | Parts | None
+        self,
+        function: Compiled,
+        parameters: Mapping[str, NDArray],
+        ranks: Alone,
+        optimizer: Optimizer | ByPattern | None,
     ) -> None:
         function.accept()
         inputs = {
@@ -85,7 +89,7 @@ class Bound:
         return training
 
     @property
-    def trains_with(self) -> Optimizer | Parts:
+    def trains_with(self) -> Optimizer | ByPattern:
         assert self.optimizer is not None
         return self.optimizer
 

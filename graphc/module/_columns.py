@@ -49,12 +49,14 @@ class Inputs:
         if columns is not None:
             data = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
             self.described = _renamed(columns.columns, data) | _renamed(columns.labels, self.roles.label_names)
-        self._keys = [name for name, its in self.described.items() if isinstance(its, Keys) and not its.buckets]
+        self._keys = [
+            name for name, column in self.described.items() if isinstance(column, Keys) and not column.buckets
+        ]
         self._learn(self.described)
 
     def columns_of(self, names: Collection[str]) -> SavedColumns | None:
         """The columns of just those inputs, under the graph's names for them."""
-        own = {name: its for name, its in self.described.items() if name in names}
+        own = {name: column for name, column in self.described.items() if name in names}
         labels = {name: own.pop(name) for name in self.roles.label_names if name in own}
         return SavedColumns(own, labels, self.columns.options) if self.columns and own else None
 
@@ -69,9 +71,11 @@ class Inputs:
         return self.padded | self.described.keys()
 
     def _learn(self, described: Mapping[str, Description]) -> None:
-        integers = {name for name, its in described.items() if isinstance(its, Numbers) and its.dtype == "int64"}
+        integers = {
+            name for name, column in described.items() if isinstance(column, Numbers) and column.dtype == "int64"
+        }
         self.integers |= integers.intersection(self.roles.data_names)
-        self._pad({*(self.padded - described.keys()), *(name for name, its in described.items() if its._pads)})
+        self._pad({*(self.padded - described.keys()), *(name for name, column in described.items() if column._pads)})
         for name in self._looked_up & described.keys() if self.padded else ():
             described[name]._is_looked_up = True
 
@@ -82,20 +86,20 @@ class Inputs:
     def expect(self, inputs: Mapping[str, DataDesc]) -> None:
         """Take note of the inputs that are being bound."""
         described = self.expected = {}
-        for name, its in inputs.items():
-            if its._encoder is not None:
-                its._encoder.follow(self.columns)
-                described[name] = its._encoder.current.descriptions[its.name]
-            if (own := self.described.get(name)) is not None and own._listed is None and None in its.shape:
+        for name, bound in inputs.items():
+            if bound._encoder is not None:
+                bound._encoder.follow(self.columns)
+                described[name] = bound._encoder.current.descriptions[bound.name]
+            if (own := self.described.get(name)) is not None and own._listed is None and None in bound.shape:
                 own._listed = True  # which version 1 did not save
         self._learn(described)
 
     def provided(self, data: Any) -> tuple[list[DataDesc], list[DataDesc]]:
         """The inputs of an iterator, which from now on makes this model's keys."""
-        for encoder in {its._encoder for group in _inputs.provided(data) for its in group} - {None}:
+        for encoder in {given._encoder for group in _inputs.provided(data) for given in group} - {None}:
             encoder.follow(self.columns)
         inputs, labels = _inputs.provided(data)
-        return [self._of_any_width(its, len(inputs) == 1) for its in inputs], labels
+        return [self._of_any_width(given, len(inputs) == 1) for given in inputs], labels
 
     def _of_any_width(self, given: DataDesc, is_alone: bool) -> DataDesc:
         """An array of lists is as wide as its longest, and the next may be wider."""
@@ -127,14 +131,14 @@ class Inputs:
 
     def _for_prediction(self) -> dict[str, Description]:
         needed = set(self.roles.data_names) - self.roles.loss_inputs
-        return {name: its for name, its in self.described.items() if name in needed}
+        return {name: column for name, column in self.described.items() if name in needed}
 
     def is_raw(self, data: Any) -> bool:
         """Whether the data holds the columns' values, and not the graph's inputs."""
         if self.columns is None or not (is_files(data) or is_frame(data)):
             return False
         inputs = {*self.roles.data_names, *self.columns.columns}
-        columns = {name.split(".")[0] for its in self._for_prediction().values() for name in its._names}
+        columns = {name.split(".")[0] for column in self._for_prediction().values() for name in column._names}
         if is_series(data):
             return data.name in columns or data.name not in inputs
         if not isinstance(data, Mapping) or not data.keys() <= inputs:

@@ -32,7 +32,7 @@ from graphc.module._columns import Inputs
 from graphc.module._inputs import Batch, Names
 from graphc.module._roles import Roles
 from graphc.module._sharing import Sharing
-from graphc.optimizer._parts import Parts
+from graphc.optimizer._parts import ByPattern
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.process.forking import new_lock
 
@@ -89,7 +89,9 @@ class Model:
         """Give it those of this model's parameters and columns that it reads, now and when they are replaced."""
         variables = part.roles.arguments.variables
         part.parameters = {name: array for name, array in self.parameters.items() if name in variables}
-        part.data_shapes = {name: its for name, its in self.data_shapes.items() if name in variables}
+        part.data_shapes = {
+            name: described_input for name, described_input in self.data_shapes.items() if name in variables
+        }
         part.sharing = self.sharing
         self.sharing.models.add(part)
         self._parts.add(part)
@@ -150,8 +152,8 @@ class Model:
                 shared = [name for name, array in other.parameters.items() if array is known.get(name)]
                 other.parameters |= {name: parameters[name] for name in shared if name in parameters}
         self.data_shapes = {
-            name: DataDesc(name, its.shape, its.dtype, stype=its.stype)
-            for name, its in zip(names.data, data, strict=True)
+            name: DataDesc(name, described_input.shape, described_input.dtype, stype=described_input.stype)
+            for name, described_input in zip(names.data, data, strict=True)
         }
         self.sharing = owner.sharing
         self.sharing.models.add(self)
@@ -164,12 +166,12 @@ class Model:
         if for_training and before and before.optimizer and before.function.training:
             self.use(before.optimizer, before.function.training.weights)
 
-    def use(self, optimizer: optimizers.Optimizer | Parts, earlier: Mapping[str, Weight] = {}) -> None:
+    def use(self, optimizer: optimizers.Optimizer | ByPattern, earlier: Mapping[str, Weight] = {}) -> None:
         """Bind again, with an optimizer. The weights among `earlier` go on with their states."""
         function = self.ranks.split(self._prepare())
         weights = _binding.weights(function, optimizer, self._trained)
         for weight in weights.values():
-            weight.steps = max((its.steps for its in earlier.values()), default=weight.steps)
+            weight.steps = max((before.steps for before in earlier.values()), default=weight.steps)
         function.train({name: earlier.get(name, weight) for name, weight in weights.items()})
         own = {name: array for name, array in self.parameters.items() if name in function.specs}
         self.binding = Bound(function, own, self.ranks, optimizer)

@@ -43,7 +43,7 @@ from graphc.module._model import Model
 from graphc.module._roles import DEFAULT_LABELS, Roles
 from graphc.module._states import Position
 from graphc.module._stopping import Best
-from graphc.optimizer._parts import Parts, resolved
+from graphc.optimizer._parts import ByPattern, resolved
 from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, InvalidValueError, UnsupportedError
 from graphc.symbol import Symbol
 from graphc.symbol._inference import require_known
@@ -326,7 +326,9 @@ class Module:
                 raise
             self._unread_states = None
 
-    def _optimizer(self, given: Any, optimizer_params: Any, options: dict[str, Any]) -> optimizers.Optimizer | Parts:
+    def _optimizer(
+        self, given: Any, optimizer_params: Any, options: dict[str, Any]
+    ) -> optimizers.Optimizer | ByPattern:
         def by_name(name: str) -> optimizers.Optimizer:
             batch_size = self._ranks.total(self.data_shapes[0].shape[0])
             by_index = dict(enumerate(self.get_params()[0]))
@@ -334,7 +336,9 @@ class Module:
             return optimizers.create(name, **(defaults | options))
 
         optimizer = resolved(given, by_name)
-        has_names = any(isinstance(its, str) for its in (given.values() if isinstance(given, Mapping) else [given]))
+        has_names = any(
+            isinstance(member, str) for member in (given.values() if isinstance(given, Mapping) else [given])
+        )
         if not has_names and optimizer_params and optimizer_params is not DEFAULT_OPTIONS:
             warnings.warn("optimizer_params is ignored, since the optimizer is given as an instance", stacklevel=5)
         return optimizer

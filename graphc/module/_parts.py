@@ -17,7 +17,7 @@ def graph_of(roles: Roles, outputs: Any) -> Symbol:
     listed = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
     if not listed or not all(isinstance(output, Symbol | str) for output in listed):
         raise InvalidTypeError(f"part got {outputs!r:.80}; expected a symbol, its name, or a list of those")
-    symbols = [_named(roles, its) if isinstance(its, str) else _checked(roles, its) for its in listed]
+    symbols = [_named(roles, output) if isinstance(output, str) else _checked(roles, output) for output in listed]
     entries = [entry for symbol in symbols for entry in symbol._entries]
     return Symbol(entries, grouped=len(entries) > 1)
 

@@ -41,7 +41,7 @@ class Rows:
 
 def checked(roles: Roles, table: str, values: Any, vectors: Any, column: Any) -> Rows:
     """All that can be checked without the columns. The result holds copies."""
-    tables = {name: its for name, its in roles.arguments.variables.items() if graph.KEYED in its.extra}
+    tables = {name: declared for name, declared in roles.arguments.variables.items() if graph.KEYED in declared.extra}
     if table in roles.quantized:
         raise InvalidValueError(f"{table!r} is quantized. Set its rows in the module that this one was made from.")
     if table not in tables:
@@ -69,17 +69,17 @@ def checked(roles: Roles, table: str, values: Any, vectors: Any, column: Any) ->
 def _description(rows: Rows, roles: Roles, described: Mapping[str, Description]) -> Keys:
     """Of one value in each row. The model's own comes first, since it remembers the column's kind."""
     readers = [described.get(name) for name in _inputs_that_look_up(rows.table, roles)]
-    known = {name: its._of_single(name) for its in readers if isinstance(its, Keys) for name in its._names}
+    known = {name: reader._of_single(name) for reader in readers if isinstance(reader, Keys) for name in reader._names}
     if isinstance(rows.column, Keys):
         if len(rows.column._names) > 1:
             raise InvalidValueError(f"column is {rows.column!r}; expected the Keys of one column")
         given = rows.column._of_single(rows.column._names[0])
-        return given._settled([], None, known.get(given._names[0]))
+        return given._resolved([], None, known.get(given._names[0]))
     if not known:
         raise InvalidValueError(
             f"the model has no column whose keys look up {rows.table!r}. Describe it, as in column=Keys('item')."
         )
-    if rows.column is None and len({(its.namespace or name, its.buckets) for name, its in known.items()}) > 1:
+    if rows.column is None and len({(reader.namespace or name, reader.buckets) for name, reader in known.items()}) > 1:
         raise InvalidValueError(f"the columns {list(known)} look up {rows.table!r}. Say which is meant with column=.")
     if rows.column is not None and rows.column not in known:
         raise InvalidValueError(f"column is {rows.column!r}, and those that look up {rows.table!r} are {list(known)}")

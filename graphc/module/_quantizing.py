@@ -105,10 +105,11 @@ def _reads(model: Model, stores: Mapping[str, Store]) -> tuple[dict[str, set[int
     outputs = (model.setup if model.binding else model.roles).arguments.outputs
     expander = Expander(
         outputs,
-        shapes={name: its.shape for name, its in known.items()},
-        dtypes={name: its.dtype for name, its in known.items()},
+        shapes={name: spec.shape for name, spec in known.items()},
+        dtypes={name: spec.dtype for name, spec in known.items()},
         layouts={
-            name: ARGUMENT_LAYOUT["row_sparse"] if its.layout == "rows" else its.layout for name, its in known.items()
+            name: ARGUMENT_LAYOUT["row_sparse"] if spec.layout == "rows" else spec.layout
+            for name, spec in known.items()
         },
     )
     with dims.recording():

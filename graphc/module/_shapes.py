@@ -23,23 +23,23 @@ def notes(model: Model) -> dict[str, Any]:
     listed = [
         {
             "name": name,
-            "shape": [n and int(n) for n in its.shape],
-            "dtype": np.dtype(its.dtype).name,
-            "stype": its.stype,
+            "shape": [n and int(n) for n in entry.shape],
+            "dtype": np.dtype(entry.dtype).name,
+            "stype": entry.stype,
         }
-        for name, its in shapes.items()
+        for name, entry in shapes.items()
     ]
     return {_NOTE: listed} if listed else {}
 
 
 def from_notes(saved: Mapping[str, Any]) -> dict[str, DataDesc]:
     found = {}
-    for its in field(saved, _NOTE, list) if _NOTE in saved else ():
-        name, shape, dtype = field(its, "name", str), field(its, "shape", list), field(its, "dtype", str)
+    for entry in field(saved, _NOTE, list) if _NOTE in saved else ():
+        name, shape, dtype = field(entry, "name", str), field(entry, "shape", list), field(entry, "dtype", str)
         is_shape = all(n is None or (type(n) is int and n >= 0) for n in shape)
-        if not is_shape or dtype not in np.sctypeDict or its.get("stype") not in (None, *STYPE_OF_LAYOUT.values()):
+        if not is_shape or dtype not in np.sctypeDict or entry.get("stype") not in (None, *STYPE_OF_LAYOUT.values()):
             raise FormatError(f"its description of the input {name!r} is damaged")
-        found[name] = DataDesc(name, shape, dtype, stype=its.get("stype"))
+        found[name] = DataDesc(name, shape, dtype, stype=entry.get("stype"))
     return found
 
 

@@ -17,7 +17,7 @@ from graphc.io._prefetching import unwrapped
 from graphc.module import _growing
 from graphc.module._model import Model
 from graphc.optimizer import Optimizer, _settings
-from graphc.optimizer._parts import Parts, title
+from graphc.optimizer._parts import ByPattern, title
 from graphc.runtime.errors import FormatError
 from graphc.runtime.keyed.store import KeyedStore
 from graphc.runtime.memory.store import Store
@@ -78,7 +78,7 @@ def read(fname: PathLike, ranks: Alone) -> Contents:
     return contents
 
 
-def saved_optimizer(fname: PathLike, states: Contents) -> Optimizer | Parts:
+def saved_optimizer(fname: PathLike, states: Contents) -> Optimizer | ByPattern:
     """The optimizer that the states were saved with."""
     with blaming(fname):
         if (settings := states.notes.get("settings")) is None:

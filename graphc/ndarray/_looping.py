@@ -37,7 +37,7 @@ def foreach(
             following = [_while_running(lengths > t, new, old) for new, old in zip(following, states, strict=True)]
         states = following
         steps.append(outputs)
-    return values.results([operators.stack(*its) for its in zip(*steps, strict=True)], states)
+    return values.results([operators.stack(*of_steps) for of_steps in zip(*steps, strict=True)], states)
 
 
 def _while_running(running: NDArray, new: NDArray, old: NDArray) -> NDArray:

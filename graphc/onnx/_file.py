@@ -17,7 +17,7 @@ import numpy as np
 from graphc._disk.atomic import replacing, replacing_all
 from graphc._version import __version__
 from graphc.ndarray._values import row_blocks
-from graphc.onnx._graph import Array, Body, Declared, Graph, Rows, Step, Tensor
+from graphc.onnx._graph import Array, Body, Declared, Graph, Operation, Rows, Tensor
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 
 IR_VERSION, OPSETS = 8, {"": 18, "ai.onnx.ml": 2}
@@ -41,7 +41,7 @@ def write(g: Graph, path: Path, metadata: Mapping[str, str]) -> None:
     onnx.helper.set_model_props(model, dict(metadata))
     graph = model.graph
     graph.name = "graphc"
-    graph.node.extend(_node(onnx, step) for step in g.steps if not needed.isdisjoint(step.outputs))
+    graph.node.extend(_node(onnx, operation) for operation in g.operations if not needed.isdisjoint(operation.outputs))
     graph.input.extend(_described(onnx, tensor, shape) for tensor, shape in g.inputs.items() if tensor in needed)
     graph.output.extend(_described(onnx, tensor, shape) for tensor, shape in g.outputs.items())
     inner = (node for outer in graph.node for attribute in outer.attribute for node in attribute.g.node)
@@ -107,11 +107,11 @@ def _described(onnx: ModuleType, tensor: Tensor, shape: Declared | None) -> Any:
     return onnx.helper.make_tensor_value_info(tensor.name, _type(onnx, tensor.dtype), shape)
 
 
-def _node(onnx: ModuleType, step: Step) -> Any:
-    inputs, outputs = ([tensor.name for tensor in group] for group in (step.inputs, step.outputs))
-    domain, _, kind = step.kind.rpartition(".")
+def _node(onnx: ModuleType, operation: Operation) -> Any:
+    inputs, outputs = ([tensor.name for tensor in group] for group in (operation.inputs, operation.outputs))
+    domain, _, kind = operation.kind.rpartition(".")
     node = onnx.helper.make_node(kind, inputs, outputs, outputs[0], domain=domain or None)
-    for key, value in step.attrs.items():
+    for key, value in operation.attrs.items():
         if isinstance(value, np.ndarray):  # `make_attribute` would test the type of each number
             integers = node.attribute.add(name=key, type=onnx.AttributeProto.INTS).ints
             for block in row_blocks(value.shape):
@@ -128,14 +128,14 @@ def _body(onnx: ModuleType, body: Body) -> Any:
     """Its first inputs, the step's number and whether to go on, have no axes. The runtime finds the other shapes."""
     inputs = [_described(onnx, x, None if k > 1 else ()) for k, x in enumerate(body.inputs)]
     outputs = [_described(onnx, x, None if k else ()) for k, x in enumerate(body.outputs)]
-    return onnx.helper.make_graph([_node(onnx, step) for step in body.steps], "step", inputs, outputs)
+    return onnx.helper.make_graph([_node(onnx, operation) for operation in body.operations], "step", inputs, outputs)
 
 
 def _write_array(file: BinaryIO, array: Array) -> None:
     if isinstance(array, Rows):
-        step = max(1, _PIECE // max(1, array.table[:1].nbytes))
-        for start in range(0, len(array.ids), step):
-            _write_array(file, array.table[array.ids[start : start + step]])
+        count = max(1, _PIECE // max(1, array.table[:1].nbytes))
+        for start in range(0, len(array.ids), count):
+            _write_array(file, array.table[array.ids[start : start + count]])
         return
     flat = array.reshape(-1).view(np.uint8).data
     for start in range(0, len(flat), _PIECE):  # Ctrl-C is noticed between two writes

@@ -114,7 +114,7 @@ class Rows:
 Array: TypeAlias = "np.ndarray | Rows"
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     kind: str  # the operator, after its domain and a dot if it has one
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -124,20 +124,24 @@ class Step(NamedTuple):
     def reads(self) -> tuple[Tensor, ...]:
         """A loop's body may read any value of the graph around it."""
         body = self.attrs.get("body")
-        return self.inputs if body is None else (*self.inputs, *(x for step in body.steps for x in step.reads))
+        return (
+            self.inputs
+            if body is None
+            else (*self.inputs, *(x for operation in body.operations for x in operation.reads))
+        )
 
 
 class Body(NamedTuple):
     """The graph of one step of a loop."""
 
     inputs: tuple[Tensor, ...]
-    steps: list[Step]
+    operations: list[Operation]
     outputs: tuple[Tensor, ...]
 
 
 class Graph:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.operations: list[Operation] = []
         self.inputs: dict[Tensor, Declared] = {}
         self.outputs: dict[Tensor, Declared] = {}
         self.arrays: dict[Tensor, Callable[[], Array]] = {}  # each is fetched only if it is needed
@@ -160,7 +164,7 @@ class Graph:
 
     def output(self, name: str, value: Tensor, shape: Declared) -> None:
         tensor = self._tensor(name, value.dtype, value.fixed)
-        self.steps.append(Step("Identity", (value,), (tensor,), {}))
+        self.operations.append(Operation("Identity", (value,), (tensor,), {}))
         self.outputs[tensor] = shape
 
     def array(self, name: str, dtype: str, fetch: Callable[[], Array]) -> Tensor:
@@ -193,26 +197,28 @@ class Graph:
         self, kind: str, inputs: Sequence[Tensor], dtypes: Sequence[str], attrs: dict[str, Any]
     ) -> tuple[Tensor, ...]:
         """A new operation, whose attributes may be arrays of integers."""
-        name, fixed = f"{self.scope}/{kind}_{len(self.steps)}", all(x.fixed for x in inputs)
-        self.steps.append(Step(kind, tuple(inputs), tuple(self._tensor(name, dtype, fixed) for dtype in dtypes), attrs))
-        return self.steps[-1].outputs
+        name, fixed = f"{self.scope}/{kind}_{len(self.operations)}", all(x.fixed for x in inputs)
+        self.operations.append(
+            Operation(kind, tuple(inputs), tuple(self._tensor(name, dtype, fixed) for dtype in dtypes), attrs)
+        )
+        return self.operations[-1].outputs
 
     def placeholder(self, dtype: str) -> Tensor:
         """A value that a loop's body defines."""
         return self._tensor(f"{self.scope}/step", dtype, False)
 
-    def take_steps_after(self, sources: Sequence[Tensor]) -> list[Step]:
+    def take_operations_after(self, sources: Sequence[Tensor]) -> list[Operation]:
         """Remove and return the operations that depend on those values."""
-        reached, taken, kept = set(sources), list[Step](), list[Step]()
-        for step in self.steps:
-            (kept if reached.isdisjoint(step.reads) else taken).append(step)
-            reached.update(step.outputs if taken and taken[-1] is step else ())
-        self.steps = kept
+        reached, taken, kept = set(sources), list[Operation](), list[Operation]()
+        for operation in self.operations:
+            (kept if reached.isdisjoint(operation.reads) else taken).append(operation)
+            reached.update(operation.outputs if taken and taken[-1] is operation else ())
+        self.operations = kept
         return taken
 
     def needed(self, results: Sequence[Tensor]) -> set[Tensor]:
         found = set(results)
-        for step in reversed(self.steps):
-            if not found.isdisjoint(step.outputs):
-                found.update(step.reads)
+        for operation in reversed(self.operations):
+            if not found.isdisjoint(operation.outputs):
+                found.update(operation.reads)
         return found

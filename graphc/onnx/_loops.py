@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from graphc.onnx import _arrays as arrays
-from graphc.onnx._graph import Body, Graph, Tensor
-from graphc.onnx._graph import Step as Operation
+from graphc.onnx._graph import Body, Graph, Operation, Tensor
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operations.record import operation
@@ -58,7 +57,7 @@ def scan(g: Graph, node: Node, operands: Sequence[Tensor]) -> tuple[Tensor, ...]
     number, going = g.placeholder("int64"), g.placeholder("bool")
     reads = [Operation("Gather", (whole, number), (one,), {}) for whole, one in zip(sequences, inputs, strict=True)]
     returned = [Operation("Identity", (x,), (g.placeholder(x.dtype),), {}) for x in (going, *following, *outputs)]
-    steps = [*reads, *g.take_steps_after([*inputs, *current]), *returned]
-    body = Body((number, going, *current), steps, tuple(step.outputs[0] for step in returned))
+    operations = [*reads, *g.take_operations_after([*inputs, *current]), *returned]
+    body = Body((number, going, *current), operations, tuple(operation.outputs[0] for operation in returned))
     starts = arrays.scalar(g, node.inputs[0].shape[0]), g.constant(True, "bool"), *states
     return g.append("Loop", starts, [x.dtype for x in (*following, *outputs)], {"body": body})

@@ -29,7 +29,7 @@ def translate(
     """`inputs` are the variables that are fed, `stores` hold the others, and `names` are the outputs'."""
     joined = _keys.joined_lookups([*prediction.finders, *prediction.outputs])
     roots = [*prediction.finders, *prediction.outputs]
-    order = ordered(roots, lambda node: [x for its in joined.get(node, [node]) for x in its.inputs])
+    order = ordered(roots, lambda node: [x for lookup in joined.get(node, [node]) for x in lookup.inputs])
     read = {node.attrs["name"] for node in order if node.op == "variable"}
     translation = _Translation({**stores, **prediction.constants}, joined)
     # Sizes come from the inputs that are read anyway, so that one such as a label is left out.
@@ -111,8 +111,10 @@ class _Translation:
         if node not in self.slots:
             store, group = self.stores[table], self.joined[node]
             assert isinstance(store, KeyedStore)
-            wanted = [whole(self.values[its.inputs[0]]).cast("int64") for its in group]
-            self.slots |= zip(group, self.maps.slots(table, store, wanted, [its.shape for its in group]), strict=True)
+            wanted = [whole(self.values[lookup.inputs[0]]).cast("int64") for lookup in group]
+            self.slots |= zip(
+                group, self.maps.slots(table, store, wanted, [lookup.shape for lookup in group]), strict=True
+            )
         return self.slots[node] if counted is None else counted.equals(0).where(0, self.slots[node])
 
     def finish(self, outputs: Sequence[tuple[str, Node]], guards: Sequence[Expr]) -> None:

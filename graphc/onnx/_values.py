@@ -91,8 +91,8 @@ def flipped(x: Value) -> Value:
     if not x.axes:
         return dense(x.shape[::-1], arrays.transpose(x.values))
     coordinates = {1 - k: x.coordinates[k] for k in reversed(x.axes)}
-    turned = x.whole and arrays.transpose(x.whole)
-    return replace(x, shape=x.shape[::-1], coordinates=coordinates, whole=turned, rows=None)
+    transposed = x.whole and arrays.transpose(x.whole)
+    return replace(x, shape=x.shape[::-1], coordinates=coordinates, whole=transposed, rows=None)
 
 
 def _grid(shape: Shape, at: Coordinates) -> Coordinates:

@@ -10,7 +10,7 @@ from graphc.optimizer._base import Optimizer, create
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
 
 
-class Parts:
+class ByPattern:
     """A parameter takes the optimizer of the first pattern that matches its name."""
 
     def __init__(self, by_pattern: Mapping[str, Optimizer], saved: bool = False) -> None:
@@ -47,23 +47,27 @@ def first_match(patterns: Iterable[str], name: str) -> str:
     )
 
 
-def optimizer_of(optimizer: Optimizer | Parts, name: str) -> Optimizer:
+def optimizer_of(optimizer: Optimizer | ByPattern, name: str) -> Optimizer:
     """The optimizer that updates the parameter of that name."""
-    return optimizer.by_pattern[first_match(optimizer.by_pattern, name)] if isinstance(optimizer, Parts) else optimizer
+    return (
+        optimizer.by_pattern[first_match(optimizer.by_pattern, name)] if isinstance(optimizer, ByPattern) else optimizer
+    )
 
 
-def members(optimizer: Optimizer | Parts) -> dict[str, Optimizer]:
+def members(optimizer: Optimizer | ByPattern) -> dict[str, Optimizer]:
     """The optimizers by their patterns."""
-    return optimizer.by_pattern if isinstance(optimizer, Parts) else {"*": optimizer}
+    return optimizer.by_pattern if isinstance(optimizer, ByPattern) else {"*": optimizer}
 
 
-def title(optimizer: Optimizer | Parts) -> str:
-    if isinstance(optimizer, Parts):
-        return "{" + ", ".join(f"{pattern!r}: {title(its)}" for pattern, its in optimizer.by_pattern.items()) + "}"
+def title(optimizer: Optimizer | ByPattern) -> str:
+    if isinstance(optimizer, ByPattern):
+        return (
+            "{" + ", ".join(f"{pattern!r}: {title(member)}" for pattern, member in optimizer.by_pattern.items()) + "}"
+        )
     return type(optimizer).__name__
 
 
-def resolved(given: Any, by_name: Callable[[str], Optimizer] = create) -> Optimizer | Parts:
+def resolved(given: Any, by_name: Callable[[str], Optimizer] = create) -> Optimizer | ByPattern:
     """What a user may give as an optimizer: one, its name, or a dict of either by patterns."""
 
     def one(value: Any, what: str) -> Optimizer:
@@ -74,7 +78,7 @@ def resolved(given: Any, by_name: Callable[[str], Optimizer] = create) -> Optimi
         return by_name(value) if isinstance(value, str) else value
 
     if not isinstance(given, Mapping):
-        return given if isinstance(given, Parts) else one(given, "optimizer")
+        return given if isinstance(given, ByPattern) else one(given, "optimizer")
     if not given or not all(isinstance(pattern, str) for pattern in given):
         raise InvalidTypeError(f"optimizer has the keys {list(given)}; expected patterns of names, such as '*_table'")
-    return Parts({pattern: one(value, f"optimizer[{pattern!r}]") for pattern, value in given.items()})
+    return ByPattern({pattern: one(value, f"optimizer[{pattern!r}]") for pattern, value in given.items()})

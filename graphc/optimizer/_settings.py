@@ -12,7 +12,7 @@ from typing import Any
 
 from graphc import lr_scheduler
 from graphc.optimizer._base import Optimizer, create
-from graphc.optimizer._parts import Parts
+from graphc.optimizer._parts import ByPattern
 from graphc.runtime.errors import FormatError, GraphcError
 
 _ATTRIBUTE_OF_ARGUMENT = {"learning_rate": "lr", "pwr": "power"}
@@ -20,10 +20,10 @@ _SAVED_APART = ("lr_scheduler", "param_idx2name")
 _BY_PARAMETER = ("idx2name", "lr_mult", "wd_mult")  # saved as pairs, since a key may be a number
 
 
-def described(optimizer: Optimizer | Parts) -> dict[str, Any] | None:
+def described(optimizer: Optimizer | ByPattern) -> dict[str, Any] | None:
     """None unless `rebuilt` makes an equal optimizer of it, which it cannot for a user's own class or schedule."""
-    if isinstance(optimizer, Parts):
-        parts = [[pattern, described(its)] for pattern, its in optimizer.by_pattern.items()]
+    if isinstance(optimizer, ByPattern):
+        parts = [[pattern, described(member)] for pattern, member in optimizer.by_pattern.items()]
         return {"parts": parts} if all(settings for _, settings in parts) else None
     schedule = optimizer.lr_scheduler
     if not all(type(x).__module__.startswith("graphc.") for x in (optimizer, schedule) if x is not None):
@@ -37,10 +37,10 @@ def described(optimizer: Optimizer | Parts) -> dict[str, Any] | None:
         return None
 
 
-def rebuilt(settings: Any) -> Optimizer | Parts:
+def rebuilt(settings: Any) -> Optimizer | ByPattern:
     match settings:
         case {"parts": [_, *_] as parts} if all(type(p) is list and list(map(type, p)) == [str, dict] for p in parts):
-            return Parts({pattern: _one(its) for pattern, its in parts}, saved=True)
+            return ByPattern({pattern: _one(member) for pattern, member in parts}, saved=True)
     return _one(settings)
 
 

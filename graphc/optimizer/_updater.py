@@ -8,7 +8,7 @@ from typing import Any
 from graphc._engine.compiled import Compiled
 from graphc.optimizer._apply import REFUSAL, apply
 from graphc.optimizer._base import Optimizer
-from graphc.optimizer._parts import Parts, first_match, resolved
+from graphc.optimizer._parts import ByPattern, first_match, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 
 
@@ -22,7 +22,7 @@ class Updater:
         if not isinstance(optimizer, Optimizer | Mapping):
             raise InvalidTypeError(f"optimizer is {optimizer!r}; expected one such as graphc.optimizer.SGD()")
         given = resolved(optimizer)
-        self.optimizer: Any = given.by_pattern if isinstance(given, Parts) else given
+        self.optimizer: Any = given.by_pattern if isinstance(given, ByPattern) else given
         self.states: dict[Hashable, Any] = {}
         self._functions: dict[Hashable, Compiled] = {}
 
@@ -50,7 +50,7 @@ class Updater:
             self.states[key] = state
 
     def _part(self, index: Hashable) -> Optimizer:
-        name = next((its.idx2name[index] for its in self.optimizer.values() if index in its.idx2name), index)
+        name = next((member.idx2name[index] for member in self.optimizer.values() if index in member.idx2name), index)
         if not isinstance(name, str):
             raise InvalidValueError(
                 f"the optimizer's patterns match names, and the key {index!r} has none. Call the updater with the "

@@ -21,7 +21,7 @@ from graphc.runtime.memory.store import DTYPES, Store
 from graphc.symbol import _building, _upgrading, _variables
 from graphc.symbol._saving import CONSTANT, FORMAT, VARIABLE, VERSION
 from graphc.symbol._symbol import Symbol
-from graphc.symbol._translating import RENAMED, TRANSLATIONS, Step
+from graphc.symbol._translating import RENAMED, TRANSLATIONS, Translated
 
 T = TypeVar("T")
 
@@ -125,18 +125,22 @@ def _node(
     translation = TRANSLATIONS.get(op)
     mixed, notes = _upgrading.parameters_and_notes(attr, None if translation else operator, "param" in fields)
     given = _upgrading.parameters(op, mixed | given, version or 0)
-    steps = translation(inputs, given) if translation else [Step(RENAMED.get(op, op), inputs, given)]
-    names = [name] if len(steps) == 1 else [f"{name}_{k}" for k in range(len(steps))]
-    return [entry for step, its in zip(steps, names, strict=True) for entry in _built(step, its, location, notes)]
-
-
-def _built(step: Step, name: str, location: Location, notes: dict[str, str]) -> list[Entry]:
-    operator = OPERATORS[step.operator]
-    inputs = [
-        _built(source, f"{name}_input{k}", location, {})[0] if isinstance(source, Step) else source
-        for k, source in enumerate(step.inputs)
+    calls = translation(inputs, given) if translation else [Translated(RENAMED.get(op, op), inputs, given)]
+    names = [name] if len(calls) == 1 else [f"{name}_{k}" for k in range(len(calls))]
+    return [
+        entry
+        for translated, call_name in zip(calls, names, strict=True)
+        for entry in _built(translated, call_name, location, notes)
     ]
-    return _call(operator, name, location, inputs, {**operator.mxnet_defaults, **step.parameters}, notes)
+
+
+def _built(translated: Translated, name: str, location: Location, notes: dict[str, str]) -> list[Entry]:
+    operator = OPERATORS[translated.operator]
+    inputs = [
+        _built(source, f"{name}_input{k}", location, {})[0] if isinstance(source, Translated) else source
+        for k, source in enumerate(translated.inputs)
+    ]
+    return _call(operator, name, location, inputs, {**operator.mxnet_defaults, **translated.parameters}, notes)
 
 
 def _call(

@@ -1,6 +1,6 @@
 """MXNet's operators that graphc has under other names, or as a few of its own: old ones, and those of NumPy mode.
 
-A translation takes a node's inputs and its parameters as text, and gives a `Step` for each output.
+A translation takes a node's inputs and its parameters as text, and gives a `Translated` for each output.
 It passes on the parameters that it does not use, so that one which nothing knows is refused.
 """
 
@@ -15,15 +15,15 @@ from graphc.passes.operators.parameters import Ints, Parameter, kind_of
 from graphc.runtime.errors import FormatError, UnsupportedError
 
 
-class Step(NamedTuple):
+class Translated(NamedTuple):
     """All the outputs of one call of an operator of graphc's."""
 
     operator: str
-    inputs: Sequence[Entry | Step]
+    inputs: Sequence[Entry | Translated]
     parameters: Mapping[str, Any] = {}
 
 
-Translation = Callable[[Sequence[Entry], dict[str, str]], list[Step]]
+Translation = Callable[[Sequence[Entry], dict[str, str]], list[Translated]]
 
 
 def _taken(given: dict[str, str], key: str, kind: Any, default: Any = None) -> Any:
@@ -42,85 +42,85 @@ def _one(inputs: Sequence[Entry]) -> Entry:
     return inputs[0]
 
 
-def _flat(x: Entry | Step) -> Step:
-    return Step("reshape", [x], {"shape": -1})
+def _flat(x: Entry | Translated) -> Translated:
+    return Translated("reshape", [x], {"shape": -1})
 
 
-def _cast(x: Entry | Step, dtype: str) -> Entry | Step:
-    return x if dtype == "None" else Step("cast", [x], {"dtype": dtype})
+def _cast(x: Entry | Translated, dtype: str) -> Entry | Translated:
+    return x if dtype == "None" else Translated("cast", [x], {"dtype": dtype})
 
 
 def _reduction(operator: str) -> Translation:
-    def translate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+    def translate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
         _only(given, "initial", "None")
         x, axis = _cast(_one(inputs), given.pop("dtype", "None")), _taken(given, "axis", Ints)
         if axis == ():  # which NumPy takes for no axes, and graphc's operators for all
             given.pop("keepdims", None)
-            return [Step("identity", [x], given)]
-        return [Step(operator, [x], {**given, "axis": axis})]
+            return [Translated("identity", [x], given)]
+        return [Translated(operator, [x], {**given, "axis": axis})]
 
     return translate
 
 
 def _position(operator: str) -> Translation:
     return lambda inputs, given: [
-        Step("cast", [Step(operator, [_cast(_one(inputs), "float64")], given)], {"dtype": "int64"})
+        Translated("cast", [Translated(operator, [_cast(_one(inputs), "float64")], given)], {"dtype": "int64"})
     ]
 
 
-def _reshape(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+def _reshape(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     _only(given, "order", "C")
-    return [Step("_npx_reshape", inputs, given)]
+    return [Translated("_npx_reshape", inputs, given)]
 
 
-def _transpose(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+def _transpose(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     axes = _taken(given, "axes", Ints)
-    return [Step("transpose", inputs, {**given, "axes": axes})]
+    return [Translated("transpose", inputs, {**given, "axes": axes})]
 
 
-def _flip(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+def _flip(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     if (axis := _taken(given, "axis", Ints)) is not None:
-        return [Step("reverse", inputs, {**given, "axis": axis})]
-    return [Step("reshape_like", [Step("reverse", [_flat(_one(inputs))], {**given, "axis": 0}), *inputs])]
+        return [Translated("reverse", inputs, {**given, "axis": axis})]
+    return [Translated("reshape_like", [Translated("reverse", [_flat(_one(inputs))], {**given, "axis": 0}), *inputs])]
 
 
-def _concatenate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+def _concatenate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     axis = given.pop("axis", "0")
     if axis == "None":
-        return [Step("concat", [_flat(x) for x in inputs], {**given, "dim": 0})]
-    return [Step("concat", inputs, {"dim": axis, **given})]
+        return [Translated("concat", [_flat(x) for x in inputs], {**given, "dim": 0})]
+    return [Translated("concat", inputs, {"dim": axis, **given})]
 
 
-def _split(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+def _split(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     starts, sections = _taken(given, "indices", Ints, ()), _taken(given, "sections", int, 0)
     if sections:
-        return [Step("split", inputs, {**given, "num_outputs": sections})]
+        return [Translated("split", inputs, {**given, "num_outputs": sections})]
     if _taken(given, "squeeze_axis", bool):
         raise UnsupportedError("graphc lacks squeeze_axis beside indices")
     bounds = itertools.pairwise([*starts, None])
-    return [Step("slice_axis", inputs, {"axis": 1, **given, "begin": begin, "end": end}) for begin, end in bounds]
+    return [Translated("slice_axis", inputs, {"axis": 1, **given, "begin": begin, "end": end}) for begin, end in bounds]
 
 
-def _full_like(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+def _full_like(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     given.pop("ctx", None)
-    zeros = _cast(Step("zeros_like", inputs), given.pop("dtype", "None"))
+    zeros = _cast(Translated("zeros_like", inputs), given.pop("dtype", "None"))
     value = _taken(given, "fill_value", float, 0.0)
-    return [Step("_plus_scalar", [zeros], {**given, "scalar": int(value) if value.is_integer() else value})]
+    return [Translated("_plus_scalar", [zeros], {**given, "scalar": int(value) if value.is_integer() else value})]
 
 
 def _where_with_scalar(position: int) -> Translation:
-    def translate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+    def translate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
         [number] = _full_like(inputs[1:], {"fill_value": given.pop("scalar", "0")})
-        return [Step("_where", [*inputs[:position], number, *inputs[position:]], given)]
+        return [Translated("_where", [*inputs[:position], number, *inputs[position:]], given)]
 
     return translate
 
 
-def _same_precision(inputs: Sequence[Entry], given: dict[str, str]) -> list[Step]:
+def _same_precision(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     """Mixed precision casts its inputs to one float type, and here they all are float32 already."""
     for key in ("num_outputs", "cast_narrow"):
         given.pop(key, None)
-    return [Step("identity", [x], given) for x in inputs]
+    return [Translated("identity", [x], given) for x in inputs]
 
 
 _BINARY = {"add": "plus", "subtract": "minus", "multiply": "mul", "true_divide": "div", "less": "lesser"}

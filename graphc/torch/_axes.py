@@ -18,7 +18,7 @@ def free_axes(
 
     def is_free(symbol: str) -> bool:
         return all(
-            guard([new if its == symbol else n for its, n in zip(symbols, sizes, strict=True)]) for new in _TRIED
+            guard([new if own == symbol else n for own, n in zip(symbols, sizes, strict=True)]) for new in _TRIED
         )
 
     free, each = {symbol for symbol in set(symbols) if symbol and is_free(symbol)}, iter(symbols)

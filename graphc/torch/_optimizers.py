@@ -226,7 +226,7 @@ class Update:
         members, groups = self._optimizers.members, [group for _, group in self._optimizers.groups()]
         places += [(vars(member), key) for member in members for key in ("state", "param_groups", "step")]
         self._lists: Sequence[Any] = [
-            *(its for member in members for its in (member.param_groups, member.state.values())),
+            *(held for member in members for held in (member.param_groups, member.state.values())),
             *(group["params"] for group in groups),
         ]
         self._objects, self._addresses = list(self._listed()), list(map(_data_ptr, self.state_tensors))

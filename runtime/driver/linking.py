@@ -34,21 +34,28 @@ def _generator() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in [*paths, Path(target.__file__)])).hexdigest()
 
 
+class _Reference(int):
+    """The position of an expression or a buffer among a step's parts. In a text it reads like no number."""
+
+    def __repr__(self) -> str:
+        return f"#{int(self)}"
+
+
 def _structure(step: Step) -> tuple[str, list[Any]]:
     """A text that holds all of the step but its names, and its expressions and buffers in the order of that text."""
     parts: list[Any] = []
-    numbers: dict[Any, complex] = {}  # imaginary, so that no reference reads like a number
+    references: dict[Any, _Reference] = {}
 
     def plain(x: Any) -> Any:
         if type(x) is Expr or type(x) is Buffer:
-            if x not in numbers:
-                numbers[x] = len(parts) * 1j
+            if x not in references:
+                references[x] = _Reference(len(parts))
                 parts.append(x)
-            return numbers[x]
+            return references[x]
         if isinstance(x, tuple):
             return [*map(plain, x)]
         if isinstance(x, frozenset):
-            return sorted(map(plain, x), key=abs)
+            return sorted(map(plain, x))
         return [*map(plain, vars(x).values())] if isinstance(x, Kernel | Stage | Product | Transposition) else x
 
     lines = [type(step).__name__, plain(step)]

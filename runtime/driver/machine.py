@@ -33,6 +33,7 @@ from graphc.runtime.ir.loops import (
 from graphc.runtime.jit import native
 from graphc.runtime.memory import buffers
 from graphc.runtime.process import collector, counters, target
+from graphc.runtime.rounding import round_up
 from graphc.runtime.routines.retrieval import score_items
 
 _SURELY_FITS = 1 << 27
@@ -86,7 +87,7 @@ class Machine:
         self._python = [(k, t, t.function) for k, t in called if callable(t.function)]
         self._found = [t.finds for _, t in called if t.finds is not None]
         self._blocks: dict[Hashable, np.ndarray] = {}
-        self._frame = buffers.allocate([-(-(FIRST_SLOT + 2 * len(self._slots)) // 8) * 8], np.int64)
+        self._frame = buffers.allocate([round_up(FIRST_SLOT + 2 * len(self._slots), 8)], np.int64)
         self._words = self._frame.data
         self._frame_address, self._table_address = buffers.address(self._frame), buffers.address(self._table)
         self._run = native.function(dispatch.run, 4)
@@ -253,7 +254,7 @@ class Machine:
             start = 0
             for group in task.scratch:
                 places += [(buffer, start, nbytes) for buffer, nbytes in zip(group, needs[group], strict=True)]
-                start += -(-max(needs[group]) // _STAGGER) * _STAGGER
+                start += round_up(max(needs[group]), _STAGGER)
             end = max(end, start)
         starts = buffers.address(self._block(_FRAMES, threads * end)) + end * np.arange(threads)
         for buffer, start, nbytes in places:

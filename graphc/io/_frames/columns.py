@@ -245,12 +245,12 @@ class Categories(Description):
     def _remember(self, held: dict[str, int]) -> None:
         self._listed_kinds = held.get(self._names[0], self._listed_kinds)
 
-    def _settled(
+    def _resolved(
         self, tables: Sequence[Table], missing_values: Sequence[str] | None, model: Description | None
     ) -> Self:
-        settled = super()._settled(tables, missing_values, model)
-        settled._listed, settled._tables = False, {}
-        return settled
+        resolved = super()._resolved(tables, missing_values, model)
+        resolved._listed, resolved._tables = False, {}
+        return resolved
 
     def _unlisted(self, words: Sequence[str]) -> tuple[str, ...]:
         """A word that is one of the categories is no missing value."""

@@ -27,8 +27,8 @@ _LONGEST_LIST = 1 << 20
 class Description:
     """One input of a model, made from one column or from a list of them.
 
-    The user's own never changes. An iterator reads with a copy, in which `_settled` has decided all that was left open,
-    and a model keeps that copy.
+    The user's own never changes. An iterator reads with a copy, in which `_resolved` has decided all that was left
+    open, and a model keeps that copy.
     """
 
     dtype: str
@@ -95,10 +95,10 @@ class Description:
         elif is_record(values, [self]):
             values = [values]
         table = frame_of(values, list(dict.fromkeys(self._names)))
-        settled = self._settled([table], None, None)
-        parts = [arrays[0] for arrays in converted(table, table.blocks(), [settled])]
-        parts = parts or [settled._read({name: pa.nulls(0) for name in self._names}, table)]
-        return settled._array(joined(parts))
+        resolved = self._resolved([table], None, None)
+        parts = [arrays[0] for arrays in converted(table, table.blocks(), [resolved])]
+        parts = parts or [resolved._read({name: pa.nulls(0) for name in self._names}, table)]
+        return resolved._array(joined(parts))
 
     def _remembered(self) -> dict[str, int]:
         return {name: kinds.joined(self._known.get(name, 0), (self._found or {}).get(name, 0)) for name in self._names}
@@ -106,7 +106,7 @@ class Description:
     def _remember(self, held: dict[str, int]) -> None:
         self._known = held
 
-    def _settled(
+    def _resolved(
         self, tables: Sequence[Table], missing_values: Sequence[str] | None, model: Description | None
     ) -> Self:
         """A copy that reads those tables as `model` read its own, if there is one, and else as this one did."""
@@ -116,14 +116,16 @@ class Description:
                 f"{self!r} has version {self.version} of the hash, and the model was trained with version "
                 f"{past.version}. Leave version= out, or use the description in the model's columns."
             )
-        settled, held = copy.copy(self), past._remembered()
-        settled.version = self.version or past.version or hashing.VERSION
+        resolved, held = copy.copy(self), past._remembered()
+        resolved.version = self.version or past.version or hashing.VERSION
         renamed = len(self._names) == len(held) == 1
-        settled._known = {name: held.get(past._names[0] if renamed else name, 0) for name in self._names}
-        settled._found, settled._listed = {}, self._holds_lists(tables, past._listed)
-        settled._missing_values = self._words(past._missing_values) if missing_values is None else tuple(missing_values)
-        settled._is_looked_up = past._is_looked_up
-        return settled
+        resolved._known = {name: held.get(past._names[0] if renamed else name, 0) for name in self._names}
+        resolved._found, resolved._listed = {}, self._holds_lists(tables, past._listed)
+        resolved._missing_values = (
+            self._words(past._missing_values) if missing_values is None else tuple(missing_values)
+        )
+        resolved._is_looked_up = past._is_looked_up
+        return resolved
 
     def _words(self, remembered: tuple[str, ...] | None) -> tuple[str, ...]:
         """The missing values, where the iterator names none."""
@@ -204,9 +206,15 @@ def is_record(source: Any, descriptions: Sequence[Description]) -> bool:
     """Whether the source is a dict with the values of one row, and not with a list for each column."""
     if not isinstance(source, Mapping):
         return False
-    given = [(its, source.get(name, source.get(name.split(".")[0], ()))) for its in descriptions for name in its._names]
+    given = [
+        (column, source.get(name, source.get(name.split(".")[0], ())))
+        for column in descriptions
+        for name in column._names
+    ]
     if not all(is_list(value) for _, value in given):
         return True
-    if not all((its._listed or its.max_length) and not its.split and type(value) is list for its, value in given):
+    if not all(
+        (column._listed or column.max_length) and not column.split and type(value) is list for column, value in given
+    ):
         return False
     return any(not value or not all(is_list(item) or is_missing(item) for item in value) for _, value in given)

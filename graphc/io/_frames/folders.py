@@ -26,8 +26,8 @@ def files_of(path: str) -> list[str]:
     else:
         fixed = next(k for k, part in enumerate(pathlib.PurePath(path).parts) if glob.has_magic(part))
         found = sorted(map(pathlib.PurePath, glob.glob(path, recursive=True)))
-        shown = [its for its in found if not any(part.startswith("_") for part in its.parts[fixed:])]
-        files = list(dict.fromkeys(file for its in shown for file in _under(str(its))))
+        shown = [match for match in found if not any(part.startswith("_") for part in match.parts[fixed:])]
+        files = list(dict.fromkeys(file for match in shown for file in _under(str(match))))
         nothing = f"no file matches {path}"
     if not files:
         raise InvalidValueError(nothing)

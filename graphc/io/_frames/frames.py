@@ -73,7 +73,10 @@ class _Columns(Table):
 
     def blocks(self) -> Blocks:
         for start in range(0, self._rows, BLOCK_ROWS):
-            parts = {name: getattr(its, "iloc", its)[start : start + BLOCK_ROWS] for name, its in self._columns.items()}
+            parts = {
+                name: getattr(values, "iloc", values)[start : start + BLOCK_ROWS]
+                for name, values in self._columns.items()
+            }
             with blaming(self.name, start):
                 block = {name: arrow_of(part, name) for name, part in parts.items()}
             yield block

@@ -26,6 +26,7 @@ from graphc.io._frames.tables import BLOCK_ROWS, Cells, Table
 from graphc.io._protocol import DataBatch, DataDesc, PartedIter, whole_number
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError, user_location
 from graphc.runtime.process.forking import cached_property
+from graphc.runtime.rounding import round_up
 
 _WINDOW = 100_000
 
@@ -82,7 +83,7 @@ class FrameIter(PartedIter):
 
     @cached_property
     def _tables(self) -> list[Table]:
-        wanted = dict.fromkeys(name for its in self._given.descriptions.values() for name in its._names)
+        wanted = dict.fromkeys(name for column in self._given.descriptions.values() for name in column._names)
         return tables_of(self._source, list(wanted), self._given.options)
 
     @cached_property
@@ -94,7 +95,7 @@ class FrameIter(PartedIter):
         if self._remaining is not None:
             raise UnsupportedError("a FrameIter cannot be pickled or copied in mid-epoch: call reset() first")
         state = {
-            key: its for key, its in vars(self).items() if key not in ("_tables", "_encoder", "_given", "_current")
+            key: value for key, value in vars(self).items() if key not in ("_tables", "_encoder", "_given", "_current")
         }
         given = self._given
         return state | {
@@ -151,7 +152,7 @@ class FrameIter(PartedIter):
             if columns.labels:
                 windows = shuffling.watched(windows, len(columns.columns), name, user_location())
             blocks = shuffling.shuffled(windows, random)
-        groups = read_ahead(regrouped(blocks, -(-BLOCK_ROWS // self._round) * self._round), self._groups_ahead())
+        groups = read_ahead(regrouped(blocks, round_up(BLOCK_ROWS, self._round)), self._groups_ahead())
         return _cut(groups, name, self._round, slice(*self._share(self._round)), columns)
 
     def _groups_ahead(self) -> int:
@@ -172,7 +173,7 @@ def _labels(label: Any) -> dict[str, Description]:
     if isinstance(label, str | Description):
         label = {label if isinstance(label, str) else label._names[0]: label}
     if isinstance(label, Mapping):
-        label = {name: Numbers(its) if isinstance(its, str) else its for name, its in label.items()}
+        label = {name: Numbers(column) if isinstance(column, str) else column for name, column in label.items()}
     return _checked("label", {} if label is None else label)
 
 
@@ -216,7 +217,7 @@ def _cut(groups: Iterator[Arrays], source: str, size: int, share: slice, columns
     for group in groups:
         for start in range(0, len(group[0]), size):
             rows = slice(start + share.start, start + share.stop)
-            arrays = [its._array(part[rows]) for its, part in zip(descriptions, group, strict=True)]
+            arrays = [column._array(part[rows]) for column, part in zip(descriptions, group, strict=True)]
             batch = DataBatch(arrays[:inputs], arrays[inputs:], 0)
             batch._columns, batch._made = columns, arrays
             yield batch

@@ -16,6 +16,7 @@ from graphc.io._ahead import read_ahead
 from graphc.io._compressed import decompressed, is_compressed
 from graphc.io._frames.tables import Blocks, File
 from graphc.runtime.errors import FormatError
+from graphc.runtime.rounding import ceil_div
 
 BLOCK_BYTES = 2 << 20  # which also bounds a row of several lines
 _LINES_IN_A_RUN = 512  # which a shuffle takes from one place, so that a window has rows from some hundreds of places
@@ -94,7 +95,7 @@ class LineFile(File):
             if self._runs is None or self._runs[0] != (status.st_size, status.st_mtime_ns):
                 self._runs = (status.st_size, status.st_mtime_ns), np.fromiter(self._bounds(), np.int64)
             bounds = self._runs[1]
-            order, together = random.permutation(max(len(bounds) - 1, 0)), -(-BLOCK_BYTES // self._run_bytes)
+            order, together = random.permutation(max(len(bounds) - 1, 0)), ceil_div(BLOCK_BYTES, self._run_bytes)
             for first in range(0, len(order), together):
                 runs = [read(bounds[k + 1] - bounds[k], bounds[k]) for k in order[first : first + together]]
                 yield self._in_utf8(b"".join(run if run.endswith((b"\n", b"\r")) else run + b"\n" for run in runs))

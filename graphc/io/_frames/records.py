@@ -98,7 +98,7 @@ def _one_by_one(values: list[Any], column: str) -> Any:
         raise CellError(column, single[0], f"it holds {values[single[0]]!r:.80}, where other rows hold lists")
     lists = [[] if value is None else list(value) for value in values]
     try:
-        items = arrow_of([item for its in lists for item in its], column)
+        items = arrow_of([item for listed in lists for item in listed], column)
     except CellError as error:
         raise CellError(column, None, f"in a list, {error.problem}") from None
     return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, lists)]), items)

@@ -30,24 +30,31 @@ class RequestEncoder:
 
     def __init__(self, columns: Mapping[str, Description]) -> None:
         self._descriptions = list(columns.values())
-        self._serves = all(its.version == hashing.VERSION for its in self._descriptions)
-        self._columns = list(dict.fromkeys(name for its in self._descriptions for name in its._names))
-        self._keys = {name: its for name, its in columns.items() if isinstance(its, Keys)}
-        self._others = {name: (its, _number_reader(its)) for name, its in columns.items() if name not in self._keys}
-        cells = {
-            name: [(column, _speller(its, column), hashing.seed_of(its.namespace or column)) for column in its._names]
-            for name, its in self._keys.items()
+        self._serves = all(description.version == hashing.VERSION for description in self._descriptions)
+        self._columns = list(dict.fromkeys(name for description in self._descriptions for name in description._names))
+        self._keys = {name: description for name, description in columns.items() if isinstance(description, Keys)}
+        self._others = {
+            name: (description, _number_reader(description))
+            for name, description in columns.items()
+            if name not in self._keys
         }
-        self._lists = {name: cells[name][0] for name, its in self._keys.items() if its._listed}
+        cells = {
+            name: [
+                (column, _speller(description, column), hashing.seed_of(description.namespace or column))
+                for column in description._names
+            ]
+            for name, description in self._keys.items()
+        }
+        self._lists = {name: cells[name][0] for name, description in self._keys.items() if description._listed}
         self._singles = [cell for name in cells if name not in self._lists for cell in cells[name]]
         self._seeds = [seed for _, _, seed in self._singles]
         self._places: dict[str, int | slice] = {}  # of each input's columns among the singles
         start = 0
-        for name, its in self._keys.items():
+        for name, description in self._keys.items():
             if name not in self._lists:
-                self._places[name] = slice(start, start + len(its._names)) if its._row_shape else start
-                start += len(its._names)
-        self._buckets = [(name, its.buckets) for name, its in self._keys.items() if its.buckets]
+                self._places[name] = slice(start, start + len(description._names)) if description._row_shape else start
+                start += len(description._names)
+        self._buckets = [(name, description.buckets) for name, description in self._keys.items() if description.buckets]
 
     def __call__(self, request: Any) -> dict[str, np.ndarray] | None:
         """The arrays by the inputs' names, or None."""
@@ -82,13 +89,13 @@ class RequestEncoder:
         keys = hashing.keys_of_texts(texts, seeds)
         matrix, start = keys[:singles].reshape(len(rows), len(self._singles)), singles
         arrays = {name: matrix[:, place] for name, place in self._places.items()}
-        for name, its in lengths.items():
-            arrays[name], start = keys[start : start + sum(its)], start + sum(its)
+        for name, counts in lengths.items():
+            arrays[name], start = keys[start : start + sum(counts)], start + sum(counts)
         for name, buckets in self._buckets:
             arrays[name] = arrays[name].copy()
             hashing.put_in_buckets(arrays[name], buckets)
-        for name, its in lengths.items():
-            arrays[name] = _padded(arrays[name], its, self._keys[name].max_length)
+        for name, counts in lengths.items():
+            arrays[name] = _padded(arrays[name], counts, self._keys[name].max_length)
         for name, (description, read) in self._others.items():
             arrays[name] = _numbers(rows, description, read)
         return arrays

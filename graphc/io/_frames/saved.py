@@ -33,34 +33,37 @@ class SavedColumns:
     def descriptions(self) -> dict[str, Description]:
         return self.columns | self.labels
 
-    def settled(self, tables: Sequence[Table], model: SavedColumns | None) -> SavedColumns:
+    def resolved(self, tables: Sequence[Table], model: SavedColumns | None) -> SavedColumns:
         """These columns for those tables, with the versions and the kinds of `model` where it has the same input."""
         groups = []
-        for own, its in ((self.columns, model.columns if model else {}), (self.labels, model.labels if model else {})):
-            past = _paired(own, its)
-            groups.append({name: own[name]._settled(tables, self.options.missing_values, past[name]) for name in own})
+        for own, learnt in (
+            (self.columns, model.columns if model else {}),
+            (self.labels, model.labels if model else {}),
+        ):
+            past = _paired(own, learnt)
+            groups.append({name: own[name]._resolved(tables, self.options.missing_values, past[name]) for name in own})
         return SavedColumns(groups[0], groups[1], self.options)
 
     def require_agreement(self, other: SavedColumns) -> None:
         """Refuse arrays that `other` has made, unless they hold the keys that these columns give."""
         advice = "Make the iterator from model.columns."
         for name, own in _paired(other.columns, self.columns).items():
-            if not isinstance(own, Keys) or not isinstance(its := other.columns[name], Keys) or its is own:
+            if not isinstance(own, Keys) or not isinstance(given := other.columns[name], Keys) or given is own:
                 continue
-            if own.version != its.version:
-                versions = f"version {its.version} of the hash, and the model was trained with version {own.version}"
-                raise InvalidValueError(f"the batch's keys of {its.columns!r} have {versions}. {advice}")
+            if own.version != given.version:
+                versions = f"version {given.version} of the hash, and the model was trained with version {own.version}"
+                raise InvalidValueError(f"the batch's keys of {given.columns!r} have {versions}. {advice}")
             held = own._remembered()
-            for column, found in list((its._found or {}).items()):
-                if not its._known[column] and (problem := kinds.conflict(held.get(column, 0), found)):
+            for column, found in list((given._found or {}).items()):
+                if not given._known[column] and (problem := kinds.conflict(held.get(column, 0), found)):
                     raise FormatError(f"column {column!r}: {problem}. {advice}")
 
     def to_json(self) -> dict[str, Any]:
         return {
             "version": _VERSION,
-            "hash_version": max(its.version or 1 for its in self.descriptions.values()),
-            "inputs": [_to_json(name, its) for name, its in self.columns.items()],
-            "labels": [_to_json(name, its) for name, its in self.labels.items()],
+            "hash_version": max(column.version or 1 for column in self.descriptions.values()),
+            "inputs": [_to_json(name, column) for name, column in self.columns.items()],
+            "labels": [_to_json(name, column) for name, column in self.labels.items()],
             "text": dataclasses.asdict(self.options),
         }
 
@@ -72,7 +75,7 @@ class SavedColumns:
                 json.dumps(saved, ensure_ascii=False).encode()  # JSON can spell half a character, and Arrow cannot
                 options = text_options(**saved["text"])
                 columns, labels = (
-                    {its["name"]: _from_json(its, options) for its in group}
+                    {entry["name"]: _from_json(entry, options) for entry in group}
                     for group in (saved["inputs"], saved.get("labels", ()))
                 )
                 return SavedColumns(columns, labels, options)
@@ -88,12 +91,12 @@ class Encoder:
         outline = Table()  # which keeps no frame alive
         outline.types = {name: kind for table in tables for name, kind in table.types.items() if holds_lists(kind)}
         self._given, self._tables = given, [outline]
-        self._alone = self.current = given.settled(self._tables, None)
+        self._alone = self.current = given.resolved(self._tables, None)
 
     def follow(self, model: SavedColumns | None) -> None:
         """Make the keys that a model with those columns was trained on, from the next epoch on."""
         if model is not self.current:
-            self.current = self._alone if model in (None, self._alone) else self._given.settled(self._tables, model)
+            self.current = self._alone if model in (None, self._alone) else self._given.resolved(self._tables, model)
 
 
 def _paired(own: Mapping[str, Description], others: Mapping[str, Description]) -> dict[str, Description | None]:

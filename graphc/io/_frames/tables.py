@@ -86,7 +86,7 @@ def fields_of(schema: Any, parent: Field | None = None) -> list[Field]:
 
 
 def chosen(table: str, fields: Sequence[Field], wanted: Sequence[str]) -> dict[str, Field]:
-    return {name: fields[place] for name, place in places(table, [its.name for its in fields], wanted).items()}
+    return {name: fields[place] for name, place in places(table, [field.name for field in fields], wanted).items()}
 
 
 def _member(cells: Any, name: str) -> Any:

@@ -75,8 +75,8 @@ class Walk:
             yield Count(self, (self._step,))
             made = (node for node in self._nodes_since(before) if isinstance(node.meta.get("val"), Tensor))
             bodies.append([node for node in made if node not in self._own])
-        same_targets = [[id(target) for target, _ in its] for its in self._written]
-        same_reads = [list(map(id, its)) for its in (self._again, [data for data, _ in self._sequences])]
+        same_targets = [[id(target) for target, _ in group] for group in self._written]
+        same_reads = [list(map(id, group)) for group in (self._again, [data for data, _ in self._sequences])]
         if any(a != b for a, b in (map(_shape_of, bodies), same_targets, same_reads)):
             raise UnsupportedError(_HOW)
         if len(self._following) != len(self._states) or not self._sequences or not self._written[0]:
