@@ -72,6 +72,7 @@ def _step(model: Model, batch: Batch, not_finite: str, interrupts: Interrupts) -
         feed = model.feed(batch, True, skips=skips)
         return interrupts.call(model.bound.step, feed, "skip" if skips else "error")
     except NotFiniteError:
-        if (name := _finite.first_not_finite(batch.data)) is None:
-            raise
-        raise _finite.refusal(name, batch.data[name], batch.numbers) from None
+        with model.ranks.together("find the input"):
+            if (name := _finite.first_not_finite(batch.data)) is not None:
+                raise _finite.refusal(name, batch.data[name], batch.numbers) from None
+        raise

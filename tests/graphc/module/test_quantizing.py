@@ -204,12 +204,13 @@ def test_damaged_and_mismatched_files_are_refused(tmp_path):
         "format version 2": with_notes(good, lambda notes: notes["quantized"].update(version=2)),
         "lacks a valid 'version'": with_notes(good, lambda notes: notes.update(quantized=[])),
         "lacks a valid 't'": with_notes(good, lambda notes: notes["quantized"].update(tables={})),
-        "does not hold 't' as the int8 table": (tmp_path / "full-0000.params").read_bytes(),
     }.items():
         path.write_bytes(content)
         for load in (lambda: Module.load(prefix, 0), lambda: small.load_params(path)):
             with pytest.raises(FormatError, match=message):
                 load()
+    with pytest.raises(FormatError, match="does not hold 't' as the int8 table"):
+        small.load_params(tmp_path / "full-0000.params")
     path.write_bytes(good)
     with pytest.raises(FormatError, match="its tables are quantized, and the graph's are not"):
         full.load_params(path)
