@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-all test-aarch64 test-lowest test-installs lint bench bench-peers pictures clean
+.PHONY: demo test test-all test-aarch64 test-lowest test-installs lint docs bench bench-peers pictures clean
 .NOTPARALLEL:
 
 demo: $(VENV)/has-graphc
@@ -35,6 +35,10 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual and the reference as a site, in build/site.
+docs: $(VENV)/has-docs
+	$(BIN)/python -m tools.site $(ARGS)
 
 bench: $(VENV)/has-graphc
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -38,24 +38,29 @@ def array(object: Any, dtype: Any = None, ctx: Any = None) -> Any:
 
 
 def zeros(shape: Any, dtype: Any = None, ctx: Any = None) -> ndarray:
+    """As `numpy.zeros`, in float32 unless a dtype is given."""
     return nd.zeros(shape, ctx=ctx, dtype=dtype)
 
 
 def ones(shape: Any, dtype: Any = None, ctx: Any = None) -> ndarray:
+    """As `numpy.ones`, in float32 unless a dtype is given."""
     return nd.ones(shape, ctx=ctx, dtype=dtype)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, ctx: Any = None) -> Any:
+    """As `numpy.full`, in float32 unless a dtype is given."""
     if _front([fill_value]) is None:
         return nd.full(shape, fill_value, ctx=ctx, dtype=dtype)
     return array(fill_value, dtype or float32).broadcast_to(shape)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, ctx: Any = None) -> ndarray:
+    """As `numpy.arange`, in float32 unless a dtype is given."""
     return nd.arange(start, stop, step, ctx=ctx, dtype=dtype)
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, ctx: Any = None) -> ndarray:
+    """As `numpy.eye`, in float32 unless a dtype is given."""
     return nd.array(numpy.eye(N, M, k), ctx, dtype)
 
 
@@ -139,22 +144,27 @@ def _function(name: str) -> Callable[..., Any]:
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    """As `numpy.take`."""
     return _call("take", _array(a), indices if ufuncs.is_number(indices) else _array(indices), axis)
 
 
 def expand_dims(a: Any, axis: Any) -> Any:
+    """As `numpy.expand_dims`."""
     return _call("expand_dims", _array(a), axis)
 
 
 def concatenate(arrays: Any, axis: int | None = 0) -> Any:
+    """As `numpy.concatenate`."""
     return _call("concatenate", [_array(x) for x in arrays], axis)
 
 
 def stack(arrays: Any, axis: int = 0) -> Any:
+    """As `numpy.stack`."""
     return _call("stack", [_array(x) for x in arrays], axis)
 
 
 def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    """As `numpy.einsum`."""
     return _call("einsum", subscripts, *map(_array, operands))
 
 

@@ -24,6 +24,7 @@ __all__ = [
 
 
 def default_dtype() -> type:
+    """The dtype of new arrays, which is float32."""
     return np.float32
 
 
@@ -61,14 +62,17 @@ def almost_equal(a: Any, b: Any, rtol: float | None = None, atol: float | None =
 
 
 def rand_shape_nd(num_dim: int, dim: int = 10) -> tuple[int, ...]:
+    """A random shape of `num_dim` axes, each from 1 up to `dim`."""
     return tuple(np.random.randint(1, dim + 1, num_dim).tolist())
 
 
 def rand_shape_2d(dim0: int = 10, dim1: int = 10) -> tuple[int, ...]:
+    """A random shape of two axes, each from 1 up to the given length."""
     return tuple(np.random.randint(1, n + 1) for n in (dim0, dim1))
 
 
 def rand_shape_3d(dim0: int = 10, dim1: int = 10, dim2: int = 10) -> tuple[int, ...]:
+    """A random shape of three axes, each from 1 up to the given length."""
     return tuple(np.random.randint(1, n + 1) for n in (dim0, dim1, dim2))
 
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 
 class Location(NamedTuple):
+    """A line of the user's code."""
+
     file: str
     line: int
 
@@ -19,6 +21,7 @@ class Location(NamedTuple):
 
     @property
     def source(self) -> str:
+        """The text of that line, or an empty string if the file cannot be read."""
         return linecache.getline(self.file, self.line).strip()
 
 

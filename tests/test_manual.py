@@ -1,8 +1,6 @@
 """The manual's code runs, and the manual names all that is public."""
 
-import importlib
 import io
-import pkgutil
 import re
 import tokenize
 
@@ -12,6 +10,7 @@ import graphc
 from graphc.passes.operators import OPERATORS
 from tests.release.pinned import V0_1_0
 from tests.support import child
+from tools.reference import public_modules
 
 PAGES = [child.ROOT / "README.md", *sorted((child.ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
@@ -33,13 +32,6 @@ def names_in_code(text):
     tokens = tokenize.generate_tokens(io.StringIO(script_of(text)).readline)
     names = {name for span in spans for name in re.findall(r"\b\w+\b(?!=)", re.sub(r'"[^"]*"', "", span))}
     return names | {t.string for t in tokens if t.type == tokenize.NAME and not t.line.startswith("=", t.end[1])}
-
-
-def public_modules(package=graphc):
-    yield package
-    for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}."):
-        if "._" not in found.name and found.name not in ("graphc.passes", "graphc.runtime"):
-            yield from public_modules(importlib.import_module(found.name))
 
 
 def test_a_script_keeps_the_pages_line_numbers():

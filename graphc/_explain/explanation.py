@@ -32,10 +32,12 @@ class Explanation:
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all the arrays that the program holds, which is the sum of `memory`."""
         return sum(self.memory.values())
 
     @property
     def table_scans(self) -> tuple[TableScanRecord, ...]:
+        """The work in a call that grows with a table's height, and is no fallback."""
         return self.fallbacks.table_scans
 
     def why(self, name: str) -> str:
@@ -52,6 +54,7 @@ class Explanation:
     __repr__ = __str__
 
     def to_json(self) -> str:
+        """The explanation as a JSON document, which carries its format's version."""
         document = {
             "version": VERSION,
             "nbytes": self.nbytes,

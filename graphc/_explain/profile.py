@@ -69,10 +69,12 @@ class Profile(Sequence[Timing]):
 
     @property
     def seconds(self) -> float:
+        """The time of all the waves together."""
         return sum(wave.seconds for wave in self.waves)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that all the kernels read and write."""
         return sum(k.nbytes for k in self.kernels)
 
     def _table(self) -> Table:
@@ -101,6 +103,7 @@ class Profile(Sequence[Timing]):
         return f"<p>{table.title}</p>{table.html()}"
 
     def to_json(self) -> str:
+        """The profile as a JSON document, which carries its format's version."""
         return json.dumps({"version": VERSION, **asdict(self)}, indent=1)
 
 

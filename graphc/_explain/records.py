@@ -63,6 +63,8 @@ class KernelRecord:
 
 @dataclass(frozen=True)
 class RewriteRecord:
+    """One use of a named rewrite, with the node that it changed."""
+
     rewrite: str
     node: str
     phase: str

@@ -163,6 +163,7 @@ class FallbackReport(Sequence[FallbackRecord]):
         return [(record.location, str(record)) for record in self._records]
 
     def to_json(self) -> str:
+        """The fallbacks and the table scans as a JSON document, which carries its format's version."""
         fallbacks, scans = list(map(asdict, self._records)), list(map(asdict, self.table_scans))
         return json.dumps({"version": VERSION, "fallbacks": fallbacks, "table_scans": scans}, indent=1)
 

@@ -68,18 +68,22 @@ class Executor:
 
     @property
     def arg_arrays(self) -> list[NDArray]:
+        """The values of `arg_dict`, in the order of the graph's arguments."""
         return list(self.arg_dict.values())
 
     @property
     def aux_arrays(self) -> list[NDArray]:
+        """The values of `aux_dict`, in the order of the graph's auxiliary states."""
         return list(self.aux_dict.values())
 
     @property
     def grad_arrays(self) -> list[NDArray | None]:
+        """The values of `grad_dict`, with None for a gradient that is not wanted."""
         return [self.grad_dict[name] for name in self.grad_dict]
 
     @property
     def output_dict(self) -> dict[str, NDArray]:
+        """The last call's outputs by name. The next call overwrites them."""
         return {entry.name: out for entry, out in zip(self._function.arguments.outputs, self.outputs, strict=True)}
 
     @property

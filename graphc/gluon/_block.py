@@ -99,10 +99,12 @@ class Block(Described):
 
     @property
     def prefix(self) -> str:
+        """What the names of the block's parameters start with."""
         return self._prefix
 
     @property
     def name(self) -> str:
+        """The prefix without its last underscore."""
         return self._prefix.removesuffix("_")
 
     @property
@@ -156,9 +158,11 @@ class Block(Described):
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
     def zero_grad(self) -> None:
+        """Set the gradients of all the block's parameters to zero."""
         self.collect_params().zero_grad()
 
     def setattr(self, name: str, value: Any) -> None:
+        """Set an attribute, such as `grad_req`, on all the block's parameters."""
         self.collect_params().setattr(name, value)
 
     def hybridize(self, active: bool = True, **options: Any) -> None:
@@ -184,6 +188,7 @@ class Block(Described):
         _parameter.restore(best, saved, filename, allow_missing, ignore_extra)
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
+        """Compute the block's result. A subclass defines this, and users call the block itself."""
         raise InvalidTypeError(f"{type(self).__name__} has to define forward")
 
     def infer_shape(self, *args: Any) -> None:
@@ -234,6 +239,7 @@ class HybridBlock(Block):
     _absent: Sequence[int] = ()  # the positions at which it had None
 
     def hybrid_forward(self, F: Any, *args: Any, **params: Any) -> Any:
+        """Compute the result with `F`, which is `nd` or `sym`. The block's own parameters come as keywords."""
         raise InvalidTypeError(f"{type(self).__name__} has to define forward or hybrid_forward")
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:

@@ -89,6 +89,7 @@ class Parameter:
 
     @property
     def grad_req(self) -> str:
+        """One of "write", "add" or "null": whether a backward pass replaces the gradient, adds to it, or makes none."""
         return self._grad_req
 
     @grad_req.setter
@@ -103,6 +104,7 @@ class Parameter:
 
     @property
     def shape(self) -> Any:
+        """The parameter's shape, which may be incomplete until the block's first call."""
         return self._shape
 
     @shape.setter
@@ -269,6 +271,7 @@ class ParameterDict(dict[str, Parameter]):
             param.initialize(None, ctx, init, force_reinit)
 
     def zero_grad(self) -> None:
+        """Set the gradients of all the parameters to zero."""
         for param in self.values():
             param.zero_grad()
 
@@ -278,6 +281,7 @@ class ParameterDict(dict[str, Parameter]):
             setattr(param, name, value)
 
     def save(self, filename: PathLike, strip_prefix: str = "") -> None:
+        """Write the parameters to a file, under their names without `strip_prefix`."""
         nd.save(filename, {name.removeprefix(strip_prefix): param._array() for name, param in self.items()})
 
     def load(
@@ -288,6 +292,7 @@ class ParameterDict(dict[str, Parameter]):
         ignore_extra: bool = False,
         restore_prefix: str = "",
     ) -> None:
+        """Take the values of a file, in which the names lack `restore_prefix`."""
         _check_context(ctx)
         saved = {restore_prefix + name: array for name, array in read(filename).items()}
         restore(self, saved, filename, allow_missing, ignore_extra)

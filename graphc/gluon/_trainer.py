@@ -81,15 +81,18 @@ class Trainer(Described):
 
     @property
     def optimizer(self) -> Any:
+        """The optimizer, or a dict of them by pattern if each part has its own."""
         return self._optimizer.by_pattern if isinstance(self._optimizer, ByPattern) else self._optimizer
 
     @property
     def learning_rate(self) -> float:
+        """The present learning rate. It is an error if the parts have different ones."""
         if len(rates := {optimizer.learning_rate for optimizer in members(self._optimizer).values()}) > 1:
             raise InvalidValueError("the parts have different learning rates: ask trainer.optimizer[pattern]")
         return rates.pop()
 
     def set_learning_rate(self, lr: float) -> None:
+        """Set the learning rate for the steps to come. It is an error with a schedule."""
         for optimizer in members(self._optimizer).values():
             optimizer.set_learning_rate(lr)
 

@@ -34,6 +34,7 @@ class Sequential(Block):
     """Blocks, each of which takes the result of the one before."""
 
     def add(self, *blocks: Block) -> None:
+        """Append blocks, each of which takes the result of the one before it."""
         for block in blocks:
             self.register_child(block)
 

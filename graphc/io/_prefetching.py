@@ -33,10 +33,12 @@ class PrefetchingIter(DataIter):
 
     @property
     def provide_data(self) -> Any:
+        """That of the iterator inside."""
         return self._source.provide_data
 
     @property
     def provide_label(self) -> Any:
+        """That of the iterator inside."""
         return getattr(self._source, "provide_label", None)
 
     def reset(self) -> None:

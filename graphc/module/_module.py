@@ -107,14 +107,17 @@ class Module:
 
     @property
     def binded(self) -> bool:
+        """Whether `bind` has been called. The name is MXNet's."""
         return self._model.binding is not None
 
     @property
     def optimizer_initialized(self) -> bool:
+        """Whether the module has an optimizer."""
         return self._model.binding is not None and self._model.binding.optimizer is not None
 
     @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
+        """The name and the shape of each output of the last batch."""
         return [(name, out.shape) for name, out in zip(self.output_names, self._model.bound.outputs(), strict=True)]
 
     @property

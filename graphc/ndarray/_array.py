@@ -42,10 +42,12 @@ class NDArray(OperatorMethods):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._store.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._store.shape)
 
     @property
@@ -55,6 +57,7 @@ class NDArray(OperatorMethods):
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the elements, as a `numpy.dtype`."""
         return self._store.buffers[0].dtype
 
     @property

@@ -124,6 +124,7 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> float:
+        """The present learning rate, which comes from the schedule if there is one."""
         return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
 
     @learning_rate.setter
@@ -131,6 +132,7 @@ class Optimizer:
         self.set_learning_rate(value)
 
     def set_learning_rate(self, lr: float) -> None:
+        """Set the learning rate for the steps to come. It is an error with a schedule."""
         if self.lr_scheduler is not None:
             raise InvalidValueError("the learning rate comes from lr_scheduler, and cannot also be set")
         self.lr = number("learning_rate", lr)

@@ -60,4 +60,5 @@ class Updater:
 
 
 def get_updater(optimizer: Optimizer | Mapping[str, Optimizer]) -> Updater:
+    """A function `update(key, grad, weight)` that applies the optimizer, and keeps a state for each key."""
     return Updater(optimizer)

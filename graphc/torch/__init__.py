@@ -1,8 +1,10 @@
 """Train and run PyTorch models as compiled programs. It needs the extra `graphc-compiler[torch]`.
 
-step = compile_step(model, loss_fn, optimizer)
-for batch in loader:
-    loss = step(batch)
+A training loop becomes::
+
+    step = compile_step(model, loss_fn, optimizer)
+    for batch in loader:
+        loss = step(batch)
 """
 
 import importlib.util

@@ -119,10 +119,12 @@ class FrameIter(PartedIter):
 
     @property
     def provide_data(self) -> list[DataDesc]:
+        """A `DataDesc` for each input."""
         return [self._provided(*item) for item in self._encoder.current.columns.items()]
 
     @property
     def provide_label(self) -> list[DataDesc]:
+        """A `DataDesc` for each label."""
         return [self._provided(*item) for item in self._encoder.current.labels.items()]
 
     def _provided(self, name: str, description: Description) -> DataDesc:
