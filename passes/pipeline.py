@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from graphc.passes.ir import dims
+from graphc.passes import plan_cache
+from graphc.passes.ir import choices, dims
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Node, Origin, blaming, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, RoutineCall
@@ -46,20 +46,15 @@ from graphc.runtime.errors import Location, UnsupportedError
 from graphc.runtime.ir.expr import Buffer, Expr, Shape
 from graphc.runtime.ir.loops import Program, Task, temporaries
 from graphc.runtime.memory.store import Store
-from graphc.runtime.process import collector, settings
+from graphc.runtime.process import collector, settings, target
+from graphc.runtime.process.target import Hardware
 
-_optimizing: ContextVar[bool] = ContextVar("optimizing", default=True)
 verifying = False  # the tests turn this on
 
 
-@contextmanager
-def unoptimized() -> Iterator[None]:
+def unoptimized() -> AbstractContextManager[None]:
     """Leave out the rewrites and fusions that only save time, so that tests can compare."""
-    token = _optimizing.set(False)
-    try:
-        yield
-    finally:
-        _optimizing.reset(token)
+    return choices.without(*choices.CHOICES)
 
 
 @dataclass(frozen=True)
@@ -123,7 +118,7 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
         halves.serve_rows(model, request, sharding, placement, linker, counts)
         _show("serve_rows", model.nodes())
         _run(model, assembly.add_updates)
-        whole = _planned(model.roots, variables, guards, model.constants, linker)
+        whole = _planned(model.roots, variables, guards, model.constants, _hardware(), linker)
     shapes = whole.shapes | halves.local_shapes(sharding, placement)
     local = replace(whole, shapes=shapes, guards=tuple(guard for guard in whole.guards if guard.op == "eq"))
     return RankPlan(
@@ -132,8 +127,21 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
 
 
 def _model_plan(model: Model, guards: list[Expr]) -> ModelPlan:
-    plan = _planned(model.roots, model.variables, guards, model.constants)
-    return ModelPlan(**vars(replace(plan, fallbacks=[*plan.fallbacks, *model.sweeps])), **_facts(model))
+    roots, hardware = model.roots, _hardware()
+    make = partial(_planned, roots, model.variables, guards, {}, hardware)
+    if verifying or settings.debugging() or settings.checked():
+        plan = make()
+    else:
+        given = [(name, x.shape) for name, x in model.variables.items()]
+        phases = [(key, phase) for key, (phase, _) in roots.results.items()], [phase for phase, _ in roots.effects]
+        facts = given, phases, roots.applied, guards, hardware, sorted(choices.switched_off())
+        plan = plan_cache.remembered(roots.nodes(), facts, make)
+    plan = replace(plan, fallbacks=[*plan.fallbacks, *model.sweeps], constants=model.constants)
+    return ModelPlan(**vars(plan), **_facts(model))
+
+
+def _hardware() -> Hardware:
+    return Hardware(target.host(), target.caches())
 
 
 def _facts(model: Model) -> dict[str, Any]:
@@ -162,7 +170,7 @@ def plan(specs: Mapping[str, Spec], build: Callable[[dict[str, Node]], Roots]) -
     """The plan of a core graph that `build` writes directly, from the variables."""
     variables = flexible_variables(specs, build if any(spec.flexible for spec in specs.values()) else lambda _: None)
     with dims.recording() as guards:
-        return _planned(build(variables), variables, guards, {})
+        return _planned(build(variables), variables, guards, {}, _hardware())
 
 
 def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
@@ -185,21 +193,21 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     """From a core graph to primitives, in which it is known which rows of each array are read."""
     storages, new = Storages(), roots
     passes = settling_passes(storages)
-    if _optimizing.get():
+    if choices.is_on("merge_lookups"):
         passes["merge_lookups"] = partial(merge_lookups, storages=storages)
     for name, rewrite in passes.items():
         new = new.through(rewrite(new.nodes()))
         _show(name, new.nodes())
     lowered = lower(new, storages)
     graph = _checked("lower", lowered.graph if linker is None else linker.prepare(lowered))
-    return replace(lowered, graph=_checked("push_gathers", push_gathers(graph, roots.applied, _optimizing.get())))
+    graph = push_gathers(graph, roots.applied, choices.is_on("push_gathers"))
+    return replace(lowered, graph=_checked("push_gathers", graph))
 
 
 def _loops(
     graph: Graph, supplied: set[Buffer], patterns: set[Buffer]
 ) -> tuple[Graph, Program, dict[Task, tuple[Origin, ...]]]:
     """From primitives to a loop program. `supplied` are the buffers whose memory is not the program's own."""
-    optimizing = _optimizing.get()
     passes = (
         inline_views,
         steps_first,
@@ -211,10 +219,11 @@ def _loops(
         inline_arithmetic,
         factor_outer_products,
     )
-    for run in passes if optimizing else (steps_first,):
-        graph = _checked(run.__name__, run(graph))
-    phases, origins = fuse(graph, optimizing)
-    reused = reusable(phases, patterns, supplied) if optimizing else {}
+    for run in passes:
+        if run is steps_first or choices.is_on(run.__name__):
+            graph = _checked(run.__name__, run(graph))
+    phases, origins = fuse(graph, choices.is_on("fuse"))
+    reused = reusable(phases, patterns, supplied) if choices.is_on("reuse_patterns") else {}
     return graph, Program(phases, plan_memory(phases, supplied, reused), reused), origins
 
 
@@ -223,6 +232,7 @@ def _planned(
     variables: Mapping[str, Node],
     guards: list[Expr],
     constants: dict[str, Store],
+    hardware: Hardware,
     linker: Linker | None = None,
 ) -> Plan:
     """From a core graph to its plan. The passes add to `guards` as they run."""
@@ -234,7 +244,9 @@ def _planned(
     supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
     patterns = {b for parts in lowered.inputs.values() if parts.layout == "csr" for b in parts.buffers[1:]}
     graph, program, origins = _loops(
-        lowered.graph, supplied if linker is None else supplied | linker.supplied(), patterns
+        replace(lowered.graph, hardware=hardware),
+        supplied if linker is None else supplied | linker.supplied(),
+        patterns,
     )
     _show_program(program)
     for p in graph.primitives:

@@ -23,6 +23,7 @@ from graphc.optimizer import Optimizer
 from graphc.optimizer._parts import ByPattern, optimizer_of, resolved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.process import collector
 from graphc.symbol import Symbol
 from graphc.symbol._inference import parse_dtype, parse_layout, parsed
 
@@ -112,6 +113,7 @@ def _function(symbol: Symbol, ranks: Alone, optimizer: Any, *options: Any) -> Co
     return function
 
 
+@collector.paused()
 def simple_bind(symbol: Symbol, comm: Any, optimizer: Any, *options: Any) -> Executor:
     ranks = ranks_of(comm)
     with ranks.together("allocate"):

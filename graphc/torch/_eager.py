@@ -111,7 +111,7 @@ class Saved(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if operator is torch.ops.aten.bernoulli_.float and self.inside_layer():
-            return args[0].fill_(args[1])  # the dropout of attention, which divides by this next
+            return args[0].fill_(args[1] if args[1:] else 0.5)  # the dropout of attention, which divides by this next
         for k, argument in enumerate(operator._schema.arguments):
             # Batch normalization writes its statistics, and does not say so.
             if argument.is_write or argument.name in ("running_mean", "running_var"):

@@ -17,6 +17,7 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, Shape
 from graphc.runtime.ir.loops import Routine, Walk, buffers_read
 from graphc.runtime.process.forking import cached_property
+from graphc.runtime.process.target import Caches, Hardware, Target
 
 
 def axes_for(shape: Shape) -> tuple[Expr, ...]:
@@ -171,9 +172,9 @@ class Graph:
     results: dict[Buffer, str]
     effects: dict[Buffer, str]
     permutations: frozenset[Buffer] = field(default_factory=frozenset)  # lists of positions that skip none
-    partitions: dict[Dim, Dim] = field(
-        default_factory=dict
-    )  # the examples in one, for each batch that is taken in tiles
+    # The examples in one, for each batch that is taken in tiles.
+    partitions: dict[Dim, Dim] = field(default_factory=dict)
+    hardware: Hardware = Hardware(Target("", ""), Caches())  # what the schedule is made for
 
     @cached_property
     def producers(self) -> dict[Buffer | Expr, Primitive]:

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphc.passes.ir import core
+from graphc.passes.ir import choices, core
 from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
 from graphc.passes.model import update
 from graphc.passes.model.update import USUAL_SETTINGS, Rule, state_name
@@ -40,7 +40,7 @@ def pays(rule: Rule, weight: Node, grad: Node) -> bool:
     terms = ordered([grad], lambda node: () if node.op == "segment_sum" else node.inputs)
     ids = sum(expr.hint(expr.product(node.inputs[1].shape)) for node in terms if node.op == "segment_sum")
     is_large = weight.attrs["layout"] == "dense" and expr.hint(expr.product(weight.shape)) >= _UNCACHED
-    return is_large and 0 < ids * _FEW_ROWS < expr.hint(weight.shape[0])
+    return choices.is_on("repeat_missed_steps") and is_large and 0 < ids * _FEW_ROWS < expr.hint(weight.shape[0])
 
 
 def history_arrays(name: str, rule: Rule, rows: Any, dtype: str) -> dict[str, tuple[tuple[int, ...], str]]:

@@ -265,7 +265,7 @@ def _tasks(step: Sequence[Any], graph: Graph, kept: set[Buffer]) -> list[Task]:
     if _is_loops(p):
         return list(map(with_vectors, _divided(p) if _is_long(p) else [_kernel(step, graph, kept)]))
     stage = Stage(p.target, p.axes, p.index, p.value)
-    return [matrices.product(stage) if p.form == "product" else matrices.transposition(stage)]
+    return [matrices.product(stage, graph.hardware) if p.form == "product" else matrices.transposition(stage)]
 
 
 def _steps_of_tile(members: Sequence[Compute], graph: Graph) -> list[list[Compute]]:
@@ -278,7 +278,7 @@ def _step_by_step(loop: Recurrence, graph: Graph, kept: set[Buffer]) -> Task:
     states = {p.carry.state for p in loop.members if p.carry}
     kept = {*kept, *states, *(p.target for p in loop.members if p.check or graph.readers[p.target])}
     steps = _steps_of_tile(loop.members, inside)
-    return tiles.walked(loop.walk, steps, kept, lambda step: _kernel(step, inside, kept))
+    return tiles.walked(loop.walk, steps, graph.hardware, kept, lambda step: _kernel(step, inside, kept))
 
 
 def _in_tiles(examples: Dim, members: list[Compute], graph: Graph, kept: set[Buffer]) -> list[Task]:

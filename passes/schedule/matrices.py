@@ -8,7 +8,7 @@ from graphc.passes.optimize.products import extent, factors, stride
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr
 from graphc.runtime.ir.loops import Matrix, Product, RegisterTile, Stage, Transposition
-from graphc.runtime.process import target
+from graphc.runtime.process.target import Hardware
 
 _MOST_ROWS = 8  # each has its address in a general register
 _FALSE = expr.const(False, "bool")
@@ -49,18 +49,18 @@ def register_tiles(n: Dim, lanes: int, registers: int) -> tuple[RegisterTile, Re
     return _tile(width, registers), _tile(last, registers)
 
 
-def product(stage: Stage, adds: Expr = _FALSE) -> Product:
+def product(stage: Stage, hardware: Hardware, adds: Expr = _FALSE) -> Product:
     """`stage` is a sum of products from 0, or a branch between one for few rows and one with a transposed copy."""
     thin, unturned, value = stage.value.args if stage.value.op == "branch" else (_FALSE, stage.value, stage.value)
     found, other = factors(stage.axes, value), factors(stage.axes, unturned)
     assert found is not None and other is not None
     left, right, rows, column, k = found
-    element, cpu = stage.target[stage.index], target.host()
+    element, cpu = stage.target[stage.index], hardware.cpu
     rows, n, terms = tuple(_adjoining(rows, [left, element])), column.value.extent, expr.as_dim(value.args[2])
     if thin is _FALSE and not isinstance(n, int) and stride(left, k) == 1 and stride(right, k) == n:
         thin = expr.equal(n, 1)
     tile, edge = register_tiles(n, cpu.lanes(value.dtype), cpu.registers)
-    most = target.caches().first * 3 // 4 // (tile.vectors * cpu.vector_bytes)
+    most = hardware.caches.first * 3 // 4 // (tile.vectors * cpu.vector_bytes)
     depth = -(-terms // -(-terms // most)) if isinstance(terms, int) else most
     stack = tuple(a for a in stage.axes if a not in (*rows, column))
     matrices = _matrix(left, rows, k), _matrix(right, [k], column), _matrix(element, rows, column)

@@ -14,7 +14,7 @@ from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
 from graphc.runtime.ir.loops import PARTITION, TILE_NUMBER, TILE_START, Kernel, Stage, Step, Tiled, Walk, row_axis
-from graphc.runtime.process import target
+from graphc.runtime.process.target import Hardware
 
 _MOST_ROWS = 128  # of a tile's narrowest layer: more gain nothing from weights that are in the cache
 
@@ -47,7 +47,7 @@ def _weight_bytes(examples: Dim, members: Collection[Compute]) -> int:
     return sum(expr.hint(memory.nbytes(b)) for b in shared) + sum(sums)
 
 
-def _tile_length(examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer]], weights: int) -> int:
+def _tile_length(examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer]], weights: int, cache: int) -> int:
     """The most examples whose values leave half of the second cache to the weights, evened out over a partition.
 
     Weights that do not fit that cache are fetched again for each tile, which pays for a longer one.
@@ -55,8 +55,8 @@ def _tile_length(examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer
     nbytes = sum(expr.hint(memory.nbytes(group[0])) for group in groups) // max(1, expr.hint(examples))
     each = max((_rows(group[0]).each for group in groups), default=1)
     multiple = 1 if each >= 8 else 8
-    most = min(_MOST_ROWS, target.caches().second // 2 // max(1, nbytes)) // multiple * multiple
-    rows = 64 if weights > target.caches().second else 24
+    most = min(_MOST_ROWS, cache // 2 // max(1, nbytes)) // multiple * multiple
+    rows = 64 if weights > cache else 24
     most, length = max(most, -(-rows // each)), expr.hint(partition)
     return most if length <= most else -(-length // (-(-length // most) * multiple)) * multiple
 
@@ -133,7 +133,13 @@ def _local(
 
 
 def _task(
-    examples: Dim, partition: Dim, length: int, groups: list[list[Buffer]], steps: Steps, kernels: dict[int, Kernel]
+    examples: Dim,
+    partition: Dim,
+    length: int,
+    groups: list[list[Buffer]],
+    steps: Steps,
+    kernels: dict[int, Kernel],
+    hardware: Hardware,
 ) -> Tiled:
     tile = _Tile(length, [b for group in groups for b in group])
 
@@ -144,8 +150,10 @@ def _task(
         if p.form == "loops":
             return with_vectors(Kernel(expr.var(1), tuple(map(tile.added, step)), frozenset()))
         if p.partitioned:
-            return matrices.product(tile.sum(p), adds=TILE_NUMBER > 0)
-        return (matrices.product if p.form == "product" else matrices.transposition)(tile.whole(p))
+            return matrices.product(tile.sum(p), hardware, adds=TILE_NUMBER > 0)
+        return (
+            matrices.product(tile.whole(p), hardware) if p.form == "product" else matrices.transposition(tile.whole(p))
+        )
 
     scratch = tuple(tuple(tile.buffers[b] for b in group) for group in groups)
     return Tiled(
@@ -157,15 +165,15 @@ def tiled(examples: Dim, steps: Steps, graph: Graph, kept: Collection[Buffer], k
     kernels, members = _kernels(steps, kernel_of), {p for step in steps for p in step}
     inside = (p.target for p in members if not p.partitioned and members.issuperset(graph.readers[p.target]))
     groups, partition = _local(inside, steps, kernels, kept), graph.partitions[examples]
-    length = _tile_length(examples, partition, groups, _weight_bytes(examples, members))
+    length = _tile_length(examples, partition, groups, _weight_bytes(examples, members), graph.hardware.caches.second)
     if not any(p.partitioned for p in members):
         partition = expr.as_dim(expr.minimum(expr.as_index(partition), length))
-    return _task(examples, partition, length, groups, steps, kernels)
+    return _task(examples, partition, length, groups, steps, kernels, graph.hardware)
 
 
-def walked(walk: Walk, steps: Steps, kept: Collection[Buffer], kernel_of: KernelOf) -> Tiled:
+def walked(walk: Walk, steps: Steps, hardware: Hardware, kept: Collection[Buffer], kernel_of: KernelOf) -> Tiled:
     """The task of a loop over time. `kept` has all that is read outside it, or in another step."""
     kernels, members = _kernels(steps, kernel_of), [p for step in steps for p in step]
     rows = next(p.target.shape[0] for p in members if p.carry)
     groups = _local((p.target for p in members), steps, kernels, kept)
-    return replace(_task(rows, MOST_EXAMPLES, MOST_EXAMPLES, groups, steps, kernels), walk=walk)
+    return replace(_task(rows, MOST_EXAMPLES, MOST_EXAMPLES, groups, steps, kernels, hardware), walk=walk)

@@ -192,6 +192,12 @@ def make(op: str, args: tuple[Expr, ...], dtype: str, value: Any = None) -> Expr
         return _interned.setdefault(key, e)
 
 
+def made_since(serial: int) -> list[Expr]:
+    """The expressions that are still in use, from that one on, in the order in which they were made."""
+    with _interning:
+        return sorted((e for e in _interned.values() if e.serial >= serial), key=_serial)
+
+
 def const(value: Any, dtype: str) -> Expr:
     if dtype == "float64":
         return make("const", (), dtype, float(value))

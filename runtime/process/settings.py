@@ -23,6 +23,11 @@ def debugging() -> bool:
     return os.environ.get("GRAPHC_DEBUG", "0") not in ("", "0")
 
 
+def without() -> frozenset[str]:
+    """The choices of the compiler that are switched off."""
+    return frozenset(os.environ.get("GRAPHC_WITHOUT", "").replace(",", " ").split())
+
+
 def cpu() -> str | None:
     """An older CPU to generate code for, in place of this machine's."""
     return os.environ.get("GRAPHC_CPU") or None

@@ -54,6 +54,13 @@ class Caches(NamedTuple):
     second: int = 512 << 10
 
 
+class Hardware(NamedTuple):
+    """All that the passes know of the machine."""
+
+    cpu: Target
+    caches: Caches
+
+
 @functools.cache
 def caches() -> Caches:
     sizes = list(Caches())

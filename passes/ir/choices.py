@@ -1,0 +1,50 @@
+"""The rewrites and schedules that only save time, by name. Each can be switched off, to test it or to measure it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from graphc.runtime.errors import InvalidValueError, suggestion
+from graphc.runtime.process import settings
+
+CHOICES = (
+    "repeat_missed_steps",
+    "softmax_by_blocks",
+    "merge_lookups",
+    "push_gathers",
+    "inline_views",
+    "batch_first",
+    "find_products",
+    "find_transpositions",
+    "partition_batches",
+    "split_reductions",
+    "inline_arithmetic",
+    "factor_outer_products",
+    "fuse",
+    "reuse_patterns",
+)
+_off: ContextVar[frozenset[str]] = ContextVar("choices that are off", default=frozenset())
+
+
+def switched_off() -> frozenset[str]:
+    """By `without`, or by the environment's GRAPHC_WITHOUT."""
+    names = _off.get() | settings.without()
+    for name in names.difference(CHOICES):
+        raise InvalidValueError(f"{name!r} is no choice of the compiler's.{suggestion(name, CHOICES)}")
+    return names
+
+
+def is_on(name: str) -> bool:
+    assert name in CHOICES, name
+    return name not in switched_off()
+
+
+@contextmanager
+def without(*names: str) -> Iterator[None]:
+    token = _off.set(_off.get().union(names))
+    try:
+        yield
+    finally:
+        _off.reset(token)
