@@ -4,6 +4,9 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Each worker has one thread, since the workers already fill the cores. The tests of threads ask for their own.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1
+PYTEST := python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-all test-aarch64 test-lowest test-installs lint docs bench bench-peers pictures clean
 .NOTPARALLEL:
@@ -12,11 +15,11 @@ demo: $(VENV)/has-graphc
 	$(BIN)/python examples/factorization_machine.py $(ARGS)
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+	$(ONE_THREAD) $(BIN)/$(PYTEST) -m "not slow" $(ARGS)
 
 # Also the tests that are marked as slow.
 test-all: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(ONE_THREAD) $(BIN)/$(PYTEST) $(ARGS)
 
 # The tests of generated code, under qemu-user. It needs Debian, and is slow. To narrow it: ARGS=tests/runtime
 test-aarch64: $(VENV)-aarch64/has-test
@@ -24,7 +27,7 @@ test-aarch64: $(VENV)-aarch64/has-test
 
 # All the tests, with the lowest version of each package that pyproject.toml allows. Those have wheels for Python 3.11.
 test-lowest: $(VENV)-lowest/has-test
-	$(VENV)-lowest/bin/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(ONE_THREAD) $(VENV)-lowest/bin/$(PYTEST) $(ARGS)
 
 # A wheel, an sdist and a git URL of the last commit each install into an empty environment, and run the demo.
 test-installs: $(VENV)/has-test

@@ -1,5 +1,7 @@
 import os
+import random
 import tempfile
+from collections import defaultdict
 
 import pytest
 
@@ -18,6 +20,19 @@ def seeded():
 def pytest_configure(config):
     os.environ["GRAPHC_CACHE_DIR"] = _kernel_cache(config)
     config.pluginmanager.register(PatchedCode())
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m looks at the marks
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked `sampled(n)`, all but one case in n are slow. The choice is the same in every run."""
+    cases = defaultdict(list)
+    for item in items:
+        if marker := item.get_closest_marker("sampled"):
+            cases[item.nodeid.partition("[")[0], *marker.args].append(item)
+    for (name, n), its in cases.items():
+        random.Random(name).shuffle(its)
+        for item in its[-(-len(its) // n) :]:
+            item.add_marker(pytest.mark.slow)
 
 
 def _kernel_cache(config):

@@ -1,6 +1,7 @@
 """What the tests compile stays out of the user's cache, and what a patched generator makes stays out of every cache."""
 
 import numpy as np
+import pytest
 
 from graphc import sym
 from graphc.runtime.jit import cache
@@ -14,6 +15,7 @@ def run_tanh(length):
     np.testing.assert_allclose(exe.forward(x=np.ones((length, 3)))[0].asnumpy(), np.tanh(1), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_of_the_tests_leaves_the_users_cache_alone(tmp_path):
     users, own = tmp_path / "users", tmp_path / "own"
     arguments = [f"{__file__}::test_an_entry_is_cached", "-o", f"cache_dir={own}"]

@@ -40,6 +40,7 @@ def test_a_script_keeps_the_pages_line_numbers():
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda page: page.name)
+@pytest.mark.sampled(10)
 def test_the_code_of_a_page_runs(page, tmp_path):
     text = page.read_text()
     assert len(BLOCK.findall(text)) == text.count("```python"), "a block is not closed"

@@ -23,6 +23,7 @@ EMPTY = {
 
 
 @pytest.mark.parametrize(("net", "full", "empty"), EMPTY.values(), ids=EMPTY)
+@pytest.mark.sampled(2)
 def test_an_empty_batch_gives_zeros_no_rows_and_no_lazy_change(net, full, empty):
     exe = backward(net, x=full)
     again(exe, x=empty)
@@ -126,6 +127,7 @@ def test_the_height_of_a_row_sparse_input_may_change():
 
 
 @pytest.mark.parametrize("operator", [sym.log_softmax, sym.softmax, sym.max, sym.min, sym.argmax])
+@pytest.mark.sampled(2)
 def test_an_empty_batch_of_pairs_gives_an_empty_result(operator):
     exe = operator(sym.Variable("users") @ sym.Variable("items").T, axis=1).simple_bind(users=(4, 3), items=(4, 3))
     [result] = exe.forward(is_train=True, users=np.zeros((0, 3)), items=np.zeros((0, 3)))

@@ -10,6 +10,7 @@ def written(path, header, rows, delimiter=","):
     return path
 
 
+@pytest.mark.slow
 def test_lightgcn_finds_the_rest_of_a_users_group(run, tmp_path):
     rows = [(f"u{user}", user % 10 * 20 + k, 1) for user in range(200) for k in range(20) if (user // 10 + k) % 3]
     file = written(tmp_path / "plays.tsv", [], rows, "\t")
@@ -17,6 +18,7 @@ def test_lightgcn_finds_the_rest_of_a_users_group(run, tmp_path):
         assert float(run("lightgcn", *arguments, "--epochs", 15)["recall@20"]) > 0.5  # by chance, 0.1 at most
 
 
+@pytest.mark.slow
 def test_sasrec_learns_which_item_follows(run, tmp_path):
     rows = [(user, f"i{(7 * user + time) % 500}", time) for user in range(1000) for time in range(3 + user % 6)]
     file = written(tmp_path / "events.csv", [("user", "item", "at")], np.random.default_rng(0).permutation(rows))
@@ -30,6 +32,7 @@ def test_too_small_a_file_ends_an_example_with_one_line(run, tmp_path, name):
         run(name, written(tmp_path / "one.csv", [("user", "item")], [(1, 2)]))
 
 
+@pytest.mark.slow
 def test_deepfm_learns_a_raw_file_and_a_loaded_model_scores_it(run, tmp_path):
     rows = [((k % 4 + k % 5) % 2, f"site{k % 4}", 2**63 + k % 5, k % 3 or "") for k in range(4000)]
     file = written(tmp_path / "clicks.csv", [("label", "site", "app", "price")], rows)
@@ -41,6 +44,7 @@ def test_deepfm_learns_a_raw_file_and_a_loaded_model_scores_it(run, tmp_path):
     assert float(run("deepfm", "--rows", 20_000)["AUC"]) > 0.75
 
 
+@pytest.mark.slow
 def test_two_towers_retrieve_a_users_genre(run, tmp_path):
     rows = [(f"u{user}", f"i{user % 30 * 10 + k}") for user in range(300) for k in range(10)]
     file = written(tmp_path / "pairs.csv", [("user", "item")], rows)

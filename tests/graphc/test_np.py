@@ -31,6 +31,7 @@ def tracked(values):
 
 
 @pytest.mark.parametrize("call", CALLS)
+@pytest.mark.sampled(3)
 def test_a_function_has_numpys_meaning_everywhere(call):
     def on(module, m):
         return eval(call, {"np": module, "m": m})

@@ -118,21 +118,25 @@ def check_fused_against_unfused(seed):
 
 
 @pytest.mark.parametrize("seed", range(1, 31))
+@pytest.mark.sampled(10)
 def test_outputs_gradients_and_storage_equal_numpys(seed):
     check_against_numpy(seed, optimized=True)
 
 
 @pytest.mark.parametrize("seed", range(101, 116))
+@pytest.mark.sampled(10)
 def test_so_they_do_without_rewrites(seed):
     check_against_numpy(seed, optimized=False)
 
 
 @pytest.mark.parametrize("seed", range(201, 221))
+@pytest.mark.sampled(10)
 def test_a_fused_step_equals_forward_backward_and_update(seed):
     check_fused_against_unfused(seed)
 
 
 @pytest.mark.parametrize("seed", range(301, 316))
+@pytest.mark.sampled(10)
 def test_kernels_cut_into_many_parts_give_the_same(seed):
     with mock.patch.object(analysis, "nanoseconds", return_value=10**6):
         check_against_numpy(seed, optimized=True)

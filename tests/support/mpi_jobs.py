@@ -39,7 +39,7 @@ def mpiexec(ranks, *arguments, timeout=300, cwd=ROOT, **environment):
 def assert_checks_pass(ranks, script, folder, words=("",)):
     """Run those checks of a script that have one of the words in their names. The script ends in `run_checks`."""
     checks = [name for name in runpy.run_path(str(script))["CHECKS"] if any(word in name for word in words)]
-    job = mpiexec(ranks, script, folder, *checks, timeout=600)
+    job = mpiexec(ranks, script, folder, *checks, timeout=300)
     assert job.returncode == 0, job.stdout
     found = json.loads((folder / "failures.json").read_text())
     assert list(found) == checks

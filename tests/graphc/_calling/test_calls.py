@@ -11,6 +11,7 @@ TEXTS |= {item.__name__: item.__doc__ for item in (sym.Symbol, sym.Variable, sym
 
 
 @pytest.mark.parametrize("name", TEXTS)
+@pytest.mark.sampled(5)
 def test_the_example_in_a_docstring_runs_as_shown(name):
     test = doctest.DocTestParser().get_doctest(TEXTS[name], {"nd": nd, "sym": sym}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(test)

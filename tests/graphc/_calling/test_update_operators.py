@@ -29,6 +29,7 @@ OPERATORS = {
     "stypes", [("default", "default"), ("default", "row_sparse"), ("row_sparse", "row_sparse")], ids="-".join
 )
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.sampled(3)
 def test_an_operator_equals_its_formula_on_arrays_and_in_a_graph(name, stypes):
     (formula, count, own, lazy_for), (stype, grad_stype) = OPERATORS[name], stypes
     grouped, rng = name.startswith("group"), np.random.default_rng(0)

@@ -27,6 +27,7 @@ model.init_params()
 
 
 @needs_mpi
+@pytest.mark.slow
 def test_a_rank_killed_while_saving_ends_the_job_and_leaves_the_last_checkpoint_whole(tmp_path):
     script = """
 model.set_params({"table": np.full((50, 4), 1.0)}, allow_missing=True)
@@ -42,6 +43,7 @@ model.save_checkpoint(sys.argv[1], 1)
 
 
 @needs_mpi
+@pytest.mark.slow
 def test_an_uncaught_exception_on_one_rank_ends_the_job():
     script = """
 assert comm.rank == 0, "the data is missing"
@@ -53,6 +55,7 @@ model.predict({"ids": np.zeros((4, 3), int)})
 
 
 @needs_mpi
+@pytest.mark.slow
 def test_the_ranks_of_a_machine_share_its_cores():
     script = """
 from graphc.runtime.driver import dispatch
@@ -61,12 +64,14 @@ from graphc.runtime.process import settings
 pool.address()
 assert pool._words[dispatch.THREADS] == max(1, settings.threads() // 2)
 """
-    job = mpiexec(2, "-c", MODULE + script, timeout=120, GRAPHC_NUM_THREADS="", HYDRA_BINDING="none")
+    unset = {"GRAPHC_NUM_THREADS": "", "OMP_NUM_THREADS": ""}
+    job = mpiexec(2, "-c", MODULE + script, timeout=120, HYDRA_BINDING="none", **unset)
     assert job.returncode == 0, job.stdout
 
 
 @needs_mpi
 @pytest.mark.skipif(not A9A.exists(), reason="needs the a9a data set")
+@pytest.mark.slow
 def test_the_example_reaches_the_same_auc_on_two_ranks():
     command = [ROOT / "examples" / "factorization_machine.py", A9A]
     alone = subprocess.run([sys.executable, *command], capture_output=True, text=True, timeout=300, check=True)

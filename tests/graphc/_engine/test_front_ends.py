@@ -142,7 +142,8 @@ OPTIONS = {
     "lr_mult and wd_mult": (sgd, {"lr_mult": 0.5, "wd_mult": 3}),
     "not_finite": (lambda: sgd(not_finite="skip"), {"ruined": True}),
     "parts": (lambda: {"table": kind("adagrad", True)(), "*": kind("adam", False)()}, {}),
-    "a sweep": (kind("adam", False), {}),
+    "catching up by Adam": (lambda: opt.Adam(learning_rate=0.05, lazy_update=False), {}),
+    "a sweep": (kind("rmsprop", False), {}),
     **{name: (kind(name, True), {}) for name in ("groupadagrad", "centered", "adamw", "ftrl", "own")},
 }
 QUICK = {(bag, "clip_global_norm"), (product, "parts")}

@@ -84,6 +84,7 @@ def test_dot_has_each_node_and_edge():
 
 
 @pytest.mark.parametrize("build", [explained_models.factorization_machine, explained_models.many_tables])
+@pytest.mark.slow
 def test_boxes_do_not_overlap_and_inputs_lie_above_their_users(build):
     found = build()
     drawn = boxes(found._picture().svg(found._picture().singles()))
@@ -99,6 +100,7 @@ def test_a_deep_graph_stays_narrow():
     assert float(ElementTree.fromstring(h._repr_svg_()).get("width")) < 1000
 
 
+@pytest.mark.slow
 def test_like_tables_are_one_stack_and_the_odd_one_stands_apart():
     names = {words[0]: words for *_, words in boxes(explained_models.many_tables(6).to_svg())}
     assert "grad: row_sparse" in names["table0 +4 more"] and "grad: dense" in names["table5"]

@@ -47,6 +47,7 @@ def in_view(page, locator):
     return all(outer[a] <= inner[a] <= outer[a] + outer[b] - inner[b] for a, b in (("x", "width"), ("y", "height")))
 
 
+@pytest.mark.slow
 def test_fallbacks_are_marked_and_a_click_shows_the_source_line(show):
     page = show(explained_models.three_fallbacks().to_html())
     assert page.locator(".node.fallback").count() == 3
@@ -60,6 +61,7 @@ def test_fallbacks_are_marked_and_a_click_shows_the_source_line(show):
     assert page.get_by_role("cell", name="grad(table)", exact=True).is_visible()
 
 
+@pytest.mark.slow
 def test_every_word_fits_in_its_box(show):
     page = show(explained_models.factorization_machine().to_html())
     spare = page.eval_on_selector_all(
@@ -69,6 +71,7 @@ def test_every_word_fits_in_its_box(show):
     assert len(spare) > 45 and min(spare) > 0
 
 
+@pytest.mark.slow
 def test_a_stack_of_tables_opens_to_each_of_them(show):
     page = show(explained_models.many_tables().to_html())
     assert page.locator(".node:visible").count() < 30
@@ -79,6 +82,7 @@ def test_a_stack_of_tables_opens_to_each_of_them(show):
     assert page.locator(".node:visible").count() == 122 and in_view(page, box(page, "table9"))
 
 
+@pytest.mark.slow
 def test_500_nodes_open_on_the_fallback_and_can_be_searched(show):
     page = show(explained_models.long_chain().to_html())
     assert page.locator(".node:visible").count() == 502
@@ -90,6 +94,7 @@ def test_500_nodes_open_on_the_fallback_and_can_be_searched(show):
     assert in_view(page, box(page, "x")) and in_view(page, box(page, "layer249"))
 
 
+@pytest.mark.slow
 def test_markup_in_a_name_or_a_source_line_stays_text(show):
     page = show(
         sym.exp(sym.Variable("</script><img>", stype="csr"), name='"><img>')
@@ -100,6 +105,7 @@ def test_markup_in_a_name_or_a_source_line_stays_text(show):
     assert 'sym.Variable("</script><img>"' in panel(page) and page.locator("img").count() == 0
 
 
+@pytest.mark.slow
 def test_the_page_works_inside_a_notebooks_frame(show):
     frame = show(explained_models.three_fallbacks()._repr_html_()).frame_locator("iframe")
     frame.locator("#overview .card").first.click()

@@ -45,6 +45,7 @@ def contents(exe):
         ("row_sparse", optimizer.AdaGrad),
     ],
 )
+@pytest.mark.slow
 def test_training_goes_on_as_if_there_had_been_no_profile(stype, rule):
     def trained(profiled):
         exe = bound(model(stype=stype), rule())

@@ -74,6 +74,7 @@ def test_a_tall_table_takes_the_room_of_its_rows(tmp_path):
 
 
 @pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.sampled(2)
 def test_a_table_is_saved_and_loaded_without_a_second_copy(tmp_path, step):
     array, nbytes = table(100_000, np.arange(0, 100_000, step), 64), 100_000 * 64 * 4
     before = counters.totals["allocated_bytes"]
@@ -154,6 +155,7 @@ def loads_soundly_or_is_refused(path, content):
 
 @FUZZ
 @given(st.data())
+@pytest.mark.slow
 def test_damaged_bytes_load_soundly_or_are_refused(scratch, ours, data):
     loads_soundly_or_is_refused(scratch, data.draw(mutations([ours, without_checksums(ours), FROM_MXNET.read_bytes()])))
 
@@ -166,6 +168,7 @@ JUNK = st.recursive(
 
 @FUZZ
 @given(st.data())
+@pytest.mark.slow
 def test_damaged_headers_load_soundly_or_are_refused(scratch, ours, data):
     ours = data.draw(st.sampled_from([without_checksums(ours), ours]))
     end = 8 + int.from_bytes(ours[:8], "little")

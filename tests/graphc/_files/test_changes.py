@@ -211,6 +211,7 @@ def test_no_way_to_save_replaces_an_epoch_that_a_later_one_builds_on(tmp_path):
 
 @pytest.mark.parametrize("kind", ["keyed", "row_sparse"])
 @pytest.mark.parametrize("since", [0, 3], ids=["before the fit", "after the best epoch"])
+@pytest.mark.sampled(2)
 def test_changes_stay_small_when_early_stopping_has_restored_the_best_epoch(kind, since, tmp_path):
     module, prefix = module_of(sym.KeyedTable("items", 16) if kind == "keyed" else plain()), tmp_path / "m"
     train(module, np.arange(ROWS))
@@ -252,6 +253,7 @@ def test_a_table_that_took_another_tables_rows_is_not_built_on_its_own_old_ones(
 
 
 @pytest.mark.parametrize("kind", ["keyed", "row_sparse"])
+@pytest.mark.slow
 def test_a_long_chain_costs_its_bytes_to_load_and_nothing_more_to_extend(kind, tmp_path, monkeypatch):
     rows = (sym.KeyedTable("items", 16) if kind == "keyed" else plain())[sym.Variable("data")]
     dense = sym.Variable("dense", shape=(4200, 16))  # large, and all of it changes in each step
@@ -315,6 +317,7 @@ def kill_a_save_at_every_point():
         assert_same(ready(Module.load("run/m", 3, True)), resumed)
 
 
+@pytest.mark.slow
 def test_a_kill_while_an_epoch_is_saved_again_leaves_the_old_or_the_new_with_its_states(tmp_path):
     outcomes = child.run(kill_a_save_at_every_point, cwd=tmp_path).split()
     assert outcomes == sorted(outcomes, reverse=True) and set(outcomes) == {"old", "new"}

@@ -98,6 +98,7 @@ def test_what_cannot_be_read_is_named(loaded, content, message):
 
 @FUZZ
 @given(mutations([saved(np.save, VALUES), saved(np.savez_compressed, w=VALUES), one_tensor("BF16", [2], bytes(4))]))
+@pytest.mark.slow
 def test_a_damaged_file_loads_or_is_named(loaded, content):
     try:
         arrays = loaded(content)

@@ -112,6 +112,7 @@ def test_every_remedy_for_one_process_has_a_case():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(2)
 def test_the_remedy_removes_the_fallback(name):
     [record], *mended = CASES[name]()
     advice = REMEDIES[name.split()[0]].format(value=record.value, node=record.node, later="cos")

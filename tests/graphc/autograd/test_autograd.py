@@ -32,6 +32,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.sampled(3)
 def test_recorded_gradients_are_the_executors(seed):
     rng = np.random.default_rng(seed)
     program = [(STEPS[rng.integers(len(STEPS))], *rng.integers(0, k + 1, 2)) for k in range(5)]

@@ -53,6 +53,7 @@ class TestErrors:
             ({"labels": np.zeros((6, 1))}, TypeError, "no argument 'labels'. Did you mean 'label'"),
         ],
     )
+    @pytest.mark.sampled(4)
     def test_a_bad_feed_names_its_cause_and_line_and_costs_nothing(self, change, kind, words):
         exe, twin = (model.bound(optimizer=graphc.optimizer.Adam(lazy_update=True)) for _ in range(2))
         exe.step(**batch(0))
@@ -255,6 +256,7 @@ class TestBuffers:
         with pytest.raises(graphc.InvalidValueError, match="no gradient"):
             model.bound().grad_dict["ids"] = 0
 
+    @pytest.mark.slow
     def test_a_step_allocates_nothing_of_a_large_tables_size(self):
         net = model.network(rows=10_000_000, width=16, init=graphc.init.Zero())
         exe = net.simple_bind(optimizer=graphc.optimizer.AdaGrad(), ids=(6, 3), label=(6, 1))
@@ -333,6 +335,7 @@ class TestSizes:
         model.assert_sgd_step_is_right(exe, batch())
 
     @pytest.mark.parametrize("width", [1, 3, 17, 1000])
+    @pytest.mark.sampled(2)
     def test_any_row_width_is_right(self, width):
         exe = model.bound(width=width, optimizer=model.sgd())
         exe.arg_dict["head"] /= width

@@ -105,6 +105,7 @@ def the_executors_own_memory():
 
 
 @pytest.mark.parametrize("cases", [every_form_of_an_array, changed_or_freed_after_the_check, the_executors_own_memory])
+@pytest.mark.slow
 def test_an_input_gives_the_right_numbers_or_an_error(cases):
     child.run(cases)
 

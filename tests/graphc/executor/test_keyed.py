@@ -72,6 +72,7 @@ class Reference:
 
 
 @pytest.mark.parametrize(("min_count", "max_rows"), [(1, None), (1, 40), (3, 25)])
+@pytest.mark.slow
 def test_random_calls_agree_with_a_dict(min_count, max_rows, tmp_path):
     random, optimizer = np.random.default_rng(min_count), SGD(learning_rate=0.1, momentum=0.5)
     exe = squares(keyed(min_count=min_count, max_rows=max_rows, dtype="float64"), optimizer)
@@ -114,12 +115,14 @@ def test_random_calls_agree_with_a_dict(min_count, max_rows, tmp_path):
         np.testing.assert_allclose(state[pool], [expected.momenta.get(k, np.zeros(3)) for k in pool], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_random_calls_stay_within_bounds_in_checked_mode(tmp_path):
     code = f"import pathlib, runpy; runpy.run_path({__file__!r})[{test_random_calls_agree_with_a_dict.__name__!r}]"
     child.run(f"{code}(3, 25, pathlib.Path({str(tmp_path)!r}))", GRAPHC_CHECK="1")
 
 
 @pytest.mark.parametrize("kind", [AdaGrad, Adam, AdamW, Ftrl, RMSProp, GroupAdaGrad])
+@pytest.mark.sampled(2)
 def test_each_optimizer_trains_it_as_a_plain_table(kind):
     plain = sym.Variable("items", shape=(8, 3), stype="row_sparse", init=graphc.init.Constant(START))
     by_key, by_row = squares(keyed(), kind()), squares(plain, kind())
@@ -328,5 +331,6 @@ def grow_under_a_limit_on_addresses():
     assert len(table) == 1000
 
 
+@pytest.mark.slow
 def test_running_out_of_addresses_leaves_the_table_whole():
     child.run(grow_under_a_limit_on_addresses)

@@ -49,12 +49,14 @@ def test_a_dropped_executor_frees_its_table_without_waiting_for_the_collector(na
 
 
 @pytest.mark.parametrize("momentum", [0, 0.9])
+@pytest.mark.slow
 def test_executors_leave_nothing_behind(momentum):
     objects, compilations = growth(lambda k: use(model.bound(optimizer=model.sgd(momentum=momentum)), k), 40)
     assert objects < 25 and compilations == 0
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.slow
 def test_steps_leave_nothing_behind(name):
     exe = model.bound(optimizer=OPTIMIZERS[name]())
     objects, compilations = growth(lambda k: use(exe, k), 2000)

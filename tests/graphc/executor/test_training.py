@@ -56,6 +56,7 @@ class Run:
 @pytest.mark.parametrize(
     "settings", [{}, {"dtype": "float32"}, {"stype": "row_sparse"}, {"momentum": 0}, {"wd": 0}], ids=str
 )
+@pytest.mark.sampled(2)
 def test_a_thousand_steps_equal_the_dense_loop_without_a_sweep(settings):
     run = Run(**settings).steps(1000)
     assert_allclose(run.weight._store.buffers[0][-1], START[-1], rtol=1e-7)  # no step has written the last row
@@ -190,6 +191,7 @@ def test_momentum_still_moves_rows_that_were_dropped_from_a_row_sparse_weight():
 
 
 @pytest.mark.parametrize("export", [np.asarray, np.from_dlpack, lambda w: np.asarray(w[:])])
+@pytest.mark.slow
 def test_steps_sweep_and_say_so_while_an_export_lives(export):
     run = Run().steps(10)
     shared = export(run.weight)
@@ -235,6 +237,7 @@ def test_a_thread_that_reads_the_weight_does_not_disturb_training():
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 @pytest.mark.parametrize("momentum", [0.0, 0.9])
+@pytest.mark.sampled(2)
 def test_reading_the_weight_between_forward_and_backward_leaves_the_gradient_alone(stype, momentum):
     run = Run(stype, momentum=momentum).steps(30)
     ids = np.array([0, 9, 17])

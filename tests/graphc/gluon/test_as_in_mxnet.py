@@ -19,6 +19,7 @@ def assert_recorded(arrays, name):
 
 
 @pytest.mark.parametrize(("run", "name"), CASES, ids=[name for _, name in CASES])
+@pytest.mark.sampled(6)
 def test_values_gradients_and_updates(run, name):
     assert_recorded(run(graphc, name), name)
 

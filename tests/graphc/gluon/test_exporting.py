@@ -41,6 +41,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
+@pytest.mark.sampled(2)
 def test_the_checkpoint_serves_any_batch_size(use, tmp_path):
     symbol, weights, table = exported(USES[use], tmp_path)
     for batch in (1, 5):

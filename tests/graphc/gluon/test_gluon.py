@@ -93,6 +93,7 @@ def test_a_parameter_that_backward_did_not_reach():
     assert spare.data().tolist() == before
 
 
+@pytest.mark.slow
 def test_gradients_that_add_up_give_the_step_of_their_sum():
     net = model()
     net(IDS)
@@ -110,6 +111,7 @@ def test_gradients_that_add_up_give_the_step_of_their_sum():
     assert not any(p.grad().any() for p in twin.collect_params().values())
 
 
+@pytest.mark.slow
 def test_training_goes_on_from_saved_parameters_and_states(tmp_path):
     net, twin = model(), model()
     trainer, other = (gluon.Trainer(one.collect_params(), "adam") for one in (net, twin))
@@ -123,6 +125,7 @@ def test_training_goes_on_from_saved_parameters_and_states(tmp_path):
 
 
 @pytest.mark.parametrize(("count", "dtype"), [([1], "int64"), (1.5, "float32"), (-2, "int64"), (2**63 - 1, "int64")])
+@pytest.mark.sampled(2)
 def test_damaged_counts_of_steps_are_refused(count, dtype, tmp_path):
     net = model()
     train(net, trainer := gluon.Trainer(net.collect_params(), "adam"))
@@ -143,6 +146,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
     assert values(net) == before
 
 
+@pytest.mark.slow
 def test_an_export_is_a_checkpoint(tmp_path):
     net = model(8, nn.BatchNorm())
     train(net, gluon.Trainer(net.collect_params(), "sgd"))

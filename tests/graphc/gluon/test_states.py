@@ -42,6 +42,7 @@ OPTIMIZERS = {  # the one that is saved, and the one that the next trainer is ma
 
 @pytest.mark.parametrize("states_first", [False, True])
 @pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.sampled(3)
 def test_training_goes_on_with_the_saved_settings_and_states_in_either_order(kind, states_first, tmp_path):
     (net, trainer), (twin, other) = (started(make()) for make in OPTIMIZERS[kind])
     train(net, trainer, [1, 2])

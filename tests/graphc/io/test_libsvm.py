@@ -350,6 +350,7 @@ WORDS = [*(bytes([c]) for c in b"0179 \t\r\n:.-+eE#"), b" 1:", b"\n1 ", b"qid:",
 @pytest.mark.filterwarnings("ignore:.*has no rows")
 @FUZZ
 @given(st.lists(st.sampled_from(WORDS)).map(b"".join) | mutations(list(SPELLINGS.values())))
+@pytest.mark.slow
 def test_any_bytes_give_the_right_rows_or_an_error(written, content):
     try:
         features, labels = load_libsvm(written(content), dtype="float64")
@@ -387,5 +388,6 @@ def iterate_in_a_child_and_then_in_its_parent():
         assert np.concatenate([b.label[0].asnumpy() for b in batches]).tolist() == list(range(10_000, 400_000))
 
 
+@pytest.mark.slow
 def test_a_forked_child_and_its_parent_each_read_every_row(tmp_path):
     child.run(iterate_in_a_child_and_then_in_its_parent, cwd=tmp_path)

@@ -60,6 +60,7 @@ def test_fit_returns_each_epochs_figures():
         ({"patience": 3, "mode": "min", "min_delta": 2}, 4, 0, 0),
     ],
 )
+@pytest.mark.sampled(2)
 def test_early_stopping_ends_with_the_best_parameters(options, epochs, best, kept):
     model, after = module(), []
     scripted = graphc.metric.np(lambda label, pred: [3, 2, np.nan, 2, 1, 5][len(after) - 1], "scripted")
@@ -96,6 +97,7 @@ def test_a_bad_option_is_refused_before_training(options, message):
 
 
 @pytest.mark.parametrize(("name", "bad"), [("x", -1), ("x", np.inf), ("y", np.nan)])
+@pytest.mark.sampled(3)
 def test_a_skipped_step_leaves_training_as_if_its_batch_were_absent(name, bad):
     arrays = {"x": X.copy(), "y": Y.copy()}
     arrays[name][10] = bad
@@ -113,6 +115,7 @@ def test_an_epoch_with_no_finite_step_is_an_error():
         module().fit(batches(-X), num_epoch=1, not_finite="skip", **SETTINGS)
 
 
+@pytest.mark.slow
 def test_the_first_node_that_is_not_finite_is_named_and_nothing_changes():
     untouched = module()
     untouched.fit(batches(), num_epoch=2, **SETTINGS)

@@ -89,7 +89,8 @@ def test_it_learns_and_early_stopping_keeps_a_copy():
     assert ((module.predict(day(0)).asnumpy() > 0.5) == np.concatenate([b.label[0].asnumpy() for b in day(0)])).all()
 
 
-@pytest.mark.parametrize(("count", "width"), [(26, 192), pytest.param(500, 8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("count", "width"), [(26, 192), (500, 8)])
+@pytest.mark.slow
 def test_many_tables_resume_in_the_addresses_that_their_rows_need(count, width, tmp_path):
     rows = [sym.KeyedTable(f"table{k}", width)[sym.Variable("data")] for k in range(count)]
     net = sym.LogisticRegressionOutput(sym.add_n(*rows).sum(axis=(1, 2)).reshape((-1, 1)), name="click")

@@ -71,6 +71,7 @@ LOOKUPS = {
 
 
 @pytest.mark.parametrize("name", LOOKUPS)
+@pytest.mark.sampled(3)
 def test_a_row_scores_the_same_alone_and_beside_a_longer_one(name, tmp_path):
     columns, vectors = LOOKUPS[name]
     model = fitted(vectors(), columns)

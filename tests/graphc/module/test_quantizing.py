@@ -74,6 +74,7 @@ READERS = {
 
 @pytest.mark.parametrize("stype", [None, "row_sparse"])
 @pytest.mark.parametrize("reader", READERS)
+@pytest.mark.sampled(2)
 def test_products_and_bags_decode_only_their_rows(reader, stype):
     build, data, expected = READERS[reader]
     small = module(build(table(stype)), data, EXACT, fallback="error", table_scans="error").quantized()

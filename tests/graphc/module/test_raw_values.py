@@ -108,6 +108,7 @@ DAY = datetime.datetime(2024, 1, 31)
         ([[7], [8]], ["[7]", "[8.0]"]),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_later_source_is_converted_to_the_kind_of_training(trained, later, tmp_path):
     model = reloaded(trained_on(trained), tmp_path)
     expected = scores(model, pd.DataFrame({"item": trained}))[: len(later)]
@@ -133,6 +134,7 @@ def test_a_later_source_is_converted_to_the_kind_of_training(trained, later, tmp
         ([["a"]], ["a"], "it does not hold lists"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_one_that_would_get_other_keys_is_refused(trained, later, message, tmp_path):
     model = reloaded(trained_on(trained), tmp_path)
     for data in (pd.DataFrame({"item": later}), [{"item": value} for value in later]):
@@ -186,6 +188,7 @@ DESCRIPTIONS = [
 
 
 @pytest.mark.parametrize("description", DESCRIPTIONS, ids=repr)
+@pytest.mark.sampled(2)
 def test_a_request_is_encoded_as_an_iterator_would(description):
     choices, served = random.Random(0), 0
     for trained in ("7", 7, "007", True, None):
@@ -253,6 +256,7 @@ def as_pandas_prints(value):
 
 
 @pytest.mark.parametrize("name", TYPES)
+@pytest.mark.slow
 def test_a_model_from_one_carrier_predicts_the_same_from_every_other_or_names_the_column(name, tmp_path):
     (kind, draw), choices = TYPES[name], random.Random(name)
     values = [None if row > 2 and choices.random() < 0.2 else draw(choices) for row in range(13)]

@@ -55,6 +55,7 @@ def copied(trained, tmp_path):
     return tmp_path / "model"
 
 
+@pytest.mark.slow
 def test_resumed_training_gives_the_same_bits(trained):
     model, prefix = trained
     graphc.random.seed(99)
@@ -151,6 +152,7 @@ def fuzzed(trained, tmp_path_factory):
 
 @FUZZ
 @given(st.sampled_from(["params", "states"]), st.data())
+@pytest.mark.slow
 def test_a_damaged_checkpoint_loads_or_is_refused(fuzzed, suffix, data):
     model, path, sound = fuzzed
     path.write_bytes(data.draw(mutations([without_checksums(sound[suffix]), sound[suffix]]) | edits(sound[suffix])))
@@ -257,6 +259,7 @@ def test_giving_back_the_modules_own_arrays_after_they_changed_says_to_copy(trai
 
 
 @pytest.mark.parametrize("optimizer", ["adam", {"table": "adagrad", "*": "adam"}], ids=["one", "parts"])
+@pytest.mark.sampled(2)
 def test_a_table_can_be_fixed_on_resuming_and_trained_again_later(optimizer, tmp_path):
     def resumed(epoch, fixed):
         model = Module.load(tmp_path / "m", epoch, True, fixed_param_names=fixed)

@@ -26,10 +26,7 @@ from graphc.io import DataBatch
 from graphc.module import Module
 
 _FRESH = int(os.environ.get("GRAPHC_FUZZ_EXAMPLES", "0"))
-SEEDS = [secrets.randbits(32) for _ in range(_FRESH)] or [
-    0,
-    *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3)),
-]
+SEEDS = [secrets.randbits(32) for _ in range(_FRESH)] or range(4)
 EPOCHS, HEIGHT = 6, 4200  # a plain table of that height is large enough to be saved in part
 
 
@@ -278,6 +275,7 @@ EVENTS = {
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_a_checkpoint_that_was_reported_as_saved_is_never_lost(seed, tmp_path, monkeypatch):
     run = Run(seed, tmp_path / "run", Disk(monkeypatch))
     events = [event for event, count in EVENTS.items() for _ in range(3 * count)]

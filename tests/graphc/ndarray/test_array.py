@@ -110,6 +110,7 @@ def test_asscipy_and_asarray_give_the_values(layout):
         np.asarray(array, copy=False)
 
 
+@pytest.mark.slow
 def test_methods_cost_the_stored_rows_of_a_table_of_terabytes():
     table = tall_table()
     for made in (table.copy(), table.astype("int8"), pickle.loads(pickle.dumps(table))):

@@ -129,6 +129,7 @@ def test_bad_arguments_are_errors_at_the_users_line(call, kind, message):
 @pytest.mark.parametrize(
     "take", [nd.from_numpy, nd.from_dlpack, lambda x: nd.from_dlpack(x.__dlpack__(max_version=(1, 0)))]
 )
+@pytest.mark.slow
 def test_shared_memory_is_seen_from_both_sides_and_outlives_its_owner(take):
     values = np.arange(4.0)
     array = take(values)

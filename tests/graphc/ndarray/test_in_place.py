@@ -14,6 +14,7 @@ OTHER = np.roll(MATRIX, 2, axis=0)
 @pytest.mark.parametrize("function", [operator.iadd, operator.isub, operator.imul])
 @pytest.mark.parametrize("source", LAYOUTS)
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.sampled(4)
 def test_the_target_keeps_its_store_and_storage_type(layout, source, function):
     target = in_layout(MATRIX, layout)
     store, stype = target._store, target.stype

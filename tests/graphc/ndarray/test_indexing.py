@@ -41,6 +41,7 @@ def test_reading_agrees_with_numpy_and_compiles_nothing(layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.sampled(2)
 def test_writing_agrees_with_numpy(layout):
     generator = np.random.default_rng(0)
     for key in KEYS:

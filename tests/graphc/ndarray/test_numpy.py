@@ -88,6 +88,7 @@ def test_other_forms_of_ufuncs_work_on_dense_arrays():
         lambda a: np.concatenate([a, a]),
     ],
 )
+@pytest.mark.sampled(3)
 def test_numpys_functions_give_what_they_give_on_the_dense_values(layout, function):
     result, expected = function(in_layout(MATRIX, layout)), function(MATRIX)
     assert np.shape(result) == np.shape(expected)
@@ -123,6 +124,7 @@ def test_numpy_cannot_write_into_a_copy_of_a_sparse_array_unnoticed(write):
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 @pytest.mark.parametrize("table", ["FUNCTIONS", "UNARY", "BINARY", "OTHER_UFUNCS"])
+@pytest.mark.sampled(6)
 def test_a_call_on_arrays_gives_what_it_gives_in_numpy(table, stype):
     operands = {
         name: x if x.dtype == bool else nd.array(x, dtype=x.dtype, stype=stype if np.isfinite(x).all() else None)

@@ -29,6 +29,7 @@ def lookup(height=100, width=8):
     return exe, values
 
 
+@pytest.mark.slow
 def test_a_trained_module_takes_its_data_alone_and_has_the_updates_that_rows_missed(tmp_path):
     rows = sym.var("table", shape=(50, 4))[sym.var("data")]
     hidden = sym.Dropout(sym.BatchNorm(rows, name="norm"), p=0.5)
@@ -173,6 +174,7 @@ READERS = {
         if (kind, reader) != ("keyed", "csr product")
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_quantized_table_stays_bytes_in_the_runtime(kind, reader, codes, tmp_path):
     height, stype = 20_000, "default" if kind == "default" else "row_sparse"
     table = sym.KeyedTable("t", 16) if kind == "keyed" else sym.var("t", shape=(height, 16), stype=stype)
@@ -311,6 +313,7 @@ def test_bad_arguments_are_named(tmp_path):
         exported(lookup()[0], tmp_path / "absent")
 
 
+@pytest.mark.slow
 def test_the_onnx_package_is_needed_only_to_export(tmp_path, monkeypatch):
     assert child.run("import graphc, sys; graphc.onnx.export; print('onnx' in sys.modules)").strip() == "False"
     monkeypatch.setitem(sys.modules, "onnx", None)

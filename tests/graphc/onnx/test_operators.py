@@ -55,6 +55,7 @@ def at_another_batch_size(symbol, arrays, folder):
 
 
 @pytest.mark.parametrize("operator", RECORDS, ids=lambda operator: operator.name)
+@pytest.mark.sampled(9)
 def test_samples_match_the_reference(operator, tmp_path):
     for sample, stypes, dtype in cases(operator):
         rng, attrs = np.random.default_rng(0), operator.parse(sample.attrs)
@@ -75,6 +76,7 @@ def test_samples_match_the_reference(operator, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:the exported model takes only")
 @pytest.mark.parametrize("seed", range(1500 if EXHAUSTIVE else 30))
+@pytest.mark.sampled(3)
 def test_random_graphs_match_numpy(seed, tmp_path):
     graph, rng = RandomGraph(random.Random(seed)), np.random.default_rng(seed)
     first = graph.fill(rng, [1, 4, 7][seed % 3])

@@ -10,6 +10,7 @@ from tests.support.onnx_runs import exported, run
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.sampled(7)
 def test_a_model_agrees_with_onnx_runtime_at_other_batch_sizes(name, tmp_path):
     given = data.make(replace(shrunk(MODELS[name]), batch=7))
     exe = predictor(given, 4)

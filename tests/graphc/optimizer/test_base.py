@@ -83,6 +83,7 @@ def test_clip_global_norm_in_a_step_equals_the_call_before_an_update(limit):
 
 
 @pytest.mark.parametrize("make", [lambda: Adam(lazy_update=True), Adam, lambda: SGD(momentum=0.9, wd=0.1)])
+@pytest.mark.sampled(2)
 def test_a_bad_id_leaves_weights_states_and_counts_as_they_were(make):
     def train(bad):
         optimizer, rng = make(), np.random.default_rng(0)

@@ -28,6 +28,7 @@ def parts():
 
 
 @pytest.mark.filterwarnings("ignore::graphc.FallbackWarning")  # an updater sweeps where a step catches up
+@pytest.mark.slow
 def test_a_step_and_an_updater_equal_each_optimizer_on_its_own_part():
     own = parts()
     owners = {"wide": "wide", "item_table": "*_table", "head_weight": "*", "head_bias": "*"}
@@ -58,6 +59,7 @@ def test_a_step_and_an_updater_equal_each_optimizer_on_its_own_part():
     assert list(pickle.loads(pickle.dumps(together)).optimizer) == list(given)
 
 
+@pytest.mark.slow
 def test_a_loaded_module_resumes_with_its_parts(tmp_path):
     data = io.NDArrayIter(IDS, LABELS, 2, label_name="click_label")
     model = graphc.mod.Module(network())

@@ -30,6 +30,7 @@ def changed(kind, stored, stype, lazy):
 
 
 @pytest.mark.parametrize(("kind", "pattern", "stype", "lazy"), CASES)
+@pytest.mark.sampled(9)
 def test_a_step_and_an_updater_both_equal_the_numpy_loop(kind, pattern, stype, lazy):
     fused = bound(pattern, make(kind, learning_rate=0.1, lazy_update=lazy, **OPTIONS), stype=stype)
     apart, update = bound(pattern, stype=stype), get_updater(make(kind, learning_rate=0.1, lazy_update=lazy, **OPTIONS))
@@ -53,6 +54,7 @@ def test_a_step_and_an_updater_both_equal_the_numpy_loop(kind, pattern, stype, l
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(4)
 def test_without_decay_a_table_is_swept_only_if_the_rule_moves_untouched_rows(kind):
     exe = bound("rows", make(kind, learning_rate=0.1, wd=0))
     loop, rng = Loop(KINDS[kind][0], **KINDS[kind][1]), np.random.default_rng(1)

@@ -173,6 +173,7 @@ JSON = st.recursive(LEAVES, lambda x: st.lists(x, max_size=3) | st.dictionaries(
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(SEEDS), st.data(), LEAVES | JSON)
+@pytest.mark.slow
 def test_a_damaged_file_loads_or_is_a_graphc_error(text, data, replacement):
     holder = root = [json.loads(text)]
     *path, last = data.draw(st.sampled_from(list(places(root))[1:]))

@@ -218,6 +218,7 @@ def test_draws_follow_manual_seed_and_differ_from_call_to_call():
     assert 0.22 < (masks[0] == 0).float().mean() < 0.28
 
 
+@pytest.mark.slow
 def test_compiling_leaves_no_trace():
     model = Clicks(norm=True)
     optimizer = torch.optim.Adam(model.parameters())
@@ -229,6 +230,7 @@ def test_compiling_leaves_no_trace():
     assert all(p.grad is None for p in model.parameters())
 
 
+@pytest.mark.slow
 def test_a_table_is_held_once():
     model = Clicks(rows=4321)
     address = model.table.weight.data_ptr()

@@ -23,6 +23,7 @@ def refuses(error, match, model=None, loss_fn=click_loss, batch=None):
     assert not optimizer.state
 
 
+@pytest.mark.slow
 def test_importing_graphc_does_not_import_pytorch():
     subprocess.run([sys.executable, "-c", "import sys, graphc; assert 'torch' not in sys.modules"], check=True)
 
@@ -86,6 +87,7 @@ def with_hook(model, ids, _):
         ),
     ],
 )
+@pytest.mark.sampled(2)
 def test_what_cannot_be_compiled_is_named(loss_fn, error, match):
     refuses(error, match, loss_fn=loss_fn)
 
@@ -101,6 +103,7 @@ def test_what_cannot_be_compiled_is_named(loss_fn, error, match):
         lambda model, optimizer: nn.modules.module.register_module_forward_pre_hook(lambda *args: None),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_hook_that_would_be_skipped_is_an_error_whenever_it_is_added(add):
     twins = Twins(Clicks())
     twins(*clicks(0))
@@ -147,6 +150,7 @@ def test_two_parameters_in_one_memory_are_refused():
     refuses(graphc.UnsupportedError, "two tensors in the same memory", model)
 
 
+@pytest.mark.slow
 def test_a_gradient_that_differs_from_pytorchs_is_an_error_that_names_the_parameter():
     def loss_fn(model, ids, labels):
         bias = model.out.bias.sum()

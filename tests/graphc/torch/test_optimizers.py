@@ -25,6 +25,7 @@ optim = torch.optim
         (optim.AdamW, {"weight_decay": 0.3, "lr": torch.tensor(0.05)}),
     ],
 )
+@pytest.mark.sampled(5)
 def test_an_optimizer_gives_pytorchs_weights_and_states(kind, options):
     twins = Twins(Clicks(), make_optimizer=lambda model: kind(model.parameters(), **{"lr": 0.05} | options))
     for seed in range(5):

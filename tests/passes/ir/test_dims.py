@@ -41,6 +41,7 @@ def test_a_mean_over_the_batch_follows_the_batch_size():
         np.testing.assert_allclose(exe.grad_dict["x"].asnumpy(), np.full((batch, 2), 1 / batch), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_storage_of_a_result_does_not_depend_on_earlier_calls():
     one, two = (nd.array(np.eye(n, 3)).tostype("csr") for n in (1, 2))
     with graphc.fallback("ignore"):

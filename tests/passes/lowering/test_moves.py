@@ -26,6 +26,7 @@ MOVES = {
 
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("name", MOVES)
+@pytest.mark.sampled(3)
 def test_the_entries_are_scipys(name, turned):
     rng, shape = np.random.default_rng(0), (9, 40)
     x, y = (v.T if turned else v for v in (sym.Variable(n, stype="csr", shape=shape) for n in "xy"))

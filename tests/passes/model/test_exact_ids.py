@@ -32,6 +32,7 @@ def rows_read(ids, feed, **options):
 
 
 @pytest.mark.parametrize("name", ARITHMETIC)
+@pytest.mark.sampled(2)
 def test_integer_arithmetic_reads_numpys_rows(name):
     ids = ARITHMETIC[name](sym.Variable("a"), sym.Variable("b"), sym)
     for a in (A, HUGE):

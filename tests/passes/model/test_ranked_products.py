@@ -88,6 +88,7 @@ STEPS = {  # of the product, a number, a column and a row, with whether the prod
 
 
 @pytest.mark.parametrize("name", STEPS)
+@pytest.mark.sampled(2)
 def test_a_scaled_or_shifted_product_is_ranked_without_being_stored(name, monkeypatch, tmp_path):
     (steps, is_fused), rng, fused, ranked = STEPS[name], np.random.default_rng(3), [], ranked_products._ranked
     monkeypatch.setattr(ranked_products, "_ranked", lambda *args: fused.append(args) or ranked(*args))

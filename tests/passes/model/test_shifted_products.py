@@ -47,6 +47,7 @@ def assert_as_accurate_as_dense(found, a, b):
 
 
 @pytest.mark.parametrize(("dtype", "large"), [("float32", 1e7), ("float64", 1e15)])
+@pytest.mark.sampled(2)
 def test_values_near_a_large_mean_keep_their_digits(dtype, large):
     given = arrays(dtype)
     given["x"][:, 1], given["mean"][0, 1] = large + np.arange(7), large + 3
@@ -77,6 +78,7 @@ def test_what_is_not_finite_spreads_as_in_the_dense_product(name, value):
         lambda x: (x + ((x - mean) @ w).sum(axis=1, keepdims=True)) @ sym.stop_gradient(w),
     ],
 )
+@pytest.mark.sampled(2)
 def test_other_spellings_agree_with_the_dense_matrix(spelling):
     given = arrays("float64")
     for found, expected in zip(
@@ -85,6 +87,7 @@ def test_other_spellings_agree_with_the_dense_matrix(spelling):
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_batch_that_would_not_fit_as_a_dense_matrix_is_centred():
     rows, columns = 200_000, 300_000
     data = scipy.sparse.eye(rows, columns, dtype=np.float32, format="csr")

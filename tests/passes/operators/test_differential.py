@@ -67,6 +67,7 @@ def assert_close(got, expected, dtype, sparse):
 
 
 @pytest.mark.parametrize(("operator", "sample", "stypes", "dtype"), CASES)
+@pytest.mark.sampled(10)
 def test_values_storage_and_gradients_match_the_reference(operator, sample, stypes, dtype):
     if operator.on_csr and stypes[0] == "csr":
         pytest.skip("csr data is another operator's")
@@ -148,6 +149,7 @@ def differs_in_training(operator, attrs):
 
 
 @pytest.mark.parametrize("operator", [op for op in RECORDS if len(op.samples) > 1 and op not in SIBLINGS], ids=repr)
+@pytest.mark.sampled(6)
 def test_nd_matches_the_reference_on_sizes_that_vary(operator):
     exhaustive = os.environ.get("GRAPHC_TEST_EXHAUSTIVE")
     for sample in operator.samples if exhaustive else operator.samples[-1:]:

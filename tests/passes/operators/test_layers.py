@@ -41,6 +41,7 @@ x, y = sym.var("x"), sym.var("y")
     ],
     ids=repr,
 )
+@pytest.mark.sampled(2)
 def test_gradients_at_kinks_and_extremes(symbol, expected):
     np.testing.assert_allclose(gradients(symbol, x=[-1, 0, 1]).grad_dict["x"].asnumpy(), expected, atol=1e-12)
 

@@ -45,6 +45,7 @@ TABLES = {"W": "row_sparse", "V": "row_sparse", "A": "row_sparse", "tall": "row_
 @pytest.mark.generated
 @pytest.mark.parametrize(("batch", "stype"), [(3, "default"), (40, "row_sparse")], ids=["small batch", "large batch"])
 @pytest.mark.parametrize("name", NUMPY)
+@pytest.mark.sampled(5)
 def test_a_spelling_has_numpys_value_and_gradient(name, batch, stype):
     rng, net = np.random.default_rng(0), SPELLINGS[name].natural(variables(ROWS, WIDTH))
     feed = {k: a for k, a in data(ROWS, WIDTH, batch, 2, rng).items() if k in net.list_arguments()}

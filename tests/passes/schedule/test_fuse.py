@@ -48,6 +48,7 @@ def test_no_loop_is_as_long_as_the_table(name):
     assert longest_loop(plan_of(workload)) <= max(workload.batch * workload.fields, 2048)
 
 
+@pytest.mark.slow
 def test_steps_on_ten_million_rows_allocate_for_the_batch_and_then_nothing():
     workload = replace(WORKLOADS["fm_small"], rows=10_000_000)
     feeds = workload.feeds(3)
@@ -71,6 +72,7 @@ def test_a_new_batch_size_compiles_nothing():
     assert counters.totals["programs"] == before
 
 
+@pytest.mark.slow
 def test_many_tables_share_their_kernels():
     few, many = (Workload("fields", 100 * n, 8, n, 4, tables=n) for n in (6, 30))
     few.bind().step(**few.feeds(1)[0])
@@ -79,6 +81,7 @@ def test_many_tables_share_their_kernels():
     assert counters.totals["compilations"] - before < 15
 
 
+@pytest.mark.slow
 def test_five_hundred_tables_train():
     ids = sym.split(sym.Variable("ids"), num_outputs=500, axis=1, squeeze_axis=True)
     tables = [sym.Variable(f"t{k}", shape=(3 + k, 2), init=graphc.init.Constant(k)) for k in range(500)]
@@ -119,6 +122,7 @@ def test_a_long_concatenation_of_batches_follows_their_size():
         (lambda xs: graphc.nd.add_n(*xs), sum),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_thousand_arrays_are_joined_by_a_few_programs(ours, numpys):
     values = list(np.arange(1025 * 6, dtype="float32").reshape(-1, 2, 3))
     before = counters.totals["programs"]
@@ -126,6 +130,7 @@ def test_a_thousand_arrays_are_joined_by_a_few_programs(ours, numpys):
     assert counters.totals["programs"] - before < 10
 
 
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand_operators_runs_forward_and_backward():
     x = sym.Variable("x", dtype="float64")
     value, slope = np.array([[0.1, -0.7, 1.3]]), 1.0

@@ -100,7 +100,7 @@ def test_the_softmax_of_a_classifier_is_no_scan():
 
 
 def test_a_sweep_is_a_fallback_and_no_scan():
-    plan = planned(W[ids], graphc.optimizer.Adam(), ids=(16,))
+    plan = planned(W[ids], graphc.optimizer.RMSProp(), ids=(16,))
     assert len(plan.fallbacks) == 1 and not plan.scans
 
 
@@ -181,6 +181,7 @@ def random_model(seed, height, stype):
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHC_TEST_SEEDS", 20))))
+@pytest.mark.sampled(10)
 def test_iterations_do_not_grow_with_the_table_unless_that_is_reported(seed, stype, monkeypatch):
     counts, iterations = count_iterations(monkeypatch), []
     for height in (6_000, 18_000):

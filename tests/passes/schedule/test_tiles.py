@@ -59,6 +59,7 @@ def random_network(rng, dtype):
 
 @pytest.mark.generated
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_a_scheduled_network_trains_as_an_unscheduled_one(seed):
     dtype = "float64" if seed % 2 else "float32"
     net, length = random_network(random.Random(seed), dtype)
@@ -85,6 +86,7 @@ def test_those_networks_are_tiled():
 @pytest.mark.generated
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("flip_a", "flip_b"), [(False, False), (False, True), (True, False), (True, True)])
+@pytest.mark.sampled(2)
 def test_stacks_of_any_size_and_layout_are_multiplied(flip_a, flip_b, dtype):
     rng = np.random.default_rng(0)
     for m, k, n in [(17, 33, 65), (97, 200, 15), (1, 5, 300), (8, 1, 16), (3, 0, 4)]:
@@ -104,6 +106,7 @@ def test_a_transposed_operand_is_read_through_a_copy_of_one_tile():
 
 
 @pytest.mark.generated
+@pytest.mark.slow
 def test_a_tall_product_is_summed_in_partitions():
     rng = np.random.default_rng(0)
     a, b = rng.integers(-2, 3, (2, 70_001, 24))

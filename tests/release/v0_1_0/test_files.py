@@ -38,6 +38,7 @@ def test_a_checkpoint_holds_the_parameters_that_were_saved(prefix, run):
 
 
 @pytest.mark.parametrize("name", samples.OPTIMIZERS)
+@pytest.mark.sampled(3)
 def test_training_resumes_as_if_the_release_had_never_stopped(name):
     assert_same(samples.resumed(CHECKPOINTS / name, name), RESULTS[f"resumed {name}"])
 
@@ -53,6 +54,7 @@ def test_a_checkpoint_of_two_ranks_resumes_in_one_process():
 
 
 @needs_mpi
+@pytest.mark.slow
 def test_a_checkpoint_of_two_ranks_resumes_on_two_ranks():
     code = """if True:
         import json

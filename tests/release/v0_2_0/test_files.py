@@ -31,6 +31,7 @@ def test_training_resumes_with_the_optimizer_that_the_states_describe(name):
 
 @pytest.mark.parametrize("day", [1, 2, 3])
 @pytest.mark.parametrize("name", ["keyed", "tall"])
+@pytest.mark.sampled(2)
 def test_each_checkpoint_in_a_chain_of_changes_holds_its_rows_predicts_and_resumes(name, day):
     module = resumable(name, day)
     assert samples.stored_rows(module) == RESULTS[f"{name} {day}"]
@@ -69,6 +70,7 @@ def test_keyed_tables_of_two_ranks_resume_in_one_process():
 
 
 @needs_mpi
+@pytest.mark.slow
 def test_keyed_tables_of_two_ranks_resume_on_two_ranks():
     code = """if True:
         from mpi4py import MPI
@@ -98,6 +100,7 @@ def test_a_model_with_columns_predicts_the_same_from_a_raw_file_and_a_frame():
 
 
 @pytest.mark.parametrize("descriptions", ["saved", "written again"])
+@pytest.mark.slow
 def test_a_model_with_columns_resumes_with_its_keys_and_its_padding(descriptions):
     module = resumable("columns", 1)
     samples.fit_rows(module, ROWS, module.columns if descriptions == "saved" else samples.columns(), 1)
@@ -117,6 +120,7 @@ def test_a_quantized_model_keeps_its_bytes_and_its_predictions(dtype):
 
 
 @pytest.mark.parametrize("name", samples.TRAINERS)
+@pytest.mark.sampled(3)
 def test_a_block_and_its_trainer_resume(name):
     block = samples.new_block(1)
     block.load_parameters(BLOCKS / f"{name}.params")

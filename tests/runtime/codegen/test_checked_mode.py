@@ -91,5 +91,6 @@ def all_code():
     numba_code()
 
 
+@pytest.mark.slow
 def test_checked_mode_stops_every_load_and_store_out_of_bounds():
     child.run(all_code, GRAPHC_CHECK=1)

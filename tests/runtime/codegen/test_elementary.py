@@ -55,6 +55,7 @@ def assert_within(ulps, found, exact):
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 @np.errstate(all="ignore")
+@pytest.mark.sampled(6)
 def test_a_function_is_within_its_bound_over_its_whole_range(name, dtype):
     x = samples(dtype)
     found = getattr(nd, name)(nd.array(x, dtype=dtype)).asnumpy()
@@ -72,6 +73,7 @@ def test_a_power_is_within_one_ulp_and_has_the_special_cases_of_c():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @np.errstate(all="ignore")
+@pytest.mark.sampled(2)
 def test_a_constant_power_is_within_three_ulps_and_has_the_special_cases_of_c(dtype):
     exponents, x = [0.5, -0.5, 1.5, -1.5, 2.5, -4, -3, -2, -1, 2, 3, 4, 5], samples(dtype, 5000)
     net = sym.Group([sym.Variable("x", dtype=dtype) ** exponent for exponent in exponents])
@@ -87,6 +89,7 @@ def test_results_that_are_whole_numbers_are_exact():
     np.testing.assert_array_equal(nd.power(nd.array(k * 0 - 3), nd.array(k)).asnumpy(), (-3) ** np.arange(11))
 
 
+@pytest.mark.slow
 def test_an_element_has_the_same_bits_alone_and_beside_any_others():
     def results(x):
         v = sym.Variable("x")

@@ -60,6 +60,7 @@ def print_digests():
 
 
 @pytest.mark.generated
+@pytest.mark.slow
 def test_any_number_of_threads_gives_the_same_bits():
     first, *others = (child.run(print_digests, GRAPHC_NUM_THREADS=count) for count in (1, 2, 5))
     assert len(first.split()) == 3 and others == [first, first]
@@ -75,6 +76,7 @@ def check_a_dense_layer():
 
 
 @pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.sampled(2)
 def test_a_layers_two_gradients_are_right_whether_or_not_the_threads_divide_them(threads):
     child.run(check_a_dense_layer, GRAPHC_NUM_THREADS=threads)
 
@@ -108,6 +110,7 @@ def python_threads():
         assert waiting.result() == 0
 
 
+@pytest.mark.slow
 def test_python_threads_work_at_once_and_take_turns_on_one_executor():
     child.run(python_threads, GRAPHC_NUM_THREADS=2)
 
@@ -123,6 +126,7 @@ def reading_while_training():
     model.assert_close(exe.arg_dict["table"], twin.arg_dict["table"].asnumpy())
 
 
+@pytest.mark.slow
 def test_a_thread_that_reads_a_weight_does_not_disturb_training():
     child.run(reading_while_training, GRAPHC_NUM_THREADS=2)
 
@@ -150,6 +154,7 @@ def children():
     assert train(exe, range(4, 8)) == expected
 
 
+@pytest.mark.slow
 def test_a_child_made_by_fork_or_spawn_after_a_step_can_train():
     child.run(children, GRAPHC_NUM_THREADS=3)
 
@@ -173,6 +178,7 @@ def idle_threads():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_idle_threads_sleep():
     child.run(idle_threads, GRAPHC_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1)
 
@@ -200,5 +206,6 @@ def interrupted_steps():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.slow
 def test_a_signal_in_a_step_loses_no_update_that_was_put_off():
     child.run(interrupted_steps)

@@ -110,6 +110,7 @@ def compute_on_a_full_disk():
     compute()
 
 
+@pytest.mark.slow
 def test_eight_processes_fill_one_cache_which_then_survives_damage_and_a_full_disk(folder):
     options = {"GRAPHC_NUM_THREADS": 1, "PYTHONDONTWRITEBYTECODE": 1}
     child.run(compute, **options)

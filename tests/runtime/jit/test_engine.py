@@ -50,6 +50,7 @@ def kernels():
     ],
     ids=lambda value: value.cpu if isinstance(value, Target) else "",
 )
+@pytest.mark.sampled(2)
 def test_the_generator_emits_vector_code_for_other_cpus(kernels, target, present, absent):
     text = "".join(engine.assembly(generate(kernel, target, False).text, target) for kernel in kernels)
     assert re.search(present, text) and re.search("prefetch|prfm", text)
@@ -88,6 +89,7 @@ def test_only_a_cpu_that_this_one_includes_can_be_chosen(monkeypatch):
         engine.host.__wrapped__()
 
 
+@pytest.mark.slow
 def test_numbas_variables_and_pythons_optimiser_do_not_stop_a_step(tmp_path):
     code = """
         from tests.support import click_model as model

@@ -5,6 +5,7 @@ import time
 import traceback
 
 import numpy as np
+import pytest
 
 import graphc
 from graphc import sym
@@ -99,9 +100,11 @@ def test_a_child_can_compute_a_property_that_another_thread_was_computing():
     assert child.run(fork_while_a_property_is_computed) == "0\n"
 
 
+@pytest.mark.slow
 def test_a_fork_waits_for_what_a_lock_guards_whatever_the_order_of_locks():
     assert child.run(fork_while_locks_are_nested) == "0\n"
 
 
+@pytest.mark.slow
 def test_a_child_can_bind_and_use_an_executor_that_another_thread_was_training():
     assert child.run(fork_while_another_thread_binds_and_trains) == "{0}\n"

@@ -31,6 +31,7 @@ def signals_after_training():
     uninterrupted(signal.raise_signal, signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_the_handlers_of_faulthandler_stay_through_a_step_and_a_fit():
     output = child.run(signals_after_training)
     assert (output.count("in signals_after_training"), output.count("handled")) == (3, 2)

@@ -45,6 +45,7 @@ def in_many_chunks():
     np.testing.assert_array_equal(nd.take(stored, nd.array(chosen, dtype="int64")).asnumpy(), dense[chosen])
 
 
+@pytest.mark.slow
 def test_five_threads_share_one_sort_selection_and_prefix_sum():
     child.run(in_many_chunks, GRAPHC_NUM_THREADS="5")
 

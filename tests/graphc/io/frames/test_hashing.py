@@ -127,6 +127,7 @@ def test_a_frame_and_its_own_csv_have_the_same_keys(values, tmp_path):
     assert next(FrameIter(tmp_path / "a.csv", Keys("site"))).data[0].tolist() == keys(frame)
 
 
+@pytest.mark.slow
 def test_periods_in_parquet_are_no_integers_in_a_process_that_has_met_none(tmp_path):
     pd.DataFrame({"site": pd.PeriodIndex(["2024-01"], freq="M")}).to_parquet(tmp_path / "a.parquet")
     script = "from graphc.io import *; assert next(FrameIter('a.parquet', Keys('site'))).data[0].item() == "

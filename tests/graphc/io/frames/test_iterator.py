@@ -70,6 +70,7 @@ def test_files_as_people_save_them(content, options, tmp_path):
     ],
     ids=range(16),
 )
+@pytest.mark.sampled(4)
 def test_an_error_names_its_cause_and_the_users_line(content, message, tmp_path):
     with pytest.raises(graphc.GraphcError, match=re.escape(message)) as caught:
         read(written(tmp_path, content))
@@ -138,5 +139,6 @@ def test_lists_of_no_stated_length_are_as_wide_as_each_batch_needs():
     assert batches.provide_data[0].shape == (2, None)
 
 
+@pytest.mark.slow
 def test_pyarrow_is_imported_only_when_it_is_used():
     child.run("import sys, graphc; graphc.io.Keys('x'); assert 'pyarrow' not in sys.modules")

@@ -54,6 +54,7 @@ def test_a_damaged_description_is_refused_when_it_is_loaded(damage):
         SavedColumns.from_json(VERSION_1 | damage)
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_from_a_raw_file_and_a_frame(tmp_path):
     frame = pd.DataFrame({"site": np.arange(50) % 4, "weight": 1.0, "click": ["no", "yes"] * 25})
     frame.to_csv(tmp_path / "train.csv", sep=";", index=False)

@@ -263,6 +263,7 @@ WRITERS = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", [*WRITERS, "a frame"])
+@pytest.mark.sampled(2)
 def test_a_source_that_is_sorted_by_its_label_is_mixed(name, tmp_path, monkeypatch):
     monkeypatch.setattr("graphc.io._frames.iterator._WINDOW", 25_000)
     if name in WRITERS:
