@@ -55,8 +55,8 @@ def test_a_table_scan_exits_with_1_only_if_asked(capsys):
 
 def test_a_function_is_called_and_the_optimizer_takes_settings():
     bag = ["explain", "model.py:bag", "--shape", "data=8", "--strict", "--optimizer"]
-    assert main([*bag, "adam"]) == 1
-    assert main([*bag, "adam,lazy_update=True"]) == 0
+    assert main([*bag, "rmsprop"]) == 1
+    assert main([*bag, "rmsprop,lazy_update=True"]) == 0
 
 
 @pytest.mark.parametrize(

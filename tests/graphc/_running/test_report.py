@@ -92,7 +92,7 @@ CASES = {
         report,
         [sym.dot(dense, weight(grad_stype="row_sparse")), sym.dot(x, weight(grad_stype="row_sparse")), product(dense)],
     ),
-    "lazy_update": lambda: (report(weight()[ids], optimizer=optimizer.Adam(lazy_update=v)) for v in (None, True)),
+    "lazy_update": lambda: (report(weight()[ids], optimizer=optimizer.RMSProp(lazy_update=v)) for v in (None, True)),
     "dense_weight": lambda: (
         report(sym.dot(data, weight(stype=stype)), optimizer="sgd")
         for data, stype in ((dense, "row_sparse"), (x, "row_sparse"), (dense, None))

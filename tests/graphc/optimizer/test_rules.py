@@ -63,7 +63,7 @@ def test_without_decay_a_table_is_swept_only_if_the_rule_moves_untouched_rows(ki
         loop.step(grad, 0.1)
         exe.step(**feed)
     assert_allclose(exe.arg_dict["w"].asnumpy(), loop.weight, rtol=1e-9, atol=1e-12)
-    sweeps = kind not in ("sgd", "momentum", "adagrad", "groupadagrad")
+    sweeps = kind not in ("sgd", "momentum", "adagrad", "groupadagrad", "adam", "adamw")
     assert [(r.phase, "lazy_update=True" in r.remedy) for r in exe.fallback_report()] == [("update", True)] * sweeps
 
 
