@@ -63,7 +63,7 @@ def pages(modules: Iterable[ModuleType]) -> dict[str, str]:
         homes = {id(x): f"{module.__name__}.{n}" for n, x in things.items() if getattr(x, "__name__", "") == n} | homes
         for name, thing in things.items():
             path = f"{module.__name__}.{name}"
-            if inspect.ismodule(thing):
+            if inspect.ismodule(thing) and thing.__name__.startswith("graphc"):
                 repeated.append(f":py:mod:`{name} <{thing.__name__}>`")
             elif not _is_own(thing):
                 constants.append(f"`{name}`")
@@ -77,7 +77,7 @@ def pages(modules: Iterable[ModuleType]) -> dict[str, str]:
                 f"{title}\n{'=' * len(title)}",
                 f".. automodule:: {title}",
                 *([f"Described elsewhere: {', '.join(repeated)}."] if repeated else []),
-                *([f"Constants: {', '.join(constants)}."] if constants else []),
+                *([f"Constants, and names from other packages: {', '.join(constants)}."] if constants else []),
                 *described,
             ]
         )
@@ -91,7 +91,7 @@ def _directives(name: str, thing: Any, classes: Iterable[type]) -> str:
     lines = [f".. autoclass:: {name}", ""]
     if bases:
         nearest = min(bases, key=thing.__mro__.index)
-        lines += [f"   It also has the members of :py:class:`~{nearest.__module__}.{nearest.__name__}`.", ""]
+        lines += [f"   A subclass of :py:class:`~{nearest.__module__}.{nearest.__name__}`.", ""]
     for member, value in sorted(_members(thing, bases).items()):
         lines.append(f"   .. auto{'property' if isinstance(value, property) else 'method'}:: {member}")
     return "\n".join(lines)

@@ -28,6 +28,8 @@ _SETTINGS = {
     "html_title": f"graphc {graphc.__version__}",
     "html_show_copyright": False,
     "html_copy_source": False,
+    "nitpicky": True,  # a link to a name has to lead somewhere too
+    "smartquotes": False,
     "myst_heading_anchors": 4,
     "default_role": "code",  # docstrings put code between single backticks
     "autodoc_typehints": "none",

@@ -50,4 +50,4 @@ def test_every_public_name_has_a_docstring():
 def test_a_page_describes_each_thing_once():
     page = reference.pages([example()])["graphc.example"]
     assert page.count("automethod:: run") == page.count("autoproperty:: size") == page.count("autofunction:: desc") == 1
-    assert "`same <graphc.example.described>`" in page and "Constants: `LIMIT`" in page
+    assert "`same <graphc.example.described>`" in page and "packages: `LIMIT`" in page

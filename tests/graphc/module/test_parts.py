@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc import sym
+from graphc import nd, sym
 from graphc.io import FrameIter, Keys, NDArrayIter
 from graphc.module import Module
 from tests.support.onnx_runs import exported, run
@@ -192,3 +192,14 @@ def test_bad_vectors_change_nothing(arguments, message):
     with pytest.raises(graphc.GraphcError, match=message):
         model.set_rows(*arguments)
     assert len(model.get_params()[0]["items"]) == 5
+
+
+def test_a_part_sees_the_updates_that_rows_have_missed_and_a_table_that_binding_converted(tmp_path):
+    rows, ids = sym.identity(sym.var("table", shape=(5000, 4))[sym.var("data")], name="rows"), np.arange(8)
+    net = sym.LinearRegressionOutput(rows.sum(axis=1), name="score")
+    graphc.model.save_checkpoint(tmp_path / "m", 0, net, {"table": nd.ones((5000, 4)).tostype("row_sparse")}, {})
+    model = Module.load(tmp_path / "m", 0)
+    part = model.part("rows")
+    assert part.predict(np.array([99])).tolist() == [[1] * 4]
+    model.fit(NDArrayIter(ids, ids, 4), optimizer=graphc.optimizer.SGD(learning_rate=0.1, wd=0.5), num_epoch=1)
+    np.testing.assert_allclose(part.predict(np.array([99])), [[0.95**2] * 4], rtol=1e-6)
