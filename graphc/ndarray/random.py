@@ -175,7 +175,7 @@ def multinomial(data: Any, shape: Any = None, get_prob: bool = False, out: Any =
 @checked_keywords
 def shuffle(data: Any, out: Any = None) -> Any:
     """The rows of `data` in a random order. A sparse array stays sparse."""
-    source = data if isinstance(data, NDArray) else wrap(as_store(data, "shuffle: data"))
+    source: Any = data if isinstance(data, NDArray) else wrap(as_store(data, "shuffle: data"))
     check_memory([len(source)], "int64")
     order = _generator().permutation(len(source))
     if source.stype == "row_sparse":

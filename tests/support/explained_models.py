@@ -23,7 +23,7 @@ def three_fallbacks():
     table = sym.Variable("table", shape=(2_000_000, 8))
     score = sym.FullyConnected(joined, num_hidden=8, name="mix") + table[ids]
     net = sym.LinearRegressionOutput(score, sym.Variable("label"), name="loss")
-    return net.explain(optimizer=graphc.optimizer.Adam(), x=(1024, 100_000), tags=(1024, 5000), ids=(1024,))
+    return net.explain(optimizer=graphc.optimizer.Ftrl(), x=(1024, 100_000), tags=(1024, 5000), ids=(1024,))
 
 
 def many_tables(count=26):
