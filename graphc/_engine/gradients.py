@@ -60,7 +60,7 @@ class _SparseSum:
         self.lock = new_lock()
         self.terms: list[Store] = []
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         with self.lock:
             total = self._total
             terms = [Store(total.layout, total.shape, total.buffers, total.count), *self.terms]

@@ -50,7 +50,7 @@ class Lag:
             self._step, self._work = np.zeros(5), allocate((history.WINDOW, history.WORK_WIDTH), "float64")
             self._words = np.array([*self._addresses, address(self._work), 0])
             self._addresses = address(self._step), address(self._words)
-        self._settler: Runner | None = None
+        self._flusher: Runner | None = None
         self._restart()
 
     def is_of(self, weight: Store) -> bool:
@@ -79,7 +79,7 @@ class Lag:
             lr, wd, _, *rest = own.tolist()
             self._step[:] = rule.missed(lr * rule.lr_mult, wd * rule.wd_mult, *rest)
             if native.function(history.advance_adam, 4)(*self._addresses, clock, self._past[2].itemsize):
-                self.settle()  # the step is then the first of a history, and the series of one step is exact
+                self.flush()  # the step is then the first of a history, and the series of one step is exact
                 return self._advance(settings, None)
         else:
             self._past[0][clock * len(own) : (clock + 1) * len(own)] = own
@@ -88,19 +88,19 @@ class Lag:
     def record(self, settings: np.ndarray, matrix: Store | None) -> None:
         """Note a step that the rows outside its batch have missed. That of a linear rule comes with its `matrix`."""
         self._advance(settings, matrix)
-        if not self._memory:  # nothing replaces a store's buffers without settling it first
+        if not self._memory:  # nothing replaces a store's buffers without flushing it first
             self._memory = {key: Store(s.layout, s.shape, s.buffers, s.count) for key, s in self._arrays.items()}
             self._defer_to(self)
         if self._clock[0] == self._most_steps:
-            self.settle()
+            self.flush()
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         with self.lock:  # a thread that only reads the weight comes here too
             if self._clock[0]:
-                uninterrupted(self._apply, self._loaded_settler())
+                uninterrupted(self._apply, self._loaded_flusher())
 
-    def _loaded_settler(self) -> Runner:
-        if self._settler is None:
+    def _loaded_flusher(self) -> Runner:
+        if self._flusher is None:
             origin = Origin(self.name, "catch up", UNKNOWN, "update")
 
             def build(nodes: dict) -> Roots:
@@ -108,11 +108,11 @@ class Lag:
                 return Roots(effects=[("step", effect) for effect in effects])
 
             specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in self._memory.items()}
-            self._settler = Runner(plan(specs, build))
-        self._settler.attach(self._memory | self.stores | self._present(), {})
-        if not self._settler.serves("step"):
+            self._flusher = Runner(plan(specs, build))
+        self._flusher.attach(self._memory | self.stores | self._present(), {})
+        if not self._flusher.serves("step"):
             raise InvalidValueError(f"{self.name} or its optimizer state changed its shape or storage during training")
-        return self._settler
+        return self._flusher
 
     def _present(self) -> dict[str, Store]:
         """The rows that are stored. The bitmaps give them eight at a time, whereas a kernel would visit each row."""
@@ -124,8 +124,8 @@ class Lag:
         rows = Store("table", stamps.shape, [stamps, marks]).stored_rows()[1]
         return {lag.PRESENT: Store("rows", stamps.shape, [np.zeros(len(rows), "int32"), rows], len(rows))}
 
-    def _apply(self, settler: Runner) -> None:
-        settler.run("step")
+    def _apply(self, flusher: Runner) -> None:
+        flusher.run("step")
         self._restart()
         self._memory = {}
         self._defer_to(None)

@@ -68,7 +68,7 @@ class Weight:
 
     def forget_lag(self) -> None:
         if self.lag is not None:
-            self.lag.settle()
+            self.lag.flush()
             self.lag = None
 
 

@@ -25,7 +25,7 @@ class WaitingStates:
     def __init__(self, nodes: list[Application]) -> None:
         self.nodes = nodes
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         while self.nodes:
             node = self.nodes[0]
             try:
@@ -53,7 +53,7 @@ def _compute(
     else:
         states, places = WaitingStates(updating), graph.places
         if any(x.after and x.after.updates and places.get(x.after, math.inf) > places[x] for x in graph.nodes):
-            states.settle()  # one program would update them in another order than they were recorded in
+            states.flush()  # one program would update them in another order than they were recorded in
         states.mark(False)
         try:
             outputs = run(graph, heads, others)
@@ -85,14 +85,14 @@ def _compute_apart(values: Sequence[Value]) -> None:
             value_of(value)
 
 
-def settle() -> None:
+def flush() -> None:
     """Compute all that is waiting, since the arrays that it needs are about to change."""
     if state.waiting is not None:
-        state.waiting.settle()
+        state.waiting.flush()
     if state.unread:
         _compute_apart([x._value for x in unread()])
         state.unread.clear()
-    WaitingStates(state.updating).settle()
+    WaitingStates(state.updating).flush()
 
 
 class Backward:
@@ -119,7 +119,7 @@ class Backward:
         for gradient in self.gradients:
             store = gradient.store
             if isinstance(store.deferred, Backward):
-                store.deferred.settle()
+                store.deferred.flush()
             if store.deferred and gradient.request == "add":
                 self._sums[store] = store.deferred
             store.deferred, gradient.fresh, at_once = self, True, at_once or store.exports > 0
@@ -128,9 +128,9 @@ class Backward:
             node.spent = True
         state.waiting = self
         if at_once:
-            self.settle()
+            self.flush()
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         self.finish(_programs.run)
 
     def finish(self, run: Run) -> None:
@@ -148,7 +148,7 @@ class Backward:
         try:
             _compute_apart([value for value in values if value[0] not in graph.places])
             if any(node not in graph.places for node in state.updating):
-                WaitingStates(state.updating).settle()
+                WaitingStates(state.updating).flush()
             others = [value for value in values if value[0] in graph.places and value not in heads]
             _compute(graph, heads, others, run, state.updating)
         except BaseException as error:

@@ -25,7 +25,7 @@ class _Scope:
     def __enter__(self) -> None:
         if self._recording and not state.recording:
             if state.updating:
-                _computing.WaitingStates(state.updating).settle()
+                _computing.WaitingStates(state.updating).flush()
             if state.unread:
                 state.unread[:] = map(weakref.ref, _computing.unread())
         self._before.append((state.recording, state.training))
@@ -108,7 +108,7 @@ def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, tra
             "with attach_grad()"
         )
     if state.waiting is not None:
-        state.waiting.settle()
+        state.waiting.flush()
     if head_grads is not None:
         head_grads = [head_grads] if isinstance(head_grads, NDArray) or hasattr(head_grads, "shape") else head_grads
         if len(head_grads) != len(heads):

@@ -54,7 +54,7 @@ def refuse_read(name: str, values: tuple[Any, ...]) -> None:
 def before_write(array: Tracked) -> None:
     """A backward pass that is only waiting still needs the old values, so it runs now."""
     if array._value is None and state.waiting is not None:
-        state.waiting.settle()
+        state.waiting.flush()
 
 
 def _in_place(name: str) -> Any:

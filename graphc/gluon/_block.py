@@ -210,7 +210,7 @@ class Block(Described):
     def _described(self, /, *args: Any, **keywords: Any) -> Compiled:
         """Record a call, and drop the record, so that no state is updated."""
         waiting = _computing.WaitingStates(state.updating)
-        waiting.settle()
+        waiting.flush()
         try:
             with record():
                 heads = [getattr(x, "_value", None) for x in _flat(self(*args, **keywords))]

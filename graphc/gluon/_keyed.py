@@ -57,7 +57,7 @@ class KeyedParameter(Parameter):
         """A backward pass that is only waiting has yet to give the table its new keys."""
         data = super()._array()
         if not state.recording and state.waiting is not None and data._leaf.gradient in state.waiting.gradients:
-            state.waiting.settle()
+            state.waiting.flush()
         return data
 
     def _checked(self, data: Any) -> Store:
@@ -66,13 +66,13 @@ class KeyedParameter(Parameter):
     def set_data(self, data: Any) -> None:
         source = self._checked(data)
         self.initialize()
-        _computing.settle()
+        _computing.flush()
         self._data._store.adopt(source)
         self._data._store.writes += 1
         self._attach(self._data)
 
     def grad(self, ctx: Any = None) -> Any:
-        _computing.settle()
+        _computing.flush()
         return super().grad(ctx)
 
     def zero_grad(self) -> None:

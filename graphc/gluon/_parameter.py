@@ -208,7 +208,7 @@ class Parameter:
             assign(store, wrap(source), self._full_name)
             self._take(store)
         else:
-            _computing.settle()
+            _computing.flush()
             assign(self._data._store, wrap(source), self._full_name)
 
     def var(self) -> sym.Symbol:

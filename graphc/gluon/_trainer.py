@@ -114,7 +114,7 @@ class Trainer(Described):
         if fresh and backward is not None and self._fuses(backward, fresh):
             backward.finish(functools.partial(self._step, fresh, 1 / batch_size))
         elif fresh:
-            _computing.settle()
+            _computing.flush()
             self._update({k: gradient.store for gradient, k in fresh.items()}, 1 / batch_size)
         for gradient in fresh:
             gradient.fresh = False
@@ -124,7 +124,7 @@ class Trainer(Described):
     def _step_together(self, team: Team, batch_size: float, ignore_stale: bool) -> None:
         """A gradient that is stale on some ranks counts as zero there."""
         fresh = self._fresh(ignore_stale)
-        _computing.settle()
+        _computing.flush()
         own = {k: gradient.store for gradient, k in fresh.items()}
         sizes, reached = zip(*team.gather("batch sizes", (batch_size, list(own))), strict=True)
         params = {k: self._params[k] for k in sorted(set().union(*reached))}

@@ -15,7 +15,7 @@ __all__ = ["clip_global_norm"]
 
 def clip_global_norm(arrays: Iterable[NDArray], max_norm: float, check_isfinite: bool = True) -> float | NDArray:
     """`graphc.clip_global_norm`, with a warning if the norm is not finite. Without that check the norm is an array."""
-    _computing.settle()
+    _computing.flush()
     norm = _clipping.clip_global_norm(arrays, max_norm)
     if check_isfinite and not math.isfinite(norm):
         warnings.warn(f"the joint norm of the gradients is {norm}, so they were not scaled", stacklevel=2)

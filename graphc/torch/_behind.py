@@ -31,7 +31,7 @@ _OWN_USES, _uses_of = 3, torch._C._storage_Use_Count
 def catch_up(tensors: Iterable[Any]) -> None:
     for tensor in tensors:
         if (lag := vars(tensor).get(_LAG)) is not None:
-            lag.settle()
+            lag.flush()
             tensor.__class__ = _PLAIN.get(type(tensor), type(tensor))
             vars(tensor).pop(_LAG, None)
 

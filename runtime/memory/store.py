@@ -29,7 +29,7 @@ def _name_of(dtype: np.dtype) -> str:
 class Deferred(Protocol):
     """Updates that a store's memory has not received yet."""
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Bring the memory up to date."""
 
 
@@ -111,7 +111,7 @@ class Store:
         if owner.missing:
             raise InvalidValueError(owner.missing)
         if (deferred := owner.deferred) is not None:
-            deferred.settle()
+            deferred.flush()
         if self.layout in ("dense", "table"):
             return self.buffers
         return (self.buffers[0][: self.count], self.buffers[1][: self.count], *self.buffers[2:])

@@ -158,7 +158,7 @@ def test_reading_applies_deferred_updates_first(layout, read):
     array = in_layout(MATRIX, layout)
 
     class Owed:
-        def settle(self):
+        def flush(self):
             array._store.deferred = None
 
     array._store.deferred = Owed()
