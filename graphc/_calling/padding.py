@@ -18,11 +18,7 @@ Run = Callable[..., Any]  # run(name, *inputs, **parameters) calls an operator, 
 _NO_ID = -(2**31)  # stands for padding among computed ids, of which a real one may be 0
 _WHOLE = (None, None, None)
 _MOVES_OF_THE_FIRST = ("cast", "pick", "reshape_like", "broadcast_like", "slice_like")
-_ARITHMETIC = {"abs", "floor", "negative", "_remainder", "_bitwise_and", "_bitwise_or", "_bitwise_xor"} | {
-    form.format(family)
-    for form in ("_{}", "_{}_scalar", "_r{}_scalar", "broadcast_{}", "elemwise_{}")
-    for family in ("plus", "add", "minus", "sub", "mul", "div", "mod", "floor_divide")
-}
+_CHOICES = ("where", "_where")
 
 
 def padded_role(operator: Operator, attrs: Values, real: Values) -> str | None:
@@ -64,13 +60,15 @@ def real_of_rows(run: Run, real: Any, rows: Any) -> Any:
 
 def real_of_result(run: Run, operator: Operator, inputs: Values, attrs: Values, real: Values, result: Any) -> Any:
     """`real` for the result of a call that is no lookup by padded ids, or None if that holds no such ids."""
-    if operator.name in _ARITHMETIC:
+    if operator.elementwise and not operator.is_test:
         found = next(iter(real.values())) if len(inputs) == 1 else run("ones_like", result)
         for mask in real.values() if len(inputs) > 1 else ():
             found = run("_padded", found, mask, padding_id=0)
         return found
-    moved = list(inputs) if operator.variadic else list(inputs)[:1]
-    moves = (operator.moves and operator.name != "_padded") or operator.name in _MOVES_OF_THE_FIRST
+    if operator.name == "sort" and real and real["data"] is inputs["data"]:
+        return result
+    moved = list(inputs) if operator.variadic else ["x", "y"] if operator.name in _CHOICES else list(inputs)[:1]
+    moves = (operator.moves and operator.name != "_padded") or operator.name in (*_MOVES_OF_THE_FIRST, *_CHOICES)
     if not moves or real.keys().isdisjoint(moved):
         return None
     if all(real.get(role) is inputs[role] for role in moved):

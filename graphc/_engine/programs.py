@@ -102,7 +102,7 @@ class Programs:
         self.grads: dict[str, Store] = {}
         self.unset: set[str] = set()
         self._was_fed = False
-        self._padded: set[str] = set()
+        self._padded: dict[str, bool] = {}  # the inputs with padding, and whether a table is read by each
         self.training: Training | None = None
         self._followed: dict[str, Lag | RowMarks] = {}
         self._forget_programs()
@@ -158,18 +158,20 @@ class Programs:
         stored = {name for name, want in self.wanted.items() if want.kept or want.add or name not in weights}
         self.kept, self.fused_away = stored.difference(self.added), self.wanted.keys() - stored
 
-    def skip_padding(self, name: str) -> None:
-        """From now on a 0 in that input is padding, at which the lookups by it read zeros."""
+    def skip_padding(self, name: str) -> bool:
+        """From now on a 0 in that input is padding, at which lookups read zeros. Returns whether there are any."""
         if name in self._padded:
-            return
-        outputs = tuple(skipping_padding(self.arguments.outputs, [name])[0])
+            return self._padded[name]
+        entries, looked_up = skipping_padding(self.arguments.outputs, [name])
+        outputs = tuple(entries)
         unmasked.warn(outputs, [name], self.whole)
-        self._padded.add(name)
+        self._padded[name] = bool(looked_up)
         if outputs != self.arguments.outputs:
             self.arguments.outputs = outputs
             self._forget_programs()
             for weight in self.training.weights.values() if self.training else ():
                 weight.forget_lag()
+        return self._padded[name]
 
     def _follow(self, helpers: Mapping[str, Lag | RowMarks]) -> None:
         """Take in the stores that say how far each weight's rows are behind, or which of them have changed."""

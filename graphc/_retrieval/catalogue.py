@@ -15,6 +15,7 @@ from graphc.metric._base import require_exact
 from graphc.ndarray._convert import existing_store
 from graphc.ndarray._frames import is_pandas
 from graphc.ndarray._layouts import csr_from_sorted
+from graphc.ndarray._padded import PaddedArray, masked_at_padding
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.forking import cached_property
@@ -137,7 +138,7 @@ def _python_values(values: Any) -> Iterable[Any]:
     if is_pandas(values) and values.ndim == 2:
         return values.itertuples(index=False)
     if hasattr(values, "asnumpy"):
-        values = values.asnumpy()
+        values = masked_at_padding(values) if isinstance(values, PaddedArray) else values.asnumpy()
     if isinstance(values, np.ndarray):
         require_exact(np.ma.compressed(values), "an id")
     method = next((name for name in ("to_pylist", "to_list", "tolist") if hasattr(values, name)), None)

@@ -17,7 +17,7 @@ from graphc.executor._feeding import Feeder
 from graphc.executor._named_arrays import Gradients, NamedArrays
 from graphc.ndarray import NDArray
 from graphc.ndarray._convert import as_store, assign, wrap
-from graphc.ndarray._padded import is_padded
+from graphc.ndarray._padded import is_padded, require_no_zero
 from graphc.ndarray._values import check_cast
 from graphc.passes.model.assembly import grad_name
 from graphc.runtime.errors import InvalidTypeError, ShapeError, UnsupportedError
@@ -37,7 +37,8 @@ class Executor:
     def __init__(self, function: Compiled, arrays: Mapping[str, NDArray], grads: Mapping[str, NDArray]) -> None:
         """`grads` are the caller's own. `function` has been accepted."""
         for name in filter(lambda name: is_padded(arrays[name]), arrays):
-            function.skip_padding(name)
+            if function.skip_padding(name):
+                require_no_zero(arrays[name], name)
         arguments, main, specs = function.arguments, function.main, function.specs
         _traps.warn(arguments.outputs, function.wanted, function.training is not None)
         stores, grads = {name: array._store for name, array in arrays.items()}, dict(grads)

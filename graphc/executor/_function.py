@@ -18,7 +18,7 @@ from graphc._engine.programs import remember
 from graphc._explain import Described
 from graphc.executor import _trees
 from graphc.ndarray._convert import as_store, wrap
-from graphc.ndarray._padded import is_padded
+from graphc.ndarray._padded import is_padded, require_no_zero
 from graphc.passes.ir import core, dims, graph
 from graphc.runtime.errors import (
     InvalidTypeError,
@@ -66,7 +66,7 @@ class _Call:
         self.stores: dict[str, Store] = {}
         self.wanted: list[str] = []
         self.writable: set[str] = set()
-        self.padded: list[str] = []
+        self.padded: dict[str, Any] = {}
         self._settings: list[Hashable] = []
         self._untyped: dict[str, Any] = {}
         for name, tree in arguments.items():
@@ -86,8 +86,8 @@ class _Call:
         value = [value] if type(value) is float else value
         self.stores[name] = _borrowed(value, name)
         if is_padded(value):
-            self.padded.append(name)
-            self._settings.append((name, "padded"))
+            self.padded[name] = value
+            self._settings.append((name, "padded", value._holds_zero))
         if hasattr(value, "_store"):
             self.writable.add(name)
         elif isinstance(value, list) and self.stores[name].dtype == "float32":
@@ -236,8 +236,10 @@ def _traced(function: Callable[..., Any], call: _Call, positional: int) -> _Trac
     if not isinstance(loss, Symbol) or len(loss._entries) != 1:
         raise InvalidTypeError(f"the function has to return one loss, computed from its arguments; got {loss!r:.80}")
     run.require_arguments(loss._entries[0])
-    arguments = Arguments(skipping_padding(loss._entries, call.padded)[0])
-    return _Trace(arguments, {name: call.stores[name].shape for name in run.measured})
+    entries, looked_up = skipping_padding(loss._entries, call.padded)
+    for name in looked_up:
+        require_no_zero(call.padded[name], name)
+    return _Trace(Arguments(entries), {name: call.stores[name].shape for name in run.measured})
 
 
 def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> ValueAndGrad:

@@ -11,6 +11,7 @@ import scipy.sparse
 from graphc import ndarray as nd
 from graphc._running import seeds
 from graphc.ndarray._convert import as_store, wrap
+from graphc.ndarray._padded import PaddedArray, moved
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.rounding import ceil_div
 
@@ -67,7 +68,9 @@ class ArrayDataset(Dataset):
 
     def _batch(self, rows: np.ndarray) -> Any:
         parts = [
-            wrap(as_store(x[rows])) if isinstance(x, np.ndarray | nd.NDArray) else _stacked([x[k] for k in rows])
+            moved(x, lambda array: wrap(as_store(array[rows])))
+            if isinstance(x, np.ndarray | nd.NDArray)
+            else _stacked([x[k] for k in rows])
             for x in self._arrays
         ]
         return parts if len(parts) > 1 else parts[0]
@@ -79,6 +82,8 @@ def _stacked(examples: Sequence[Any]) -> Any:
         return [_stacked(parts) for parts in zip(*examples, strict=True)]
     if isinstance(first, nd.sparse.CSRNDArray):
         return wrap(as_store(scipy.sparse.vstack([x.asscipy() for x in examples], "csr")))
+    if isinstance(first, PaddedArray) and first.ndim:
+        return nd.stack(*examples)
     values = [x.asnumpy() if isinstance(x, nd.NDArray) else x for x in examples]
     return wrap(as_store(np.stack(values) if hasattr(first, "dtype") else values, "the batch"))
 

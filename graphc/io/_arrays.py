@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from graphc.io._protocol import DataBatch, DataDesc, PartedIter, float_type, who
 from graphc.io._rows import copy_of_rows, picked, sliced
 from graphc.ndarray import _frames
 from graphc.ndarray._convert import as_store, existing_store, sparse_in_dtype, wrap
+from graphc.ndarray._padded import PaddedArray, padded_like
 from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, copied, row_blocks
 from graphc.runtime.errors import InvalidValueError, ShapeError, suggestion
@@ -64,6 +66,7 @@ class NDArrayIter(PartedIter):
             raise InvalidValueError(f"{both.pop()!r} names both data and a label")
         dtype = float_type(dtype)
         self._stores = {name: _stored(value, name, dtype) for name, value in (inputs | labels).items()}
+        self._padded = {k: x for k, x in enumerate((inputs | labels).values()) if type(x) is PaddedArray}
         self.num_data = self._common_height()
         descriptions = [self._description(name, value, dtype) for name, value in (inputs | labels).items()]
         self.provide_data, self.provide_label = descriptions[: len(inputs)], descriptions[len(inputs) :]
@@ -147,7 +150,13 @@ class NDArrayIter(PartedIter):
                 # An executor holds on to its last batch's pattern, and a slice would keep all the data alive.
                 cut = rows_of if first + self._round < end else copy_of_rows
                 arrays = [wrap(cut(store, start - carried, stop - carried)) for store in stores]
+            for k, source in self._padded.items():
+                arrays[k] = padded_like(source, arrays[k], functools.partial(_rows_of, rows))
             yield DataBatch(arrays[:split], arrays[split:], pad, rows)
+
+
+def _rows_of(rows: np.ndarray, array: Any) -> Any:
+    return wrap(picked(array._store, rows))
 
 
 def _named(value: Any, default: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from graphc.metric._heads import Pair, spread
 from graphc.metric._lists import Items, Relevant
 from graphc.metric._ranks import Ranks, ranks_of
 from graphc.ndarray._convert import as_store
+from graphc.ndarray._padded import PaddedArray, masked_at_padding
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.process.forking import cached_property
 
@@ -73,11 +74,16 @@ class _Ranking(EvalMetric):
         self._grouped += state[2:]
 
     def _label_values(self, label: Any) -> Any:
+        if isinstance(label, PaddedArray):
+            return masked_at_padding(label).filled(self.padding_id)
         is_csr = getattr(label, "stype", None) == "csr" or hasattr(label, "tocsr")
         return as_store(label, "a metric's input") if is_csr else dense_values(label)
 
     def _prediction_values(self, pred: Any) -> numpy.ndarray:
-        """A masked id, as `Index.search` gives where too few items are left, stands for no item."""
+        """A masked id, as `Index.search` gives where too few items are left, stands for no item. So does padding."""
+        if isinstance(pred, PaddedArray):
+            are_ids = pred.dtype.kind in "iu" if self.ids is None else self.ids
+            return masked_at_padding(pred).filled(_lists.NO_ITEM if are_ids else -math.inf)
         if isinstance(pred, numpy.ma.MaskedArray) and pred.dtype.kind in "iu":
             return numpy.ma.filled(pred.astype(numpy.int64), _lists.NO_ITEM)
         return super()._prediction_values(pred)

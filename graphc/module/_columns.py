@@ -20,7 +20,7 @@ from graphc.module import _inputs
 from graphc.module._inputs import Batch
 from graphc.module._roles import Roles
 from graphc.ndarray._convert import wrap
-from graphc.ndarray._padded import PaddedArray, is_padded
+from graphc.ndarray._padded import PaddedArray, is_padded, require_no_zero
 from graphc.runtime.errors import InvalidValueError
 
 _SMALL = 2**32  # one key in two thousand million is nearer to zero
@@ -38,6 +38,7 @@ class Inputs:
         self.roles = roles
         self.columns: SavedColumns | None = None
         self.padded: set[str] = set()
+        self._looked_up: set[str] = set()  # those of them that a table is read by
         self.integers: set[str] = set()  # the data that is described as int64 numbers
         self.described: dict[str, Description] = {}  # by `columns`
         self.expected: dict[str, Description] = {}  # by the iterator that was bound to
@@ -126,6 +127,8 @@ class Inputs:
             return batch
         arrays = batch.data | batch.labels
         self._pad(self.padded | {name for name in arrays.keys() - self.described if is_padded(arrays[name])})
+        for name in self._looked_up & (arrays.keys() - self.described):
+            require_no_zero(arrays[name], name)
         plain = {name: wrap(x._store) if type(x) is PaddedArray else x for name, x in arrays.items()}
         return batch._replace(data={n: plain[n] for n in batch.data}, labels={n: plain[n] for n in batch.labels})
 

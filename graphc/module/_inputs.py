@@ -11,6 +11,7 @@ import numpy as np
 from graphc.io import DataBatch, DataDesc
 from graphc.io._rows import sliced
 from graphc.ndarray._convert import as_store, wrap
+from graphc.ndarray._padded import moved
 from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError
 from graphc.runtime.memory.store import Store
@@ -108,8 +109,12 @@ def unpadded(arrays: Mapping[str, Any], batch: Batch) -> Mapping[str, Any] | Non
     stores = {name: as_store(array, name) for name, array in arrays.items()}
     if any(math.prod(store.shape[:1]) % batch.rows for store in stores.values()):
         return None
-    real = batch.rows - batch.pad
-    return {name: wrap(sliced(store, 0, store.shape[0] // batch.rows * real)) for name, store in stores.items()}
+
+    def real_rows(array: Any) -> Any:
+        store = as_store(array)
+        return wrap(sliced(store, 0, store.shape[0] // batch.rows * (batch.rows - batch.pad)))
+
+    return {name: moved(array, real_rows) for name, array in arrays.items()}
 
 
 def without_padding(batch: Batch) -> Batch:

@@ -15,6 +15,7 @@ from graphc.context import Context, _check
 from graphc.ndarray import _frames, _layouts
 from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import as_store, assign, sparse_in_dtype, wrap
+from graphc.ndarray._padded import padded_like
 from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._running import require_unrecorded
 from graphc.ndarray._values import as_numpy, check_cast, checked_dtype, checked_shape, copied, row_blocks
@@ -48,7 +49,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, styp
         elif dtype is None:
             _check_float_ids(values)
         store = Store("dense", values.shape, [copied(values, checked_dtype(dtype), "array")])
-    return wrap(store if stype in (None, store.stype) else _layouts.in_stype(store, stype))
+    return padded_like(source_array, wrap(store if stype in (None, store.stype) else _layouts.in_stype(store, stype)))
 
 
 def _numbers(source: Any, dtype: str) -> np.ndarray:

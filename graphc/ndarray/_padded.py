@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from graphc._calling import calls, padding
 from graphc.ndarray import _running
@@ -10,18 +13,21 @@ from graphc.ndarray._array import NDArray
 from graphc.ndarray._convert import wrap
 from graphc.passes.operators import OPERATORS, Operator
 from graphc.passes.operators.indexing import IDS, REST
+from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.memory.store import Store
+
+HOLDS_ZERO = "holds the id 0, which a lookup takes for padding. Count ids from 1, or use Keys."
 
 
 class PaddedArray(NDArray):
     """Ids that are padded with 0, or that were computed from such ids."""
 
-    _real: Any = None  # for the second kind, the array that is zero at the padding
+    _real: Any = None  # the array that is zero at the padding, unless this one is that itself
+    _holds_zero = False  # a list had 0 as an item, which a saved or compiled lookup could not tell from padding
 
     def _like(self, method: Any, *args: Any, **keywords: Any) -> Any:
         """The result of a method of `NDArray` that only moves elements."""
-        result = method(wrap(self._store), *args, **keywords)
-        return _marked(result, result if self._real is None else method(self._real, *args, **keywords))
+        return moved(self, lambda array: method(array, *args, **keywords))
 
     def __getitem__(self, key: Any) -> Any:
         return self._like(NDArray.__getitem__, key)
@@ -36,8 +42,10 @@ class PaddedArray(NDArray):
         return self._like(NDArray.detach)
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
-        result = wrap(self._store).astype(dtype, copy)
-        return _marked(result, result if self._real is None else self._real)
+        return padded_like(self, wrap(self._store).astype(dtype, copy))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (wrap(self._store), self._real, self._holds_zero)
 
     def _label(self) -> str:
         return wrap(self._store)._label()
@@ -58,13 +66,18 @@ class PaddedArray(NDArray):
         given, attrs = calls.split_arguments(operator, called, args, keywords)
         inputs = {role: plain.get(id(x), x) for role, x in given.items()}
         real = {role: inputs[role] if x._real is None else x._real for role, x in given.items() if id(x) in plain}
-        out = own.get("out")
+        out, zeros = own.get("out"), {role for role in real if given[role]._holds_zero}
         if (role := padding.padded_role(operator, attrs, real)) is None:
             result = _run(operator.name, *inputs.values(), **attrs, out=plain.get(id(out), out))
             if out is not None or type(result[0] if isinstance(result, list) else result) is not NDArray:
                 return result if out is None else out
             found = padding.real_of_result(_run, operator, inputs, attrs, real, result)
-            return _marked(result, found) if not isinstance(result, list) else list(map(_marked, result, found))
+            if isinstance(result, list):
+                return [
+                    _marked(x, mask, bool(zeros)) for x, mask in zip(result, found or [None] * len(result), strict=True)
+                ]
+            return _marked(result, found, bool(zeros))
+        require_no_zero(given[role], role)
         rows = padding.looked_up(_run, operator, inputs, attrs, real, role)
         if out is not None:
             return rows.copyto(out)
@@ -98,20 +111,54 @@ def _run(name: str, *inputs: Any, **attrs: Any) -> Any:
     return _running.run(operator, name, (), dict(zip(operator.inputs, inputs, strict=False)) | attrs)
 
 
-def _marked(array: Any, real: Any) -> Any:
+def _marked(array: Any, real: Any, holds_zero: bool = False) -> Any:
     if real is None or type(array) is not NDArray:
         return array
     marked = padded_array(array._store)
-    marked._real = None if real is array else real
+    marked._real, marked._holds_zero = None if real is array else real, holds_zero
     return marked
 
 
-def padded_array(store: Store) -> Any:
+def _unpickled(array: Any, real: Any, holds_zero: bool) -> Any:
+    """Pickles name this function."""
+    return _marked(array, array if real is None else real, holds_zero)
+
+
+def padded_array(store: Store, items: np.ndarray | None = None) -> Any:
+    """`items` is zero just at the padding, and is given if one of the items is 0."""
     array = object.__new__(PaddedArray)
     array._store = store
+    if items is not None:
+        array._real, array._holds_zero = wrap(Store("dense", items.shape, [items])), True
     return array
+
+
+def padded_like(source: Any, array: Any, move: Callable[[Any], Any] = lambda real: real) -> Any:
+    """`array`, which `move` made of the elements of `source`, with the padding of that if it has any."""
+    if type(source) is not PaddedArray:
+        return array
+    return _marked(array, array if source._real is None else move(source._real), source._holds_zero)
+
+
+def moved(source: Any, move: Callable[[Any], Any]) -> Any:
+    """The result of a function that only moves the elements of an array, with the padding where it went."""
+    return padded_like(source, move(wrap(source._store) if type(source) is PaddedArray else source), move)
+
+
+def masked_at_padding(value: Any) -> Any:
+    """Padded lists as a masked array of NumPy, and any other value as it is."""
+    if type(value) is not PaddedArray:
+        return value
+    values = value.asnumpy()
+    return np.ma.MaskedArray(values, (values if value._real is None else value._real.asnumpy()) == 0)
+
+
+def require_no_zero(value: Any, name: str) -> None:
+    """For lists that a table is looked up by."""
+    if type(value) is PaddedArray and value._holds_zero:
+        raise InvalidValueError(f"a list in {name!r} {HOLDS_ZERO}")
 
 
 def is_padded(value: Any) -> bool:
     """Whether it is an input whose zeros are padding."""
-    return type(value) is PaddedArray and value._real is None
+    return type(value) is PaddedArray and (value._real is None or value._holds_zero)

@@ -55,7 +55,7 @@ def binary(
     """
     matrix, row, column = (Values(shape, *domain) for shape in ((5, 4), (1, 4), (5, 1)))
     shared: dict[str, Any] = {"reference": lambda x, y: 1.0 * reference(x, y), "example": example([1, 2, 3], [2, 2, 2])}
-    text = formula.format(x="lhs", y="rhs")
+    shared["elementwise"], text = True, formula.format(x="lhs", y="rhs")
 
     def expand(lhs: Node, rhs: Node) -> Node:
         if on_masks and lhs.dtype == rhs.dtype == "bool":
@@ -76,6 +76,7 @@ def binary(
             doc=formula.format(**dict(zip("xy", ("data", "scalar")[::step], strict=True))) + ".",
             ignored=("is_int",),
             takes_masks=True,
+            elementwise=True,
             scalar_role=scalar_roles[::step][0],
             reference=lambda x, scalar: 1.0 * reference(*(x, scalar)[::step]),
             example=example([1, 2, 4], scalar=2),
@@ -241,6 +242,7 @@ condition("logical_xor", "just one of {x} and {y} is nonzero", _logical(lambda x
 
 @operator(
     "_remainder",
+    elementwise=True,
     reference=np.remainder,
     example=example([-1, 5], [3, 3]),
     samples=[sample(Values((5, 4), *_POSITIVE), Values((1, 4), *_POSITIVE))],
@@ -254,7 +256,13 @@ def remainder(lhs: Node, rhs: Node) -> Node:
     return core.elementwise(function, lhs, rhs, gradient=_modulo_gradient)
 
 
-@operator("_logaddexp", reference=np.logaddexp, example=example([0, 1], [0, 9]), samples=[sample((5, 4), (1, 4))])
+@operator(
+    "_logaddexp",
+    elementwise=True,
+    reference=np.logaddexp,
+    example=example([0, 1], [0, 9]),
+    samples=[sample((5, 4), (1, 4))],
+)
 def logaddexp(lhs: Node, rhs: Node) -> Node:
     """log(exp(lhs) + exp(rhs)), without overflow, and with broadcasting."""
 
@@ -292,6 +300,7 @@ def invert(data: Node) -> Node:
 def _bitwise(name: str, reference: np.ufunc) -> None:
     @operator(
         f"_bitwise_{name}",
+        elementwise=True,
         doc=f"The logical {name} of masks, or the bitwise {name} of integers, with broadcasting.",
         takes_masks=True,
         reference=lambda x, y: reference(x != 0, y != 0),
@@ -310,6 +319,7 @@ _bitwise("xor", np.bitwise_xor)
 @operator(
     "add_n",
     "ElementWiseSum",
+    elementwise=True,
     joined_by=lambda attrs: ("add_n", attrs),
     infer=same_shapes,
     ignored=("num_args",),

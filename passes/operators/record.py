@@ -36,6 +36,7 @@ class Operator:
     typed_by_dtype: tuple[str, ...] = ()  # inputs whose default dtype is the `dtype` parameter, where that is set
     multiplies: bool = False  # it is a matrix product, which reads only the rows that a csr first input names
     moves: bool = False  # it only moves elements, so that its inputs are ids if its outputs are
+    elementwise: bool = False  # it is arithmetic, which computes each element from those at the same place
     selects: bool = False  # an output may lack some of the elements that it moves, and so says nothing of those
     numbered_outputs: bool = False  # outputs are named NAME_output0, NAME_output1, ..., even if there is one
     outputs: Callable[[Attrs], int] = lambda attrs: 1

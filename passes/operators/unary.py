@@ -31,6 +31,7 @@ def unary(
     @operator(
         name,
         doc=doc,
+        elementwise=True,
         method=not name.startswith("_"),
         reference=reference,
         example=example([round(low + (high - low) * part, 2) for part in (0.125, 0.625, 0.9)]),
@@ -182,6 +183,7 @@ _classifying("isfinite", "neither NaN nor infinite", lambda x: equal(x - x, 0), 
 
 @operator(
     "nan_to_num",
+    elementwise=True,
     reference=lambda data, **replacements: np.nan_to_num(data, **replacements),
     example=example([1, 2]),
     samples=[sample((5, 4), nan=1)],
@@ -212,6 +214,7 @@ def _clip_in_numpy(x: np.ndarray, a_min: float | None, a_max: float | None) -> n
     "clip",
     in_numpy=_clip_in_numpy,
     method=True,
+    elementwise=True,
     reference=lambda data, a_min, a_max: np.clip(data, a_min, a_max),
     example=example([-3, 1, 5], a_min=-1, a_max=2),
     samples=[sample((5, 4), a_min=-1, a_max=0.5), sample((5, 4), a_min=0.5, a_max=1)],
@@ -230,6 +233,7 @@ def clip(data: Node, *, a_min: Number | None = None, a_max: Number | None = None
 
 @operator(
     "smooth_l1",
+    elementwise=True,
     reference=lambda x, scalar: np.where(abs(x) < scalar**-2, 0.5 * (scalar * x) ** 2, abs(x) - 0.5 / scalar**2),
     example=example([-3, 0.5, 2]),
     samples=[sample((5, 4), scalar=1.5)],

@@ -30,6 +30,7 @@ from graphc.io._frames.description import Description
 from graphc.io._frames.records import is_missing
 from graphc.io._frames.tables import Table
 from graphc.io._protocol import whole_number
+from graphc.ndarray._padded import HOLDS_ZERO
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, suggestion
 
 
@@ -186,9 +187,10 @@ class Numbers(Description):
         if not (finite := np.isfinite(values)).all():
             row = int(np.argmin(finite))
             raise CellError(column, row, f"{shown(cells, row)} is not a finite {self.dtype} number")
-        if self._is_looked_up and (zeros := (values == 0) & ~missing).any():
-            problem = "the list holds the id 0, which a lookup takes for padding. Count ids from 1, or use Keys."
-            raise CellError(column, int(np.argmax(zeros)), problem)
+        if (self._listed or self._is_looked_up) and (zeros := (values == 0) & ~missing).any():
+            if self._is_looked_up:
+                raise CellError(column, int(np.argmax(zeros)), f"the list {HOLDS_ZERO}")
+            self._has_zeros = True
         out[:] = values
 
 

@@ -38,6 +38,7 @@ class Description:
     version: int | None = 1  # which is that of a pickle that states none
     _listed: bool | None = None  # whether the column holds lists
     _is_looked_up = False  # a model reads a table by those lists, and so takes a 0 in them for padding
+    _has_zeros = False  # this copy has read a list with the number 0 as an item
     _missing_values: tuple[str, ...] | None = None
     _known: Mapping[str, int] = MappingProxyType({})  # each column's kinds, which later values are held to
     _found: dict[str, int] | None = None  # and those of the values that this copy has read
@@ -124,7 +125,7 @@ class Description:
         resolved._missing_values = (
             self._words(past._missing_values) if missing_values is None else tuple(missing_values)
         )
-        resolved._is_looked_up = past._is_looked_up
+        resolved._is_looked_up, resolved._has_zeros = past._is_looked_up, False
         return resolved
 
     def _words(self, remembered: tuple[str, ...] | None) -> tuple[str, ...]:
@@ -177,10 +178,14 @@ class Description:
 
     def _array(self, rows: Any) -> Any:
         """Some of the rows that `_read` gave, as a batch's array."""
-        if self._listed:
-            rows = lists.padded(rows, self.max_length, int(self._pads))  # a maximum over no items would be an error
-        store = Store("dense", rows.shape, [rows])
-        return padded_array(store) if self._pads else wrap(store)
+        if not self._listed:
+            return wrap(Store("dense", rows.shape, [rows]))
+        values, items = lists.padded(rows, self.max_length, int(self._pads))  # a maximum needs at least one item
+        store = Store("dense", values.shape, [values])
+        if not self._pads:
+            return wrap(store)
+        holds_zero = self._has_zeros and np.count_nonzero(values) < np.count_nonzero(items)
+        return padded_array(store, items.astype(self.dtype) if holds_zero else None)
 
 
 def converted(table: Table, blocks: Iterator[Cells], descriptions: Sequence[Description]) -> Iterator[list[Any]]:

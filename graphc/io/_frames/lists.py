@@ -56,13 +56,17 @@ class Lists(NamedTuple):
         return pa.LargeListArray.from_arrays(self.offsets, self.items)
 
 
-def padded(lists: Any, width: int | None, least: int) -> np.ndarray:
-    """Arrow's lists of numbers as a matrix of that width, or else as wide as the longest and at least `least`."""
+def padded(lists: Any, width: int | None, least: int) -> tuple[np.ndarray, np.ndarray]:
+    """Arrow's lists of numbers as a matrix, and the mask of their items.
+
+    It has that width, or else is as wide as the longest and at least `least`.
+    """
     offsets, items = lists.offsets.to_numpy(), lists.values.to_numpy()
     lengths = np.diff(offsets)
     out = np.zeros((len(lengths), width or lengths.max(initial=least)), items.dtype)
-    out[np.arange(out.shape[1]) < lengths[:, None]] = items[offsets[0] : offsets[-1]]
-    return out
+    mask = np.arange(out.shape[1]) < lengths[:, None]
+    out[mask] = items[offsets[0] : offsets[-1]]
+    return out, mask
 
 
 def _flattened(cells: Any) -> Lists:

@@ -3,14 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
+import decimal
+import itertools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphc.io._frames import kinds
 from graphc.io._frames.cells import CellError, holds_lists
-from graphc.io._frames.spelling import spelt
+from graphc.io._frames.spelling import canonical, spelt
+
+_LISTS = (list, tuple, set, frozenset, np.ndarray)
+# The types that Arrow puts into one column with no change of a value.
+_FAMILIES = (
+    (bool, np.bool_),
+    (np.timedelta64,),  # which is among NumPy's integers
+    (int, float, decimal.Decimal, np.integer, np.float32),
+    (str,),
+    (datetime.date,),
+    (datetime.timedelta,),
+    _LISTS,
+)
 
 
 def is_list(value: Any) -> bool:
@@ -69,10 +85,13 @@ def arrow_of(values: Any, column: str) -> Any:
 def _inferred(values: Any) -> Any:
     import pyarrow as pa
 
+    values = values.sparse.to_dense() if hasattr(values, "sparse") else values
     with contextlib.suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        cells = pa.array(values.sparse.to_dense() if hasattr(values, "sparse") else values, from_pandas=True)
         if getattr(values, "dtype", object) != object:  # noqa: E721
-            return cells
+            return pa.array(values, from_pandas=True)
+        if not _are_alike(values.tolist() if hasattr(values, "tolist") else values):
+            return None
+        cells = pa.array(values, from_pandas=True)
         if holds_lists(cells.type):
             return None if pa.types.is_temporal(cells.type.value_type) else cells
         # Among Python's objects, Arrow takes a time for a date if the first is one, and drops zones and nanoseconds.
@@ -80,6 +99,30 @@ def _inferred(values: Any) -> Any:
         if all(held is None or held == value for value, held in pairs):
             return cells
     return None
+
+
+def _are_alike(values: Sequence[Any]) -> bool:
+    """Whether Arrow may find the type. Among others it makes 1.0 of True, and it crashes on some of NumPy's values."""
+    if len(families := _families(values)) > 1:
+        values = [value for value in values if type(value) in (str, list) or not is_missing(value)]
+        families = _families(values)
+    if families != {_LISTS}:
+        return len(families) < 2
+    # One item stands for a typed array.
+    items = (x[:1] if isinstance(x, np.ndarray) and x.dtype.kind != "O" else x for x in values if x is not None)
+    return _are_alike(list(itertools.chain.from_iterable(items)))
+
+
+def _families(values: Iterable[Any]) -> set[tuple[type, ...]]:
+    types = set(map(type, values)) - {type(None)}
+    return {next((family for family in _FAMILIES if issubclass(cls, family)), (cls,)) for cls in types}
+
+
+def _text(value: Any) -> str | bytes | None:
+    """What a column of the value's own type would hash."""
+    if isinstance(value, decimal.Decimal):
+        return canonical(spelt(value) or "", kinds.NUMBER)[0]
+    return value if isinstance(value, bytes) else spelt(value)
 
 
 def _one_by_one(values: list[Any], column: str) -> Any:
@@ -91,7 +134,8 @@ def _one_by_one(values: list[Any], column: str) -> Any:
             raise CellError(column, row, f"it holds a dict. Name one of its fields, as in '{column}.field'.")
     if not any(listed):
         try:
-            return pa.array(map(spelt, values), pa.string())
+            has_bytes = any(isinstance(value, bytes) for value in values)
+            return pa.array(map(_text, values), pa.binary() if has_bytes else pa.string())
         except UnicodeError as error:
             raise CellError(column, None, f"it holds text that is not Unicode: {error}") from None
     if single := [row for row, value in enumerate(values) if value is not None and not listed[row]]:

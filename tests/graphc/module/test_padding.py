@@ -1,5 +1,6 @@
 """Padding is no key: a row of lists scores the same in any batch, through every front end."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -238,3 +239,98 @@ def test_an_id_of_0_in_a_list_of_numbers_is_refused_where_a_lookup_would_take_it
     model.fit(batches(model, columns, {"tags": [[1], [2, 3]], "y": [0, 1]}), num_epoch=1, progress=False)
     with pytest.raises(graphc.FormatError, match="row 2, column 'tags': the list holds the id 0"):
         model.predict({"tags": [[1], [0, 3]]})
+
+
+IDS = Numbers("ids", dtype="int64")
+
+
+@pytest.mark.parametrize(
+    "computed",
+    [
+        lambda F, ids: F.clip(ids, 1, 8),
+        lambda F, ids: F.minimum(ids, 8),
+        lambda F, ids: F.where(ids > 8, F.ones_like(ids), ids),
+        lambda F, ids: F.floor(F.log1p(ids.astype("float32"))),
+        lambda F, ids: F.sort(ids),
+    ],
+    ids=["clip", "minimum", "where", "buckets", "sort"],
+)
+def test_ids_that_are_capped_or_bucketed_keep_their_padding(computed):
+    ids, ones = IDS.encode([[1], [2, 30]]), nd.ones(50)
+    assert ones[computed(nd, ids)].sum(axis=1).tolist() == [1, 2]
+    assert table(50)[computed(sym, TAGS)].sum(axis=1).eval(table=ones, tags=ids)[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "passed_on",
+    [
+        nd.array,
+        lambda ids: pickle.loads(pickle.dumps(ids)),
+        lambda ids: next(graphc.io.NDArrayIter(ids, None, 2)).data[0],
+        lambda ids: next(iter(gluon.data.DataLoader(gluon.data.ArrayDataset(ids), 2))),
+        lambda ids: next(iter(gluon.data.DataLoader(gluon.data.ArrayDataset(ids).transform(lambda x: x), 2))),
+    ],
+    ids=["array", "pickle", "NDArrayIter", "DataLoader", "transformed"],
+)
+def test_padding_is_known_after_a_copy_or_an_iterator(passed_on):
+    assert nd.ones(50)[passed_on(IDS.encode([[1], [2, 3]]))].sum(axis=1).tolist() == [1, 2]
+    recall = graphc.metric.Recall(1)
+    recall.update(passed_on(IDS.encode([[4], [3, 0]])), np.array([[4], [0]]))
+    assert recall.get()[1] == 0.75
+
+
+def test_a_module_that_is_fitted_to_encoded_lists_gives_padding_no_row():
+    model = module(keyed()[TAGS].sum(axis=1))
+    train = graphc.io.NDArrayIter(KEYED["tags"].encode(ROWS), np.ones(2), 2, shuffle=True)
+    model.fit(train, num_epoch=1, progress=False)
+    assert len(model.get_params()[0]["table"]) == 7
+
+
+def predicted(ids):
+    model = module(table()[TAGS].sum(axis=1))
+    model.bind([("tags", (2, 2))], for_training=False)
+    model.init_params()
+    return model.predict(ids)
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda ids: nd.ones(50)[ids],
+        lambda ids: nd.ones(50)[ids[:, ::-1] + 1],
+        lambda ids: table(50)[TAGS].eval(table=nd.ones(50), tags=ids),
+        lambda ids: table(50)[TAGS].simple_bind(tags=(2, 2)).forward(tags=ids),
+        lambda ids: graphc.value_and_grad(lambda weight, ids: weight[ids].sum())(nd.ones(50), ids),
+        predicted,
+    ],
+    ids=["array", "computed", "eval", "executor", "function", "module"],
+)
+def test_every_lookup_refuses_a_list_that_holds_the_id_0(look_up):
+    look_up(Numbers("ids", dtype="int64", missing=0).encode([[1], [None, 3]]))
+    with pytest.raises(graphc.GraphcError, match="holds the id 0"):
+        look_up(IDS.encode([[1], [0, 3]]))
+
+
+def test_a_0_in_a_list_that_no_table_is_read_by_is_a_number():
+    dwell = Numbers("dwell").encode([[0.0], [2.0, 3.0]])
+    assert (dwell + 1).tolist() == (TAGS + 1).eval(tags=dwell)[0].tolist() == [[1, 1], [3, 4]]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 3])
+def test_a_ranking_metric_takes_no_padding_for_a_relevant_item(batch_size):
+    rows = {"user": [0, 1, 2], "ids": [[1], [2, 3, 0], [0]]}
+    model = graphc.mod.Module(table(3, 5)[sym.var("data")], label_names=None)
+    model.bind([("data", (batch_size,))], for_training=False)
+    model.set_params({"table": nd.array([[0, 0.5, 0, 0, 0.4], [0, 0, 0.5, 0.4, 0], [0.5, 0.4, 0, 0, 0]])})
+    from_frame = FrameIter(rows, Numbers("user", dtype="int64"), IDS, batch_size)
+    from_arrays = graphc.io.NDArrayIter(np.arange(3), IDS.encode(rows), batch_size)
+    for data in (from_frame, from_arrays):
+        assert model.score(data, "recall@2")[0][1] == pytest.approx((1 + 2 / 3 + 1) / 3)
+
+
+def test_padding_is_neither_a_predicted_item_nor_an_excluded_one():
+    recall = graphc.metric.Recall(2)
+    recall.update(np.array([[0], [2]]), IDS.encode([[1], [2, 3]]))
+    assert recall.get()[1] == 0.5
+    found, _ = graphc.Index(np.eye(3)).search([[3, 2, 1]] * 2, 1, exclude=IDS.encode([[1], [1, 0]]))
+    assert found.tolist() == [[0], [2]]

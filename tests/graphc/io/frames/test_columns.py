@@ -1,3 +1,5 @@
+import decimal
+import itertools
 import pickle
 import re
 import tracemalloc
@@ -150,3 +152,11 @@ def test_the_columns_of_an_iterator_hold_later_values_to_what_it_has_read_and_th
     remembering = pickle.loads(pickle.dumps(train.columns["data"]))
     assert remembering == own
     assert remembering.encode(["007"]).tolist() == own.encode([7]).tolist() != own.encode(["007"]).tolist()
+
+
+def test_a_key_does_not_depend_on_the_types_of_the_values_beside_it():
+    values = [1, 1.5, True, np.True_, np.float16(0.1), "a", b"x", decimal.Decimal("1.10"), np.datetime64("2024-01-31")]
+    alone = [Keys("x").encode([value]).item() for value in values]
+    for j, k in itertools.product(range(len(values)), repeat=2):
+        assert Keys("x").encode([values[j], None, values[k]]).tolist() == [alone[j], GAP, alone[k]]
+        assert Keys("x").encode([[values[j]], None, [values[k]]]).tolist() == [[alone[j]], [0], [alone[k]]]
