@@ -109,6 +109,8 @@ class Embedding(HybridBlock):
     The id `padding_id` reads zeros, and trains nothing.
     """
 
+    _padding_id: int | None = None  # for a pickle that has none
+
     def __init__(
         self,
         input_dim: int,
@@ -132,6 +134,8 @@ class Embedding(HybridBlock):
 
 class KeyedEmbedding(HybridBlock):
     """The rows of a `sym.KeyedTable`, by any 64-bit key. Keys gain their rows when they are recorded for training."""
+
+    _padding_id: int | None = None  # for a pickle that has none
 
     def __init__(
         self,

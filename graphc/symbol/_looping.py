@@ -35,7 +35,7 @@ def foreach(
     with AttrScope(**{IN_BODY: "True"}):
         outputs, following = values.step(body, inputs, states)
     given = [*values.sequences, *values.states, *inputs, *states, *outputs, *following]
-    counts = {"num_sequences": len(inputs), "num_states": len(states), "num_outputs": len(outputs)}
+    counts: dict[str, Any] = {"num_sequences": len(inputs), "num_states": len(states), "num_outputs": len(outputs)}
     loop = _internal._loop(*given, *([] if lengths is None else [lengths]), name=name, **counts)
     results = [Symbol([entry]) for entry in loop._entries]
     return values.results(results[: len(outputs)], results[len(outputs) :])

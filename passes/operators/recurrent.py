@@ -192,9 +192,9 @@ def rnn(
     attrs = {"state_size": state_size, "num_layers": num_layers, "bidirectional": bidirectional, "mode": mode}
     expected, parts, start = _infer({"data": data.shape}, (), attrs), [], expr.as_dim(0)
     # MXNet's blocks save their first states as zeros whose batch size is 0, for unknown.
-    state, state_cell = (
+    state, state_cell = (  # type: ignore[assignment]
         core.full(expected["state"], 0, x.dtype) if x and is_zeros(x) else x for x in (state, state_cell)
-    )  # type: ignore[assignment]
+    )
     given = {"parameters": parameters, "state": state, "state_cell": state_cell, "sequence_length": sequence_length}
     for name, x in given.items():
         if x is not None:

@@ -27,14 +27,12 @@ def each_pickle(*left_out):
 
 
 @each_pickle()
-@pytest.mark.sampled(4)
 def test_a_pickle_does_what_the_releases_object_did(release, name, monkeypatch):
     monkeypatch.chdir(release.files)
     assert_same(release.samples.PICKLES[name].use(unpickled(release, name)), release.results[name])
 
 
 @each_pickle("arg_dict")  # which becomes a dict
-@pytest.mark.sampled(3)
 def test_a_pickle_has_the_class_and_the_attributes_of_a_new_object(release, name, monkeypatch):
     monkeypatch.chdir(release.files)
     old, new = unpickled(release, name), release.samples.PICKLES[name].make()
@@ -69,7 +67,6 @@ def test_every_class_of_a_release_that_pickles_has_a_sample(release):
 
 # Iterators and datasets still hold their sources' private classes.
 @each_pickle(*(name for its in RELEASES for name in its.samples.PICKLES if "Iter" in name), "transformed dataset")
-@pytest.mark.sampled(3)
 def test_a_new_pickle_holds_only_public_names(release, name, monkeypatch):
     monkeypatch.chdir(release.files)
     named = set()

@@ -19,7 +19,7 @@ Sizes = Sequence[Dim] | int
 
 
 def _each(sizes: Sizes, n: int) -> list[Dim]:
-    listed = [sizes] if isinstance(sizes, int) else list(sizes)
+    listed: list[Dim] = [sizes] if isinstance(sizes, int) else list(sizes)
     return listed * n if len(listed) == 1 else listed
 
 
