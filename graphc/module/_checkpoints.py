@@ -172,6 +172,19 @@ def note_loaded(model: Model, contents: Contents) -> None:
             changes.follow(identity, store, [store])
 
 
+def require_keys_of_whole(model: Model, origin: Provenance | None) -> None:
+    """A part's weights are also the whole model's, which would go on reading them by its own columns."""
+    if not model.roles.is_part or origin is None or origin.columns is None:
+        return
+    own = model.inputs.described
+    for name, column in model.inputs.named(origin.columns).items():
+        if own.get(name, column) != column:
+            raise InvalidValueError(
+                f"these weights read {name!r} as {column!r}, and the model that shares this part's weights reads it as "
+                f"{own[name]!r}. Give them to that model, or make a new module with Module.load."
+            )
+
+
 def take_columns(model: Model, origin: Provenance | None, whole: bool) -> None:
     """Parameters bring their columns, if those describe this model's inputs. Only all of them replace its own."""
     if origin is None or (columns := origin.columns) is None or columns is model.columns:

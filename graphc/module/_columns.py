@@ -46,14 +46,15 @@ class Inputs:
         self._requests: RequestEncoder | None = None
 
     def use(self, columns: SavedColumns | None) -> None:
-        self.columns, self.described, self._requests = columns, {}, None
-        if columns is not None:
-            data = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
-            self.described = _renamed(columns.columns, data) | _renamed(columns.labels, self.roles.label_names)
+        self.columns, self.described, self._requests = columns, {} if columns is None else self.named(columns), None
         self._keys = [
             name for name, column in self.described.items() if isinstance(column, Keys) and not column.buckets
         ]
         self._learn(self.described)
+
+    def named(self, columns: SavedColumns) -> dict[str, Description]:
+        data = [name for name in self.roles.data_names if name not in self.roles.loss_inputs]
+        return _renamed(columns.columns, data) | _renamed(columns.labels, self.roles.label_names)
 
     def columns_of(self, names: Collection[str]) -> SavedColumns | None:
         """The columns of just those inputs, under the graph's names for them."""

@@ -52,6 +52,7 @@ class Model:
         self.sharing.models.add(self)
         self.data_shapes: dict[str, DataDesc] = {}  # by the graph's names, as last bound or as loaded
         self._parts = weakref.WeakSet[Model]()
+        self._within: Model | None = None  # the part that this is a part of, through which new columns reach it
 
     @property
     def setup(self) -> Compiled:
@@ -95,6 +96,7 @@ class Model:
         part.sharing = self.sharing
         self.sharing.models.add(part)
         self._parts.add(part)
+        part._within = self if self.roles.is_part else None
         part.inputs.take_padding(self.inputs)
         part.columns = self.inputs.columns_of(variables)
 

@@ -216,6 +216,7 @@ class Module:
         blanket = initializers._default() if initializer is None else initializers._blanket(initializer)
         keep = initializer is None and self.params_initialized
         origin = _provenance.of(value for name, value in offered.items() if name in model.parameters)
+        _checkpoints.require_keys_of_whole(model, origin)
         with model.sharing.replacing():
             targets = {name: array for name, array in model.parameters.items() if name in given or not keep}
             _parameters.require_initializers((name for name in targets if name not in given), arguments.variables)
@@ -671,6 +672,7 @@ class Module:
         with _checkpoints.opened(model, fname, in_place) as contents:
             arg_params, aux_params = checkpoints.by_kind(fname, contents)
             origin = _provenance.Provenance.from_notes(fname, contents.notes)
+            _checkpoints.require_keys_of_whole(model, origin)
             if grow and model.bound:
                 own = self._ranks.own(arg_params, model.setup, grow)
                 arg_params = _parameters.grown(model.parameters, own, model.setup)

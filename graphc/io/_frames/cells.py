@@ -36,6 +36,13 @@ def holds_lists(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
+def holds_integers(kind: Any) -> bool:
+    """Alone, or in lists."""
+    from pyarrow import types
+
+    return bool(types.is_integer(kind.value_type if holds_lists(kind) else kind))
+
+
 def is_text(kind: Any) -> bool:
     import pyarrow as pa
 

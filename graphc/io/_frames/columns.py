@@ -77,6 +77,8 @@ class Keys(Description):
         single = copy.copy(self)
         single.columns, single._names, single._listed = column, [column], False
         single.split = single.max_length = single.keep = None
+        if column in self._integers and not single._remembered()[column]:
+            single._known = {column: kinds.NUMBER}
         return single
 
     def _read(self, cells: dict[str, Any], table: Table) -> Any:

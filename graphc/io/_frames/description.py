@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from graphc.io._frames import hashing, kinds, lists
-from graphc.io._frames.cells import CellError, holds_lists, without
+from graphc.io._frames.cells import CellError, holds_integers, holds_lists, without
 from graphc.io._frames.frames import frame_of, is_frame, is_series
 from graphc.io._frames.records import is_list, is_missing
 from graphc.io._frames.spelling import MISSING_VALUES
@@ -41,6 +41,7 @@ class Description:
     _has_zeros = False  # this copy has read a list with the number 0 as an item
     _missing_values: tuple[str, ...] | None = None
     _known: Mapping[str, int] = MappingProxyType({})  # each column's kinds, which later values are held to
+    _integers: frozenset[str] = frozenset()  # the columns whose type says so, before any value is read
     _found: dict[str, int] | None = None  # and those of the values that this copy has read
 
     def __init__(self, columns: str | Sequence[str], version: int | None) -> None:
@@ -124,6 +125,12 @@ class Description:
         resolved._found, resolved._listed = {}, self._holds_lists(tables, past._listed)
         resolved._missing_values = (
             self._words(past._missing_values) if missing_values is None else tuple(missing_values)
+        )
+        resolved._integers = frozenset(
+            name
+            for table in tables
+            for name in self._names
+            if name in table.types and holds_integers(table.types[name])
         )
         resolved._is_looked_up, resolved._has_zeros = past._is_looked_up, False
         return resolved

@@ -89,7 +89,8 @@ class Encoder:
 
     def __init__(self, given: SavedColumns, tables: Sequence[Table]) -> None:
         outline = Table()  # which keeps no frame alive
-        outline.types = {name: kind for table in tables for name, kind in table.types.items() if holds_lists(kind)}
+        types = [(name, kind) for table in tables for name, kind in table.types.items()]
+        outline.types = dict(types) | {name: kind for name, kind in types if holds_lists(kind)}
         self._given, self._tables = given, [outline]
         self._alone = self.current = given.resolved(self._tables, None)
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import threading
 
@@ -203,3 +204,26 @@ def test_a_part_sees_the_updates_that_rows_have_missed_and_a_table_that_binding_
     assert part.predict(np.array([99])).tolist() == [[1] * 4]
     model.fit(NDArrayIter(ids, ids, 4), optimizer=graphc.optimizer.SGD(learning_rate=0.1, wd=0.5), num_epoch=1)
     np.testing.assert_allclose(part.predict(np.array([99])), [[0.95**2] * 4], rtol=1e-6)
+
+
+def test_vectors_that_wait_for_fit_get_the_keys_of_a_column_of_integers():
+    net = sym.LinearRegressionOutput(sym.KeyedTable("items", 16)[sym.var("data")].sum(axis=1), name="score")
+    model = Module(net)
+    model.set_rows("items", ["01", "02"], VECTORS)
+    model.fit(FrameIter({"item": [3], "y": [0]}, Keys("item"), "y"), num_epoch=1, progress=False)
+    assert (rows_of(model, "items", "data", [1, 2]) == VECTORS).all()
+
+
+def test_new_columns_reach_a_part_of_a_part_and_do_not_enter_through_one(tmp_path):
+    model, other = fit(towers()[0]), fit(towers()[0], COLUMNS | {"item": Keys("item", namespace="new")})
+    other.save_checkpoint(tmp_path / "other", 0)
+    other.part("item_vector").save_checkpoint(tmp_path / "items", 0)
+    items, before = model.part(["user_vector", "item_vector"]).part("item_vector"), item_vectors(model)
+    gc.collect()
+    with pytest.raises(graphc.InvalidValueError, match="namespace='new'.*shares this part's weights"):
+        items.load_params(tmp_path / "items-0000.params")
+    with pytest.raises(graphc.InvalidValueError, match="shares this part's weights"):
+        items.set_params(other.part("item_vector").get_params()[0])
+    assert (item_vectors(model) == before).all()
+    model.load_params(tmp_path / "other-0000.params")
+    np.testing.assert_allclose(items.predict(CATALOGUE).asnumpy(), item_vectors(other), rtol=1e-5)
