@@ -25,10 +25,11 @@ from graphc.passes.model.shifted_products import shift_after_products
 from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
 from graphc.passes.optimize.lookups import merge_lookups
-from graphc.passes.optimize.order import batch_first
+from graphc.passes.optimize.order import order_axes
 from graphc.passes.optimize.outer import factor_outer_products
 from graphc.passes.optimize.products import find_products, find_transpositions
 from graphc.passes.optimize.reductions import split_reductions
+from graphc.passes.optimize.sweeps import spread_narrow_gradients
 from graphc.passes.schedule.batches import partition_batches
 from graphc.passes.schedule.fuse import fuse
 from graphc.passes.schedule.memory import plan_memory
@@ -193,8 +194,9 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     """From a core graph to primitives, in which it is known which rows of each array are read."""
     storages, new = Storages(), roots
     passes = settling_passes(storages)
-    if choices.is_on("merge_lookups"):
-        passes["merge_lookups"] = partial(merge_lookups, storages=storages)
+    for optional in (merge_lookups, *([spread_narrow_gradients] if linker is None else [])):
+        if choices.is_on(optional.__name__):
+            passes[optional.__name__] = partial(optional, storages=storages)
     for name, rewrite in passes.items():
         new = new.through(rewrite(new.nodes()))
         _show(name, new.nodes())
@@ -211,7 +213,7 @@ def _loops(
     passes = (
         inline_views,
         steps_first,
-        batch_first,
+        order_axes,
         find_products,
         find_transpositions,
         partition_batches,

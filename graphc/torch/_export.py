@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 import torch._functorch.config
 import torch.fx.config
-from torch._subclasses import FakeTensorMode
+from torch._subclasses import FakeTensorMode, meta_utils
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, GuardOnDataDependentSymNode
@@ -106,6 +106,8 @@ def _settings(assuming: bool, training: bool) -> Iterator[None]:
             torch._functorch.config.patch(fake_tensor_propagate_real_tensors=assuming),
             # PyTorch's comparison of each traced result with the real one would fix the length of every selection.
             mock.patch.object(FakeTensorMode, "_maybe_infer_fake_kernel_from_pytree_out", lambda *given: given[-2]),
+            # It would also leave the real twin of a parameter, unlike that of a tensor, unfilled.
+            mock.patch.object(meta_utils, "_safe_copy", lambda twin, source: source is None or twin.copy_(source)),
             torch.inference_mode(False),
             torch.set_grad_enabled(training),
             warnings.catch_warnings(action="ignore"),  # the eager run has given the model's own

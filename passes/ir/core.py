@@ -319,11 +319,14 @@ def with_gradient(
     return Node("custom", (value, *inputs), value.shape, value.dtype, attrs, value.weak)
 
 
-def uniform(seed: Node, stream: int, shape: Sequence[Dim], dtype: str) -> Node:
-    """Random numbers in [0, 1) that are a function of the seed, the stream and the position."""
+def uniform(seed: Node, stream: int, shape: Sequence[Dim], dtype: str, quick: bool = False) -> Node:
+    """Random numbers in [0, 1) that are a function of the seed, the stream and the position.
+
+    `quick` ones, which serve dropout, take a third of the time and repeat after 2**32 positions.
+    """
     if dtype not in FLOATS:
         raise InvalidTypeError(f"random values are float32 or float64, not {dtype}")
-    return _node("uniform", (seed,), shape, dtype, stream=stream)
+    return _node("uniform", (seed,), shape, dtype, stream=stream, quick=quick)
 
 
 def at_stored(x: Node, pattern: Node, shape: Shape) -> Node:

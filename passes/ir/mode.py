@@ -42,11 +42,11 @@ def is_training() -> bool:
     return _mode.get().training
 
 
-def uniform(shape: Sequence[Dim], dtype: str) -> Node:
+def uniform(shape: Sequence[Dim], dtype: str, quick: bool = False) -> Node:
     """Random numbers in [0, 1), new on each forward pass, and the same in its backward pass."""
     mode = _mode.get()
     mode.streams += 1
-    return core.uniform(mode.seed, mode.streams, shape, dtype)
+    return core.uniform(mode.seed, mode.streams, shape, dtype, quick)
 
 
 def selection(mask: Node) -> masks.Selection:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from graphc.passes.ir import core
+from graphc.passes.ir import choices, core
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.graph import Call, Entry
 from graphc.passes.ir.nodes import Node, Origin, blaming, ordered, working_for
 from graphc.passes.model import keyed, lag, update
 from graphc.passes.model.expand import Expander, Expansion
 from graphc.passes.model.gradient import gradients
+from graphc.passes.model.large_softmax import softmax_by_blocks
 from graphc.passes.model.rewrites import before_gradient, simplify
 from graphc.passes.model.roots import Roots
 from graphc.passes.model.update import Rule, state_name
@@ -179,6 +180,10 @@ def rewrite(model: Model) -> None:
     """Apply the rewrites that have to come before differentiation."""
     nodes = [*model.roots.nodes(), *model.named.values()]
     model.substitute(before_gradient(nodes, model.inputs().values(), model.roots.applied))
+    if choices.is_on("softmax_by_blocks"):
+        others = list(model.named.values())
+        if new := softmax_by_blocks(model.roots.nodes(), others, model.storages, model.roots.applied):
+            model.substitute(new)
 
 
 def differentiate(model: Model) -> None:

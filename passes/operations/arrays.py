@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from graphc.passes.buffers.patterns import Listing, Pattern, RowMask
+from graphc.passes.buffers.builder import Builder
+from graphc.passes.buffers.patterns import Listing, Pattern, RowList, RowMask
 from graphc.passes.buffers.supports import Supports
 from graphc.passes.buffers.values import Value
 from graphc.passes.ir.heights import Height
@@ -17,8 +18,11 @@ from graphc.passes.ir.storage import (
 )
 from graphc.passes.operations.record import Link, by_element, operation, passed_on
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.dtypes import RECORDS
 from graphc.runtime.ir.expr import Expr, as_index
+from graphc.runtime.ir.loops import Routine
 from graphc.runtime.memory.store import LAYOUT_OF_STYPE
+from graphc.runtime.routines import runs
 
 
 def _declared(node: Node, operands: Sequence[Storage]) -> Storage:
@@ -68,6 +72,16 @@ def _whole_array_links(node: Node) -> Iterator[Link]:
         yield from (((first, k), (x, k)) for k, lengths in pairs if 1 not in lengths)
 
 
+def _spread(builder: Builder, node: Node, x: Value) -> Value:
+    if not isinstance(rows := x.pattern, RowList):  # it is held at full height
+        return Value("dense", node.shape, builder.compute(node.shape, node.dtype, lambda *i: x.at(i)))
+    whole, words = builder.buffer("spread", node.shape, node.dtype), RECORDS[node.dtype].nbytes // 4
+    sizes = node.shape[0], expr.product((*node.shape[1:], words)), rows.count
+    builder.call(Routine(runs.spread_rows, (x.values, rows.keys), (whole,), sizes))
+    return Value("dense", node.shape, whole)
+
+
+operation("spread", lower=_spread, storage=read_in_place, splits=by_element)  # sparse rows, among zeros
 operation("variable", made_sparse=_declared)
 operation("assign", storage=read_in_place, links=_whole_array_links)
 operation("at_stored", storage=read_in_place, links=_whole_array_links)

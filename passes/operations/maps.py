@@ -127,6 +127,19 @@ def _map_gradient(node: Node, g: Node, needed: Sequence[bool]) -> Gradients:
     return gradients
 
 
+def _hashed_in_32_bits(position: Expr, key: Expr) -> Expr:
+    """Three rounds of multiplying and shifting, in lanes of the result's own width. The key enters twice."""
+    z = expr.cast(position, "int32") + expr.cast(key, "int32")
+    for factor, shift, other in (
+        (0x21F0AAAD, 16, 0),
+        (0x735A2D97, 15, expr.cast(key >> 32, "int32")),
+        (0x2C1B3C6D, 15, 0),
+    ):
+        z = (z ^ (z >> shift & (1 << 32 - shift) - 1)) * factor
+        z = z + other if isinstance(other, Expr) else z
+    return expr.cast(z >> 8 & 0xFFFFFF, "float32") * 2.0**-24
+
+
 def _uniform_element(node: Node, operands: Sequence[Value], index: Index, pattern: Pattern | None) -> Expr:
     """SplitMix64's output function, on a counter that starts from the seed and the stream."""
 
@@ -136,6 +149,8 @@ def _uniform_element(node: Node, operands: Sequence[Value], index: Index, patter
         return z ^ (z >> 31)
 
     start = mixed(expr.cast(operands[0].at((as_index(0),)), "uint64") + node.attrs["stream"])
+    if node.attrs["quick"]:
+        return _hashed_in_32_bits(expr.offset(node.shape, index), start)
     bits = mixed(start + expr.cast(expr.offset(node.shape, index), "uint64") * 0x9E3779B97F4A7C15)
     kept, carrier = (24, "int32") if node.dtype == "float32" else (53, "int64")
     return expr.cast(expr.cast(bits >> (64 - kept), carrier), node.dtype) * 2.0**-kept

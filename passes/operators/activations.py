@@ -1,6 +1,7 @@
 """The nonlinear steps of a network, and dropout."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from graphc.passes.operators.record import OPERATORS, Attrs, Shapes, operator
 from graphc.passes.operators.reductions import total
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.ir.expr import FLOATS, Expr, call, maximum, minimum, select
+from graphc.runtime.ir.expr import FLOATS, Dim, Expr, arg, call, equal, maximum, minimum, select
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -126,6 +127,13 @@ def leaky_relu(
     return core.elementwise(functions[act_type], data)
 
 
+def dropped(x: Node, p: float, shape: Sequence[Dim]) -> Node:
+    """`x` with a share `p` of zeros, and the rest scaled up. The draws have that shape, and are kept as bools."""
+    kept = core.predicate(lambda u: u >= p, run.uniform(shape, "float32", quick=True))
+    scaled = arg(0, x.dtype) * (1 / (1 - p) if p < 1 else 0.0)
+    return core.apply(select(arg(1, "bool"), scaled, 0), [x, kept], x.shape)
+
+
 def _shifted(x: Node, axis: int) -> Node:
     return core.elementwise(lambda a, top: a - top, x, core.combine("max", x, [axis]))
 
@@ -149,7 +157,28 @@ def log_probabilities(x: Node, axis: int) -> Node:
     def gradient(g: Node) -> list[Node]:
         return [core.elementwise(lambda head, a, s: head - call("exp", a) * s, g, y, total(g, [axis], keepdims=True))]
 
-    return core.with_gradient(y, [x], gradient)
+    return _meaning("log_softmax" if axis == x.ndim - 1 else "", core.with_gradient(y, [x], gradient))
+
+
+def surprise(runs: Node, ids: Node) -> Node:
+    """Minus the logarithm of the softmax of each run along the last axis, at its id. Its gradient takes one pass."""
+    last, ids = [runs.ndim - 1], core.checked_ids(ids, runs.shape[-1])
+    top = core.combine("max", runs, last)
+    powers = core.elementwise(lambda a, t: call("exp", a - t), runs, top)
+    sums, picked = total(powers, last, keepdims=True), core.reshape(core.pick(runs, ids), top.shape)
+    loss = core.elementwise(lambda s, t, a: call("log", s) + (t - a), sums, top, picked)
+
+    def gradient(g: Node) -> list[Node | None]:
+        hot = core.predicate(equal, along(core.iota(runs.shape[-1]), last[0], runs.ndim), core.reshape(ids, top.shape))
+        share = core.elementwise(lambda head, s: head / s, g, sums)
+        return [core.elementwise(lambda p, s, at, head: p * s - select(at, head, 0), powers, share, hot, g), None]
+
+    return core.reshape(_meaning("surprise", core.with_gradient(loss, [runs, ids], gradient)), ids.shape)
+
+
+def _meaning(name: str, node: Node) -> Node:
+    """Names what a node with its own gradient computes, for `model/large_softmax.py`."""
+    return replace(node, attrs={**node.attrs, "means": name})
 
 
 def _stored_probabilities(x: Node, axis: int) -> Node:
@@ -263,6 +292,4 @@ def dropout(data: Node, *, p: float = 0.5, mode: Literal["training", "always"] =
     shared = axes_of(data.shape, axes)
     if p == 0 or not (mode == "always" or run.is_training()):
         return data
-    draws = run.uniform([1 if k in shared else n for k, n in enumerate(data.shape)], data.dtype)
-    scale = 1 / (1 - p) if p < 1 else 0
-    return core.elementwise(lambda x, u: select(u >= p, x * scale, 0), data, draws)
+    return dropped(data, p, [1 if k in shared else n for k, n in enumerate(data.shape)])

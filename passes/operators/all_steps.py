@@ -69,7 +69,11 @@ class AllSteps:
             if drawn or any(x in self.rows for x in node.inputs):
                 with working_for(node.origin), blaming(node.origin):
                     # The draws for all steps get a stream of their own, so that no later loop takes them for a body's.
-                    own = replace(node, attrs={"stream": node.attrs["stream"] + (1 << 32)}) if drawn else node
+                    own = (
+                        replace(node, attrs={**node.attrs, "stream": node.attrs["stream"] + (1 << 32)})
+                        if drawn
+                        else node
+                    )
                     self.rows[node] = self._with_gradient(node) if node.op == "custom" else self._lifted(own)
             else:
                 self._constant.add(node)

@@ -39,6 +39,8 @@ def _breaks_vectors(p: Compute, reader: Compute | Write, use: Use) -> bool:
     """Whether the reader walks the stored value in order, as after a reshape, but would jump about in its sources."""
     if not use.loops or not any(e.op == "floordiv" and use.loops[-1] in e.free for e in expr.walk(*use.load.args)):
         return False
+    if expr.stride(expr.offset(p.target.shape, use.load.args), use.loops[-1]) is None:
+        return False
     moved = p.at(use.load.args)
     loads = (e for e in expr.walk(moved) if e.op == "load")
     uneven = any(expr.stride(expr.offset(e.value.shape, e.args), use.loops[-1]) is None for e in loads)
@@ -74,12 +76,20 @@ def _may_move(p: Compute, reader: Compute | Write, use: Use, graph: Graph) -> bo
     return not _breaks_vectors(p, reader, use) and not _revisits_rows(p, use)
 
 
+def _picks_repeatedly(use: Use, size: int) -> bool:
+    """Whether rows of a lookup are picked many times each, as for all pairs of fields. A copy is then at hand."""
+    return any(map(is_indirect, use.load.args[1:])) and _evaluations(use, size) > 2 * size
+
+
 def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
     """A value that only renames elements, or reads nothing, goes wherever it can."""
     is_view = p.value.op == "load" or (not p.reads and len(_operations(p.value)) <= _CHEAP)
     if p.stays_stored or not is_view:
         return []
     gathers = any(map(is_indirect, p.value.args))
+    size = math.prod(map(typical, p.target.shape))
+    if gathers and any(_picks_repeatedly(use, size) for _, use in readers):
+        return []
     return [(r, u) for r, u in readers if _may_move(p, r, u, graph) and not (gathers and products.match(r))]
 
 

@@ -1,37 +1,158 @@
-"""Chooses the order of a value's axes, which is that of its loops: the batch goes first if it does in the operands.
+"""Chooses how each value of the batch lies in memory: as the operand that it is made from does, with the batch first.
 
-A lookup along a later axis, as in `z[:, i, j]`, is written with that axis first, and would stride through the whole
-batch once for each id.
+A model may put the steps before the batch, or the channels before the steps, and join the transposed axes again. Taken
+as written, each such line is a copy, and a batch that is not the first axis cannot be taken in tiles. So a joined axis
+is split again, and the axes are put in the operand's order. The transposes then only rename elements.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from graphc.passes.ir import dims
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads
+from graphc.passes.ir.heights import Height
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical
+from graphc.passes.optimize import products
+from graphc.passes.optimize.inline import inline_views
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr
+from graphc.runtime.ir.loops import joined_length
+
+_SHORTEST_ROW = 8  # a last axis that is shorter fills no vector
 
 
-def _is_given(axis: Expr) -> bool:
-    length = axis.value.extent if axis.op == "var" else 1
-    return isinstance(length, Expr) and all(e.value.given for e in expr.walk(length) if e.op == "size")
+def _varies(axis: Expr) -> bool:
+    """Whether its length is that of an input or of a selection, as a batch's is."""
+    length = axis.value.extent
+    sizes = [e.value for e in expr.walk(length) if e.op == "size"] if isinstance(length, Expr) else []
+    return bool(sizes) and all(size.given or size.found for size in sizes)
 
 
-def _late_batch(p: Compute, graph: Graph) -> int | None:
-    """The position of the one axis that is an input's, if it is not first though it is in every operand."""
-    given = [k for k, axis in enumerate(p.index) if _is_given(axis)]
-    if len(given) != 1 or p.index[given[0]] is p.axes[0] or p.check or p.target in graph.results:
+def _loads(value: Expr) -> list[Expr]:
+    """Apart from those in the index of another."""
+    return [e for e in expr.visit(value, lambda e: () if e.op == "load" else e.args) if e.op == "load"]
+
+
+def _inner_length(value: Expr, axis: Expr) -> Dim | None:
+    """If some operand holds the axis as two that are not neighbours, the length of the second."""
+    lengths = (joined_length(load, axis) for load in _loads(value) if axis in load.free)
+    return None if isinstance(axis.value.extent, Height) else next((n for n in lengths if n is not None), None)
+
+
+def _halves(axis: Expr, inner: Dim) -> tuple[Expr, Expr]:
+    return expr.var(expr.as_index(axis.value.extent) // inner), expr.var(inner)
+
+
+def _split(value: Expr, axis: Expr) -> tuple[Expr, list[Expr]]:
+    """The value in terms of the parts of the axis, and those parts."""
+    if axis.op != "var" or (inner := _inner_length(value, axis)) is None:
+        return value, [axis] if axis.op == "var" else []
+    first, second = _halves(axis, inner)
+    value, before = _split(expr.substitute(value, {axis: first * inner + second}), first)
+    value, after = _split(value, second)
+    return value, before + after
+
+
+def _is_whole_range(value: Expr) -> bool:
+    return value.op == "reduce" and value.args[1:3] == (expr.as_index(0), expr.as_index(value.args[0].value.extent))
+
+
+def _with_terms_in_order(value: Expr) -> Expr:
+    """A sum over the steps and the batch takes its terms as they lie."""
+    if not _is_whole_range(value):
+        return value
+    op, (k, start, stop, body) = value.value, value.args
+    if _is_whole_range(body) and body.value == op and _varies(body.args[0]) and isinstance(k.value.extent, int):
+        return expr.reduce(op, *body.args[:3], expr.reduce(op, k, start, stop, body.args[3]))
+    if _varies(k) and (inner := _inner_length(body, k)) is not None:
+        first, second = _halves(k, inner)
+        swapped = expr.substitute(body, {k: first * inner + second})
+        swapped = expr.substitute(swapped, {first: k % first.value.extent, second: k // first.value.extent})
+        if (isinstance(first.value.extent, int) and _varies(second)) or _inner_length(swapped, k) is None:
+            return expr.reduce(op, k, start, stop, swapped)
+    return value
+
+
+def _as_they_lie(index: Expr) -> Iterator[Expr]:
+    """The variables of a load or of an index, from the one that takes the longest strides."""
+    if index.op == "var":
+        yield index
+    parts: Sequence[Expr] = index.args
+    if index.op == "poly":
+        terms = sorted(expr.terms(index).items(), key=lambda term: (-len(term[0]), -abs(term[1])))
+        parts = [atom for atoms, _ in terms for atom in atoms]
+    for part in parts:
+        yield from _as_they_lie(part) if part.free else ()
+
+
+def _order(value: Expr, axes: list[Expr], keeps_rows: bool) -> list[Expr]:
+    """With `keeps_rows`, only the batch moves."""
+
+    def order_in(load: Expr) -> list[Expr]:
+        return [axis for axis in dict.fromkeys(_as_they_lie(load)) if axis in axes]
+
+    order, loads = axes, _loads(value)
+    read = {axis for load in loads for axis in load.free}
+    parts = [axis for axis in axes if axis not in read] if value.op == "branch" else []  # of a stack of arrays
+    if (found := products.factors(axes, value)) and not _varies(found.column):
+        rows = order_in(found.left) if found.left.op == "load" and not keeps_rows else []
+        order = [*rows, found.column] if len(rows) == len(axes) - 1 else axes
+    elif whole := [its for its in map(order_in, loads) if its and len(its) + len(parts) == len(axes)]:
+        its = next((its for its in whole if _varies(its[0])), whole[0])
+        lengths = [typical(axis.value.extent) for axis in (its[-1], axes[-1])]
+        if not keeps_rows and lengths[0] >= min(_SHORTEST_ROW, lengths[1]) and len(its) > 1:
+            order = [*its[:-1], *parts, its[-1]]
+    if isinstance(order[0].value.extent, int) and not isinstance(order[0].value.extent, Height):
+        batch = [axis for axis in order if _varies(axis) and any(order_in(load)[:1] == [axis] for load in loads)][:1]
+        order = [*batch, *(axis for axis in order if axis not in batch)]
+    return order
+
+
+def _may_move(p: Compute, graph: Graph, states: set[Buffer]) -> bool:
+    if p.check or p.carry or p.target in graph.results or p.target in states or p.target.dtype == "int64":
+        return False
+    return any(map(_varies, p.axes)) and not any(isinstance(r, RoutineCall) for r in graph.readers[p.target])
+
+
+def _laid_out(p: Compute) -> tuple[Compute, Callable[[Sequence[Expr]], Expr]] | None:
+    """The compute in its new layout, if it has one, and the load that an index of the old one becomes."""
+    value, parts = p.value, list[list[Expr]]()
+    is_product = products.factors(p.axes, value) is not None
+    for axis in p.index:
+        stays_whole = is_product and axis is p.axes[-1] and not _varies(axis)  # the columns of a register tile
+        value, its = (value, [axis]) if stays_whole else _split(value, axis)
+        parts.append(its)
+    axes = [axis for its in parts for axis in its]
+    if (order := _order(value, axes, p.stays_stored)) == axes:
         return None
-    if dims.found_sizes(p.axes[0].value.extent):  # such rows are the batch of all that follows
-        return None
-    if any(isinstance(reader, RoutineCall) for reader in graph.readers[p.target]):
-        return None
-    axis = p.index[given[0]]
-    loads = [e for e in expr.walk(p.value) if e.op == "load" and axis in e.free]
-    return given[0] if loads and all(len(e.args) > 1 and e.args[0].free == {axis} for e in loads) else None
+    target = replace(p.target, shape=tuple(axis.value.extent for axis in order))
+
+    def load(index: Sequence[Expr]) -> Expr:
+        places: dict[Expr, Expr] = {}
+        for its, i in zip(parts, index, strict=True):
+            places.update(zip(its, expr.unravel(tuple(axis.value.extent for axis in its), i), strict=True))
+        return target[[places[axis] for axis in order]]
+
+    return replace(p, target=target, index=tuple(order), value=value), load
+
+
+def order_axes(graph: Graph) -> Graph:
+    moved: dict[Buffer, Callable[[Sequence[Expr]], Expr]] = {}
+    states = {p.carry.state for p in graph.primitives if isinstance(p, Compute) and p.carry}
+    done: list[Primitive] = []
+    for p in graph.primitives:
+        if not isinstance(p, RoutineCall) and not moved.keys().isdisjoint(p.reads):
+            p = replace_loads(p, lambda e: moved[e.value](e.args) if e.value in moved else e)
+        if isinstance(p, Compute):
+            if (value := _with_terms_in_order(p.value)) is not p.value:
+                p = replace(p, value=value)
+            if _may_move(p, graph, states) and (found := _laid_out(p)):
+                old, (p, load) = p.target, found
+                moved[old] = load
+        done.append(p)
+    if done == list(graph.primitives):
+        return graph
+    return inline_views(graph.with_primitives(done))
 
 
 def with_first_axes(graph: Graph, chosen: Callable[[Compute], int | None]) -> Graph:
@@ -53,7 +174,3 @@ def with_first_axes(graph: Graph, chosen: Callable[[Compute], int | None]) -> Gr
             p = replace(p, target=target, index=tuple(p.index[k] for k in order))
         done.append(p)
     return graph.with_primitives(done) if moved else graph
-
-
-def batch_first(graph: Graph) -> Graph:
-    return with_first_axes(graph, lambda p: _late_batch(p, graph))

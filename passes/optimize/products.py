@@ -113,7 +113,8 @@ def _as_product(p: Compute, found: Factors, packer: _Packer) -> Compute:
         return expr.reduce("add", k, 0, k.value.extent, a * b)
 
     if any(stride(left, v) is None for v in (*rows, k)):
-        left = packer.copied(left, [*p.axes, k], p)
+        sums_batch = not isinstance(k.value.extent, int) and isinstance(extent(p.axes), int)
+        left = packer.copied(left, [k, *p.axes] if sums_batch else [*p.axes, k], p)
     if stride(right, column) == 1 and stride(right, k) is not None:
         return replace(p, value=summed(left, right), form="product", stays_stored=True)
     axes = [*stack, k, column]

@@ -15,13 +15,15 @@ from typing import NamedTuple
 from graphc.passes.ir import dims
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, typical
 from graphc.passes.optimize import products
+from graphc.passes.schedule import memory
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Buffer, Dim, Expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, ceil_div
 from graphc.runtime.ir.loops import Stage, pieces, row_axis
 
 _PARTITIONS = 16
 _FEWEST_ROWS = 16  # in a partition, since each reads all the weights
 _MOST_ROWS = 4096  # which bounds the rounding error of a partition's sum
+_CACHES = 8  # a weight of so many times the second cache is not in the third either
 _LARGE = 1 << 18  # elements of a weight that is better shared out between the threads than read by each
 
 
@@ -39,9 +41,28 @@ class BatchRows(NamedTuple):
         return BatchRows(length, 1)
 
 
+def rows_each(p: Compute) -> int:
+    """The rows of a layer that belong to one example."""
+    each = BatchRows.of(p.axes[0].value.extent).each
+    found = products.factors(p.axes, p.value) if p.form == "product" else None
+    return each * max(1, expr.hint(products.extent(found.rows[1:]))) if found and found.rows[:1] == p.axes[:1] else each
+
+
 def row_variable(p: Compute) -> Expr:
     """The loop that tiles divide: for a partition's sum that of its terms, and else the first."""
     return p.value.args[0] if p.partitioned else p.axes[0]
+
+
+def weights_of(p: Compute) -> list[Buffer]:
+    """What a layer reads whole for every example."""
+    own = {e.value for e in expr.walk(p.value) if e.op == "load" and row_variable(p) in e.free}
+    return [buffer for buffer in p.reads if buffer not in own]
+
+
+def _reads_huge_weight(p: Compute, examples: Dim, graph: Graph) -> bool:
+    """Whether each tile of a few rows would fetch a whole weight from the memory."""
+    is_huge = any(expr.hint(memory.nbytes(b)) > _CACHES * graph.hardware.caches.second for b in weights_of(p))
+    return is_huge and expr.hint(graph.partitions.get(examples, 0)) * rows_each(p) < 4 * _FEWEST_ROWS
 
 
 def batch_of(p: Primitive, graph: Graph) -> Dim | None:
@@ -49,6 +70,8 @@ def batch_of(p: Primitive, graph: Graph) -> Dim | None:
     if not isinstance(p, Compute) or p.check or not (p.axes or p.partitioned):
         return None
     examples = BatchRows.of(row_variable(p).value.extent).examples
+    if p.form == "product" and not p.partitioned and _reads_huge_weight(p, examples, graph):
+        return None
     is_update = all(origin.phase == "update" for origin in p.origins)
     return examples if examples in graph.partitions and (p.partitioned or not is_update) else None
 
@@ -105,9 +128,9 @@ def _is_worth_tiling(p: Compute, graph: Graph) -> bool:
 
 def _partition(examples: Dim, each: int) -> Dim:
     """The examples in a partition, when the widest layer has `each` rows for one."""
-    multiple = -(-_FEWEST_ROWS // 2 // each)
+    multiple = ceil_div(_FEWEST_ROWS // 2, each)
     length = (expr.as_index(examples) + _PARTITIONS * multiple - 1) // (_PARTITIONS * multiple) * multiple
-    return expr.as_dim(expr.minimum(expr.maximum(length, -(-_FEWEST_ROWS // each)), -(-_MOST_ROWS // each)))
+    return expr.as_dim(expr.minimum(expr.maximum(length, ceil_div(_FEWEST_ROWS, each)), ceil_div(_MOST_ROWS, each)))
 
 
 def _summed_batch(p: Compute) -> Dim:
@@ -142,11 +165,13 @@ def _split(p: Compute, partition: Dim) -> Iterator[Compute]:
 
 def partition_batches(graph: Graph) -> Graph:
     computes = [p for p in graph.primitives if isinstance(p, Compute)]
-    lengths = [p.axes[0].value.extent for p in computes if _is_worth_tiling(p, graph)]
+    layers = [
+        (BatchRows.of(p.axes[0].value.extent).examples, rows_each(p)) for p in computes if _is_worth_tiling(p, graph)
+    ]
     tall = (p.value.args[0].value.extent for p in computes if _is_tall(p))
-    lengths += [k for k in tall if expr.hint(k) >= _MOST_ROWS]
+    layers += [BatchRows.of(k) for k in tall if expr.hint(k) >= _MOST_ROWS]
     widest: dict[Dim, int] = {}
-    for examples, each in map(BatchRows.of, lengths):
+    for examples, each in layers:
         widest[examples] = max(each, widest.get(examples, 1))
     partitions = {examples: _partition(examples, each) for examples, each in widest.items()}
     done: list[Primitive] = []

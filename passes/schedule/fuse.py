@@ -160,6 +160,13 @@ def _beside_late_sort(edges: nx.DiGraph, order: Sequence[Primitive], level: dict
     return _earliest(edges, order, lambda p: max(level[p], level[sort] * _has_sums(p)))
 
 
+def _condenses(p: Compute, edges: nx.DiGraph) -> bool:
+    """Whether it makes a large value small. That value has other readers, and would have to be stored to wait for it."""
+    size = expr.hint(expr.product(p.target.shape))
+    sources = (q for q, edge in edges.pred[p].items() if isinstance(q, Compute) and not edge["gap"])
+    return any(len(edges.succ[q]) > 1 and expr.hint(expr.product(q.target.shape)) >= 16 * size for q in sources)
+
+
 def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
     """Each primitive as early as it can be, unless a later place is in the kernel that reads it."""
     order = list(nx.topological_sort(edges))
@@ -170,7 +177,7 @@ def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
         stores = [p for p in component if isinstance(p, Write)]
         level.update(dict.fromkeys(stores, max((level[p] for p in stores), default=0)))
     for p in reversed(order):
-        if isinstance(p, Compute) and edges.succ[p]:
+        if isinstance(p, Compute) and edges.succ[p] and not _condenses(p, edges):
             latest = min(level[q] - edge["gap"] for q, edge in edges.succ[p].items())
             if any(level[q] == latest and not edge["gap"] for q, edge in edges.succ[p].items()):
                 level[p] = latest

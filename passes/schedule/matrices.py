@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphc.passes.optimize.products import extent, factors, stride
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Dim, Expr
+from graphc.runtime.ir.expr import Dim, Expr, ceil_div
 from graphc.runtime.ir.loops import Matrix, Product, RegisterTile, Stage, Transposition
 from graphc.runtime.process.target import Hardware
 
@@ -41,8 +41,8 @@ def register_tiles(n: Dim, lanes: int, registers: int) -> tuple[RegisterTile, Re
     widest = 4 if registers > 16 else 2
     if not isinstance(n, int):
         return _tile(widest, registers), _tile(1, registers)
-    vectors = -(-n // lanes)
-    width = vectors if vectors <= widest + 1 else -(-vectors // -(-vectors // widest))
+    vectors = ceil_div(n, lanes)
+    width = vectors if vectors <= widest + 1 else ceil_div(vectors, ceil_div(vectors, widest))
     last = vectors % width or width
     if last == 1 < width:  # a panel of one vector would wait for its loads
         last += width
@@ -61,7 +61,7 @@ def product(stage: Stage, hardware: Hardware, adds: Expr = _FALSE) -> Product:
         thin = expr.equal(n, 1)
     tile, edge = register_tiles(n, cpu.lanes(value.dtype), cpu.registers)
     most = hardware.caches.first * 3 // 4 // (tile.vectors * cpu.vector_bytes)
-    depth = -(-terms // -(-terms // most)) if isinstance(terms, int) else most
+    depth = ceil_div(terms, ceil_div(terms, most)) if isinstance(terms, int) else most
     stack = tuple(a for a in stage.axes if a not in (*rows, column))
     matrices = _matrix(left, rows, k), _matrix(right, [k], column), _matrix(element, rows, column)
     return Product(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphc.passes.schedule.batches import weights_of
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -9,10 +10,10 @@ from typing import TypeAlias
 from graphc.passes.ir.primitives import Compute, Graph
 from graphc.passes.operations.recurrence import MOST_EXAMPLES
 from graphc.passes.schedule import matrices, memory
-from graphc.passes.schedule.batches import BatchRows
+from graphc.passes.schedule.batches import BatchRows, rows_each
 from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Buffer, Dim, Expr
+from graphc.runtime.ir.expr import Buffer, Dim, Expr, ceil_div
 from graphc.runtime.ir.loops import PARTITION, TILE_NUMBER, TILE_START, Kernel, Stage, Step, Tiled, Walk, row_axis
 from graphc.runtime.process.target import Hardware
 
@@ -37,28 +38,33 @@ def _shared(buffers: Collection[Buffer], steps: Sequence[Sequence[Compute]]) -> 
     return groups
 
 
-def _weight_bytes(examples: Dim, members: Collection[Compute]) -> int:
-    """Of what every tile's products read or add to."""
-    products = [p for p in members if p.form == "product"]
-    shared = {b for p in products for b in p.reads if _rows(b).examples != examples}
-    sums = (
-        expr.hint(memory.nbytes(p.target)) // max(1, expr.hint(p.target.shape[0])) for p in products if p.partitioned
-    )
-    return sum(expr.hint(memory.nbytes(b)) for b in shared) + sum(sums)
+def _weight_bytes(p: Compute) -> dict[Buffer, int]:
+    """Of what a product reads, or adds to, in every tile."""
+    if p.partitioned:
+        return {p.target: expr.hint(memory.nbytes(p.target)) // max(1, expr.hint(p.target.shape[0]))}
+    return {b: expr.hint(memory.nbytes(b)) for b in weights_of(p)}
 
 
-def _tile_length(examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer]], weights: int, cache: int) -> int:
+def _tile_length(
+    examples: Dim, partition: Dim, groups: Sequence[Sequence[Buffer]], members: Sequence[Compute], cache: int
+) -> int:
     """The most examples whose values leave half of the second cache to the weights, evened out over a partition.
 
-    Weights that do not fit that cache are fetched again for each tile, which pays for a longer one.
+    The layer with the largest weight gets some tens of rows in any case. Weights that do not fit that cache are fetched
+    again for each tile, which pays for more.
     """
+    weights = {p: _weight_bytes(p) for p in members if p.form == "product"}
+    heaviest = max((p for p in weights if not p.partitioned), key=lambda p: sum(weights[p].values()), default=None)
+    each = rows_each(heaviest) if heaviest else max((_rows(group[0]).each for group in groups), default=1)
     nbytes = sum(expr.hint(memory.nbytes(group[0])) for group in groups) // max(1, expr.hint(examples))
-    each = max((_rows(group[0]).each for group in groups), default=1)
     multiple = 1 if each >= 8 else 8
-    most = min(_MOST_ROWS, cache // 2 // max(1, nbytes)) // multiple * multiple
-    rows = 64 if weights > cache else 24
-    most, length = max(most, -(-rows // each)), expr.hint(partition)
-    return most if length <= most else -(-length // (-(-length // most) * multiple)) * multiple
+    fitting = min(_MOST_ROWS, cache // 2 // max(1, nbytes)) // multiple * multiple
+    rows = 64 if sum({b: n for its in weights.values() for b, n in its.items()}.values()) > cache else 24
+    most, length = max(fitting, ceil_div(rows, each)), expr.hint(partition)
+    if length <= most:
+        return most
+    tiles = ceil_div(length, most)
+    return ceil_div(length, tiles * multiple) * multiple
 
 
 class _Tile:
@@ -165,7 +171,9 @@ def tiled(examples: Dim, steps: Steps, graph: Graph, kept: Collection[Buffer], k
     kernels, members = _kernels(steps, kernel_of), {p for step in steps for p in step}
     inside = (p.target for p in members if not p.partitioned and members.issuperset(graph.readers[p.target]))
     groups, partition = _local(inside, steps, kernels, kept), graph.partitions[examples]
-    length = _tile_length(examples, partition, groups, _weight_bytes(examples, members), graph.hardware.caches.second)
+    length = _tile_length(
+        examples, partition, groups, [p for step in steps for p in step], graph.hardware.caches.second
+    )
     if not any(p.partitioned for p in members):
         partition = expr.as_dim(expr.minimum(expr.as_index(partition), length))
     return _task(examples, partition, length, groups, steps, kernels, graph.hardware)

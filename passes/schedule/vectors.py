@@ -7,7 +7,7 @@ from dataclasses import replace
 from graphc.passes.ir.primitives import typical
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
-from graphc.runtime.ir.loops import Kernel, Stage, is_consecutive, is_indirect, pieces, vectorises
+from graphc.runtime.ir.loops import Kernel, Stage, is_consecutive, is_indirect, joined_length, pieces, vectorises
 
 _WHOLE_VECTORS = 16  # a row of a multiple of this many elements leaves no lane idle on any target
 _FEWEST_GATHERED = 8
@@ -45,6 +45,21 @@ def _joined(stage: Stage) -> Stage:
     return stage
 
 
+def _parted(stage: Stage) -> Stage:
+    """A last axis that runs over two axes of an operand is two loops, of which the second can go in vectors."""
+    if not stage.axes or stage.sets_bit:
+        return stage
+    axis = stage.axes[-1]
+    loads = (e for e in expr.walk(stage.value) if e.op == "load" and axis in e.free)
+    inner = next((n for load in loads if (n := joined_length(load, axis)) is not None), None)
+    if inner is None or typical(inner) < _FEWEST_GATHERED:
+        return stage
+    halves = expr.var(expr.as_index(axis.value.extent) // inner), expr.var(inner)
+    parted = replace(stage.renamed({axis: halves[0] * inner + halves[1]}), axes=(*stage.axes[:-1], *halves))
+    parted = _parted(parted)
+    return parted if _fits(parted, parted.axes[-1]) else stage
+
+
 def _is_worth_gathering(stage: Stage, variable: Expr) -> bool:
     """Whether there is arithmetic to gain. Reads by a row's own ids, which are prefetched, stay scalar."""
     walked = [e for e in expr.walk(stage.value) if variable in e.free]
@@ -60,7 +75,7 @@ def with_vectors(kernel: Kernel) -> Kernel:
     if row.value.extent != 1 and all(not s.axes and _fits(s, row) for s in kernel.stages):
         return replace(kernel, stages=tuple(replace(s, vector=row) for s in kernel.stages))
     stages, divided = [], [piece for stage in kernel.stages for piece in pieces(stage)]
-    for stage in map(_joined, _with_own_axes(divided)):
+    for stage in map(_joined, map(_parted, _with_own_axes(divided))):
         vectorised = stage.axes and (_fits(stage, stage.axes[-1]) or _is_worth_gathering(stage, stage.axes[-1]))
         stages.append(replace(stage, vector=stage.axes[-1] if vectorised else None))
     return replace(kernel, stages=tuple(stages))

@@ -240,6 +240,10 @@ def product(values: Iterable[Dim]) -> Dim:
     return as_dim(math.prod(rest[1:], start=rest[0]) * number if rest else number)  # type: ignore[type-var]
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def is_const(e: Expr, value: float) -> bool:
     return e.op == "const" and e.value == value
 
@@ -349,6 +353,11 @@ def _floordiv(a: Expr, b: Expr) -> Expr:
         return from_terms(whole)
     if remainder.op == b.op == "const":
         return from_terms(whole) + remainder.value // b.value
+    if len(terms(b)) == 1:  # (64 * i + j) // (64 * n) is i // n, if j < 64
+        for unit in sorted({math.gcd(c, scale) for c in rest.values()} - {1}, reverse=True):
+            units = {monomial: c // unit for monomial, c in rest.items() if c % unit == 0}
+            if scale > 0 and _below(remainder - from_terms(units) * unit, as_index(unit)):
+                return from_terms(whole) + _floordiv(from_terms(units), from_terms({factors: scale // unit}))
     return from_terms(whole) + make("floordiv", (remainder, b), "index")
 
 

@@ -255,6 +255,16 @@ def vectorises(root: Expr, variable: Expr, gathers: bool = False) -> bool:
     return True
 
 
+def joined_length(load: Expr, variable: Expr) -> Dim | None:
+    """If the variable runs over two axes of the buffer that are not neighbours in memory, the length of the second."""
+    position, extent = expr.offset(load.value.shape, load.args), expr.as_index(variable.value.extent)
+    for e in expr.walk(position) if expr.stride(position, variable) is None else ():
+        divides = e.op == "floordiv" and e.args[0] is variable and not e.args[1].free
+        if divides and e.args[1] is not extent and extent // e.args[1] * e.args[1] is extent:
+            return expr.as_dim(e.args[1])
+    return None
+
+
 def is_consecutive(load: Expr, variable: Expr) -> bool:
     return expr.stride(expr.offset(load.value.shape, load.args), variable) in (0, 1)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc.runtime.jit import native
 from graphc.runtime.routines.heaps import clear, key_of, offer, put_best_first
-from graphc.runtime.routines.record import buffer_of, builtin, size_of
+from graphc.runtime.routines.record import buffer_of, builtin, size_of, words_of
 
 DTYPES = ("float32", "float64", "int64")
 
@@ -86,4 +86,23 @@ def first_above(frame: int, slots: int, part: int, parts: int) -> int:
             middle = (low + high) >> 1
             low, high = (low, middle) if rising[start + middle] > points[j] else (middle + 1, high)
         positions[j] = low
+    return 0
+
+
+@builtin(divisible=True)
+def spread_rows(frame: int, slots: int, part: int, parts: int) -> int:
+    """(height, the 4-byte words in a row, the count of rows), the rows, their sorted places -> the whole array."""
+    height, width, count = size_of(frame, slots, 0), size_of(frame, slots, 1), size_of(frame, slots, 2)
+    if parts == 0:
+        return height * width // 8
+    rows = native.array(words_of(frame, slots, 1)[0], count * width, np.int32)
+    whole = native.array(words_of(frame, slots, 3)[0], height * width, np.int32)
+    places, first, last = buffer_of(frame, slots, 2, np.int64), height * part // parts, height * (part + 1) // parts
+    own = whole[first * width : last * width]
+    for k in range(len(own)):
+        own[k] = 0
+    for u in range(count):
+        if first <= places[u] < last:
+            for k in range(width):
+                whole[places[u] * width + k] = rows[u * width + k]
     return 0

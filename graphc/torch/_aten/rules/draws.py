@@ -9,9 +9,10 @@ from typing import Any
 
 from graphc.passes.ir import core, mode, sequential
 from graphc.passes.ir.nodes import Node
+from graphc.passes.operators.activations import dropped
 from graphc.passes.operators.reductions import total
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Dim, call, maximum, select
+from graphc.runtime.ir.expr import Dim, call, maximum
 from graphc.torch._aten.operands import (
     Operand,
     divided,
@@ -30,18 +31,13 @@ def _keeps_all(arguments: Sequence[Any]) -> bool:
     return arguments[1] == 0 or not arguments[2]
 
 
-def _dropped(x: Node, p: float, shape: Sequence[Dim]) -> Node:
-    scale = 1 / (1 - p) if p < 1 else 0
-    return mapped(lambda a, u: select(u >= p, a * scale, 0), x, mode.uniform(shape, x.dtype))
-
-
 @rule("dropout", is_identity=_keeps_all)
 def dropout(x: Node, p: float, train: bool) -> Node:
-    return _dropped(x, p, x.shape) if p and train else x
+    return dropped(x, p, x.shape) if p and train else x
 
 
 rule("native_dropout", results=1)(lambda x, p, train: dropout(x, p, train is not False))
-rule("feature_dropout", is_identity=_keeps_all)(lambda x, p, train: _dropped(x, p, x.shape[:2] + (1,) * (x.ndim - 2)))
+rule("feature_dropout", is_identity=_keeps_all)(lambda x, p, train: dropped(x, p, x.shape[:2] + (1,) * (x.ndim - 2)))
 
 
 def _normal(shape: Sequence[Dim], dtype: str) -> Node:

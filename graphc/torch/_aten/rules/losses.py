@@ -7,8 +7,8 @@ from typing import NamedTuple
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators import unary
+from graphc.passes.operators.activations import surprise
 from graphc.passes.operators.axes import expect_shape, move_axis
-from graphc.passes.operators.reductions import total
 from graphc.runtime.ir.expr import FLOATS, Expr, call, equal, maximum, not_equal, select
 from graphc.torch._aten.operands import (
     Operand,
@@ -127,34 +127,14 @@ def _hot(ids: Node, like: Node) -> Node:
 def nll_loss(x: Node, target: Node, weight: Node | None, reduction: int, ignore_index: Operand) -> Node:
     runs = _classes_last(x)
     labels = _Labels.of(target, runs, weight, ignore_index)
+    if runs.attrs.get("means") == "log_softmax":
+        return labels.reduced(scaled(surprise(runs.inputs[1], labels.ids), labels.weights), reduction)
     picked = core.with_gradient(
         core.pick(runs, labels.ids),
         [runs],
         lambda g: [where(_hot(labels.ids, runs), core.reshape(g, (*g.shape, 1)), 0)],
     )
     return labels.reduced(mapped(lambda a, w: -a * w, picked, labels.weights), reduction)
-
-
-def _surprise(runs: Node, ids: Node) -> Node:
-    """Minus the logarithm of the softmax at each id. Its gradient takes one pass over the logits."""
-    last = [runs.ndim - 1]
-    top = core.combine("max", runs, last)
-    powers = mapped(lambda a, t: call("exp", a - t), runs, top)
-    sums = total(powers, last, keepdims=True)
-    loss = mapped(lambda s, t, a: call("log", s) + (t - a), sums, top, core.reshape(core.pick(runs, ids), top.shape))
-
-    def gradient(g: Node) -> list[Node]:
-        return [
-            mapped(
-                lambda p, share, hot, head: p * share - select(hot, head, 0),
-                powers,
-                divided(g, sums),
-                _hot(ids, runs),
-                g,
-            )
-        ]
-
-    return core.reshape(core.with_gradient(loss, [runs], gradient), ids.shape)
 
 
 @rule("cross_entropy_loss")
@@ -167,7 +147,7 @@ def cross_entropy(
         shares = mapped(lambda t, n: t * (1 - smoothing) + smoothing / n, _classes_last(target), classes)
         return _reduced(sum_(mapped(lambda a, t: -a * t, logs, shares), -1), reduction)
     labels = _Labels.of(target, runs, weight, ignore_index)
-    losses = scaled(_surprise(runs, labels.ids), labels.weights)
+    losses = scaled(surprise(runs, labels.ids), labels.weights)
     if smoothing:
         losses = mapped(lambda a, rest: a * (1 - smoothing) - rest * smoothing, losses, mean(logs, -1))
     return labels.reduced(losses, reduction)

@@ -112,7 +112,7 @@ def _bound(index: Dim, length: Dim) -> Expr:
 
 def _is_table(x: Node) -> bool:
     """A part of a table is a lookup, and gives it a row-sparse gradient. A part of the batch is not."""
-    return x.ndim > 1 and isinstance(x.shape[0], int)
+    return x.ndim > 1 and all(isinstance(n, int) for n in x.shape)
 
 
 @rule("slice.Tensor", "slice_copy")
