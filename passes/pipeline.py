@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -51,11 +50,6 @@ from graphc.runtime.process import collector, settings, target
 from graphc.runtime.process.target import Hardware
 
 verifying = False  # the tests turn this on
-
-
-def unoptimized() -> AbstractContextManager[None]:
-    """Leave out the rewrites and fusions that only save time, so that tests can compare."""
-    return choices.without(*choices.CHOICES)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from graphc.passes.ir.primitives import Compute, Graph, Primitive, typical
 from graphc.passes.optimize import products
 from graphc.passes.schedule import memory
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Buffer, Dim, Expr, ceil_div
+from graphc.runtime.ir.expr import Buffer, Dim, Expr
 from graphc.runtime.ir.loops import Stage, pieces, row_axis
+from graphc.runtime.rounding import ceil_div
 
 _PARTITIONS = 16
 _FEWEST_ROWS = 16  # in a partition, since each reads all the weights

@@ -161,7 +161,7 @@ def _beside_late_sort(edges: nx.DiGraph, order: Sequence[Primitive], level: dict
 
 
 def _condenses(p: Compute, edges: nx.DiGraph) -> bool:
-    """Whether it makes a large value small. That value has other readers, and would have to be stored to wait for it."""
+    """Whether it makes a large value small. That value has other readers, and would be stored to wait for it."""
     size = expr.hint(expr.product(p.target.shape))
     sources = (q for q, edge in edges.pred[p].items() if isinstance(q, Compute) and not edge["gap"])
     return any(len(edges.succ[q]) > 1 and expr.hint(expr.product(q.target.shape)) >= 16 * size for q in sources)

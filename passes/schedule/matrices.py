@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from graphc.passes.optimize.products import extent, factors, stride
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Dim, Expr, ceil_div
+from graphc.runtime.ir.expr import Dim, Expr
 from graphc.runtime.ir.loops import Matrix, Product, RegisterTile, Stage, Transposition
 from graphc.runtime.process.target import Hardware
+from graphc.runtime.rounding import ceil_div
 
 _MOST_ROWS = 8  # each has its address in a general register
 _FALSE = expr.const(False, "bool")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from graphc.passes.schedule.batches import weights_of
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -10,12 +9,13 @@ from typing import TypeAlias
 from graphc.passes.ir.primitives import Compute, Graph
 from graphc.passes.operations.recurrence import MOST_EXAMPLES
 from graphc.passes.schedule import matrices, memory
-from graphc.passes.schedule.batches import BatchRows, rows_each
+from graphc.passes.schedule.batches import BatchRows, rows_each, weights_of
 from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Buffer, Dim, Expr, ceil_div
+from graphc.runtime.ir.expr import Buffer, Dim, Expr
 from graphc.runtime.ir.loops import PARTITION, TILE_NUMBER, TILE_START, Kernel, Stage, Step, Tiled, Walk, row_axis
 from graphc.runtime.process.target import Hardware
+from graphc.runtime.rounding import ceil_div
 
 _MOST_ROWS = 128  # of a tile's narrowest layer: more gain nothing from weights that are in the cache
 

@@ -240,10 +240,6 @@ def product(values: Iterable[Dim]) -> Dim:
     return as_dim(math.prod(rest[1:], start=rest[0]) * number if rest else number)  # type: ignore[type-var]
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def is_const(e: Expr, value: float) -> bool:
     return e.op == "const" and e.value == value
 

@@ -1,6 +1,5 @@
 """Random graphs of up to a dozen operators, on random storage and batches of changing size, against NumPy."""
 
-import contextlib
 import random
 from unittest import mock
 
@@ -9,7 +8,7 @@ import pytest
 
 import graphc
 from graphc import nd
-from graphc.passes.pipeline import unoptimized
+from graphc.passes.ir.choices import CHOICES, without
 from graphc.runtime.codegen import analysis
 from tests.support.random_graphs import RandomGraph
 
@@ -49,15 +48,16 @@ def check_inferred_storage(graph, data, stypes):
     assert outputs == [stypes[name] for name in graph.symbol.list_outputs()]
 
 
-def check_against_numpy(seed, optimized):
-    choices, rng, graph = random.Random(-seed), np.random.default_rng(seed), RandomGraph(random.Random(seed))
+def check_against_numpy(seed, off=(), first=None):
+    choices, rng = random.Random(-seed), np.random.default_rng(seed)
+    graph = RandomGraph(random.Random(seed), first=first)
     requests = {
         name: choices.choice(["write", "write", "write" if name in graph.in_batch else "add", "null"])
         for name in graph.variables
     }
     head_stypes = [choices.choice([None, "default", "default", "row_sparse"]) for _ in graph.outputs]
     filled = batches(graph, seed)
-    with contextlib.nullcontext() if optimized else unoptimized():
+    with without(*off):
         exe = bound(graph, filled[0], grad_req=requests)
         stypes, added = exe.storage_types(), {}
         check_inferred_storage(graph, filled[0], stypes)
@@ -120,13 +120,26 @@ def check_fused_against_unfused(seed):
 @pytest.mark.parametrize("seed", range(1, 31))
 @pytest.mark.sampled(10)
 def test_outputs_gradients_and_storage_equal_numpys(seed):
-    check_against_numpy(seed, optimized=True)
+    check_against_numpy(seed)
 
 
 @pytest.mark.parametrize("seed", range(101, 116))
 @pytest.mark.sampled(10)
 def test_so_they_do_without_rewrites(seed):
-    check_against_numpy(seed, optimized=False)
+    check_against_numpy(seed, off=CHOICES)
+
+
+@pytest.mark.parametrize(("seed", "choice"), list(enumerate(CHOICES, 401)))
+@pytest.mark.sampled(10)
+def test_so_they_do_without_any_one_rewrite(seed, choice):
+    check_against_numpy(seed, off=[choice])
+
+
+@pytest.mark.parametrize("first", ["loop", "convolution", "pooling"])
+@pytest.mark.parametrize("seed", range(501, 505))
+@pytest.mark.sampled(6)
+def test_so_they_do_after_a_loop_or_a_window(seed, first):
+    check_against_numpy(seed, first=first)
 
 
 @pytest.mark.parametrize("seed", range(201, 221))
@@ -139,5 +152,5 @@ def test_a_fused_step_equals_forward_backward_and_update(seed):
 @pytest.mark.sampled(10)
 def test_kernels_cut_into_many_parts_give_the_same(seed):
     with mock.patch.object(analysis, "nanoseconds", return_value=10**6):
-        check_against_numpy(seed, optimized=True)
+        check_against_numpy(seed)
         check_fused_against_unfused(seed)

@@ -62,6 +62,12 @@ def _moved(symbol, move, *inputs, ids=()):
     return _made(symbol, rule, *inputs, *ids, exact=all(x.exact for x in inputs))
 
 
+def _unwindowed(windows, x, g):
+    """The gradient of `x`, from that of `windows(x)`, in which the padding is at position 0."""
+    sources = windows(np.arange(1, x.size + 1).reshape(x.shape))
+    return np.bincount(sources.ravel(), g.ravel(), x.size + 1)[1:].reshape(x.shape)
+
+
 def _product(operator, a, b, flips):
     def flipped(x, flip=True):
         return x.swapaxes(-1, -2) if flip else x
@@ -105,7 +111,8 @@ class RandomGraph:
 
     LENGTHS = (1, 1, 2, 3, 4, 5, 6, 9, 15, 16, 17, 33, 40, 65, 120)
 
-    def __init__(self, choices, operators=12):
+    def __init__(self, choices, operators=12, first=None):
+        """`first` names the step that the graph starts with."""
         self.choose, self.dtype = choices, choices.choice(["float32", "float64"])
         self.batched, self.smallest_batch = choices.random() < 0.5, 0
         self.arguments, self.draws, self.stypes = {}, {}, {}
@@ -114,7 +121,11 @@ class RandomGraph:
         steps = [self.unary, self.binary, self.binary, self.dot, self.dot, self.take, self.take, self.reduce,
                  self.reshape, self.transpose, self.slice, self.concat, self.pick, self.convert, self.one_hot,
                  self.batch_dot, self.batch_dot, self.softmax, self.extreme, self.everything, self.masked,
-                 self.layer, self.selected]  # fmt: skip
+                 self.layer, self.selected, self.loop, self.convolution, self.pooling]  # fmt: skip
+        while first and len(self.values) == 1:
+            with contextlib.suppress(_Unsuitable):
+                x = self.variable(self.maybe_batch(self.lengths(choices.choice([3, 3, 4]))))
+                self.values = [x, getattr(self, first)(x)]
         count = choices.randint(1, operators)
         while len(self.values) <= count:
             x = self.values[-1] if choices.random() < 0.7 else choices.choice(self.values)
@@ -317,6 +328,91 @@ class RandomGraph:
             return a @ w, lambda g: [g @ w.T, rows.T @ g.reshape(-1, w.shape[1])]
 
         return _made(sym.dot(x.symbol, weight.symbol), rule, x, weight)
+
+    def loop(self, x):
+        """A recurrence along the second axis, in which each example may stop early."""
+        _require(len(x.shape) == 3 and BATCH not in x.shape[1:] and x.shape[1] <= 17 and x.shape[2] <= 40)
+        count, steps, width = x.shape
+        weight, first = self.variable((width, width)), self.shaped((count, width))
+        lengths = self.argument("lengths", (count,), lambda rng, shape, _: rng.integers(0, steps + 1, shape))
+        stops = [lengths] if self.choose.random() < 0.7 else []
+
+        def body(item, state):
+            following = sym.tanh(item + sym.dot(state, weight.symbol) / width)
+            return following * item, following
+
+        outputs, last = sym.contrib.foreach(
+            body, sym.swapaxes(x.symbol, 0, 1), first.symbol, lengths=lengths.symbol if stops else None
+        )
+
+        def rule(a, w, state, n=None):
+            alive, states = (np.arange(steps) < (n[:, None] if stops else steps))[..., None], [state]
+            alive = np.broadcast_to(alive, a.shape)
+            for t in range(steps):
+                states.append(np.where(alive[:, t], np.tanh(a[:, t] + states[-1] @ w / width), states[-1]))
+            later = np.stack(states[1:], 1)
+
+            def back(g):
+                of_a, of_w, carried = g * alive * later, np.zeros(w.shape), g.sum(1)
+                for t in reversed(range(steps)):
+                    inner = alive[:, t] * (carried + g[:, t] * a[:, t]) * (1 - later[:, t] ** 2)
+                    of_a[:, t] += inner
+                    of_w += states[t].T @ inner / width
+                    carried = np.where(alive[:, t], inner @ w.T / width, carried)
+                return [of_a, of_w, carried]
+
+            return later * a * alive + states[-1][:, None], back
+
+        return _made(sym.swapaxes(outputs, 0, 1) + sym.expand_dims(last, 1), rule, x, weight, first, *stops)
+
+    def window(self, x, dilations):
+        """An operator's settings for the axes after the second, and the function that lists each window's elements."""
+        _require(len(x.shape) > 2 and BATCH not in x.shape[1:])
+        kernel = [self.choose.randint(1, min(n, 3)) for n in x.shape[2:]]
+        stride, pad = [self.choose.choice([1, 1, 2]) for _ in kernel], [self.choose.randrange(k) for k in kernel]
+        dilate = [self.choose.choice(dilations) for _ in kernel]
+        spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilate, strict=True)]
+        _require(all(span <= n + 2 * p for span, n, p in zip(spans, x.shape[2:], pad, strict=True)))
+
+        def windows(a):
+            padded = np.pad(a, [(0, 0), (0, 0), *((p, p) for p in pad)])
+            views = np.lib.stride_tricks.sliding_window_view(padded, spans, range(2, a.ndim))
+            views = views[(..., *(slice(None, None, n) for n in (*stride, *dilate)))]
+            return views.reshape(*views.shape[: a.ndim], math.prod(kernel))
+
+        _require(all(n % BATCH for n in windows(np.zeros(x.shape)).shape[2:-1]))
+        return {"kernel": kernel, "stride": stride, "pad": pad, "dilate": dilate}, windows
+
+    def convolution(self, x):
+        settings, windows = self.window(x, [1, 1, 2])
+        groups, filters = self.choose.choice([n for n in (1, 1, 2, 3) if x.shape[1] % n == 0]), self.length(17)
+        weight = self.variable((groups * filters, x.shape[1] // groups, *settings["kernel"]), "default")
+
+        def rule(a, w):
+            seen = windows(a)
+            grouped = seen.reshape(len(a), groups, w.shape[1], math.prod(seen.shape[2:-1]), seen.shape[-1])
+            kernels = w.reshape(groups, filters, w.shape[1], -1)
+            result = np.einsum("ngcpk,gfck->ngfp", grouped, kernels)
+
+            def back(g):
+                g = g.reshape(result.shape)
+                of_seen, of_w = np.einsum("ngfp,gfck->ngcpk", g, kernels), np.einsum("ngfp,ngcpk->gfck", g, grouped)
+                return [_unwindowed(windows, a, of_seen), of_w.reshape(w.shape)]
+
+            return result.reshape(len(a), len(w), *seen.shape[2:-1]), back
+
+        options = {"num_filter": groups * filters, "num_group": groups, "no_bias": True}
+        return _made(sym.Convolution(x.symbol, weight.symbol, **options, **settings), rule, x, weight)
+
+    def pooling(self, x):
+        settings, windows = self.window(x, [1])
+        del settings["dilate"]
+
+        def rule(a):
+            seen = windows(a)
+            return seen.mean(-1), lambda g: [_unwindowed(windows, a, g[..., None] / seen.shape[-1] + 0 * seen)]
+
+        return _made(sym.Pooling(x.symbol, pool_type="avg", **settings), rule, x)
 
     def extreme(self, x):
         """Which of two nearly equal values wins is a matter of rounding, so those are parted or given no gradient."""

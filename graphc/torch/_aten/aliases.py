@@ -39,7 +39,8 @@ class View(Tensor):
         return self.value
 
     def write(self, value: Entry, write_back: Callable[[Entry, Entry, Entry], Entry]) -> None:
-        self.base.write(write_back(self.base.read(), self.read(), value), write_back)
+        whole = self.base.read()  # after an earlier edit, `value` no longer shows where in the base this view lies
+        self.base.write(write_back(whole, self.remake(whole), value), write_back)
         self.value, self.made_from = value, self.base.read()
 
 

@@ -5,7 +5,7 @@ import scipy.sparse
 import graphc
 from graphc import nd, sym
 from graphc.passes.model import ranked_products
-from graphc.runtime.memory import buffers
+from graphc.runtime.process import counters
 from tests.support.onnx_runs import exported, run
 
 
@@ -40,14 +40,8 @@ def test_the_best_of_a_product_are_those_of_its_stored_scores(dtype, is_ascend):
         np.testing.assert_array_equal(ids.asnumpy(), expected[1])
 
 
-def test_neither_pass_stores_the_scores(monkeypatch):
-    sizes, allocate = [], buffers.allocate
-
-    def counted(shape, dtype, *args, **keywords):
-        sizes.append(np.prod(shape) * np.dtype(dtype).itemsize)
-        return allocate(shape, dtype, *args, **keywords)
-
-    monkeypatch.setattr(buffers, "allocate", counted)
+def test_neither_pass_stores_the_scores():
+    before = counters.totals["allocated_bytes"]
     rng = np.random.default_rng(1)
     users, items = rng.standard_normal((200, 4), "float32"), rng.standard_normal((20_000, 4), "float32")
     seen = scipy.sparse.random(200, 20_000, 0.001, "csr", "float32", np.random.default_rng(2))
@@ -57,7 +51,7 @@ def test_neither_pass_stores_the_scores(monkeypatch):
     exe = net.simple_bind(users=users.shape, items=items.shape, grad_req=wanted, fallback="error")
     [values] = exe.forward(is_train=True, users=users, items=nd.array(items).tostype("row_sparse"), seen=seen)
     exe.backward(nd.full((200, 3), 0.5))
-    assert 0 < max(sizes) < 200 * 20_000 // 4
+    assert counters.totals["allocated_bytes"] - before < 4 * 200 * 20_000 // 4
 
     ids = np.argsort(-np.where(seen.toarray(), -np.inf, users @ items.T), axis=1)[:, :3]
     np.testing.assert_allclose(values.asnumpy(), 2 * (users[:, None] * items[ids]).sum(2), rtol=1e-5)

@@ -10,7 +10,7 @@ import scipy.sparse
 
 import graphc
 from graphc import nd, sym
-from graphc.passes import pipeline
+from graphc.passes.ir.choices import CHOICES, without
 from graphc.runtime.codegen import steps
 from graphc.runtime.codegen.function import Callee
 from graphc.runtime.ir import expr
@@ -64,7 +64,7 @@ def test_a_scheduled_network_trains_as_an_unscheduled_one(seed):
     dtype = "float64" if seed % 2 else "float32"
     net, length = random_network(random.Random(seed), dtype)
     found = []
-    for mode in (contextlib.nullcontext(), pipeline.unoptimized()):
+    for mode in (contextlib.nullcontext(), without(*CHOICES)):
         with mode:
             graphc.random.seed(0)
             rng = np.random.default_rng(seed)

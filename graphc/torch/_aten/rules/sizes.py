@@ -23,6 +23,7 @@ from graphc.torch._aten.operands import (
 from graphc.torch._aten.table import RULES, rule
 
 ASSUMED = "The model was captured for values that meet this condition:"
+_COMPARISONS, _LARGEST = ("lt", "le", "gt", "ge", "eq", "ne"), 2**63 - 1
 
 rule("sym_size.int", "size.int")(lambda x, dim: x.shape[axis(x, dim)])
 rule("sym_numel", "numel")(lambda x: expr.product(x.shape))
@@ -38,6 +39,8 @@ def _on_numbers(name: str, on_sizes: Callable[..., Any] | None, tensor_rule: str
 
     @rule(f"sym.{name}")
     def expand(*operands: Any) -> Any:
+        if name in _COMPARISONS:  # export bounds a length by a multiple of the largest int64
+            operands = tuple(max(-_LARGEST, min(x, _LARGEST)) if type(x) is int else x for x in operands)
         if on_sizes is not None and _are_sizes(*operands):
             return on_sizes(*map(expr.as_index, operands))
         dtype = "float64" if tensor_rule == "div" or promoted(*operands) in FLOATS else promoted(*operands)

@@ -184,3 +184,14 @@ def test_draws_have_pytorchs_distributions():
         points = want.flatten().double().quantile(torch.linspace(0.05, 0.95, 19).double()) + 1e-5
         shares = [(values.flatten()[:, None] <= points).double().mean(0) for values in (got, want)]
         assert (shares[0] - shares[1]).abs().max() < 0.03, name
+
+
+def test_a_view_is_edited_twice():
+    def edited(t):
+        whole = t.clone()
+        part = whole[:, 1]
+        part *= 2
+        part.unsqueeze(1).add_(t[:, :1])
+        return whole
+
+    check([edited], batches=(5,))
