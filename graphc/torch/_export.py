@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 import torch._functorch.config
 import torch.fx.config
-from torch._subclasses import FakeTensorMode, meta_utils
+from torch._subclasses import FakeTensor, FakeTensorMode, meta_utils
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, GuardOnDataDependentSymNode
@@ -138,6 +138,14 @@ def export(
         ) from error
 
 
+def _forget_values(examples: Sequence[Any]) -> None:
+    """A traced tensor may hold a copy of a table, and so may those that export keeps beside the guards."""
+    kept = {x.fake_mode.shape_env for x in examples if isinstance(x, FakeTensor)} - {None}
+    for example in (*examples, *(tracked.fake for shapes in kept for tracked in shapes.tracked_fakes or ())):
+        if isinstance(example, FakeTensor):
+            example.real_tensor = None
+
+
 def _export(
     function: Callable[[list[torch.Tensor]], Any],
     batch: Sequence[torch.Tensor],
@@ -171,10 +179,11 @@ def _export(
         next(given) if spec.kind is InputKind.USER_INPUT else program.constants[spec.target]  # type: ignore[index]
         for spec in program.graph_signature.input_specs
     ]
+    examples: list[Any] = []
     for module in program.graph_module.modules():
         for node in module.graph.nodes:  # type: ignore[union-attr]
-            for example in tensors_in(node.meta.get("val")):
-                example.real_tensor = None  # type: ignore[attr-defined]  # a copy, which may be of a table
+            examples += tensors_in(node.meta.get("val"))
             if "location" not in node.meta and node.all_input_nodes:  # export adds the assertions afterwards
                 node.meta["location"] = node.all_input_nodes[0].meta.get("location")
+    _forget_values(examples)
     return Export(program.graph_module, inputs, *facts)

@@ -28,6 +28,14 @@ def _varies(axis: Expr) -> bool:
     return bool(sizes) and all(size.given or size.found for size in sizes)
 
 
+def _is_bounded(length: Dim | None) -> bool:
+    """Whether it grows neither with the batch nor with a table."""
+    if isinstance(length, Expr):
+        is_count = length.op == "size" and not length.value.found
+        return _is_bounded(length.value.bound) if is_count else length.op == "const"
+    return length is not None and not isinstance(length, Height)
+
+
 def _loads(value: Expr) -> list[Expr]:
     """Apart from those in the index of another."""
     return [e for e in expr.visit(value, lambda e: () if e.op == "load" else e.args) if e.op == "load"]
@@ -102,7 +110,7 @@ def _order(value: Expr, axes: list[Expr], keeps_rows: bool) -> list[Expr]:
         lengths = [typical(axis.value.extent) for axis in (its[-1], axes[-1])]
         if not keeps_rows and lengths[0] >= min(_SHORTEST_ROW, lengths[1]) and len(its) > 1:
             order = [*its[:-1], *parts, its[-1]]
-    if isinstance(order[0].value.extent, int) and not isinstance(order[0].value.extent, Height):
+    if _is_bounded(order[0].value.extent):
         batch = [axis for axis in order if _varies(axis) and any(order_in(load)[:1] == [axis] for load in loads)][:1]
         order = [*batch, *(axis for axis in order if axis not in batch)]
     return order

@@ -73,6 +73,7 @@ def contracted(graph: Graph) -> Graph:
     """The graph with one `Recurrence` in place of each cycle. A state on no cycle is a value like any other."""
     if not any(map(_carries, graph.primitives)):
         return graph
+    graph = steps_first(graph)  # a pass may have added a member, such as the blocks of a long sum
     found = cycles(graph)
     inside = {p for members in found for p in members}
     rest = [

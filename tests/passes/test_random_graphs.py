@@ -93,7 +93,7 @@ def check_fused_against_unfused(seed):
     choices, (graph, trained) = random.Random(-seed), trainable_graph(seed)
     name, options = choices.choice(
         [
-            ("sgd", {"momentum": 0.9, "wd": 0.1}),
+            ("sgd", {"momentum": 0.9, "wd": 0.1, "learning_rate": 1e-4}),
             ("adagrad", {"eps": 1e-3}),
             ("groupadagrad", {}),
             ("adam", {"epsilon": 1e-3}),

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.fx.experimental import proxy_tensor
 from torch.overrides import TorchFunctionMode
 
 
@@ -21,5 +23,12 @@ class _DataAsDetach(TorchFunctionMode):
 
 @contextmanager
 def capturing() -> Iterator[None]:
-    with _DataAsDetach():
+    described = proxy_tensor.extract_val
+
+    def without_csr(value: Any, *args: Any, **kwargs: Any) -> Any:
+        """Export would ask a CSR constant for its strides. It leaves a COO constant undescribed."""
+        is_constant = type(value) is torch.Tensor and value.layout is torch.sparse_csr
+        return None if is_constant else described(value, *args, **kwargs)
+
+    with _DataAsDetach(), mock.patch.object(proxy_tensor, "extract_val", without_csr):
         yield

@@ -23,7 +23,7 @@ IDS = torch.zeros(4, 5, dtype=torch.int64)
 
 def test_the_sweeps_of_many_tables_are_one_warning_with_the_line_and_a_remedy():
     model = Fields([50_000, 40_000, 10, 20, 30])
-    step = compile_step(model, lambda model, ids: model(ids), torch.optim.Adam(model.parameters()))
+    step = compile_step(model, lambda model, ids: model(ids), torch.optim.Adam(model.parameters(), weight_decay=1e-3))
     with pytest.warns(graphc.FallbackWarning) as caught:
         step(IDS), step(IDS[:3])
     [warning], report = caught, step.fallback_report()
@@ -37,7 +37,7 @@ def test_the_sweeps_of_many_tables_are_one_warning_with_the_line_and_a_remedy():
 
 def test_small_tables_give_no_warning_and_the_policy_error_still_refuses_them():
     model = Fields([10])
-    step = compile_step(model, lambda model, ids: model(ids), torch.optim.Adam(model.parameters()))
+    step = compile_step(model, lambda model, ids: model(ids), torch.optim.Adam(model.parameters(), weight_decay=1e-3))
     with graphc.fallback("error"), pytest.raises(graphc.FallbackError, match="tables.0.weight"):
         step(IDS)
     with warnings.catch_warnings(action="error"):

@@ -83,7 +83,7 @@ def test_packed_data_has_pytorchs_order_and_is_padded_to_the_longest():
 def walked(cell, x, lengths, scale=lambda step: 1):
     data, sizes, *orders = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
     gates = pack_padded_sequence(x[..., 0].sigmoid(), lengths, batch_first=True, enforce_sorted=False).data
-    state, outputs, start = torch.ones(sizes[0], 4), torch.zeros(len(data), 4), 0
+    state, outputs, start = torch.ones(sizes[0], 4), torch.zeros(data.size(0), 4), 0
     for step, size in enumerate(sizes):
         state = cell(data[start : start + size], state[:size]) * gates[start : start + size].view(-1, 1) * scale(step)
         outputs[start : start + size] = state

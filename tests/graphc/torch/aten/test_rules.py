@@ -49,7 +49,7 @@ SAMPLES["arithmetic"] = [
     lambda n, i: (n // (i + 1), n % (i + 1), n.fmod(2), n.div(2, rounding_mode="trunc"), n**2, n**i, n << i, n >> 1),
     lambda n, s, m: (n / 2, n * 0.5, n * s, n.int() + n[:, :1], m + 1, m * 2.0, n.exp(), n > 0.5, n.abs(), n.relu()),
     lambda x, s, n: (x * s.double(), x.double() * s, n.int() * s.long(), x.long(), x.bool(), n.to(torch.uint8) + 200),
-    lambda x: (x / len(x[0]), x * x.size(0), x / (x.size(0) + 1) ** 0.5, x + x.numel() // 3, x * (x.size(0) % 2)),
+    lambda x: (x / len(x.T), x * x.size(0), x / (x.size(0) + 1) ** 0.5, x + x.numel() // 3, x * (x.size(0) % 2)),
     lambda x, s: (x * s.item(), x.detach() * x, x.data * x, x.type_as(s.double())),
 ]
 SAMPLES["shapes"] = [
