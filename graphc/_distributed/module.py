@@ -24,6 +24,7 @@ from graphc.metric import CompositeEvalMetric, EvalMetric
 from graphc.metric._base import dense_values
 from graphc.metric._heads import Outputs
 from graphc.ndarray._convert import as_store, wrap
+from graphc.ndarray._padded import PaddedArray, masked_at_padding, moved, padded_array
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.ir import expr
 from graphc.runtime.keyed import shares
@@ -126,8 +127,14 @@ def _sharded(setup: Compiled | None) -> Sharded:
 
 def _sent(array: Any) -> Any:
     """A csr matrix, such as each user's relevant items among millions, travels as it is."""
+    if type(array) is PaddedArray:
+        return array
     is_csr = getattr(array, "stype", None) == "csr" or hasattr(array, "tocsr")
     return wrap(as_store(array)) if is_csr else dense_values(array)
+
+
+def _with_zeros(count: int, lists: Any) -> Any:
+    return wrap(as_store(np.pad(dense_values(lists), [(0, 0)] * (np.ndim(lists) - 1) + [(0, count)])))
 
 
 def _batch_axis(shape: expr.Shape, setup: Compiled) -> int | None:
@@ -138,6 +145,11 @@ def _batch_axis(shape: expr.Shape, setup: Compiled) -> int | None:
 
 def _joined(parts: Sequence[Any], axis: int | None) -> Any:
     """The ranks' parts as one array. With no batch axis, as after a mean, all have the same value."""
+    if axis == 0 and all(type(part) is PaddedArray for part in parts):
+        width = max(part.shape[-1] for part in parts)  # a label that the graph does not read has not been widened
+        wide = (moved(part, functools.partial(_with_zeros, width - part.shape[-1])) for part in parts)
+        lists = np.ma.concatenate(list(map(masked_at_padding, wide)))
+        return padded_array(as_store(lists.data), ~np.ma.getmaskarray(lists))
     if axis == 0 and not any(isinstance(part, np.ndarray) for part in parts):
         return wrap(joined([as_store(part) for part in parts]))
     return wrap(as_store(parts[0] if axis is None else np.concatenate(list(map(dense_values, parts)), axis)))
@@ -181,8 +193,7 @@ class Ranks(Alone):
                 own = as_store(arrays[name], name)
                 found[name] = wrap(Store.zeros(own.layout, (0, *widest), own.dtype))
             elif name in lists and len(shape) == 2 and len(widest) == 1:
-                values = dense_values(arrays[name])
-                found[name] = np.pad(values, ((0, 0), (0, widest[0] - shape[1])))
+                found[name] = moved(arrays[name], functools.partial(_with_zeros, widest[0] - shape[1]))
         return found
 
     def own(self, values: Arrays, setup: Compiled, grow: bool = False) -> Arrays:

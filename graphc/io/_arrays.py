@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ class NDArrayIter(PartedIter):
     "keep" makes a smaller batch, "discard" drops them, and "roll_over" starts the next epoch with them. With
     `num_parts > 1`, "pad" acts as "keep". A shuffled order depends on `graphc.random.seed` and the epoch alone.
     """
+
+    _padded: Mapping[int, Any] = MappingProxyType({})  # the arrays of padded lists, by their place in a batch
 
     @checked_keywords
     def __init__(

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from graphc.io import DataDesc, FrameIter, Keys, Numbers
+from graphc.io import Categories, DataDesc, FrameIter, Keys, Numbers
+from graphc.io._frames import kinds
 from graphc.io._frames.description import Description
 from graphc.io._frames.frames import is_frame, is_series
 from graphc.io._frames.requests import RequestEncoder
@@ -43,6 +44,7 @@ class Inputs:
         self.described: dict[str, Description] = {}  # by `columns`
         self.expected: dict[str, Description] = {}  # by the iterator that was bound to
         self._keys: list[str] = []  # the data that holds 64-bit keys
+        self.renumbered: list[str] = []  # the data that holds small ids in place of the column of its name
         self._requests: RequestEncoder | None = None
 
     def use(self, columns: SavedColumns | None) -> None:
@@ -50,6 +52,7 @@ class Inputs:
         self._keys = [
             name for name, column in self.described.items() if isinstance(column, Keys) and not column.buckets
         ]
+        self.renumbered = [name for name, column in self._for_prediction().items() if _renumbers(name, column)]
         self._learn(self.described)
 
     def named(self, columns: SavedColumns) -> dict[str, Description]:
@@ -147,7 +150,20 @@ class Inputs:
             return data.name in columns or data.name not in inputs
         if not isinstance(data, Mapping) or not data.keys() <= inputs:
             return True
-        return data.keys() >= columns and not all(map(_is_array_of_numbers, data.values()))
+        if not data.keys() >= columns:
+            return False
+        if not all(map(_is_array_of_numbers, data.values())):
+            return True
+        for name in filter(lambda name: self._reads_two_ways(name, data.get(name)), self.renumbered):
+            raise InvalidValueError(
+                f"{name!r} names both a column and an input, so its array may hold raw values or the ids that "
+                f"{self.described[name]!r:.80} gives. Pass raw values in lists or a frame, and ids as a graphc array."
+            )
+        return False
+
+    def _reads_two_ways(self, name: str, value: Any) -> bool:
+        column = self.described[name]
+        return value is not None and not hasattr(value, "_store") and bool(column._remembered()[name] & kinds.NUMBER)
 
     def request(self, data: Any) -> dict[str, np.ndarray] | None:
         """The inputs for a few rows of raw values in Python's own types, or None for other data."""
@@ -173,6 +189,14 @@ class Inputs:
 
 def _renamed(described: Mapping[str, Description], names: list[str]) -> dict[str, Description]:
     return dict(zip(names, described.values(), strict=True) if len(described) == len(names) == 1 else described)
+
+
+def _renumbers(name: str, column: Description) -> bool:
+    if column._names != [name]:
+        return False
+    if isinstance(column, Categories):
+        return column.version != 1 and any(text != str(number) for text, number in column.values.items())
+    return isinstance(column, Keys) and bool(column.buckets)
 
 
 def _is_array_of_numbers(value: Any) -> bool:

@@ -17,7 +17,7 @@ from graphc.module import _inputs
 from graphc.module._inputs import Batch
 from graphc.module._model import Model
 from graphc.ndarray._convert import wrap
-from graphc.runtime.errors import GraphcError, InvalidValueError
+from graphc.runtime.errors import GraphcError, InvalidValueError, ShapeError
 from graphc.runtime.memory.store import Store
 
 _PREDICTION_BATCH = 1024
@@ -94,8 +94,10 @@ def one_batch(model: Model, data: Any) -> list[Any] | None:
         if len(listed) != len(names):
             return None
         data = dict(zip(names, listed, strict=True))
-    elif data.keys() != set(model.required) and data.keys() != set(model.roles.data_names):
-        return None
+    else:
+        are_inputs = data.keys() == set(model.required) or data.keys() == set(model.roles.data_names)
+        if not are_inputs or (model.inputs.renumbered and model.inputs.is_raw(data)):
+            return None
     rows = None
     for value in data.values():
         if not isinstance(value, _ARRAYS) or not (shape := value.shape) or rows not in (None, shape[0]):
@@ -126,6 +128,11 @@ def merged(model: Model, batches: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def _concatenated(parts: Sequence[Any]) -> Any:
+    if len(shapes := {part.shape[1:] for part in parts}) > 1:
+        raise ShapeError(
+            f"an output's rows have the shapes {min(shapes)} and {max(shapes)} in different batches, so they make no "
+            "one array. Pass merge_batches=False, or give the lists a max_length."
+        )
     if parts[0].stype == "row_sparse":
         return nd.concat(*parts, dim=0)
     return wrap(joined([part._store for part in parts]))

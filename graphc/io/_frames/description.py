@@ -229,4 +229,8 @@ def is_record(source: Any, descriptions: Sequence[Description]) -> bool:
         (column._listed or column.max_length) and not column.split and type(value) is list for column, value in given
     ):
         return False
-    return any(not value or not all(is_list(item) or is_missing(item) for item in value) for _, value in given)
+    return any(not value or not all(map(_is_cell_of_lists, value)) for _, value in given)
+
+
+def _is_cell_of_lists(value: Any) -> bool:
+    return is_list(value) or is_missing(value) or lists.is_printed(value)

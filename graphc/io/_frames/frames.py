@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from graphc.io._frames.records import arrow_of, is_list, is_missing, members, root_of
+from graphc.io._frames.records import arrow_of, in_numpy, is_list, is_missing, members, root_of
 from graphc.io._frames.tables import BLOCK_ROWS, Blocks, Table, blaming, chosen, fields_of, places
 from graphc.runtime.errors import FormatError, InvalidValueError
 
@@ -85,8 +85,7 @@ class _Columns(Table):
 def _sliceable(values: Any, name: str) -> Any:
     if not is_list(values) or isinstance(values, set | frozenset):
         raise FormatError(f"column {name!r} is {values!r:.80}; expected a list with a value for each row")
-    if hasattr(values, "asnumpy"):
-        values = values.asnumpy()
+    values = in_numpy(values)
     whole = isinstance(values, list) or hasattr(values, "dtype") or _is_a(values, "pyarrow", "Array")
     return values if whole and getattr(values, "ndim", 1) == 1 or hasattr(values, "chunks") else list(values)
 

@@ -69,6 +69,11 @@ def padded(lists: Any, width: int | None, least: int) -> tuple[np.ndarray, np.nd
     return out, mask
 
 
+def is_printed(value: Any) -> bool:
+    """Whether it is text such as `[3, 8]`, which stands for a list."""
+    return isinstance(value, str) and value.startswith("[") and re.match(_PRINTED, value) is not None
+
+
 def _flattened(cells: Any) -> Lists:
     import pyarrow.compute as pc
 

@@ -15,6 +15,7 @@ import numpy as np
 from graphc.io._frames import kinds
 from graphc.io._frames.cells import CellError, holds_lists
 from graphc.io._frames.spelling import canonical, spelt
+from graphc.ndarray._values import detached
 
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 # The types that Arrow puts into one column with no change of a value.
@@ -34,6 +35,18 @@ def is_list(value: Any) -> bool:
     return (
         isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) and getattr(value, "ndim", 1) > 0
     )
+
+
+def in_numpy(value: Any) -> Any:
+    """An array of graphc, PyTorch or the like as NumPy's, and one with no axes as its element.
+
+    A masked element becomes a missing value.
+    """
+    if not _is_foreign(value):
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        return value.filled(np.nan)[()] if value.dtype.kind == "f" else value.tolist()
+    return (value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(detached(value)))[()]
 
 
 def is_missing(value: Any) -> bool:
@@ -78,6 +91,8 @@ def arrow_of(values: Any, column: str) -> Any:
     elif hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
         cells = pa.chunked_array(values)
     elif (cells := _inferred(values)) is None:
+        if any(map(_is_foreign, values)):
+            return arrow_of([in_numpy(value) for value in values], column)
         cells = _one_by_one([None if is_missing(value) else value for value in values], column)
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
@@ -103,9 +118,13 @@ def _inferred(values: Any) -> Any:
 
 def _are_alike(values: Sequence[Any]) -> bool:
     """Whether Arrow may find the type. Among others it makes 1.0 of True, and it crashes on some of NumPy's values."""
-    if len(families := _families(values)) > 1:
+    types = set(map(type, values))
+    has_arrays = any(hasattr(cls, "__dlpack_device__") or hasattr(cls, "asnumpy") for cls in types)
+    if has_arrays and any(map(_is_foreign, values)):
+        return False
+    if len(families := _families(types)) > 1:
         values = [value for value in values if type(value) in (str, list) or not is_missing(value)]
-        families = _families(values)
+        families = _families(set(map(type, values)))
     if families != {_LISTS}:
         return len(families) < 2
     # One item stands for a typed array.
@@ -113,8 +132,17 @@ def _are_alike(values: Sequence[Any]) -> bool:
     return _are_alike(list(itertools.chain.from_iterable(items)))
 
 
-def _families(values: Iterable[Any]) -> set[tuple[type, ...]]:
-    types = set(map(type, values)) - {type(None)}
+def _is_foreign(value: Any) -> bool:
+    """Whether it is an array that `in_numpy` changes."""
+    if isinstance(value, np.ndarray):
+        return not value.ndim or isinstance(value, np.ma.MaskedArray)
+    if isinstance(value, np.generic):
+        return False
+    return hasattr(value, "asnumpy") or (hasattr(value, "__dlpack_device__") and hasattr(value, "shape"))
+
+
+def _families(types: set[type]) -> set[tuple[type, ...]]:
+    types = types - {type(None)}
     return {next((family for family in _FAMILIES if issubclass(cls, family)), (cls,)) for cls in types}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import enum
 import functools
 import re
 import unicodedata
@@ -37,6 +38,10 @@ def spelt(value: Any) -> str | None:
         return None if np.isnan(value) else np.format_float_positional(value)
     if isinstance(value, decimal.Decimal):
         return format(value, "f")
+    if isinstance(value, enum.Enum) and isinstance(value, str | int):
+        return str(value.value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, datetime.timedelta):
         return duration(value // datetime.timedelta(microseconds=1) * 1000 + getattr(value, "nanoseconds", 0))
     if isinstance(value, np.timedelta64):

@@ -222,6 +222,17 @@ def lists_of_any_length_give_the_result_of_one_process(comm, _):
 
 
 @check
+def the_padding_of_a_label_is_no_relevant_item(comm, _):
+    rows = [{"ids": k, "held": [[1], [1, 2, 0], [0]][k % 3]} for k in range(6)][comm.rank :: comm.size]
+    ids, held = (graphc.io.Numbers(name, dtype="int64") for name in ("ids", "held"))
+    source = graphc.io.FrameIter(rows, {"ids": ids}, held, 1)
+    model = Module(ranks.table()[graphc.sym.var("ids")], ["ids"], None, comm=comm)
+    model.bind(source.provide_data, for_training=False)
+    model.set_params({"table": np.tile([0.5, 0.75, 0.25, 0], (ranks.ROWS, 1))})
+    assert model.score(source, "recall@1")[0][1] == pytest.approx((1 + 1 / 3 + 0) / 3)
+
+
+@check
 def callbacks_and_single_files_save_whole_tables(comm, folder):
     model, other = (
         trained(comm, 1, epoch_end_callback=graphc.callback.do_checkpoint(folder / "called")),

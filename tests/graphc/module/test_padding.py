@@ -334,3 +334,12 @@ def test_padding_is_neither_a_predicted_item_nor_an_excluded_one():
     assert recall.get()[1] == 0.5
     found, _ = graphc.Index(np.eye(3)).search([[3, 2, 1]] * 2, 1, exclude=IDS.encode([[1], [1, 0]]))
     assert found.tolist() == [[0], [2]]
+
+
+def test_lists_as_text_are_rows_and_outputs_of_several_widths_are_not_merged():
+    rows = sym.identity(keyed()[TAGS], name="rows")
+    model = module(rows.sum(axis=1))
+    model.fit(FrameIter({"tags": [["a"], ["b"]], "y": [0, 1]}, Keys("tags"), "y", 1), num_epoch=1, progress=False)
+    assert model.predict({"tags": ["['a']", "['b']"]}).tolist() == model.predict({"tags": [["a"], ["b"]]}).tolist()
+    with pytest.raises(graphc.ShapeError, match="merge_batches=False"):
+        model.part("rows").predict(pa.table({"tags": [["a"], ["a", "b"]]}))

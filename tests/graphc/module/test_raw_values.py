@@ -283,3 +283,16 @@ def test_a_model_from_one_carrier_predicts_the_same_from_every_other_or_names_th
     typed = ("Parquet", "pandas", "Polars")
     assert agreed >= {(first, second) for first in typed for second in (*typed, "records")}
     print(name, len(agreed))
+
+
+@pytest.mark.parametrize("column", [Keys("item", buckets=100), graphc.io.Categories("item", [2, 1])])
+def test_an_array_that_may_hold_raw_ids_or_encoded_ones_is_refused(column):
+    score = sym.var("weight", shape=(100,), init=graphc.init.Normal(1))[sym.var("item")]
+    model = graphc.mod.Module(sym.LinearRegressionOutput(score, name="y"), ["item"])
+    model.fit(FrameIter({"item": [1, 2], "y": [1, 2]}, {"item": column}, "y"), num_epoch=1, progress=False)
+    ids = column.encode([1, 2])
+    expected = model.get_params()[0]["weight"][ids].tolist()
+    for request in ({"item": [1, 2]}, {"item": ids}, ids.asnumpy()):
+        assert model.predict(request).tolist() == expected
+    with pytest.raises(graphc.InvalidValueError, match="'item' names both a column and an input"):
+        model.predict({"item": np.array([1, 2])})

@@ -1,4 +1,5 @@
 import decimal
+import enum
 import itertools
 import pickle
 import re
@@ -160,3 +161,18 @@ def test_a_key_does_not_depend_on_the_types_of_the_values_beside_it():
     for j, k in itertools.product(range(len(values)), repeat=2):
         assert Keys("x").encode([values[j], None, values[k]]).tolist() == [alone[j], GAP, alone[k]]
         assert Keys("x").encode([[values[j]], None, [values[k]]]).tolist() == [[alone[j]], [0], [alone[k]]]
+
+
+def test_arrays_of_other_libraries_and_their_elements_give_the_keys_of_their_numbers():
+    torch = pytest.importorskip("torch")
+    one, two = Keys("x").encode([1, 2]).tolist()
+    for array in (torch.tensor, graphc.nd.array, np.ma.array):
+        assert Keys("x").encode(array([1, 2])).tolist() == [one, two] == Keys("x").encode([array(1), array(2)]).tolist()
+        assert Keys("x").encode(array([[1, 2]])).tolist() == [[one, two]] == Keys("x").encode([array([1, 2])]).tolist()
+    assert Keys("x").encode(np.ma.array([[1, 2]], mask=[[0, 1]])).tolist() == [[one, GAP]]
+    assert Keys("x").encode([np.ma.masked, 2]).tolist() == [GAP, two]
+
+
+def test_categories_may_be_listed_as_bytes_or_as_members_of_an_enum():
+    letter = enum.Enum("Letter", {"A": "a"}, type=str).A
+    assert Categories("x", [letter, b"b"], unknown=2).encode([letter, "a", b"b", "b"]).tolist() == [0, 0, 1, 1]
