@@ -3,6 +3,7 @@
 import io
 import re
 import tokenize
+from importlib.util import find_spec
 
 import pytest
 
@@ -44,6 +45,8 @@ def test_a_script_keeps_the_pages_line_numbers():
 def test_the_code_of_a_page_runs(page, tmp_path):
     text = page.read_text()
     assert len(BLOCK.findall(text)) == text.count("```python"), "a block is not closed"
+    if re.search(r"^(import|from) (graphc\.)?torch\b", script_of(text), re.MULTILINE) and not find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(script_of(text))
     child.run(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')", cwd=tmp_path)
