@@ -12,7 +12,7 @@ from graphc._engine.compiled import Compiled
 from graphc.passes.ir import dims
 from graphc.passes.ir.keyed import tables_of
 from graphc.passes.ir.nodes import Node
-from graphc.passes.lowering.lower import lower
+from graphc.passes.lowering.lower import parts_of_results
 from graphc.passes.model.roots import Roots
 from graphc.passes.pipeline import ModelPlan
 from graphc.passes.schedule import memory
@@ -40,7 +40,7 @@ def value_bytes(named: Mapping[str, Node], storages: Storages) -> dict[str, int]
     empty = {name: 0 for name, node in named.items() if is_whole(node, storages) and tables_of(node)}
     sparse = {name: node for name, node in named.items() if not is_whole(node, storages)}
     new = insert_fallbacks(sparse.values(), storages)
-    parts = lower(Roots({name: ("forward", new[node]) for name, node in sparse.items()}), storages).results
+    parts = parts_of_results(Roots({name: ("forward", new[node]) for name, node in sparse.items()}), storages)
     return {
         name: _total(parts[name].buffers)
         if name in sparse

@@ -16,14 +16,16 @@ from graphc.ndarray._convert import as_store
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Entry
 from graphc.passes.operators import OPERATORS, Operator
+from graphc.passes.operators.parameters import Ints
 from graphc.runtime.errors import FormatError, GraphcError, InvalidTypeError, Location, UnsupportedError, user_location
 from graphc.runtime.memory.store import DTYPES, Store
 from graphc.symbol import _building, _upgrading, _variables
 from graphc.symbol._saving import CONSTANT, FORMAT, VARIABLE, VERSION
 from graphc.symbol._symbol import Symbol
-from graphc.symbol._translating import RENAMED, TRANSLATIONS, Translated
+from graphc.symbol._translating import RENAMED, TRANSLATIONS, Translated, taken
 
 T = TypeVar("T")
+_FOREACH = "_foreach"
 
 
 def load(fname: str | os.PathLike[str]) -> Symbol:
@@ -73,24 +75,44 @@ def _symbol(document: Any) -> Symbol:
     if ours and (document["format"], document.get("version")) != (FORMAT, VERSION):
         found = f"{document['format']!r:.40}, version {document.get('version')!r:.20}"
         raise FormatError(f"its format is {found}; this graphc reads {FORMAT!r}, version {VERSION}")
-    names = {_field(fields, "op", str) for fields in described} - {VARIABLE, CONSTANT}
+    names = _operator_names(described) - {VARIABLE, CONSTANT, _FOREACH}
     if lacking := sorted(name for name in names if _operator(name) is None and name not in TRANSLATIONS):
         scope = " Layers for images and speech are out of scope." * bool({*lacking} & {*OUT_OF_SCOPE})
         raise UnsupportedError(f"graphc lacks these operators: {', '.join(lacking)}.{scope}")
-    nodes: list[list[Entry]] = []  # the outputs of each
-    here, mxnet_version = user_location(), None if ours else _upgrading.version_of(document)
-    inherited = {} if mxnet_version is None else _upgrading.handed_down(described, mxnet_version)
-    for k, fields in enumerate(described):
-        try:
-            nodes.append(_node(fields, nodes, here, mxnet_version, inherited.get(k, {})))
-        except GraphcError as error:
-            kind = UnsupportedError if isinstance(error, UnsupportedError) else FormatError
-            raise kind(f"node {k} ({fields.get('name')!r:.80}): {error.message}") from None
+    nodes = _nodes(described, user_location(), None if ours else _upgrading.version_of(document), {})
     heads = [_entry(head, nodes) for head in _field(document, "heads", list)]
     if not heads:
         raise FormatError("it has no outputs")
     graph.variables([entry.node for outputs in nodes for entry in outputs[:1]])  # which refuses settings that conflict
     return Symbol(heads, grouped=document.get("group") is True)
+
+
+def _body(fields: dict[str, Any]) -> dict[str, Any]:
+    bodies = _field(fields, "subgraphs", list)
+    if len(bodies) != 1:
+        raise FormatError(f"a loop has {len(bodies)} bodies; expected 1")
+    return bodies[0]
+
+
+def _operator_names(described: list[Any]) -> set[str]:
+    names = {_field(fields, "op", str) for fields in described}
+    bodies = (_field(_body(fields), "nodes", list) for fields in described if fields["op"] == _FOREACH)
+    return names.union(*map(_operator_names, bodies))
+
+
+def _nodes(described: list[Any], location: Location, version: int | None, given: dict[int, Entry]) -> list[list[Entry]]:
+    """The outputs of each node. In a loop's body, `given` has the values that its variables stand for, by position."""
+    nodes: list[list[Entry]] = []
+    inherited = {} if version is None else _upgrading.handed_down(described, version)
+    in_body = {graph.IN_BODY: "True"} if given else {}
+    for k, fields in enumerate(described):
+        try:
+            own = [given[k]] if k in given else _node(fields, nodes, location, version, inherited.get(k, {}), in_body)
+        except GraphcError as error:
+            kind = UnsupportedError if isinstance(error, UnsupportedError) else FormatError
+            raise kind(f"node {k} ({fields.get('name')!r:.80}): {error.message}") from None
+        nodes.append(own)
+    return nodes
 
 
 def _entry(reference: Any, nodes: list[list[Entry]]) -> Entry:
@@ -102,7 +124,12 @@ def _entry(reference: Any, nodes: list[list[Entry]]) -> Entry:
 
 
 def _node(
-    fields: dict[str, Any], nodes: list[list[Entry]], location: Location, version: int | None, inherited: dict[str, str]
+    fields: dict[str, Any],
+    nodes: list[list[Entry]],
+    location: Location,
+    version: int | None,
+    inherited: dict[str, str],
+    in_body: dict[str, str],
 ) -> list[Entry]:
     """A node's outputs. `version` is that of MXNet, or None in a file of graphc's."""
     op, name = fields["op"], _variables.checked_name(fields.get("name"))
@@ -119,6 +146,8 @@ def _node(
         attr = attr if version is None else _upgrading.variable_attributes(name, inherited | attr)
         return [Entry(_variables.variable(name, location, {}, attr))]
     inputs = [_entry(reference, nodes) for reference in _field(fields, "inputs", list)]
+    if op == _FOREACH:
+        return _loop(_body(fields), name, location, version, inputs, attr, in_body)
     operator = _operator(op)
     if version is None and operator is not None:
         return _call(operator, name, location, inputs, given, attr)
@@ -130,8 +159,40 @@ def _node(
     return [
         entry
         for translated, call_name in zip(calls, names, strict=True)
-        for entry in _built(translated, call_name, location, notes)
+        for entry in _built(translated, call_name, location, notes | in_body)
     ]
+
+
+def _loop(
+    body: dict[str, Any],
+    name: str,
+    location: Location,
+    version: int | None,
+    inputs: list[Entry],
+    attr: dict[str, str],
+    in_body: dict[str, str],
+) -> list[Entry]:
+    """MXNet's `_foreach`, whose inputs are the sequences, the first states, and all else that its body reads.
+
+    For each of those groups, an attribute says which of the body's variables stand for them.
+    """
+    sequences, states, others = (taken(attr, key, Ints, ()) for key in ("in_data_locs", "in_state_locs", "remain_locs"))
+    described, places = _field(body, "nodes", list), [*sequences, *states, *others]
+    variables = [k for k, fields in enumerate(described) if fields["op"] == VARIABLE]
+    if not sequences or len(places) != len(inputs) or sorted(places) != list(range(len(variables))):
+        raise FormatError("the loop's inputs do not match the variables of its body")
+    carried = inputs[: len(sequences) + len(states)]
+    steps = [
+        _call(OPERATORS["_step"], f"{name}_step{k}", location, [x], {"is_sequence": k < len(sequences)}, in_body)[0]
+        for k, x in enumerate(carried)
+    ]
+    given = {variables[k]: x for k, x in zip(places, [*steps, *inputs[len(steps) :]], strict=True)}
+    nodes = _nodes(described, location, version, given)
+    results = [_entry(head, nodes) for head in _field(body, "heads", list)]
+    if len(results) < len(states):
+        raise FormatError(f"the loop's body has {len(results)} outputs, which are fewer than its states")
+    counts = {"num_sequences": len(sequences), "num_states": len(states), "num_outputs": len(results) - len(states)}
+    return _call(OPERATORS["_loop"], name, location, [*carried, *steps, *results], counts, in_body)
 
 
 def _built(translated: Translated, name: str, location: Location, notes: dict[str, str]) -> list[Entry]:

@@ -10,7 +10,8 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphc.passes.ir.graph import Entry
+from graphc.passes.ir.graph import Call, Entry
+from graphc.passes.operators import OPERATORS
 from graphc.passes.operators.parameters import Ints, Parameter, kind_of
 from graphc.runtime.errors import FormatError, UnsupportedError
 
@@ -26,7 +27,7 @@ class Translated(NamedTuple):
 Translation = Callable[[Sequence[Entry], dict[str, str]], list[Translated]]
 
 
-def _taken(given: dict[str, str], key: str, kind: Any, default: Any = None) -> Any:
+def taken(given: dict[str, str], key: str, kind: Any, default: Any = None) -> Any:
     text = given.pop(key, "None")
     return default if text == "None" else Parameter(key, kind_of(kind)).parse(text, "the operator")
 
@@ -53,7 +54,7 @@ def _cast(x: Entry | Translated, dtype: str) -> Entry | Translated:
 def _reduction(operator: str) -> Translation:
     def translate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
         _only(given, "initial", "None")
-        x, axis = _cast(_one(inputs), given.pop("dtype", "None")), _taken(given, "axis", Ints)
+        x, axis = _cast(_one(inputs), given.pop("dtype", "None")), taken(given, "axis", Ints)
         if axis == ():  # which NumPy takes for no axes, and graphc's operators for all
             given.pop("keepdims", None)
             return [Translated("identity", [x], given)]
@@ -74,12 +75,12 @@ def _reshape(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]
 
 
 def _transpose(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
-    axes = _taken(given, "axes", Ints)
+    axes = taken(given, "axes", Ints)
     return [Translated("transpose", inputs, {**given, "axes": axes})]
 
 
 def _flip(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
-    if (axis := _taken(given, "axis", Ints)) is not None:
+    if (axis := taken(given, "axis", Ints)) is not None:
         return [Translated("reverse", inputs, {**given, "axis": axis})]
     return [Translated("reshape_like", [Translated("reverse", [_flat(_one(inputs))], {**given, "axis": 0}), *inputs])]
 
@@ -92,10 +93,10 @@ def _concatenate(inputs: Sequence[Entry], given: dict[str, str]) -> list[Transla
 
 
 def _split(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
-    starts, sections = _taken(given, "indices", Ints, ()), _taken(given, "sections", int, 0)
+    starts, sections = taken(given, "indices", Ints, ()), taken(given, "sections", int, 0)
     if sections:
         return [Translated("split", inputs, {**given, "num_outputs": sections})]
-    if _taken(given, "squeeze_axis", bool):
+    if taken(given, "squeeze_axis", bool):
         raise UnsupportedError("graphc lacks squeeze_axis beside indices")
     bounds = itertools.pairwise([*starts, None])
     return [Translated("slice_axis", inputs, {"axis": 1, **given, "begin": begin, "end": end}) for begin, end in bounds]
@@ -104,7 +105,7 @@ def _split(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
 def _full_like(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
     given.pop("ctx", None)
     zeros = _cast(Translated("zeros_like", inputs), given.pop("dtype", "None"))
-    value = _taken(given, "fill_value", float, 0.0)
+    value = taken(given, "fill_value", float, 0.0)
     return [Translated("_plus_scalar", [zeros], {**given, "scalar": int(value) if value.is_integer() else value})]
 
 
@@ -121,6 +122,20 @@ def _same_precision(inputs: Sequence[Entry], given: dict[str, str]) -> list[Tran
     for key in ("num_outputs", "cast_narrow"):
         given.pop(key, None)
     return [Translated("identity", [x], given) for x in inputs]
+
+
+def _first_state(x: Entry) -> Entry | Translated:
+    """A block saves its first states as zeros whose batch size is 0, for unknown. `RNN` takes zeros of any shape."""
+    if isinstance(x.node, Call) and x.node.operator is OPERATORS["_zeros"] and 0 in x.node.attrs["shape"]:
+        return Translated("_zeros", [], {**x.node.attrs, "shape": (1,)})
+    return x
+
+
+def _recurrent(inputs: Sequence[Entry], given: dict[str, str]) -> list[Translated]:
+    for key in ("projection_size", "lstm_state_clip_min", "lstm_state_clip_max"):
+        _only(given, key, "None")
+    given.pop("lstm_state_clip_nan", None)  # it only says how to clip
+    return [Translated("RNN", [*inputs[:2], *map(_first_state, inputs[2:])], given)]
 
 
 _BINARY = {"add": "plus", "subtract": "minus", "multiply": "mul", "true_divide": "div", "less": "lesser"}
@@ -171,6 +186,7 @@ TRANSLATIONS: dict[str, Translation] = {
     **{f"_{prefix}_{name}": _reduction(name) for prefix in ("np", "npi") for name in ("sum", "mean", "max", "min")},
     **dict.fromkeys(("_np_reshape", "_npi_reshape", "_npx_reshape"), _reshape),
     **dict.fromkeys(("_np_transpose", "_npi_transpose"), _transpose),
+    "RNN": _recurrent,
     "_npi_argmax": _position("argmax"),
     "_npi_argmin": _position("argmin"),
     "_npi_concatenate": _concatenate,

@@ -57,19 +57,27 @@ class Lowered:
     heights: Heights
 
 
-def lower(roots: Roots, storages: Storages) -> Lowered:
-    results, effects, order = roots.results, roots.effects, ordered(roots.nodes())
-    heights = Heights(order, storages)
-    lowering = _Lowering(storages, heights)
+def _lower_nodes(roots: Roots, storages: Storages) -> tuple[_Lowering, dict[Hashable, Parts]]:
+    order = ordered(roots.nodes())
+    lowering = _Lowering(storages, Heights(order, storages))
     for node in order:
         lowering.builder.origin = node.origin
         lowering.values[node] = lowering.value(node)
-    exported = {key: lowering.export(node, phase) for key, (phase, node) in results.items()}
-    assigned = ((phase, node.inputs[0].attrs["name"]) for phase, node in effects if node.op == "assign")
+    return lowering, {key: lowering.export(node, phase) for key, (phase, node) in roots.results.items()}
+
+
+def parts_of_results(roots: Roots, storages: Storages) -> dict[Hashable, Parts]:
+    """It makes no program, so a result may lie inside a loop whose other nodes the roots do not reach."""
+    return _lower_nodes(roots, storages)[1]
+
+
+def lower(roots: Roots, storages: Storages) -> Lowered:
+    lowering, exported = _lower_nodes(roots, storages)
+    assigned = ((phase, node.inputs[0].attrs["name"]) for phase, node in roots.effects if node.op == "assign")
     written = {b: phase for phase, name in assigned for b in lowering.inputs[name].buffers}
     graph = Graph((), lowering.results, written, frozenset(lowering.builder.permutations))
     graph = graph.with_primitives(lowering.builder.primitives)
-    return Lowered(graph, lowering.inputs, exported, lowering.checks, heights)
+    return Lowered(graph, lowering.inputs, exported, lowering.checks, lowering.heights)
 
 
 class _Lowering:

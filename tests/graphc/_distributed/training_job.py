@@ -16,6 +16,7 @@ from graphc.passes.ir import dims
 from tests.support import ranks
 from tests.support.mpi_jobs import run_checks
 from tests.support.ranks import assert_same_as_one_process, bag, bound, factorization_machine, head, table
+from tests.support.sequence_models import SUMMARIES
 
 ids, others, label = sym.Variable("ids"), sym.Variable("others"), sym.Variable("label")
 x = sym.Variable("x", stype="csr")
@@ -41,6 +42,10 @@ def features():
 
 def score():
     return sym.FullyConnected(features(), num_hidden=1, name="head")
+
+
+def weight(name, shape):
+    return sym.Variable(name, shape=shape, init=graphc.init.Normal(0.5))
 
 
 sparse = {"stype": "row_sparse"}
@@ -87,6 +92,8 @@ same(
     tables=("table", "second"),
 )
 same("padding", head(sym.embedding_bag(sym.Variable("padded"), table(), mode="mean", padding_id=-1)), lazy_decay)
+for name, summary in SUMMARIES.items():
+    same(f"sequence_{name}", head(summary(ids, (sym.Variable("padded") >= 0).sum(axis=1), table(), weight)))
 same("mean_loss", sym.MakeLoss(sym.square(score() - label).mean()), partial(opt.SGD, learning_rate=0.05))
 same("nonlinear_loss", sym.MakeLoss(sym.sqrt(sym.square(score() - label).sum() + 1) + score().max()))
 same("batch_norm", head(sym.BatchNorm(features(), name="norm", fix_gamma=False, eps=0.1)))
