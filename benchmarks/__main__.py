@@ -15,6 +15,7 @@ NAMES = [
     "operations",
     "catching_up",
     "binding",
+    "torch_adapter",
     "reading",
     "fitting",
     "frames",
@@ -39,6 +40,8 @@ for name in names or NAMES:
         print("Skipped: it needs mpi4py and an MPI library.")
     elif name == "exported_keys" and not names and importlib.util.find_spec("onnxruntime") is None:
         print("Skipped: it needs onnx and onnxruntime.")
+    elif name == "torch_adapter" and not names and importlib.util.find_spec("torch") is None:
+        print("Skipped: it needs PyTorch.")
     elif name == "index" and not names and importlib.util.find_spec("faiss") is None:
         print("Skipped: it needs faiss-cpu.")
     else:

@@ -1,13 +1,16 @@
 """Lets the rows of a parameter and of its optimizer state lag, although they are PyTorch's tensors.
 
 While a tensor's rows lag it belongs to a subclass, through which PyTorch sends every call on it. The first such call
-brings the rows up to date, and gives the tensor its class back. Nothing lags while another tensor, an array, compiled
-PyTorch code or another process can reach the memory, since they would make no such call.
+brings the rows up to date, and gives the tensor its class back. Some calls, such as `torch.tensor(x)`, ignore the class
+and show only in PyTorch's dispatcher. So the C++ object inside the tensor also makes way for one that the dispatcher
+reports. Nothing lags while another tensor, an array, compiled PyTorch code or another process can reach the memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,34 +19,105 @@ from torch.nn import Parameter
 
 from graphc._engine.lag import Lag
 from graphc._engine.training import Weight
+from graphc.runtime.process.forking import new_lock
+from graphc.runtime.process.signals import uninterrupted
 from graphc.torch._eager import tensors_in
 
-_LAG = "_graphc_lag"
-_FACTS = ("shape", "dtype", "device", "layout", "ndim", "requires_grad", "grad", "is_leaf", "is_sparse", "is_cuda")
+_LAG, _ORIGINAL = "_graphc_lag", "_graphc_original"
+_FACTS = ("shape", "dtype", "device", "layout", "ndim", "requires_grad", "is_leaf", "is_sparse", "is_cuda")
 _READ_NO_VALUES = {
     *(getattr(Tensor, name).__get__ for name in _FACTS),
-    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.__hash__, Tensor.grad.__set__),  # type: ignore[union-attr]
+    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__),
 }
+_OF_ITSELF = {Tensor.__hash__, Tensor.grad.__get__, Tensor.grad.__set__}  # type: ignore[union-attr]
 # The owners of a storage that nothing else shares: its tensor, its Python object, and graphc's array.
 _OWN_USES, _uses_of = 3, torch._C._storage_Use_Count
+_lock = new_lock()
+
+
+@contextmanager
+def _unseen() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.inference_mode(False):
+        yield
+
+
+def _can_exchange(tensor: Tensor) -> bool:
+    """Not while C++ code refers to it weakly, as `torch.jit.trace` does."""
+    try:
+        torch._C._swap_tensor_impl(tensor, tensor)  # type: ignore[attr-defined]
+    except RuntimeError:
+        return False
+    return True
+
+
+def _exchange(a: Tensor, b: Tensor) -> None:
+    torch._C._swap_tensor_impl(a, b)  # type: ignore[attr-defined]
+    a.__class__, b.__class__ = type(b), type(a)
+
+
+def _fall_behind(tensor: Tensor, lag: Lag) -> None:
+    with _lock, _unseen():
+        if _ORIGINAL not in vars(tensor):
+            other = Tensor._make_subclass(_SUBCLASSES[type(tensor)], tensor, tensor.requires_grad, dispatch_device=True)
+            _exchange(tensor, other)
+            vars(tensor)[_ORIGINAL] = other
+        vars(tensor)[_LAG] = lag
+
+
+def _restore(tensor: Tensor) -> None:
+    with _lock, _unseen():
+        if (other := vars(tensor).get(_ORIGINAL)) is not None and _can_exchange(tensor):
+            other.grad = tensor.grad
+            _exchange(tensor, other)
+            del vars(tensor)[_ORIGINAL], vars(tensor)[_LAG]
+            if other.requires_grad and other._use_count() > 1:  # type: ignore[attr-defined]  # as by a scripted module
+                other.register_hook(tensor.backward)
 
 
 def catch_up(tensors: Iterable[Any]) -> None:
     for tensor in tensors:
-        if (lag := vars(tensor).get(_LAG)) is not None:
+        if (lag := lag_of(tensor)) is not None:
             lag.flush()
-            tensor.__class__ = _PLAIN.get(type(tensor), type(tensor))
-            vars(tensor).pop(_LAG, None)
+            uninterrupted(_restore, tensor)
+
+
+def _flush(tensors: Iterable[Tensor]) -> None:
+    """In the middle of one of PyTorch's operators, the tensors have to stay what they are."""
+    for tensor in tensors:
+        if (lag := lag_of(tensor)) is not None:
+            lag.flush()
+
+
+def _before_assigning_data(target: Tensor, source: Tensor) -> bool:
+    _flush([source])
+    return _IS_ASSIGNABLE.decompose(target, source)
+
+
+# This question is all that `x.data = y` asks of `y`, and PyTorch answers it before it turns to a subclass.
+_IS_ASSIGNABLE = torch.ops.aten._has_compatible_shallow_copy_type.default
+_operators = torch.library.Library("aten", "IMPL")
+_operators.impl(_IS_ASSIGNABLE, _before_assigning_data, "PythonTLSSnapshot")
 
 
 class _Behind:
     @classmethod
     def __torch_function__(cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in _READ_NO_VALUES:
-            with torch._C.DisableTorchFunctionSubclass():
+            args = vars(args[0]).get(_ORIGINAL, args[0]), *args[1:]
+        elif function not in _OF_ITSELF:
+            catch_up(tensors_in((args, kwargs)))
+            if LAGGING.isdisjoint(map(type, tensors_in((args, kwargs)))):
                 return function(*args, **(kwargs or {}))
-        catch_up(tensors_in((args, kwargs)))
-        return function(*args, **(kwargs or {}))
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        _flush(tensors_in((args, kwargs)))
+        if operator is torch.ops.prim.device.default:
+            return torch.device("cpu")
+        with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
+            return operator(*args, **(kwargs or {}))
 
     # These would put the subclass into their results.
 
@@ -61,7 +135,11 @@ class _Behind:
 
 
 class LaggingParameter(_Behind, Parameter):  # type: ignore[misc]
-    pass
+    def detach(self) -> Tensor:
+        """`Parameter(x)` wants the result to have the class of `x`, if that is a subclass."""
+        catch_up([self])
+        is_copied = sys._getframe(1).f_code is Parameter.__new__.__code__
+        return Parameter(self, False) if is_copied else Tensor.detach(self)
 
 
 class LaggingTensor(_Behind, Tensor):  # type: ignore[misc]
@@ -89,13 +167,15 @@ class Table:
         """Tell the engine whether others can see the memory."""
         alone = self._is_plain
         for tensor, storage in zip(self._tensors, self._storages, strict=True):
-            alone = alone and tensor._use_count() == 1 and _uses_of(storage._cdata) == _OWN_USES  # type: ignore[attr-defined]
+            own = _OWN_USES + (type(tensor) in LAGGING)
+            alone = alone and tensor._use_count() == 1 and _uses_of(storage._cdata) == own  # type: ignore[attr-defined]
         if self._weight.arrays[0].deferred is None:
             alone = alone and not any(storage.is_shared() for storage in self._storages)
+            alone = alone and all(map(_can_exchange, self._tensors))
         self._weight.arrays[0].exports = int(not alone)
 
     def after_step(self) -> None:
         if (lag := self._weight.arrays[0].deferred) is not None:
             for tensor in self._tensors:
                 if lag_of(tensor) is not lag:
-                    vars(tensor)[_LAG], tensor.__class__ = lag, _SUBCLASSES.get(type(tensor), type(tensor))
+                    _fall_behind(tensor, lag)

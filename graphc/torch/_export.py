@@ -14,6 +14,7 @@ from unittest import mock
 import torch
 import torch._functorch.config
 import torch.fx.config
+from torch._library.utils import MutationChecker
 from torch._subclasses import FakeTensor, FakeTensorMode, meta_utils
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
@@ -108,6 +109,8 @@ def _settings(assuming: bool, training: bool) -> Iterator[None]:
             mock.patch.object(FakeTensorMode, "_maybe_infer_fake_kernel_from_pytree_out", lambda *given: given[-2]),
             # It would also leave the real twin of a parameter, unlike that of a tensor, unfilled.
             mock.patch.object(meta_utils, "_safe_copy", lambda twin, source: source is None or twin.copy_(source)),
+            # And it would take an argument of None for one that an operator has changed.
+            mock.patch.object(MutationChecker, "check", lambda _: None),
             torch.inference_mode(False),
             torch.set_grad_enabled(training),
             warnings.catch_warnings(action="ignore"),  # the eager run has given the model's own

@@ -10,6 +10,7 @@ import dis
 import functools
 import os
 import random
+import re
 import sys
 import sysconfig
 import types
@@ -26,11 +27,12 @@ from graphc.runtime.errors import UnsupportedError
 from graphc.torch import _streams
 
 ABSENT: Any = object()
-MOST_ITEMS = 1024  # of a longer list or dict only the length is watched, and of a longer array only the identity
+MOST_ITEMS = 1024  # the items of a longer list or dict are not entered
 _LIBRARIES = frozenset({"torch", "graphc", "numpy", "scipy", "sympy", *sys.stdlib_module_names})
 PLAIN = (bool, int, float, str, bytes, type(None), np.generic, torch.dtype, torch.device)
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_BY_NAME = frozenset({"getattr", "hasattr", "vars", "__dict__"})
 _INTERNAL = vars(torch.nn.Module()).keys() - {"training"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
@@ -41,6 +43,15 @@ def is_library(namespace: Mapping[str, Any]) -> bool:
     if package in sys.stdlib_module_names:  # a user's file may have such a name
         return str(namespace.get("__file__", _STANDARD_LIBRARY)).startswith(_STANDARD_LIBRARY)
     return package in _LIBRARIES
+
+
+def own_containers(module: torch.nn.Module) -> list[Any]:
+    """Those in which PyTorch keeps a module's parts and hooks."""
+    return [vars(module)[name] for name in (*_MODULE_PARTS, *_HOOKS)]
+
+
+def _module_of(kind: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(kind.__module__), "__dict__", {})
 
 
 def _is_machinery(value: Any) -> bool:
@@ -66,6 +77,27 @@ class _Closure:
 
     def __delitem__(self, name: str) -> None:
         del self._cells[name].cell_contents
+
+
+class _Slots:
+    """An object's `__slots__`, as a mapping."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        members = (item for kind in type(owner).__mro__ if "__slots__" in vars(kind) for item in vars(kind).items())
+        self.members = {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self.members[name].__get__(self._owner)
+        except AttributeError:
+            raise KeyError(name) from None
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.members[name].__set__(self._owner, value)
+
+    def __delitem__(self, name: str) -> None:
+        self.members[name].__delete__(self._owner)
 
 
 class Place(NamedTuple):
@@ -105,11 +137,18 @@ class Reach:
         self.returned_none: set[types.CodeType] = set()
         self.objects: list[tuple[Any, dict[str, Any], str]] = []  # the same for attributes, of which `names` count
         self.names, self.loaded = set[str](), set[str]()  # all that the code contains, and those that it may read
+        self._own_names = set[str]()  # those in the model's code, as opposed to PyTorch's
+        self._pieces: tuple[str, ...] = ()  # of the names that the code may put together for getattr
         self._codes = set[types.CodeType]()
         self._unnamed: dict[str, list[Place]] = defaultdict(list)
         self._kept: list[Any] = []  # so that no id in `paths` is used again
         self._waiting = deque(roots)
         self._walk()
+
+    def is_read(self, value: Any, path: str) -> bool:
+        """Whether the contents of an array or a container matter. A large one may be data that only shares a name."""
+        size = value.size if isinstance(value, np.ndarray) else len(value)
+        return size <= MOST_ITEMS or "." not in path or path.rpartition(".")[2].partition("[")[0] in self._own_names
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -137,19 +176,31 @@ class Reach:
     def _read_code(self, code: types.CodeType, its_globals: dict[str, Any] | None) -> None:
         texts = {text for text in code.co_consts if isinstance(text, str)}  # for getattr
         self.loaded |= texts
-        for name in {*code.co_names, *texts} - self.names:
-            self.names.add(name)
-            for place in self._unnamed.pop(name, ()):
-                self._add(place)
+        self._name({*code.co_names, *texts})
         if its_globals is None:
             self.loaded.update(code.co_names)
         else:
+            self._own_names.update(code.co_names, texts)
+            if not _BY_NAME.isdisjoint(code.co_names):
+                self._pieces += tuple(filter(None, (re.split("[{%]", text)[0] for text in texts)))
+                self._note_computed(self._unnamed)
             for instruction in dis.get_instructions(code):
                 if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
                     self._add(Place(its_globals, instruction.argval, instruction.argval))
                 if instruction.opname.startswith("LOAD_") and isinstance(instruction.argval, str):
                     self.loaded.add(instruction.argval)
         self._walk()
+
+    def _name(self, names: set[str]) -> None:
+        for name in names - self.names:
+            self.names.add(name)
+            for place in self._unnamed.pop(name, ()):
+                self._add(place)
+
+    def _note_computed(self, names: Iterable[Any]) -> None:
+        found = {name for name in map(str, names) if name.startswith(self._pieces) or name.endswith(self._pieces)}
+        self.loaded |= found
+        self._name(found)
 
     def _add(self, place: Place) -> None:
         if (key := (id(place.holder), place.key)) not in self.values:
@@ -160,7 +211,10 @@ class Reach:
         """Breadth first, so that each value gets its shortest path."""
         while self._waiting:
             path, value = self._waiting.popleft()
-            if value is not ABSENT and not isinstance(value, PLAIN) and id(value) not in self.paths:
+            if isinstance(value, str):  # for getattr
+                self.loaded.add(value)
+                self._name({value})
+            elif value is not ABSENT and not isinstance(value, PLAIN) and id(value) not in self.paths:
                 self.paths[id(value)] = path
                 self._kept.append(value)
                 self._enter(value, path)
@@ -171,14 +225,15 @@ class Reach:
         elif isinstance(value, _streams.KINDS) and not isinstance(value, random.SystemRandom):
             self.streams.append(_streams.Stream(value, path))
         elif isinstance(value, np.ndarray):
-            self.arrays += [(value, path)] if value.size <= MOST_ITEMS else []
+            self.arrays.append((value, path))
         elif isinstance(value, dict | list | set | deque | tuple):
             self._enter_container(value, path, "{}[{!r}]")
         elif isinstance(value, types.FunctionType):
             closure = _Closure(value)
             for name in () if is_library(value.__globals__) else value.__code__.co_freevars:
                 self._add(Place(closure, name, name))
-            self._waiting += [(path, part) for part in (value.__defaults__, getattr(value, "__wrapped__", None))]
+            parts = value.__defaults__, value.__kwdefaults__, getattr(value, "__wrapped__", None)
+            self._waiting += [(path, part) for part in parts]
         elif isinstance(value, types.MethodType):
             self._waiting += [("self", value.__self__), (path, value.__func__)]
         elif isinstance(value, functools.partial):
@@ -188,10 +243,14 @@ class Reach:
                 self._enter_object(vars(value), path)
         elif isinstance(value, type):
             for kind in value.__mro__:
-                if not is_library(getattr(sys.modules.get(kind.__module__), "__dict__", {})):
-                    self._enter_object({k: v for k, v in vars(kind).items() if isinstance(v, PLAIN)}, path, vars(kind))
-        elif type(attributes := getattr(value, "__dict__", None)) is dict and not _is_machinery(value):
-            self._enter_object(attributes, path)
+                if not is_library(_module_of(kind)):
+                    data = {k: v for k, v in vars(kind).items() if k[:2] != "__" and not hasattr(type(v), "__get__")}
+                    self._enter_object(data, path, vars(kind))
+        elif not _is_machinery(value):
+            if type(attributes := getattr(value, "__dict__", None)) is dict:
+                self._enter_object(attributes, path)
+            if not is_library(_module_of(type(value))):
+                self._enter_object((slots := _Slots(value)).members, path, slots)
             self._waiting.append((type(value).__name__, type(value)))
 
     def _enter_container(self, container: Any, path: str, spelling: str) -> None:
@@ -204,6 +263,7 @@ class Reach:
     def _enter_object(self, attributes: Mapping[str, Any], path: str, holder: Any = None) -> None:
         if holder is None:
             self.objects.append((holder := attributes, dict(attributes), path))
+        self._note_computed(attributes)
         for name, value in list(attributes.items()):
             place = Place(holder, name, f"{path}.{name}")
             if name in _INTERNAL:

@@ -7,11 +7,10 @@ from itertools import repeat
 from operator import getitem, is_
 from typing import Any
 
-import numpy as np
 import torch
 
 from graphc.torch._nests import flatten
-from graphc.torch._reach import ABSENT, PLAIN, Place, Reach
+from graphc.torch._reach import ABSENT, MOST_ITEMS, PLAIN, Place, Reach, own_containers
 
 
 class Snapshot:
@@ -38,6 +37,17 @@ class Snapshot:
             return False
 
 
+def _is_equal(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, PLAIN) and type(a) is type(b) and bool(a == b))
+
+
+def _unplaced(container: Any) -> list[Iterable[Any]]:
+    is_long = len(container) > MOST_ITEMS
+    if isinstance(container, dict):
+        return [container, container.values()] if is_long else [container]
+    return [container] if is_long or isinstance(container, set) else []
+
+
 class Watch:
     """`read` has the ids of the tensors that the graph reads, and `written` the places that the model writes."""
 
@@ -52,9 +62,15 @@ class Watch:
         growing = {holder for holder, _ in self._written}
         self._containers = [(x, len(before), path) for x, before, path in reach.containers if id(x) not in growing]
         self._objects = [(attributes, set(before), path) for attributes, before, path in reach.objects]
-        self._arrays = [array for array, _ in reach.arrays]
-        self._array_paths = [path for _, path in reach.arrays]
-        self._bytes = list(map(np.ndarray.tobytes, self._arrays))
+        self._arrays = [(x, x.tobytes(), path) for x, path in reach.arrays if reach.is_read(x, path)]
+        # What has no place of its own: the members of a set, the order of a dict, and the items of a long container.
+        parts = {id(part) for module, _ in reach.modules for part in own_containers(module)}
+        self._contents = [
+            (view, list(view), path)
+            for x, length, path in self._containers
+            if length and id(x) not in parts and reach.is_read(x, path)
+            for view in _unplaced(x)
+        ]
         self._take_snapshot()
 
     def _take_snapshot(self) -> None:
@@ -65,7 +81,16 @@ class Watch:
 
     def holds(self) -> bool:
         """False also after a change that does no harm, which `review` then accepts."""
-        return self._snapshot.holds() and list(map(np.ndarray.tobytes, self._arrays)) == self._bytes
+        return self._snapshot.holds() and self._changed_contents() is None
+
+    def _changed_contents(self) -> str | None:
+        for array, before, path in self._arrays:
+            if array.tobytes() != before:
+                return path
+        for view, items, path in self._contents:
+            if not all(map(is_, view, items)) and not all(map(_is_equal, view, items)):
+                return path
+        return None
 
     def review(self) -> str | dict[int, torch.Tensor]:
         """The path of a value that has changed. Failing that, by their ids, the tensors that others have replaced."""
@@ -84,10 +109,7 @@ class Watch:
             for name in (attributes.keys() - names) & self._names:
                 if (id(attributes), name) not in self._written:
                     return f"{path}.{name}"
-        for array, before, path in zip(self._arrays, self._bytes, self._array_paths, strict=True):
-            if array.tobytes() != before:
-                return path
-        return {key: new for key, new in replaced.items() if id(new) != key}
+        return self._changed_contents() or {key: new for key, new in replaced.items() if id(new) != key}
 
     def accept(self, replaced: dict[int, torch.Tensor]) -> None:
         """Go on from the values that `review` has passed."""
@@ -97,7 +119,7 @@ class Watch:
 
     def _is_as_good(self, place: Place, old: Any, new: Any) -> bool:
         if isinstance(old, PLAIN):
-            return type(old) is type(new) and bool(old == new)
+            return _is_equal(old, new)
         if not isinstance(old, torch.Tensor) and (id(place.holder), place.key) not in self._written:
             return False
         tensors: list[Any] = []  # their values do not matter if the graph does not read them

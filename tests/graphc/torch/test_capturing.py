@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import gc
+import operator
 import types
 
 import numpy as np
@@ -250,3 +251,44 @@ def test_a_prediction_follows_the_mode_and_works_under_inference_mode():
     model.train()
     predict(ids=ids)
     assert model.norm.num_batches_tracked == 1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::graphc.torch.RecaptureWarning")
+def test_python_values_are_watched_wherever_they_are_kept():
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        rate: float = 1.0
+
+    class Shared:
+        rates, scale = {"a": 1.0}, torch.ones(())
+
+    array, long, by_id, members = np.ones(2000), [1.0] * 2000, dict.fromkeys(range(2000), 1.0), {1}
+    slotted, named, key, ordered = Slotted(), types.SimpleNamespace(chosen=1.0, rate_0=1.0), ["chosen"], {1: 0, 2: 0}
+
+    def forward(_, x, *, default=[1.0]):  # noqa: B006
+        found = array.sum(), long[7], by_id[9], 1 in members, slotted.rate, Shared.rates["a"], next(iter(ordered))
+        found += getattr(named, key[0]), getattr(named, f"rate_{len(key) - 1}"), default[0]
+        return x * Shared.scale * sum(map(float, found))
+
+    predict, x = compile_forward(torch.nn.Identity(), forward), torch.ones(2)
+    changes = [
+        (operator.setitem, array, 5, 2.0),
+        (operator.setitem, long, 7, 2.0),
+        (operator.setitem, by_id, 9, 2.0),
+        (members.symmetric_difference_update, {1, 2}),
+        (setattr, slotted, "rate", 2.0),
+        (operator.setitem, Shared.rates, "a", 2.0),
+        (setattr, Shared, "scale", torch.tensor(2.0)),
+        (lambda: ordered.update({1: ordered.pop(1)}),),
+        (setattr, named, "".join(key), 2.0),
+        (setattr, named, "rate_0", 2.0),
+        (operator.setitem, forward.__kwdefaults__["default"], 0, 2.0),
+    ]
+    predict(x)
+    for change, *arguments in changes:
+        change(*arguments)
+        assert torch.equal(predict(x), forward(None, x)), arguments
+    count = predict.captures
+    predict(x)
+    assert predict.captures == count

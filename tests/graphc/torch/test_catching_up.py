@@ -2,11 +2,14 @@
 
 import copy
 import io
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from graphc.torch import compile_forward, compile_step
+from graphc.torch._behind import lag_of
 from tests.support.twins import Clicks, Twins, assert_close, click_loss, clicks
 
 
@@ -52,6 +55,70 @@ def test_every_read_sees_the_dense_optimizers_values():
         assert_close(got, want)
     twins.compare()
     assert twins.step.captures == 1 and not twins.step.fallback_report()
+
+
+def assigned(weight):
+    other = torch.zeros(1)
+    other.data = weight
+    return other
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+def test_so_do_the_calls_that_ignore_a_tensors_class():
+    twins = Twins(Clicks(), make_optimizer=adamw)
+    reads = [
+        torch.tensor,
+        torch.Tensor,
+        torch.nn.Parameter,
+        torch.autograd.Variable,
+        torch.zeros(1).new_tensor,
+        assigned,
+        lambda weight: torch.as_tensor(weight, dtype=torch.float64),
+        lambda weight: torch.asarray(weight, copy=True, requires_grad=False),
+        lambda weight: weight.as_subclass(torch.Tensor),
+        lambda weight: torch.nn.Embedding.from_pretrained(weight).weight,
+        lambda weight: torch.from_dlpack(torch.utils.dlpack.to_dlpack(weight)),
+    ]
+    for read in reads:
+        train(twins, range(3))
+        assert lag_of(twins.model.table.weight)._clock[0] >= 2
+        got, want = (read(model.table.weight) for model in twins.models)
+        assert type(got) is type(want)
+        assert_close(got, want)
+        del got
+        twins.compare()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("traces", [False, True])
+def test_a_module_that_is_scripted_while_rows_lag_reads_and_trains_the_parameter(traces):
+    twins, ids = Twins(Clicks(), make_optimizer=adamw), torch.arange(20)
+    train(twins, range(3))
+    tables = [torch.jit.trace(model.table, ids) if traces else torch.jit.script(model.table) for model in twins.models]
+    for _ in range(2):
+        twins.twin.zero_grad(), twins.model.zero_grad()
+        assert_close(*(rows := [table(ids) for table in tables]))
+        sum(rows).square().sum().backward()
+        assert_close(*(model.table.weight.grad for model in twins.models))
+        twins.compare()
+
+
+def test_a_thread_may_read_a_table_while_it_is_trained():
+    twins, done = Twins(Clicks(), make_optimizer=adamw), threading.Event()
+    train(twins, range(1))
+
+    def read():
+        while not done.wait(1e-4):
+            twins.model.table.weight.detach().sum()
+
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(read)
+        try:
+            train(twins, range(100))
+        finally:
+            done.set()
+        reading.result()
+    twins.compare()
 
 
 @pytest.mark.parametrize(

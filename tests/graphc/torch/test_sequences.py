@@ -120,3 +120,10 @@ def test_cells_convolutions_and_poolings():
         ],
         batches=(5, 7),
     )
+
+
+def test_a_layer_without_lengths_in_a_model_that_branches_on_a_value():
+    def loss_fn(model, x):
+        return model(x)[0].sum() * (2 if x.sum() > 0 else 1)
+
+    Twins(nn.GRU(3, 2), loss_fn)(torch.rand(4, 2, 3))
