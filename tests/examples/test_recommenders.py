@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -19,14 +21,15 @@ def test_lightgcn_finds_the_rest_of_a_users_group(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_sasrec_learns_which_item_follows(run, tmp_path):
+@pytest.mark.parametrize("name", ["sasrec", "gru4rec"])
+def test_a_model_of_histories_learns_which_item_follows(run, tmp_path, name):
     rows = [(user, f"i{(7 * user + time) % 500}", time) for user in range(1000) for time in range(3 + user % 6)]
     file = written(tmp_path / "events.csv", [("user", "item", "at")], np.random.default_rng(0).permutation(rows))
-    assert float(run("sasrec", file, "--time", "at", "--length", 5, "--epochs", 20)["mrr@10"]) > 0.8
-    assert float(run("sasrec", "--rows", 40_000, "--length", 5)["recall@10"]) > 0.5  # by chance, 0.02
+    assert float(run(name, file, "--time", "at", "--length", 5, "--epochs", 20)["mrr@10"]) > 0.8
+    assert float(run(name, "--rows", 40_000, "--length", 5)["recall@10"]) > 0.5  # by chance, 0.02
 
 
-@pytest.mark.parametrize("name", ["lightgcn", "sasrec"])
+@pytest.mark.parametrize("name", ["lightgcn", "sasrec", "gru4rec"])
 def test_too_small_a_file_ends_an_example_with_one_line(run, tmp_path, name):
     with pytest.raises(SystemExit, match="too few"):
         run(name, written(tmp_path / "one.csv", [("user", "item")], [(1, 2)]))
@@ -42,6 +45,24 @@ def test_deepfm_learns_a_raw_file_and_a_loaded_model_scores_it(run, tmp_path):
     labels = np.array([row[0] for row in rows], bool)
     assert scores[labels].min() > scores[~labels].max()
     assert float(run("deepfm", "--rows", 20_000)["AUC"]) > 0.75
+
+
+@pytest.mark.slow
+def test_a_librarys_model_learns_as_well_compiled_as_in_eager_pytorch(run, tmp_path):
+    pytest.importorskip("torchfm.layer", reason="PyTorch and torchfm are not both installed")
+    rows = [("yes" if (k % 4 + k % 5) % 2 else "no", f"site{k % 4}", k % 5) for k in range(4000)]
+    file = written(tmp_path / "clicks.csv", [("label", "site", "app")], rows)
+    assert run("pytorch_deepfm", file, file, "--keys", "site", "app", "--positive", "yes")["auc"] == "1.0000"
+    with pytest.raises(SystemExit, match="one of --positive"):
+        run("pytorch_deepfm", file, file, "--keys", "site", "app")
+    compiled, eager = (float(run("pytorch_deepfm", "--rows", 20_000, *more)["auc"]) for more in ([], ["--eager"]))
+    assert compiled > 0.75 and compiled == pytest.approx(eager, abs=0.02)
+
+
+def test_a_missing_library_ends_its_example_with_one_line(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(SystemExit, match="torch is not installed.*pip install torch torchfm"):
+        run("pytorch_deepfm")
 
 
 @pytest.mark.slow
