@@ -8,6 +8,7 @@ import sys
 NAMES = [
     "steps",
     "layers",
+    "sequences",
     "floors",
     "scaling",
     "spellings",
@@ -44,5 +45,7 @@ for name in names or NAMES:
         print("Skipped: it needs PyTorch.")
     elif name == "index" and not names and importlib.util.find_spec("faiss") is None:
         print("Skipped: it needs faiss-cpu.")
+    elif name == "sequences" and not names and importlib.util.find_spec("torch") is None:
+        print("Skipped: it needs PyTorch.")
     else:
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
