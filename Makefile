@@ -66,6 +66,13 @@ $(VENV)/has-graphc: pyproject.toml | $(VENV)/has-pip
 	$(INSTALL) --editable .
 	@touch $@
 
+# The version is exact, so that pip takes a CPU build of it where it is offered one. A range may bring a CUDA build.
+$(VENV)/has-torch: | $(VENV)/has-pip
+	$(INSTALL) torch==2.13.0
+	@touch $@
+
+$(VENV)/has-docs: | $(VENV)/has-torch
+
 # One of pyproject.toml's extras, such as has-test.
 $(VENV)/has-%: pyproject.toml | $(VENV)/has-pip
 	$(INSTALL) --editable '.[$*]'

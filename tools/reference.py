@@ -6,6 +6,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -15,9 +16,11 @@ _MEMBERS = (FunctionType, property, classmethod, staticmethod)
 
 
 def public_modules(package: ModuleType = graphc) -> Iterator[ModuleType]:
+    """Without PyTorch, `graphc.torch` cannot be imported, and is left out."""
     yield package
+    left_out = {"graphc.passes", "graphc.runtime"} | (set() if find_spec("torch") else {"graphc.torch"})
     for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}."):
-        if "._" not in found.name and found.name not in ("graphc.passes", "graphc.runtime"):
+        if "._" not in found.name and found.name not in left_out:
             yield from public_modules(importlib.import_module(found.name))
 
 

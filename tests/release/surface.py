@@ -11,6 +11,7 @@ import io
 import os
 import pkgutil
 import re
+from importlib.util import find_spec
 from inspect import Parameter
 from pathlib import Path
 
@@ -32,8 +33,9 @@ _NO_PROTOCOL = {
 
 def module_names(package=graphc):
     names = [package.__name__, *(_DOCUMENTED if package is graphc else ())]
+    left_out = {"graphc.passes", "graphc.runtime"} | (set() if find_spec("torch") else {"graphc.torch"})
     for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}."):
-        if "._" not in found.name and found.name not in ("graphc.passes", "graphc.runtime"):
+        if "._" not in found.name and found.name not in left_out:
             names += module_names(importlib.import_module(found.name))
     return names
 
