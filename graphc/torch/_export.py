@@ -143,7 +143,7 @@ def export(
 
 def _forget_values(examples: Sequence[Any]) -> None:
     """A traced tensor may hold a copy of a table, and so may those that export keeps beside the guards."""
-    kept = {x.fake_mode.shape_env for x in examples if isinstance(x, FakeTensor)} - {None}
+    kept = {x.fake_mode.shape_env for x in examples if isinstance(x, FakeTensor) and x.fake_mode.shape_env}
     for example in (*examples, *(tracked.fake for shapes in kept for tracked in shapes.tracked_fakes or ())):
         if isinstance(example, FakeTensor):
             example.real_tensor = None

@@ -71,7 +71,8 @@ def _with_terms_in_order(value: Expr) -> Expr:
         return value
     op, (k, start, stop, body) = value.value, value.args
     if _is_whole_range(body) and body.value == op and _varies(body.args[0]) and isinstance(k.value.extent, int):
-        return expr.reduce(op, *body.args[:3], expr.reduce(op, k, start, stop, body.args[3]))
+        j, low, high, term = body.args
+        return expr.reduce(op, j, low, high, expr.reduce(op, k, start, stop, term))
     if _varies(k) and (inner := _inner_length(body, k)) is not None:
         first, second = _halves(k, inner)
         swapped = expr.substitute(body, {k: first * inner + second})
