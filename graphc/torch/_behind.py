@@ -33,6 +33,7 @@ _OF_ITSELF = {Tensor.__hash__, Tensor.grad.__get__, Tensor.grad.__set__}  # type
 # The owners of a storage that nothing else shares: its tensor, its Python object, and graphc's array.
 _OWN_USES, _uses_of = 3, torch._C._storage_Use_Count
 _lock = new_lock()
+falls = 0  # how often any tensor has begun to lag
 
 
 @contextmanager
@@ -56,7 +57,9 @@ def _exchange(a: Tensor, b: Tensor) -> None:
 
 
 def _fall_behind(tensor: Tensor, lag: Lag) -> None:
+    global falls
     with _lock, _unseen():
+        falls += 1
         if _ORIGINAL not in vars(tensor):
             other = Tensor._make_subclass(_SUBCLASSES[type(tensor)], tensor, tensor.requires_grad, dispatch_device=True)
             _exchange(tensor, other)
@@ -177,5 +180,5 @@ class Table:
     def after_step(self) -> None:
         if (lag := self._weight.arrays[0].deferred) is not None:
             for tensor in self._tensors:
-                if lag_of(tensor) is not lag:
+                if tensor.__dict__.get(_LAG) is not lag:
                     _fall_behind(tensor, lag)

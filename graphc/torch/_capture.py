@@ -23,6 +23,7 @@ from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.memory.buffers import allocate, recycled
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.signals import uninterrupted
+from graphc.torch import _behind
 from graphc.torch._aten import storing, translate
 from graphc.torch._axes import free_axes
 from graphc.torch._batches import Feeder
@@ -127,7 +128,7 @@ class Capture:
         trial.grads.clear()
 
     def _use_stores(self) -> None:
-        function = self.function
+        function, self._falls_seen = self.function, -1
         self._catch_up()
         function.use(self._held.stores)
         if self._update is not None:
@@ -142,10 +143,13 @@ class Capture:
 
     def _wait_for_others(self) -> None:
         """Another capture may have left rows of the same tensors behind."""
+        if (falls := _behind.falls) == self._falls_seen:
+            return
         own = [weight.lag for weight in self.function.training.weights.values()] if self.function.training else ()
         tensors = (*self._held.tensors.values(), *(self._update.state_tensors if self._update else ()))
         if lagging := list(compress(tensors, map(LAGGING.__contains__, map(type, tensors)))):
             catch_up(x for x in lagging if lag_of(x) not in own)
+        self._falls_seen = falls
 
     def objection(self, call: Call) -> str | None:
         """What keeps this capture from serving the call. With None, it is ready to `run` it."""

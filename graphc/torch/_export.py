@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 import torch._functorch.config
+import torch.export._trace
 import torch.fx.config
 from torch._library.utils import MutationChecker
 from torch._subclasses import FakeTensor, FakeTensorMode, meta_utils
@@ -56,23 +57,35 @@ class Export:
         return lambda given: eval(code, SYMPY_INTERP, {"L": {f"t{k}": n for k, n in enumerate(given)}})
 
 
+def _with_each(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_with_each(change, item) for item in value)
+    if type(value) is dict:
+        return {key: _with_each(change, item) for key, item in value.items()}
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
 class _Tracing(TorchFunctionMode):
     """Puts a placeholder in the place of each tensor of the model, wherever it is kept, and notes each node's line."""
 
     def __init__(self, placeholders: Mapping[int, torch.Tensor]) -> None:
         super().__init__()
         self._placeholders = placeholders
+        self._trained = {id(x) for x in placeholders.values() if x.requires_grad}
         self._graph = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
 
     def replaced(self, value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(self.replaced, value))
-        if type(value) is dict:
-            return {key: self.replaced(item) for key, item in value.items()}
-        return self._placeholders.get(id(value), value)
+        return _with_each(lambda x: self._placeholders.get(id(x), x), value)
+
+    def _as_autograd_sees(self, x: torch.Tensor) -> torch.Tensor:
+        """Export records neither `inference_mode` nor that a parameter is frozen for a part of the call."""
+        is_frozen = id(x) in self._trained and not x.requires_grad
+        return x.detach() if is_frozen or (torch.is_inference_mode_enabled() and x.requires_grad) else x
 
     def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         args, kwargs = self.replaced((args, kwargs or {}))
+        if getattr(function, "__name__", "") not in ("requires_grad_", "__get__", "__set__"):
+            args, kwargs = _with_each(self._as_autograd_sees, (args, kwargs))
         if function == torch.Tensor.data.__set__:  # type: ignore[attr-defined]  # which export would not see
             function, args = torch.Tensor.copy_, (args[0].detach(), args[1].detach())
         result, location = function(*args, **kwargs), None
@@ -111,6 +124,8 @@ def _settings(assuming: bool, training: bool) -> Iterator[None]:
             mock.patch.object(meta_utils, "_safe_copy", lambda twin, source: source is None or twin.copy_(source)),
             # And it would take an argument of None for one that an operator has changed.
             mock.patch.object(MutationChecker, "check", lambda _: None),
+            # It prints the graph so far when it first meets a question about values.
+            mock.patch.object(torch.export._trace, "print", lambda *_, **__: None, create=True),
             torch.inference_mode(False),
             torch.set_grad_enabled(training),
             warnings.catch_warnings(action="ignore"),  # the eager run has given the model's own
@@ -127,18 +142,21 @@ def _settings(assuming: bool, training: bool) -> Iterator[None]:
 def export(
     function: Callable[[list[torch.Tensor]], Any], batch: Sequence[torch.Tensor], trial: Trial, training: bool
 ) -> Export:
-    try:
+    """Some code cannot take a symbol for a size, as `np.sqrt(x.size(1))` cannot. Fewer axes are then left free."""
+    for free_axes in (sys.maxsize, 1, 0):
         try:
-            return _export(function, batch, trial, training, trial.reads_values)
-        except GuardOnDataDependentSymNode:
-            return _export(function, batch, trial, training, True)
-    except GraphcError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UnsupportedError(
-            f"torch.export cannot capture the model:\n{cited(failing_line(error))}\n  {type(error).__name__}: {cause}"
-        ) from error
+            try:
+                return _export(function, batch, trial, training, trial.reads_values, free_axes)
+            except GuardOnDataDependentSymNode:
+                return _export(function, batch, trial, training, True, free_axes)
+        except GraphcError:
+            raise
+        except Exception as error:
+            failure = error
+    cause = str(failure).strip().partition("\n")[0]
+    raise UnsupportedError(
+        f"torch.export cannot capture the model:\n{cited(failing_line(failure))}\n  {type(failure).__name__}: {cause}"
+    ) from failure
 
 
 def _forget_values(examples: Sequence[Any]) -> None:
@@ -155,6 +173,7 @@ def _export(
     trial: Trial,
     training: bool,
     assuming: bool,
+    free_axes: int,
 ) -> Export:
     held = [x for x, _ in trial.tensors if x.layout is torch.strided]  # export lifts a sparse one by itself
     facts: list[Any] = []
@@ -172,7 +191,8 @@ def _export(
         facts[:] = structure, numbers, [place for place, _ in writes], len(own)
         return tuple(tracing.replaced(leaves))
 
-    free = [dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) if x.layout is torch.strided else None for x in batch]
+    counts = [min(x.dim(), free_axes) if x.layout is torch.strided else 0 for x in batch]
+    free = [dict.fromkeys(range(count), torch.export.Dim.AUTO) or None for count in counts]
     with _settings(assuming, training):
         program = torch.export.export(
             _Wrapper(run), (fresh(batch), held), dynamic_shapes=(free, [None] * len(held)), strict=False

@@ -18,6 +18,7 @@ from graphc._engine.compiled import Compiled
 from graphc._explain import Described
 from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, UnsupportedError, user_location
+from graphc.runtime.process import collector
 from graphc.runtime.process.forking import new_lock
 from graphc.torch._aten import ASSUMED
 from graphc.torch._capture import Call, Capture
@@ -66,7 +67,8 @@ class _Captured(Described):
                     if self._count > count:
                         raise UnsupportedError(
                             "the model branches on a value that is not the same from one run to the next, such as a "
-                            f"random one. Choose with torch.where instead. {error.message}"
+                            "random one, or takes it with float(). Choose with torch.where, and take a number with "
+                            f".item(). {error.message}"
                         ) from None
                     failed.append(capture)
 
@@ -96,7 +98,7 @@ class _Captured(Described):
         paths, settings = self._named(call)
         function = self._model if self._function is None else partial(self._function, self._model)
         roots = [("model", self._model), ("the function", self._function), *settings]
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), collector.paused():
             capture = Capture(function, self._model, self._optimizers, call, paths, roots)
         self._captures, self._count = [capture, *captures][:_MOST_CAPTURES], self._count + 1
         if self._count == _WARNED_AT:

@@ -10,15 +10,31 @@ from unittest import mock
 import torch
 from torch.fx.experimental import proxy_tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 
-class _DataAsDetach(TorchFunctionMode):
-    """Export does not see `x.data`, and would take it for a constant."""
+def _with_known_ones(x: torch.Tensor, named: Any) -> torch.Tensor:
+    """Export would take it for granted that a length which the step finds is not 1. Asking makes it a condition."""
+    if x.dim():
+        for k in range(x.dim()) if named is None else tree_leaves(named):
+            if isinstance(x.shape[k], torch.SymInt) and x.shape[k] == 1:
+                x = x.select(k, 0).unsqueeze(k)
+    return x
 
+
+class _Respelling(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]  # export would take it for a constant
             return args[0].detach()
-        return func(*args, **(kwargs or {}))
+        if name in ("squeeze", "squeeze_"):
+            x, *named = args or [kwargs.pop("input")]
+            args = _with_known_ones(x, named or kwargs.get("dim", kwargs.get("axis"))), *named
+        elif name == "equal":
+            return args[0].shape == args[1].shape and bool((args[0] == args[1]).all())
+        elif name == "allclose":
+            return bool(torch.isclose(*args, **kwargs).all())
+        return func(*args, **kwargs)
 
 
 @contextmanager
@@ -30,5 +46,10 @@ def capturing() -> Iterator[None]:
         is_constant = type(value) is torch.Tensor and value.layout is torch.sparse_csr
         return None if is_constant else described(value, *args, **kwargs)
 
-    with _DataAsDetach(), mock.patch.object(proxy_tensor, "extract_val", without_csr):
+    with (
+        _Respelling(),
+        mock.patch.object(proxy_tensor, "extract_val", without_csr),
+        # A second description of each tensor, which nothing reads, and whose strides take long to reason about.
+        mock.patch.object(proxy_tensor, "_extract_tensor_metadata", lambda *_: None),
+    ):
         yield

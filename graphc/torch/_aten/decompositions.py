@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 
 def _decomposition(target: Any) -> Callable[..., Any] | None:
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, torch._ops.OpOverload) or not torch._C._dispatch_has_kernel(target.name()):
         return None
     return target if target._can_decompose() else decomposition_table.get(target)
 

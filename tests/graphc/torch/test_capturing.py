@@ -292,3 +292,61 @@ def test_python_values_are_watched_wherever_they_are_kept():
     count = predict.captures
     predict(x)
     assert predict.captures == count
+
+
+def test_a_size_that_numpy_reads_is_fixed_and_the_batch_stays_free():
+    twins = Twins(Clicks(), lambda model, ids, labels: click_loss(model, ids, labels) / np.sqrt(ids.size(1)))
+    twins(*clicks(0, 6)), twins(*clicks(1, 4))
+    assert twins.step.captures == 1
+    twins(*clicks(2, 4, length=5))
+
+
+def test_distributions_check_their_arguments():
+    def loss_fn(model, ids, spread):
+        return -torch.distributions.Normal(model(ids), spread).log_prob(spread).mean()
+
+    twins = Twins(Clicks(), loss_fn)
+    twins(*clicks(0)), twins(*clicks(1))
+    with pytest.raises(ValueError, match="scale"):
+        twins.step(clicks(0)[0], -torch.ones(6))
+    twins.compare()
+
+
+def test_a_sparse_matrix_may_be_made_in_the_step_of_the_edges_that_are_kept():
+    def loss_fn(model, edges, kept):
+        weights = model.table(edges[0]).sum(1).sigmoid()
+        matrix = torch.sparse_coo_tensor(edges[:, kept], weights[kept], (20, 20), check_invariants=False)
+        return torch.sparse.mm(matrix, model.table.weight).tanh().sum()
+
+    twins = Twins(Clicks(), loss_fn)
+    for count in (60, 90):
+        twins(torch.randint(20, (2, count)), torch.rand(count) < 0.7)
+    assert twins.step.captures == 1
+
+
+def test_a_part_of_the_call_may_freeze_parameters_or_run_in_inference_mode():
+    def loss_fn(model, ids, labels):
+        model.out.requires_grad_(False)
+        frozen = click_loss(model, ids, 1 - labels)
+        model.out.requires_grad_(True)
+        with torch.inference_mode():
+            teacher = model(ids).sigmoid()
+        return frozen + click_loss(model, ids, teacher.clone() * labels)
+
+    Twins(Clicks(), loss_fn)(*clicks(0))
+
+
+def test_squeeze_drops_the_axis_of_a_selection_that_has_one_element(capsys):
+    twins = Twins(Clicks(), lambda model, kept: model.table(kept.nonzero().squeeze()).softmax(0).square().sum())
+    for kept in ([1, 1, 0], [0, 1, 0], [1, 1, 1], [1, 0, 0]):
+        twins(torch.tensor(kept))
+    assert twins.step.captures == 2 and not capsys.readouterr().err
+
+
+def test_a_model_may_compare_tensors_and_round_numbers():
+    def loss_fn(model, ids, others):
+        weight = 2 if torch.equal(ids, others) or torch.allclose(ids.float(), others + 0.0) else round(ids.size(1) / 2)
+        return model(ids).mean() * weight
+
+    twins, ids = Twins(Clicks(), loss_fn), clicks(0, length=7)[0]
+    twins(ids, ids + 1), twins(ids[:, :5], ids[:, 2:]), twins(ids, ids)

@@ -115,3 +115,10 @@ def _triangle(keeps: Callable[[Expr, Expr], Expr]) -> Callable[[Node, Operand], 
 
 rule("tril")(_triangle(operator.le))
 rule("triu")(_triangle(operator.ge))
+
+
+@rule("fill_diagonal")
+def fill_diagonal(x: Node, value: Operand, wrap: bool) -> Node:
+    if x.ndim != 2 or wrap:
+        raise UnsupportedError("only the one diagonal of a matrix can be filled")
+    return where(mapped(expr.equal, positions(x.shape, 0), positions(x.shape, 1)), value, x, x.dtype)

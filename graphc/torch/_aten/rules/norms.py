@@ -21,11 +21,13 @@ from graphc.torch._aten.operands import (
     flat,
     floating,
     mapped,
+    positions,
     resized,
     scaled,
     shifted,
     with_value,
 )
+from graphc.torch._aten.rules.indexing import coordinates_of
 from graphc.torch._aten.rules.reductions import mean, norm
 from graphc.torch._aten.rules.shapes import unsqueeze
 from graphc.torch._aten.table import rule
@@ -150,3 +152,11 @@ def cosine_similarity(a: Node, b: Node, dim: int, eps: float) -> Node:
 @rule("cdist", "_cdist_forward")
 def cdist(a: Node, b: Node, order: float, compute_mode: int | None) -> Node:
     return norm(_centred(unsqueeze(a, -2), unsqueeze(b, -3)), order, -1)
+
+
+@rule("pdist", "_pdist_forward")
+def pdist(x: Node, order: float) -> Node:
+    n = x.shape[0]
+    pairs = coordinates_of(mapped(operator.lt, positions((n, n), 0), positions((n, n), 1)))
+    first, second = (core.take(x, core.take(ids, core.iota((n * n - n) // 2))) for ids in pairs)
+    return norm(_centred(first, second), order, 1)

@@ -17,14 +17,17 @@ from graphc.torch._aten.operands import (
     at_least_1d,
     axis,
     dense,
+    divided,
     flat,
     mapped,
     promoted,
+    resized,
     scaled,
     shifted,
     size,
     where,
 )
+from graphc.torch._aten.rules.reductions import max_along, sum_
 from graphc.torch._aten.rules.scatters import counts
 from graphc.torch._aten.table import rule
 
@@ -47,6 +50,30 @@ def sort(x: Node, dim: int = -1, descending: bool = False, *, stable: bool | Non
 
 
 rule("argsort")(lambda x, dim, descending, *, stable=None: sort(x, dim, descending)[1])
+
+
+@rule("kthvalue")
+def kthvalue(x: Node, rank: Dim, dim: int, keepdim: bool) -> list[Node]:
+    x, k = at_least_1d(x), axis(x, dim)
+    found = (core.slice_axis(part, k, rank - 1, 1, lookup=False) for part in topk(x, rank, k, largest=False))
+    return [part if keepdim else core.reshape(part, resized(x.shape, k)) for part in found]
+
+
+@rule("median.dim")
+def median(x: Node, dim: int, keepdim: bool) -> list[Node]:
+    """The lower of the two middle elements, or a NaN if there is one."""
+    middle = kthvalue(x, (at_least_1d(x).shape[axis(x, dim)] + 1) // 2, dim, keepdim)
+    largest = max_along(x, dim, keepdim)
+    is_number = mapped(equal, largest[0], largest[0])
+    return [where(is_number, a, b) for a, b in zip(middle, largest, strict=True)]
+
+
+@rule("median.default")
+def median_of_all(x: Node) -> Node:
+    """Tied elements share the gradient."""
+    value = core.stop_gradient(median(flat(x), 0, False)[0])
+    tied = core.cast(mapped(equal, x, value), x.dtype)
+    return core.with_gradient(value, [x], lambda g: [scaled(tied, divided(g, sum_(tied)))])
 
 
 def _first_above(rising: Node, points: Node) -> Node:

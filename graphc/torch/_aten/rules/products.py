@@ -13,23 +13,52 @@ from graphc.passes.ir.nodes import Node
 from graphc.passes.operators import contractions
 from graphc.passes.operators.axes import axes_of
 from graphc.passes.operators.reductions import total
+from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Dim
 from graphc.torch._aten.operands import (
     Operand,
+    as_node,
+    dense,
+    flat,
     mapped,
     positions,
     scaled,
     shifted,
+    sizes,
     where,
 )
 from graphc.torch._aten.rules.activations import safe_softmax
 from graphc.torch._aten.rules.draws import dropout
+from graphc.torch._aten.rules.indexing import offsets
 from graphc.torch._aten.rules.shapes import repeat_each, transpose
 from graphc.torch._aten.table import rule
 
 
+def _to_matrix_alone(g: Node) -> list[Node | None]:
+    return [g, None, None, None]
+
+
+@rule("sparse_coo_tensor.indices_size")
+def from_entries(indices: Node, values: Node, shape: Sequence[Dim], *, dtype: str, is_coalesced: bool | None) -> Node:
+    """A sparse matrix that the step makes, as graph models do to drop edges. `matmul` reads its entries directly."""
+    if len(shape) != 2 or values.ndim != 1:
+        raise UnsupportedError("a sparse tensor has to be a matrix of numbers")
+    (n, m), values = sizes(shape), as_node(values, dtype)
+    rows, columns = (
+        core.checked_ids(flat(core.slice_axis(indices, 0, k, 1, lookup=False)), length)
+        for k, length in enumerate((n, m))
+    )
+    matrix = core.reshape(dense(core.segment_sum(values, offsets((n, m), [rows, columns]), n * m)), (n, m))
+    return core.with_gradient(matrix, [matrix, rows, columns, values], _to_matrix_alone)
+
+
 @rule("matmul", "linalg_matmul", "mm.default", "bmm.default", "mv", "dot", "vdot", "_sparse_mm.default")
 def matmul(a: Node, b: Node) -> Node:
+    if a.attrs.get("gradient") is _to_matrix_alone and b.ndim == 2:
+        *_, at, sources, values = a.inputs
+        terms = scaled(core.take(b, sources), core.reshape(values, (*values.shape, 1)))
+        return dense(core.segment_sum(terms, at, a.shape[0]))
     if b.ndim <= 2:
         rows = core.reshape(a, (expr.product(a.shape[:-1]), a.shape[-1]))
         columns = core.reshape(b, (b.shape[0], expr.product(b.shape[1:])))
@@ -52,6 +81,13 @@ def add_product(x: Node, a: Node, b: Node, *, beta: Operand, alpha: Operand) -> 
 
 
 rule("outer", "ger")(lambda a, b: scaled(core.reshape(a, (*a.shape, 1)), b))
+
+
+@rule("kron")
+def kron(a: Node, b: Node) -> Node:
+    first, second = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape for x in (a, b))
+    a, b = core.reshape(a, [k for n in first for k in (n, 1)]), core.reshape(b, [k for n in second for k in (1, n)])
+    return core.reshape(scaled(a, b), list(map(operator.mul, first, second)))
 
 
 @rule("einsum")

@@ -109,7 +109,7 @@ def count_nonzero(x: Node, dim: Axes = None, keepdim: bool = False) -> Node:
 rule("any")(lambda x, dim=None, keepdim=False: mapped(lambda n: n > 0, count_nonzero(x, dim, keepdim)))
 
 
-@rule("all")
+@rule("all", "_is_all_true")
 def all_(x: Node, dim: Axes = None, keepdim: bool = False) -> Node:
     return mapped(equal, count_nonzero(mapped(equal, x, 0), dim, keepdim), 0)
 

@@ -43,6 +43,15 @@ def counts(ids: Node, length: Dim) -> Node:
     return dense(core.segment_sum(core.full(ids.shape, 1, "int64"), ids, length))
 
 
+@rule("bincount")
+def bincount(ids: Node, weights: Node | None, length: Dim) -> Node:
+    advice = "The number of bins would depend on the ids. Pass a minlength that is above every id."
+    if length == 0:
+        raise UnsupportedError(advice)
+    ids = core.refusing(where(mapped(operator.lt, ids, length), ids, -1, "int64"), -1, advice)
+    return counts(ids, length) if weights is None else dense(core.segment_sum(weights, ids, length))
+
+
 def add_rows(x: Node, ids: Node, values: Node) -> Node:
     return shifted(x, core.segment_sum(as_node(values, "int64" if x.dtype == "bool" else x.dtype), ids, x.shape[0]))
 

@@ -96,11 +96,11 @@ for _name, _on_sizes, _tensor_rule in [
     ("ceil", None, "ceil"),
     ("floor", None, "floor"),
     ("trunc", None, "trunc"),
-    ("round", None, "round"),
 ]:
     _on_numbers(_name, _on_sizes, _tensor_rule)  # type: ignore[arg-type]
 
 rule("sym.sym_float", "sym.sym_int", "sym.pos")(lambda x: x)
+rule("sym.round")(lambda x, digits=None: RULES["round"].expand(as_node(x, "float64"), decimals=digits or 0))
 rule("sym.sym_sum")(lambda terms: functools.reduce(RULES["sym.add"].expand, terms))
 rule("sym.sym_ite")(lambda condition, a, b: where(as_node(condition, "bool"), a, b))
 rule("sym._sym_sqrt", "sym.sym_sqrt", "sym.sqrt")(lambda x: mapped(lambda a: call("sqrt", a), x, dtype="float64"))

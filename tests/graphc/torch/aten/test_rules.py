@@ -173,3 +173,22 @@ SAMPLES["decompositions"] = [
 @pytest.mark.parametrize("family", SAMPLES)
 def test_the_rules_agree_with_eager_pytorch(family):
     check(SAMPLES[family])
+
+
+@pytest.mark.slow
+def test_medians_and_ranks():
+    """Which of several tied elements PyTorch picks is not defined."""
+    samples = [
+        lambda t: (t.median(1), t.median(2, keepdim=True), t.kthvalue(2, 2), t.median(), t.median(0)),
+        lambda x: (x.detach().sqrt().median(1)[0], x.round().median()),
+    ]
+    check(samples, batches=(5, 6, 1), ties=False)
+
+
+@pytest.mark.slow
+def test_pairs_diagonals_and_bins():
+    samples = [
+        lambda x, w, v: (torch.pdist(x), (x @ x.T).fill_diagonal_(-3), torch.kron(x, w), torch.kron(v, x)),
+        lambda ids, b: (ids.bincount(minlength=4), ids.bincount(b.detach(), 3)),
+    ]
+    check(samples, batches=(5, 5, 7, 1))
