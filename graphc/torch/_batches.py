@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import torch
 
+from graphc.runtime.errors import InvalidValueError
 from graphc.runtime.memory.store import Store
 from graphc.torch._aten import DTYPES
 from graphc.torch._tensors import copied, shared
@@ -40,6 +42,8 @@ class Feeder:
 
     def feed(self, batch: Sequence[torch.Tensor], overwritten: Collection[int]) -> dict[str, Store]:
         """`overwritten` has the addresses of the storages that the program writes, which a batch must not be."""
+        for k, _ in self._edited:
+            self._require_alone(batch, k)
         if self._targets:
             torch._foreach_copy_(self._targets, [batch[k] for k in self._copied])
         for k, name in self._others:
@@ -48,6 +52,15 @@ class Feeder:
             in_place = in_place and tensor.untyped_storage().data_ptr() not in overwritten
             self._stores[name] = shared(tensor) if in_place else copied(tensor)
         return self._stores
+
+    def _require_alone(self, batch: Sequence[torch.Tensor], edited: int) -> None:
+        values = batch[edited].detach().numpy()
+        for k, name in self._read:
+            is_other = k != edited and batch[k].layout is torch.strided
+            if is_other and np.shares_memory(values, batch[k].detach().numpy()):
+                raise InvalidValueError(
+                    f"the model edits {dict(self._read)[edited]} in place, and {name} shares its memory. Pass a clone."
+                )
 
     def write_back(self, batch: Sequence[torch.Tensor]) -> None:
         for k, position in self._edited:

@@ -24,7 +24,7 @@ from graphc.runtime.memory.buffers import allocate, recycled
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process.signals import uninterrupted
 from graphc.torch import _behind
-from graphc.torch._aten import storing, translate
+from graphc.torch._aten import checking, storing, translate
 from graphc.torch._axes import free_axes
 from graphc.torch._batches import Feeder
 from graphc.torch._behind import LAGGING, Table, catch_up, lag_of
@@ -64,10 +64,14 @@ class Call:
     structure: Structure
     batch: list[torch.Tensor]
     facts: list[tuple[Any, ...]]
+    firsts: list[int] | None = None  # if a tensor is passed twice, the first position of each
 
 
 class Capture:
-    """`function(*args, **kwargs)` for calls like `call`. `paths` names its tensors, and `roots` its other values."""
+    """`function(*args, **kwargs)` for calls like `call`. `paths` names its tensors, and `roots` its other values.
+
+    `fixing` is as for `export`.
+    """
 
     def __init__(
         self,
@@ -77,20 +81,22 @@ class Capture:
         call: Call,
         paths: Sequence[str],
         roots: Sequence[tuple[str, Any]],
+        fixing: bool,
     ) -> None:
         def run(batch: list[torch.Tensor]) -> Any:
-            args, kwargs = rebuilt(call.structure, iter(batch))
+            args, kwargs = rebuilt(call.structure, (batch[k] for k in call.firsts or range(len(batch))))
             return function(*args, **kwargs)
 
         eagerly = partial(try_out, run, call.batch, roots, optimizers.parameters() if optimizers else None)
         catch_up(model.parameters())
         trial = eagerly()
-        exported = export(run, call.batch, trial, optimizers is not None)
+        exported = export(run, call.batch, trial, optimizers is not None, fixing)
         inputs = inputs_of(exported, trial, call.batch, paths, model)
         made = translate(exported.module, inputs.entries)
         if not made.outputs:
             raise InvalidValueError("the function returns no tensor, so there is nothing to compile")
-        arguments = Arguments([storing(made.outputs[0], made.written, made.checks), *made.outputs[1:]])
+        arguments = Arguments([storing(made.outputs[0], made.written), *made.outputs[1:], *checking(made.checks)])
+        self._outputs = range(len(made.outputs))
         edited = {entry.name for entry in made.written}
         trained = {name: x for name, x in inputs.held.items() if id(x) in trial.grads}
         if optimizers is not None:
@@ -107,6 +113,7 @@ class Capture:
         )
         self.assumes, self._edits = bool(made.checks), bool(made.written)
         self._structure, self._facts, self._paths = call.structure, call.facts, paths
+        self._firsts = call.firsts
         self._guard, self._verdicts = exported.guard(), dict[tuple[Any, ...], bool]()
         self._batch = inputs.batch
         self._symbols = [None if isinstance(n, int) else str(n) for x in exported.examples() for n in x.shape]
@@ -159,6 +166,8 @@ class Capture:
     def _objection(self, call: Call) -> str | None:
         if call.structure != self._structure:
             return "the settings or the layout of the arguments"
+        if call.firsts != self._firsts:
+            return "which of the arguments are the same tensor"
         if call.facts != self._facts and (objection := self._objection_to_tensors(call)):
             return objection
         if not (self._watch.holds() and self._held.holds()):
@@ -205,8 +214,13 @@ class Capture:
 
     def for_export(self) -> tuple[Compiled, dict[str, Spec], list[str]]:
         """The function with the model's present weights, the inputs of calls like the last, and the outputs' names."""
-        if objection := self.objection(Call(self._structure, [], self._facts)):
+        if objection := self.objection(Call(self._structure, [], self._facts, self._firsts)):
             raise InvalidValueError(f"{objection} has changed since the last call. Call it again, and then export.")
+        if self._firsts:
+            raise InvalidValueError(
+                "the last call passed one tensor as two arguments, which a file would hold as one input. Call it with "
+                "a clone for one of them, and then export."
+            )
         if self._edits or self._writes:
             raise UnsupportedError(
                 "the model changes its own state or its inputs, which an exported one cannot. If it is in training "
@@ -243,7 +257,7 @@ class Capture:
         if self._changed:
             torch._C._increment_version(self._changed)  # so that autograd refuses a backward pass from before
         self._feeder.write_back(call.batch)
-        outputs: list[Any] = [self._output(k) for k in range(len(function.arguments.outputs))]
+        outputs: list[Any] = [self._output(k) for k in self._outputs]
         for k in self._numbers:
             outputs[k] = outputs[k].item()
         result, values = rebuilt(self._results, iter(outputs))

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -23,7 +24,7 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, GuardOnDataDepen
 from torch.overrides import TorchFunctionMode
 
 from graphc.runtime.errors import GraphcError, UnsupportedError
-from graphc.torch._aten import capturing
+from graphc.torch._aten import FixingIntegers, capturing
 from graphc.torch._eager import Trial, cited, failing_line, fresh, model_line, same_draws, tensors_in
 from graphc.torch._nests import Structure, flatten
 from graphc.torch._reach import Place
@@ -139,10 +140,24 @@ def _settings(assuming: bool, training: bool) -> Iterator[None]:
         torch.fx.config.do_not_emit_stack_traces = before
 
 
+def _fixing_integers(function: Callable[[list[torch.Tensor]], Any], batch: list[torch.Tensor]) -> Any:
+    with FixingIntegers():
+        return function(batch)
+
+
 def export(
-    function: Callable[[list[torch.Tensor]], Any], batch: Sequence[torch.Tensor], trial: Trial, training: bool
+    function: Callable[[list[torch.Tensor]], Any],
+    batch: Sequence[torch.Tensor],
+    trial: Trial,
+    training: bool,
+    fixing: bool,
 ) -> Export:
-    """Some code cannot take a symbol for a size, as `np.sqrt(x.size(1))` cannot. Fewer axes are then left free."""
+    """Some code cannot take a symbol for a size, as `np.sqrt(x.size(1))` cannot. Fewer axes are then left free.
+
+    With `fixing`, the graph is right only for the whole numbers that the model reads from this batch's values.
+    """
+    if fixing:
+        function = partial(_fixing_integers, function)
     for free_axes in (sys.maxsize, 1, 0):
         try:
             try:

@@ -20,7 +20,7 @@ from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, UnsupportedError, user_location
 from graphc.runtime.process import collector
 from graphc.runtime.process.forking import new_lock
-from graphc.torch._aten import ASSUMED
+from graphc.torch._aten import ASSUMED, SIZE_FROM_VALUES
 from graphc.torch._capture import Call, Capture
 from graphc.torch._nests import Setting, described, flatten
 from graphc.torch._optimizers import Optimizers
@@ -47,6 +47,7 @@ class _Captured(Described):
         self._captures: list[Capture] = []
         self._lock = new_lock()
         self._count = 0
+        self._fixes_integers = False  # as a model needs that takes a size from a tensor's values
 
     @property
     def captures(self) -> int:
@@ -80,8 +81,10 @@ class _Captured(Described):
             structure = flatten((args, kwargs), batch)
         except RecursionError:
             raise InvalidValueError("an argument contains itself; pass its tensors in a dict") from None
+        ids = list(map(id, batch))
+        firsts = list(map(ids.index, ids)) if len(set(ids)) < len(ids) else None
         try:
-            return Call(structure, batch, list(map(_facts, batch)))
+            return Call(structure, batch, list(map(_facts, batch)), firsts)
         except (AttributeError, RuntimeError):
             self._named(Call(structure, batch, []))
             raise
@@ -99,7 +102,13 @@ class _Captured(Described):
         function = self._model if self._function is None else partial(self._function, self._model)
         roots = [("model", self._model), ("the function", self._function), *settings]
         with torch.inference_mode(False), collector.paused():
-            capture = Capture(function, self._model, self._optimizers, call, paths, roots)
+            made = partial(Capture, function, self._model, self._optimizers, call, paths, roots)
+            try:
+                capture = made(self._fixes_integers)
+            except UnsupportedError as error:
+                if self._fixes_integers or SIZE_FROM_VALUES not in error.message:
+                    raise
+                self._fixes_integers, capture = True, made(True)
         self._captures, self._count = [capture, *captures][:_MOST_CAPTURES], self._count + 1
         if self._count == _WARNED_AT:
             message = (

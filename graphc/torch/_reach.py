@@ -244,7 +244,7 @@ class Reach:
         elif isinstance(value, type):
             for kind in value.__mro__:
                 if not is_library(_module_of(kind)):
-                    data = {k: v for k, v in vars(kind).items() if k[:2] != "__" and not hasattr(type(v), "__get__")}
+                    data = {k: v for k, v in vars(kind).items() if not k.startswith("__")}
                     self._enter_object(data, path, vars(kind))
         elif not _is_machinery(value):
             if type(attributes := getattr(value, "__dict__", None)) is dict:

@@ -71,6 +71,8 @@ class Watch:
             if length and id(x) not in parts and reach.is_read(x, path)
             for view in _unplaced(x)
         ]
+        self._modules, self._module_paths = ([pair[k] for pair in reach.modules] for k in range(2))
+        self._classes = list(map(type, self._modules))
         self._take_snapshot()
 
     def _take_snapshot(self) -> None:
@@ -84,6 +86,8 @@ class Watch:
         return self._snapshot.holds() and self._changed_contents() is None
 
     def _changed_contents(self) -> str | None:
+        if (classes := list(map(type, self._modules))) != self._classes:
+            return self._module_paths[list(map(is_, classes, self._classes)).index(False)]
         for array, before, path in self._arrays:
             if array.tobytes() != before:
                 return path

@@ -19,7 +19,7 @@ from graphc.passes.pipeline import plan_model
 from graphc.runtime.errors import UNKNOWN
 from graphc.runtime.ir import expr
 from graphc.runtime.memory.store import Store
-from graphc.torch._aten import DTYPES, calls, capturing, storing, translate
+from graphc.torch._aten import DTYPES, calls, capturing, checking, storing, translate
 
 SEED = int(os.environ.get("GRAPHC_TEST_SEED", 0))
 B = None  # the batch
@@ -114,8 +114,9 @@ class Compiled:
         ]
         made = translate(program.graph_module, [Entry(variable) for variable in variables])
         outputs = [calls.call(f"head{k}", UNKNOWN, "head", _with_head, [x])[0] for k, x in enumerate(made.outputs)]
-        outputs[0] = storing(outputs[0], made.written, made.checks)
-        self.request = Request(tuple(outputs), True, dict.fromkeys(self.trained, Wanted()))
+        outputs[0] = storing(outputs[0], made.written)
+        self.outputs = len(outputs)
+        self.request = Request((*outputs, *checking(made.checks)), True, dict.fromkeys(self.trained, Wanted()))
 
     def __call__(self, *tensors, seed=0):
         """The outputs, each input's gradient or None, and the inputs afterwards."""
@@ -126,7 +127,7 @@ class Compiled:
             if runner.plan.program.phases.get(phase):
                 runner.run(phase)
         self.plan, names = runner.plan, self.names[len(self.constants) :]
-        outputs = [_tensor(results["output", k]) for k in range(len(self.request.outputs))]
+        outputs = [_tensor(results["output", k]) for k in range(self.outputs)]
         grads = [_tensor(results["grad", name]) if name in self.trained else None for name in names]
         return outputs, grads, [_tensor(stores[name]) for name in names]
 

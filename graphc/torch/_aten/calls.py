@@ -20,7 +20,7 @@ from graphc.runtime.errors import UNKNOWN, Location
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS
 from graphc.runtime.memory.store import Store
-from graphc.torch._aten.operands import as_node, with_value
+from graphc.torch._aten.operands import as_node
 
 DTYPES = {getattr(torch, name): name for name in ("bool", "uint8", "int8", "int32", "int64", "float32", "float64")}
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -108,20 +108,24 @@ def constant(name: str, location: Location, tensor: torch.Tensor) -> Entry:
     return Entry(Constant(name, location, Store("dense", tensor.shape, [tensor.numpy(force=True).copy()])))
 
 
-def _with_effects(output: Node, written: Sequence[tuple[Node, Node]], checks: Sequence[Node]) -> Node:
+def _with_writes(output: Node, written: Sequence[tuple[Node, Node]]) -> Node:
     for variable, value in written:
         mode.update_state(variable, value)
-    pending = [check for check in checks if check.inputs]  # the others are known to pass
-    checked = output
-    for check in pending:  # a check that nothing reads would be dropped
-        passed = expr.select(expr.arg(1, check.dtype), expr.arg(0, output.dtype), expr.const(0, output.dtype))
-        checked = core.apply(passed, [checked, check], output.shape)
-    return with_value(output, checked) if pending else output
+    return output
 
 
-def storing(output: Entry, written: Mapping[Entry, Entry], checks: Sequence[Entry] = ()) -> Entry:
-    """`output`, in a program that also makes the checks and then overwrites each variable in `written`."""
-    if not written and not checks:
+def storing(output: Entry, written: Mapping[Entry, Entry]) -> Entry:
+    """`output`, in a program that then overwrites each variable in `written`."""
+    if not written:
         return output
-    arguments = [output, list(written.items()), list(checks)]
-    return call(f"{output.node.name}_stored", output.node.location, "store", _with_effects, arguments)[0]
+    arguments = [output, list(written.items())]
+    return call(f"{output.node.name}_stored", output.node.location, "store", _with_writes, arguments)[0]
+
+
+def _total(*checks: Node) -> Node:
+    return functools.reduce(core.add, (core.cast(check, "int32") for check in checks))
+
+
+def checking(checks: Sequence[Entry]) -> list[Entry]:
+    """Further outputs for a program that has to make the checks, since one that no output needs would be dropped."""
+    return call("<checks>", checks[0].node.location, "check", _total, checks) if checks else []

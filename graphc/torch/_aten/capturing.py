@@ -10,7 +10,25 @@ from unittest import mock
 import torch
 from torch.fx.experimental import proxy_tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
+
+_MAKERS = ["arange", "zeros", "ones", "empty", "full", "eye", "rand", "randn", "randint", "randperm", "linspace"]
+_METHODS = [
+    "new_zeros",
+    "new_ones",
+    "new_empty",
+    "new_full",
+    "expand",
+    "view",
+    "reshape",
+    "repeat",
+    "tile",
+    "narrow",
+    "split",
+    "topk",
+    "one_hot",
+    "pad",
+]
 
 
 def _with_known_ones(x: torch.Tensor, named: Any) -> torch.Tensor:
@@ -35,6 +53,23 @@ class _Respelling(TorchFunctionMode):
         elif name == "allclose":
             return bool(torch.isclose(*args, **kwargs).all())
         return func(*args, **kwargs)
+
+
+class FixingIntegers(TorchFunctionMode):
+    """Makes a constant of each whole number that is read from a tensor, and so a condition of the capture."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in _MAKERS or name in _METHODS:
+            first = int(name in _METHODS)
+            sizes, kwargs = tree_map(lambda x: int(x) if _is_integer(x) and not x.dim() else x, (args[first:], kwargs))
+            args = (*args[:first], *sizes)
+        result = func(*args, **(kwargs or {}))
+        return tree_map(int, result) if name in ("item", "tolist") and _is_integer(args[0]) else result
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and not x.is_floating_point() and x.dtype != torch.bool
 
 
 @contextmanager

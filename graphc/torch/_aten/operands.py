@@ -15,6 +15,7 @@ from graphc.runtime.ir import dtypes, expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Expr
 
 Operand: TypeAlias = Node | Expr | float  # a tensor, a size or a Python number
+SIZE_FROM_VALUES = "a size here is read from a tensor's values"
 
 
 def default_float() -> str:
@@ -108,9 +109,7 @@ def with_value(x: Node, value: Node) -> Node:
 
 def size(n: Dim | Node) -> Dim:
     if isinstance(n, Node):
-        raise UnsupportedError(
-            "a size here is read from a tensor's values. Compute it from shapes, or select by a mask"
-        )
+        raise UnsupportedError(f"{SIZE_FROM_VALUES}. Compute it from shapes, or select by a mask")
     return n
 
 

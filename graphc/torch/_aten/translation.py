@@ -30,7 +30,7 @@ _DEEPEST = 6  # decompositions within decompositions
 class Translation:
     outputs: tuple[Any, ...]  # an entry for each tensor or number that is computed, and other values as they are
     written: dict[Entry, Entry]  # the last value of each input that the graph edits in place
-    checks: tuple[Entry, ...]  # the graph's assertions, for `storing`
+    checks: tuple[Entry, ...]  # the graph's assertions, for `checking`
 
 
 class _Site(NamedTuple):

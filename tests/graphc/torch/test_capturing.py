@@ -350,3 +350,46 @@ def test_a_model_may_compare_tensors_and_round_numbers():
 
     twins, ids = Twins(Clicks(), loss_fn), clicks(0, length=7)[0]
     twins(ids, ids + 1), twins(ids[:, :5], ids[:, 2:]), twins(ids, ids)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("read", [lambda n: n, torch.Tensor.item])
+def test_a_size_that_is_read_from_values_is_a_condition_of_the_capture(read):
+    def loss_fn(model, ids, lengths):
+        longest = read(lengths.max())
+        within = torch.arange(longest) < lengths[:, None]
+        return (model.table(ids[:, :longest]) * within[..., None]).tanh().sum() + model(ids).topk(longest)[0].sum()
+
+    twins = Twins(Clicks(), loss_fn)
+    for lengths in ([1, 2, 2], [3, 1, 2, 2], [2, 1, 1, 1], [3, 3, 3]):
+        twins(clicks(0, len(lengths), 5)[0], torch.tensor(lengths))
+    assert twins.step.captures == 2
+
+
+def test_one_tensor_may_be_two_arguments():
+    def forward(_, a, b):
+        return a.clamp_(max=2) * b * (2 if a is b else 1)
+
+    predict, x = compile_forward(torch.nn.Identity(), forward), torch.arange(5.0)
+    assert predict(x.clone(), x).tolist() == [0, 1, 4, 6, 8]
+    with pytest.raises(ValueError, match="edits a in place, and b shares its memory"):
+        predict(x[1:], x[:-1])
+    assert predict(x, x).tolist() == [0, 2, 8, 8, 8]
+
+
+def test_a_method_or_a_modules_class_may_be_replaced():
+    class Scaled(torch.nn.Module):
+        def forward(self, x):
+            return x * 2
+
+    predict = compile_forward(model := Scaled())
+    assert predict(x := torch.ones(())) == 2
+    Scaled.forward = lambda self, x: x * 3
+    assert predict(x) == 3
+    model.__class__ = torch.nn.Identity
+    assert predict(x) == 1
+
+
+def test_a_branch_that_gives_zeros_is_still_a_condition():
+    predict = compile_forward(torch.nn.Identity(), lambda _, x: torch.zeros(2) if x.sum() < 0 else x)
+    assert [predict(torch.full((2,), x)).tolist() for x in (-1.0, 1.0, -1.0)] == [[0, 0], [1, 1], [0, 0]]
