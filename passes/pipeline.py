@@ -28,6 +28,7 @@ from graphc.passes.optimize.order import order_axes
 from graphc.passes.optimize.outer import factor_outer_products
 from graphc.passes.optimize.products import find_products, find_transpositions
 from graphc.passes.optimize.reductions import split_reductions
+from graphc.passes.optimize.skipping.rewrite import skip_positions
 from graphc.passes.optimize.sweeps import spread_narrow_gradients
 from graphc.passes.schedule.batches import partition_batches
 from graphc.passes.schedule.fuse import fuse
@@ -105,7 +106,7 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
     """`specs` have the shapes of the joined batch and of whole tables."""
     variables = flexible_variables(specs, partial(assembly.probe, request))
     with dims.recording() as guards:
-        model = differentiated(halves.unsharded(request), variables)
+        model = as_written(halves.unsharded(request), variables)
         placement, linker = halves.work_on_examples(model, sharding, transport)
         _show("work_on_examples", model.nodes())
         lowered = _primitives(replace(model.roots, applied=[]), linker)  # to see which tables share their ids
@@ -123,13 +124,15 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
 
 def _model_plan(model: Model, guards: list[Expr]) -> ModelPlan:
     roots, hardware = model.roots, _hardware()
-    make = partial(_planned, roots, model.variables, guards, {}, hardware)
+    fixed = (name for name, x in model.variables.items() if Expr not in map(type, x.shape) and "keyed" not in x.attrs)
+    weights = [*fixed, *model.constants] if model.request.keeps_values else []
+    make = partial(_planned, roots, model.variables, guards, {}, hardware, None, weights)
     if verifying or settings.debugging() or settings.checked():
         plan = make()
     else:
         given = [(name, x.shape) for name, x in model.variables.items()]
         phases = [(key, phase) for key, (phase, _) in roots.results.items()], [phase for phase, _ in roots.effects]
-        facts = given, phases, roots.applied, guards, hardware, sorted(choices.switched_off())
+        facts = given, phases, roots.applied, guards, hardware, weights, sorted(choices.switched_off())
         plan = plan_cache.remembered(roots.nodes(), facts, make)
     plan = replace(plan, fallbacks=[*plan.fallbacks, *model.sweeps], constants=model.constants)
     return ModelPlan(**vars(plan), **_facts(model))
@@ -174,6 +177,12 @@ def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
     return _run(model, assembly.expand, assembly.rewrite, assembly.differentiate, assembly.merge, assembly.deliver)
 
 
+def as_written(request: Request, variables: Mapping[str, Node]) -> Model:
+    """As `differentiated`, with the products that the user wrote: for a graph that is split or exported."""
+    with choices.without("split_products", "merge_sibling_layers"):
+        return differentiated(request, variables)
+
+
 def settling_passes(storages: Storages) -> dict[str, Callable[[list[Node]], dict[Node, Node]]]:
     """The last rewrites of the core graph, after which each node has a rule for its operands' storage."""
     return {
@@ -188,9 +197,12 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     """From a core graph to primitives, in which it is known which rows of each array are read."""
     storages, new = Storages(), roots
     passes = settling_passes(storages)
-    for optional in (merge_lookups, *([spread_narrow_gradients] if linker is None else [])):
-        if choices.is_on(optional.__name__):
-            passes[optional.__name__] = partial(optional, storages=storages)
+    optional = {
+        "skip_positions": partial(skip_positions, storages=storages, applied=roots.applied),
+        "merge_lookups": partial(merge_lookups, storages=storages),
+        "spread_narrow_gradients": partial(spread_narrow_gradients, storages=storages),
+    }
+    passes |= {name: optional[name] for name in (["merge_lookups"] if linker else optional) if choices.is_on(name)}
     for name, rewrite in passes.items():
         new = new.through(rewrite(new.nodes()))
         _show(name, new.nodes())
@@ -201,7 +213,7 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
 
 
 def _loops(
-    graph: Graph, supplied: set[Buffer], patterns: set[Buffer]
+    graph: Graph, supplied: set[Buffer], patterns: set[Buffer], weights: set[Buffer]
 ) -> tuple[Graph, Program, dict[Task, tuple[Origin, ...]]]:
     """From primitives to a loop program. `supplied` are the buffers whose memory is not the program's own."""
     passes = (
@@ -219,7 +231,7 @@ def _loops(
         if run is steps_first or choices.is_on(run.__name__):
             graph = _checked(run.__name__, run(graph))
     phases, origins = fuse(graph, choices.is_on("fuse"))
-    reused = reusable(phases, patterns, supplied) if choices.is_on("reuse_patterns") else {}
+    reused = reusable(phases, patterns, weights, supplied) if choices.is_on("reuse_results") else {}
     return graph, Program(phases, plan_memory(phases, supplied, reused), reused), origins
 
 
@@ -230,8 +242,9 @@ def _planned(
     constants: dict[str, Store],
     hardware: Hardware,
     linker: Linker | None = None,
+    weights: Sequence[str] = (),
 ) -> Plan:
-    """From a core graph to its plan. The passes add to `guards` as they run."""
+    """From a core graph to its plan. The passes add to `guards` as they run. What only `weights` decide is kept."""
     lowered = _primitives(roots, linker)
     fallbacks = _fallbacks(lowered.graph)
     if linker is not None:
@@ -243,6 +256,7 @@ def _planned(
         replace(lowered.graph, hardware=hardware),
         supplied if linker is None else supplied | linker.supplied(),
         patterns,
+        {b for name in lowered.inputs.keys() & weights for b in lowered.inputs[name].buffers},
     )
     _show_program(program)
     for p in graph.primitives:

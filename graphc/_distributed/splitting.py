@@ -14,7 +14,7 @@ from graphc.passes.ir.nodes import Node
 from graphc.passes.model import assembly
 from graphc.passes.model.assembly import Request, grad_name
 from graphc.passes.model.inputs import Spec, flexible_variables
-from graphc.passes.pipeline import differentiated
+from graphc.passes.pipeline import as_written
 from graphc.passes.shard.halves import Sharding
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.ir import expr
@@ -40,7 +40,7 @@ def _flexible_variables(single: Compiled) -> dict[str, Node]:
 
 def _tables(single: Compiled, variables: Mapping[str, Node]) -> dict[str, tuple[int, ...]]:
     """The parameters that have a row_sparse gradient, or are row_sparse themselves."""
-    model = differentiated(Request(single.arguments.outputs, True, single.wanted, losses=single.losses), variables)
+    model = as_written(Request(single.arguments.outputs, True, single.wanted, losses=single.losses), variables)
     tables = {}
     for name, spec in single.specs.items():
         grad = model.named[grad_name(name)] if name in single.wanted else None

@@ -75,6 +75,7 @@ class Programs:
     """
 
     wording = FallbackReport  # a front end may give the remedies in its own words
+    counts_writes = True  # each store's `writes` or `exports` shows any change to its memory
 
     def __init__(
         self,
@@ -340,9 +341,9 @@ class Programs:
         if variant.kind in ("predict", "differentiate"):
             wanted = self.wanted if variant.kind == "differentiate" else {}
             rules = dict(zip(variant.lagging, variant.rules, strict=True))
-            return Request(
-                outputs, variant.training, wanted, variant.heads, False, rules, None, lagging, losses=self.losses
-            )
+            request = Request(outputs, variant.training, wanted, variant.heads, False, rules, None, lagging)
+            keeps = self.counts_writes and not wanted and not variant.training
+            return replace(request, losses=self.losses, keeps_values=keeps)
         assert training is not None
         request = Request(
             stepping=True,

@@ -68,6 +68,9 @@ class Runner:
             phase: [(key, p) for key, p in made if any(map(dims.found_sizes, p.shape))]
             for phase, made in self._makes.items()
         }
+        sources = (b for its in plan.program.reused.values() for b in its)
+        # The inputs whose values a kept result follows from, each with its count of writes then, or None.
+        self._watched = dict.fromkeys(names[b] for b in sources if b is plan.inputs[names[b]].buffers[0])
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
         backward = {b for wave in plan.program.phases["backward"] for task in wave for b in task.reads}
         self._read_back = [key for key, parts in self._makes["forward"] if parts.buffers[0] in backward]
@@ -203,6 +206,8 @@ class Runner:
     def run(self, phase: str) -> None:
         """Run a phase that `serves` accepted. A backward pass first repeats a forward pass that has gone stale."""
         machine, results = self.machine, self.results
+        if self._watched:
+            self._check_kept_values()
         while True:
             if not self._planned:
                 machine.plan()
@@ -235,6 +240,13 @@ class Runner:
         for key, count in self._counted[phase]:
             results[key].count = machine.value(count)
             results[key].touch()
+
+    def _check_kept_values(self) -> None:
+        """They are stale once a weight has been written, and may be for as long as another library has its memory."""
+        for name, writes in self._watched.items():
+            if (owner := self.stores[name].owner).writes != writes or owner.exports:
+                self._watched[name] = None if owner.exports else owner.writes
+                self.machine.bind_all(self.plan.inputs[name].buffers[:1], self.stores[name].buffers)
 
     def _make_room_for_keys(self, phase: str) -> None:
         """A keyed table moves when it grows, here or for another caller. The caller holds the tables' locks."""

@@ -17,7 +17,7 @@ from graphc.passes.model.rewrites import simplify
 from graphc.passes.operations.record import operation
 from graphc.passes.operators import looping
 from graphc.passes.operators.activations import log_probabilities, probabilities
-from graphc.passes.pipeline import differentiated, settling_passes
+from graphc.passes.pipeline import as_written, settling_passes
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Expr
@@ -51,7 +51,7 @@ def prediction(request: Request, specs: Mapping[str, Spec]) -> Prediction:
 def _prediction(request: Request, specs: Mapping[str, Spec]) -> Prediction:
     variables = flexible_variables(specs, partial(assembly.probe, request))
     with dims.recording() as guards:
-        model = differentiated(request, variables)
+        model = as_written(request, variables)
         roots = model.roots
         for rewrite in (*settling_passes(Storages()).values(), _name_softmaxes):
             roots = roots.through(rewrite(roots.nodes()))

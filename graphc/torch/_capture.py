@@ -44,6 +44,7 @@ _MOST_SHAPES = 4096
 
 
 class _Function(Compiled):
+    counts_writes = False  # a write through `.data` leaves no trace
     wording = Report
     tables_that_lag: Sequence[Table] = ()
 

@@ -12,6 +12,10 @@ from graphc.runtime.process import settings
 CHOICES = (
     "repeat_missed_steps",
     "softmax_by_blocks",
+    "split_products",
+    "multiply_distinct_ids",
+    "merge_sibling_layers",
+    "skip_positions",
     "merge_lookups",
     "spread_narrow_gradients",
     "push_gathers",
@@ -24,7 +28,8 @@ CHOICES = (
     "inline_arithmetic",
     "factor_outer_products",
     "fuse",
-    "reuse_patterns",
+    "rows_abreast",
+    "reuse_results",
 )
 _off: ContextVar[frozenset[str]] = ContextVar("choices that are off", default=frozenset())
 

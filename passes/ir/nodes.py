@@ -101,6 +101,14 @@ def transform(roots: Iterable[Node], rule: Callable[[Node], Node]) -> dict[Node,
     return new
 
 
+def substituted(roots: Iterable[Node], given: Mapping[Node, Node]) -> dict[Node, Node]:
+    """Rebuild a graph with the `given` nodes in place of theirs."""
+    new: dict[Node, Node] = {}
+    for node in ordered(roots, lambda n: () if n in given else n.inputs):
+        new[node] = given.get(node) or node.with_inputs([new[x] for x in node.inputs])
+    return new
+
+
 def structure(node: Node, inputs: Iterable[Hashable]) -> Hashable:
     """Equal for nodes that have equal values, given what stands for their inputs."""
     attrs = tuple(item for item in node.attrs.items() if item[0] != "gradient")

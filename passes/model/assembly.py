@@ -12,13 +12,14 @@ from typing import NamedTuple
 from graphc.passes.ir import choices, core
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.graph import Call, Entry
-from graphc.passes.ir.nodes import Node, Origin, blaming, ordered, working_for
+from graphc.passes.ir.nodes import Node, Origin, blaming, ordered, substituted, working_for
 from graphc.passes.model import keyed, lag, update
 from graphc.passes.model.expand import Expander, Expansion
 from graphc.passes.model.gradient import gradients
 from graphc.passes.model.large_softmax import softmax_by_blocks
 from graphc.passes.model.rewrites import before_gradient, simplify
 from graphc.passes.model.roots import Roots
+from graphc.passes.model.split_products import split_products
 from graphc.passes.model.update import Rule, state_name
 from graphc.passes.operators.all_steps import STEP
 from graphc.passes.storage.fallbacks import converted, record
@@ -56,6 +57,7 @@ class Request:
     clip_epsilon: float = 0.0  # added to the norm
     losses: int | None = None  # how many of the outputs, from the first, are differentiated. None is all
     largest_norm: float | None = None  # a step whose gradients have a larger joint norm, or a NaN, is refused
+    keeps_values: bool = False  # what only inputs of fixed shapes decide is kept, until one of those is written
 
 
 @dataclass
@@ -71,6 +73,8 @@ class Model:
     arrays: dict[str, list[Node]] = field(default_factory=dict)  # each trained weight and its states, as stored
     caught_up: dict[str, list[Node]] = field(default_factory=dict)  # the same, up to date, for those that lag
     grads: dict[str, Node] = field(default_factory=dict)  # what each weight's update takes
+    replaced: dict[Node, Node] = field(default_factory=dict)  # by rewrites. A gradient's rule still names the old nodes
+    written: Model | None = None  # before a rewrite bypassed some of the user's values, which the report still has
     sweeps: list[Fallback] = field(default_factory=list)  # those that are made between two steps
 
     def nodes(self) -> list[Node]:
@@ -179,14 +183,17 @@ def expand(model: Model) -> None:
 def rewrite(model: Model) -> None:
     """Apply the rewrites that have to come before differentiation."""
     nodes = [*model.roots.nodes(), *model.named.values()]
-    model.substitute(before_gradient(nodes, model.inputs().values(), model.roots.applied))
-    if choices.is_on("softmax_by_blocks"):
-        others = list(model.named.values())
-        if new := softmax_by_blocks(model.roots.nodes(), others, model.storages, model.roots.applied):
+    model.substitute(replaced := before_gradient(nodes, model.inputs().values(), model.roots.applied))
+    written = replace(model)
+    for rule in (*[softmax_by_blocks] * choices.is_on("softmax_by_blocks"), split_products):
+        if new := rule(model.roots.nodes(), list(model.named.values()), model.storages, model.roots.applied):
             model.substitute(new)
+            model.replaced = replaced = {old: new[node] for old, node in replaced.items() if node in new}
+            model.written = written
 
 
-def differentiate(model: Model) -> None:
+def _gradients(model: Model) -> tuple[dict[str, Node], list[Node]]:
+    """Those of the named values, and the ties of their loops."""
     request, named = model.request, model.named
     outputs = [output for _, output in model.roots.results.values()][: request.losses]
     layouts = request.heads or [None] * len(outputs)
@@ -194,8 +201,16 @@ def differentiate(model: Model) -> None:
     wanted = {named[name] for name in request.wanted}
     fixed = {x for name in request.wanted if _has_fixed_height(x := named[name]) or request.wanted[name].stype}
     found, ties = gradients(heads, wanted, fixed) if wanted else ({}, [])
-    model.roots.effects += [("step" if request.stepping else "backward", tie) for tie in ties]
-    named |= {grad_name(name): found[node] for name, node in named.items() if node in found}
+    if model.replaced:
+        new = substituted([*found.values(), *ties], model.replaced)
+        found, ties = {node: new[g] for node, g in found.items()}, [new[tie] for tie in ties]
+    return {grad_name(name): found[node] for name, node in named.items() if node in found}, ties
+
+
+def differentiate(model: Model) -> None:
+    grads, ties = _gradients(model)
+    model.roots.effects += [("step" if model.request.stepping else "backward", tie) for tie in ties]
+    model.named |= (_gradients(model.written)[0] if model.written else {}) | grads
 
 
 def _has_fixed_height(x: Node) -> bool:

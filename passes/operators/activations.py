@@ -17,7 +17,7 @@ from graphc.passes.operators.record import OPERATORS, Attrs, Shapes, operator
 from graphc.passes.operators.reductions import total
 from graphc.passes.operators.samples import Ids, example, sample
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.ir.expr import FLOATS, Dim, Expr, arg, call, equal, maximum, minimum, select
+from graphc.runtime.ir.expr import FLOATS, Expr, arg, call, equal, maximum, minimum, select
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -127,9 +127,9 @@ def leaky_relu(
     return core.elementwise(functions[act_type], data)
 
 
-def dropped(x: Node, p: float, shape: Sequence[Dim]) -> Node:
-    """`x` with a share `p` of zeros, and the rest scaled up. The draws have that shape, and are kept as bools."""
-    kept = core.predicate(lambda u: u >= p, run.uniform(shape, "float32", quick=True))
+def dropped(x: Node, p: float, draws: Node) -> Node:
+    """`x` with zeros where the uniform `draws` are below `p`, and the rest scaled up. The choice is kept as bools."""
+    kept = core.predicate(lambda u: u >= p, draws)
     scaled = arg(0, x.dtype) * (1 / (1 - p) if p < 1 else 0.0)
     return core.apply(select(arg(1, "bool"), scaled, 0), [x, kept], x.shape)
 
@@ -292,4 +292,5 @@ def dropout(data: Node, *, p: float = 0.5, mode: Literal["training", "always"] =
     shared = axes_of(data.shape, axes)
     if p == 0 or not (mode == "always" or run.is_training()):
         return data
-    return dropped(data, p, [1 if k in shared else n for k, n in enumerate(data.shape)])
+    # The draws are not the quick ones, so that a checkpoint resumes with the masks that it would have had.
+    return dropped(data, p, run.uniform([1 if k in shared else n for k, n in enumerate(data.shape)], data.dtype))

@@ -93,8 +93,9 @@ def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bo
             return True
         if (p.on_demand or after_fallback) and expr.hint(wanted) <= max(_SLACK * expr.hint(whole), _SMALL):
             return True
-    # Single elements of a product are dot products, which cost many times as much as in a register tile.
-    scattered = products.match(p) is not None and any(d.fixed[-1] for d in demands) and not isinstance(whole, int)
+    # Single elements of a product, or rows from a stack of them, cost many times as much as in a register tile.
+    scattered = products.match(p) is not None and not isinstance(whole, int)
+    scattered = scattered and any(d.fixed[-1] or products.match(_gathered(p, d)) is None for d in demands)
     if not optional or expr.hint(wanted) * (_SLACK // 4 if scattered else 1) < expr.hint(whole):
         return optional
     # A large table is computed whole only while the batch stays near the size that justified it.

@@ -1,21 +1,65 @@
-"""Finds the tasks that depend on nothing but the patterns of csr inputs, such as the transpose of a constant graph."""
+"""Finds the tasks whose results hold from one run to the next.
+
+They depend on nothing but the patterns of csr inputs, as the transpose of a constant graph does, or in a prediction on
+nothing but weights, as the averages over a graph do.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from graphc.runtime.ir.expr import Buffer
-from graphc.runtime.ir.loops import Builtin, Kernel, Routine, Task
+from graphc.runtime.codegen.steps import nanoseconds
+from graphc.runtime.ir import expr
+from graphc.runtime.ir.expr import Buffer, Expr
+from graphc.runtime.ir.loops import (
+    PARTITION,
+    TILE_NUMBER,
+    TILE_START,
+    Builtin,
+    Kernel,
+    Product,
+    Routine,
+    Stage,
+    Task,
+    Tiled,
+    Transposition,
+    steps_of,
+)
+
+_WORTH_WATCHING = 1000  # nanoseconds of saved work for each weight, whose version every call then looks at
 
 
-def reusable(
-    phases: Mapping[str, Sequence[Sequence[Task]]], patterns: Collection[Buffer], supplied: Collection[Buffer]
+def _expressions(x: Any) -> Iterator[Expr]:
+    if isinstance(x, Expr):
+        yield x
+    elif isinstance(x, Buffer):
+        yield from _expressions(x.shape)
+    elif isinstance(x, tuple | Kernel | Stage | Product | Transposition | Tiled | Routine):
+        for part in x if isinstance(x, tuple) else vars(x).values():
+            yield from _expressions(part)
+
+
+def _sizes(x: Any) -> set[Expr]:
+    found = list(expr.walk(*_expressions(x)))
+    extents = _expressions(tuple(e.value.extent for e in found if e.op == "var"))
+    return {e for e in (*found, *expr.walk(*extents)) if e.op == "size"}
+
+
+def _is_sized_by(task: Task, reads: Collection[Buffer]) -> bool:
+    """Whether it uses no length that another input decides."""
+    if isinstance(task, Routine) and not isinstance(task.function, Builtin):
+        return False
+    own = {TILE_START, PARTITION, TILE_NUMBER, getattr(task, "length", None), getattr(task, "finds", None)}
+    return _sizes(task) - own <= _sizes(tuple(reads))
+
+
+def _following(
+    tasks: Sequence[Task], given: Collection[Buffer], supplied: Collection[Buffer]
 ) -> dict[Task, frozenset[Buffer]]:
-    """Each such task, with the `patterns` that it follows from. What it writes holds until one of them changes."""
-    tasks = [task for waves in phases.values() for wave in waves for task in wave]
-    sources, found = {b: frozenset([b]) for b in patterns}, {}
-    writers = Counter(b for task in tasks for b in task.writes)
+    sources, found = {b: frozenset([b]) for b in given}, {}
+    writers = Counter(b for task in tasks for b in set(task.writes))
     for task in tasks:
         reads = set(task.reads).difference(task.writes)
         own = all(b not in supplied and writers[b] == 1 for b in task.writes)
@@ -25,10 +69,15 @@ def reusable(
     return found
 
 
-def _is_sized_by(task: Task, reads: Collection[Buffer]) -> bool:
-    """Whether its loops run over what it reads, and not over a length that another input decides."""
-    if not isinstance(task, Kernel):
-        return isinstance(task, Routine) and isinstance(task.function, Builtin)
-    lengths = {n for b in reads for n in b.shape}
-    extents = (v.value.extent for stage in task.stages for v in (task.row, *stage.axes))
-    return all(isinstance(n, int) or n in lengths for n in extents)
+def reusable(
+    phases: Mapping[str, Sequence[Sequence[Task]]],
+    patterns: Collection[Buffer],
+    weights: Collection[Buffer],
+    supplied: Collection[Buffer],
+) -> dict[Task, frozenset[Buffer]]:
+    """Each such task, with the `patterns` and `weights` that it follows from. It holds until one of them changes."""
+    tasks = [task for waves in phases.values() for wave in waves for task in wave]
+    found = _following(tasks, {*patterns, *weights}, supplied)
+    saved = sum(expr.hint(nanoseconds(step)) for task in found for step in steps_of(task))
+    watched = {b for sources in found.values() for b in sources}.difference(patterns)
+    return found if saved >= _WORTH_WATCHING * len(watched) else _following(tasks, patterns, supplied)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from graphc.passes.ir import choices
+from graphc.passes.ir.nodes import ordered
 from graphc.passes.ir.primitives import typical
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Expr
+from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import Kernel, Stage, is_consecutive, is_indirect, joined_length, pieces, vectorises
 
 _WHOLE_VECTORS = 16  # a row of a multiple of this many elements leaves no lane idle on any target
 _FEWEST_GATHERED = 8
+
+_ABREAST, _SHORT_ROW, _MANY_ROWS, _LONG_CHAIN = 4, 32, 4096, 4
 
 
 def _with_own_axes(stages: list[Stage]) -> list[Stage]:
@@ -70,6 +74,28 @@ def _is_worth_gathering(stage: Stage, variable: Expr) -> bool:
     return any(e.op in ("call", "div") for e in walked) and _fits(stage, variable, gathers=True)
 
 
+def _waits(kernel: Kernel) -> int:
+    """The most roots and quotients in one row that each need the one before."""
+    stored: dict[Buffer, int] = {}
+    for stage in kernel.stages:
+        depth: dict[Expr, int] = {}
+        for e in ordered([stage.value], lambda e: e.args):
+            before = stored.get(e.value, 0) if e.op == "load" else max((depth[a] for a in e.args), default=0)
+            depth[e] = before + (e.op in ("call", "div") and bool(e.free))
+        stored[stage.target] = depth[stage.value]
+    return max(stored.values(), default=0)
+
+
+def _abreast(kernel: Kernel) -> int:
+    """Short rows with a long chain of slow operations leave the CPU waiting, unless some go side by side."""
+    lengths = [expr.product(a.value.extent for a in stage.axes) for stage in kernel.stages]
+    is_short = all(isinstance(n, int) and n <= _SHORT_ROW for n in lengths)
+    if not is_short or expr.hint(kernel.row.value.extent) < _MANY_ROWS or not choices.is_on("rows_abreast"):
+        return 1
+    is_plain = not any(e.op in ("reduce", "search", "branch") for s in kernel.stages for e in expr.walk(s.value))
+    return _ABREAST if is_plain and _waits(kernel) >= _LONG_CHAIN else 1
+
+
 def with_vectors(kernel: Kernel) -> Kernel:
     row = kernel.row
     if row.value.extent != 1 and all(not s.axes and _fits(s, row) for s in kernel.stages):
@@ -78,4 +104,4 @@ def with_vectors(kernel: Kernel) -> Kernel:
     for stage in map(_joined, map(_parted, _with_own_axes(divided))):
         vectorised = stage.axes and (_fits(stage, stage.axes[-1]) or _is_worth_gathering(stage, stage.axes[-1]))
         stages.append(replace(stage, vector=stage.axes[-1] if vectorised else None))
-    return replace(kernel, stages=tuple(stages))
+    return replace(kernel, stages=tuple(stages), abreast=_abreast(kernel))

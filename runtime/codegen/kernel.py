@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graphc.runtime.codegen import analysis, arithmetic, sums
 from graphc.runtime.codegen.arithmetic import literal
-from graphc.runtime.codegen.function import Generated
+from graphc.runtime.codegen.function import Generated, Register
 from graphc.runtime.codegen.values import Evaluator
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Expr
+from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import Kernel, Stage, buffers_read
 from graphc.runtime.process.target import Target
 
@@ -27,11 +27,38 @@ def generate(kernel: Kernel, target: Target, checked: bool) -> Generated:
     block = min(code.lanes(s.value.dtype) for s in stages) * _MAP_REGISTERS if flat and stages else 1
     starts = analysis.run_starts(kernel)
     start, stop = code.share(rows, block) if starts is None else code.share_by_work(rows, starts)
+    if kernel.abreast > 1:
+        start = _groups(code, kernel, stages, start, stop)
     cursors = code.cursors([stage.value for stage in stages], kernel.row, start)
     for _ in code.blocks(kernel.row, start, arithmetic.binary(f, "sub", stop, start), [block]):
         code.advance(cursors)
         _row(code, kernel, stages)
     return f.task(8 * target.vector_bytes)
+
+
+def _in_row(stage: Stage, row: Expr, offset: int, own: Mapping[Buffer, Buffer]) -> Stage:
+    """The stage for a later row, which has its `own` temporaries."""
+    moved = stage.renamed({row: row + offset})
+
+    def redirected(e: Expr) -> Expr:
+        return own[e.value][e.args] if e.op == "load" and e.value in own else e
+
+    index = tuple(expr.rewrite(i, redirected) for i in moved.index)
+    value = expr.rewrite(moved.value, redirected)
+    return replace(moved, target=own.get(stage.target, stage.target), index=index, value=value)
+
+
+def _groups(code: Evaluator, kernel: Kernel, stages: Sequence[Stage], start: Register, stop: Register) -> Register:
+    """Take the rows `abreast`, and return the first that is left over."""
+    f, copies = code.f, [{b: replace(b) for b in kernel.temporaries} for _ in range(kernel.abreast)]
+    code.temporaries = code.temporaries.union(*(own.values() for own in copies))
+    group = [_in_row(stage, kernel.row, k, own) for stage in stages for k, own in enumerate(copies)]
+    span = arithmetic.binary(f, "and", arithmetic.binary(f, "sub", stop, start), literal(-kernel.abreast, "index"))
+    rest = arithmetic.binary(f, "add", start, span)
+    with f.loop(start, rest, kernel.abreast) as first, code.scope():
+        code.bound[kernel.row] = first, 1
+        _row(code, kernel, group)
+    return rest
 
 
 def _touched(stage: Stage) -> list[Expr]:
@@ -82,7 +109,7 @@ def _row(code: Evaluator, kernel: Kernel, stages: Sequence[Stage]) -> None:
         _store(code, stage)
 
 
-def _is_ready(reduction: Expr, unwritten: set[expr.Buffer], stages: Sequence[Stage]) -> bool:
+def _is_ready(reduction: Expr, unwritten: set[Buffer], stages: Sequence[Stage]) -> bool:
     """A buffer that is written through ids is updated in place, and is to be read before that."""
     computed = {s.target for s in stages if not any(buffers_read(*s.index))}
     return not (unwritten & computed).intersection(buffers_read(reduction))

@@ -74,7 +74,8 @@ class Machine:
         self._table[wave_ends, dispatch.ENDS_WAVE] = 1
         for task, row in zip(self.tasks, self._table, strict=True):
             row[[dispatch.FUNCTION, dispatch.SLOTS, dispatch.MOST]] = self._link(task)
-        self._valid_flags: dict[Buffer, list[int]] = defaultdict(list)  # the table's words that a new pattern clears
+        self._valid_flags: dict[Buffer, list[int]] = defaultdict(list)  # the table's words that a new array clears
+        self._lasting = {b for task in program.reused for b in task.writes}
         self._cells = self._table.reshape(-1).data
         for k, task in enumerate(self.tasks):
             for pattern in program.reused.get(task, ()):
@@ -171,7 +172,7 @@ class Machine:
         self.bind_all((buffer,), (array,))
 
     def bind_all(self, keys: Sequence[Buffer], arrays: Sequence[np.ndarray]) -> None:
-        """The caller binds a csr input's pattern again whenever it may have changed."""
+        """The caller binds what a reused result follows from again, whenever it may have changed."""
         bound, words = self.arrays, self._words
         for k, buffer in enumerate(keys):
             array = arrays[k]
@@ -190,6 +191,7 @@ class Machine:
         """Let go of the caller's arrays and of the scratch, and forget every size but those in `keep`."""
         self.arrays.clear()
         self._blocks.clear()
+        self._forget_results()
         for size in (key for key in self._slots if isinstance(key, Expr) and key not in keep):
             self.set_size(size, 0, 0)
 
@@ -221,7 +223,6 @@ class Machine:
 
     def plan(self) -> None:
         """Give every scratch buffer memory for the present capacities. Memory only grows."""
-        self._table[:, dispatch.VALID] = 0
         for size in self._found:
             if size.value.bound is not None:
                 self._words[self._slots[size] + 1] = self.capacity(size.value.bound)
@@ -236,11 +237,17 @@ class Machine:
             )
         needs = dict(zip(groups, sizes, strict=True))
         for group in self.program.scratch:
-            block = self._block(group, max(needs[group]))
+            before, block = self._blocks.get(group), self._block(group, max(needs[group]))
+            if block is not before and group[0] in self._lasting:
+                self._forget_results()
             for buffer, nbytes in zip(group, needs[group], strict=True):
                 self.bind(buffer, block[:nbytes].view(buffer.dtype))
         if self._tiled:
             self._place_tiles(needs, threads)
+
+    def _forget_results(self) -> None:
+        """Have the tasks that reuse their results run again."""
+        self._table[:, dispatch.VALID] = 0
 
     def _block(self, key: Hashable, nbytes: int) -> np.ndarray:
         if key not in self._blocks or nbytes > self._blocks[key].size:
@@ -263,6 +270,7 @@ class Machine:
 
     def grow(self) -> None:
         """Raise the capacity of each size that a routine found too large. The caller plans, and starts again."""
+        self._forget_results()
         for size in self._found:
             if self.value(size) > self.capacity(size):
                 self.set_size(size, 0, self.value(size) * 5 // 4)
@@ -280,7 +288,7 @@ class Machine:
 
     def _run_afresh(self, first: int, last: int, frame: int) -> int:
         if self._valid_flags:
-            self._table[:, dispatch.VALID] = 0
+            self._forget_results()
         return self._run_natively(first, last, frame)
 
     def run(self, first: int, last: int) -> int:

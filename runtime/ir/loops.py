@@ -32,11 +32,15 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """For each `row`, in any order, its stages in turn. Of each of `temporaries`, only the current row exists."""
+    """For each `row`, in any order, its stages in turn. Of each of `temporaries`, only the current row exists.
+
+    So many rows as `abreast` go through each stage before the next, so that one row's arithmetic fills another's waits.
+    """
 
     row: Expr
     stages: tuple[Stage, ...]
     temporaries: frozenset[Buffer]
+    abreast: int = 1
 
     @property
     def reads(self) -> list[Buffer]:

@@ -8,6 +8,7 @@ import pytest
 
 import graphc
 from graphc import nd
+from graphc.passes.ir import costs
 from graphc.passes.ir.choices import CHOICES, without
 from graphc.runtime.codegen import analysis
 from tests.support.random_graphs import RandomGraph
@@ -140,6 +141,14 @@ def test_so_they_do_without_any_one_rewrite(seed, choice):
 @pytest.mark.sampled(6)
 def test_so_they_do_after_a_loop_or_a_window(seed, first):
     check_against_numpy(seed, first=first)
+
+
+@pytest.mark.parametrize("first", ["by_position", "repeating"])
+@pytest.mark.parametrize("seed", range(601, 611))
+@pytest.mark.sampled(10)
+def test_so_they_do_where_every_saving_is_taken_however_small(seed, first):
+    with mock.patch.multiple(costs, MOVE=0, TASK=0), mock.patch.object(analysis, "nanoseconds", return_value=10**6):
+        check_against_numpy(seed, first=first)
 
 
 @pytest.mark.parametrize("seed", range(201, 221))

@@ -3,7 +3,7 @@
 from graphc._distributed.module import Alone
 from graphc.executor import _binding
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.loops import Kernel, Routine, steps_of
+from graphc.runtime.ir.loops import Kernel, Product, Routine, steps_of
 
 
 def planned(symbol, optimizer=None, grad_req="write", **shapes):
@@ -25,3 +25,13 @@ def longest_loop(plan):
             sizes = task.sizes[:1] if isinstance(task, Routine) else (task.m, task.n, getattr(task, "k", 0))
             lengths += map(expr.hint, sizes)
     return max(lengths)
+
+
+def multiply_adds(plan):
+    """Of the products in register tiles, at the bound shapes."""
+    total = 0
+    for task in plan.program.tasks():
+        for step in (step for step in steps_of(task) if isinstance(step, Product)):
+            repeats = expr.hint(task.examples) / expr.hint(task.length) if step is not task else 1
+            total += repeats * expr.hint(expr.product([step.m, step.n, step.k]))
+    return total

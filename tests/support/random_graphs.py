@@ -124,7 +124,9 @@ class RandomGraph:
                  self.layer, self.selected, self.loop, self.convolution, self.pooling]  # fmt: skip
         while first and len(self.values) == 1:
             with contextlib.suppress(_Unsuitable):
-                x = self.variable(self.maybe_batch(self.lengths(choices.choice([3, 3, 4]))))
+                x = self.variable(
+                    self.maybe_batch(self.lengths(choices.choice([3, 3, 4]))), choices.choice([None, "default"])
+                )
                 self.values = [x, getattr(self, first)(x)]
         count = choices.randint(1, operators)
         while len(self.values) <= count:
@@ -291,8 +293,41 @@ class RandomGraph:
         flags = self.argument("flags", shape, draw, dtype="int64")
         return _made(flags.symbol > 0, lambda a: (a > 0, lambda g: []), flags)
 
-    def masked(self, x):
-        kept = self.choose.randint(1, len(x.shape))
+    def by_position(self, x):
+        """A few layers, of which only some positions are read."""
+        _require(len(x.shape) == 3 and min(x.shape[:2]) > 3 and BATCH not in x.shape[1:])
+        x = self.loop(x) if self.choose.random() < 0.3 else x
+        for _ in range(self.choose.randint(1, 4)):
+            x = self.choose.choice([self.unary, self.binary, self.layer, self.repeating])(self.layer(x))
+        if self.choose.random() < 0.3:
+            x = _moved(sym.swapaxes(x.symbol, 0, 1), lambda a: a.swapaxes(0, 1), x)
+        _require(len(x.shape) == 3)
+        if (kind := self.choose.random()) < 0.6:
+            return self.masked(x, 2)
+        _require(x.shape[1] != BATCH)
+        if kind < 0.8:
+            return _moved(x.symbol[:, -1], lambda a: a[:, -1], x)
+        ids = self.ids((x.shape[0], 1), x.shape[1])
+        picked = sym.pick(sym.swapaxes(x.symbol, 1, 2), sym.broadcast_axis(ids.symbol, 1, x.shape[2]), axis=-1)
+        return _moved(picked, lambda a, i: a[np.arange(len(a)), i[:, 0]], x, ids=[ids])
+
+    def repeating(self, x):
+        """Sibling layers over a concatenation of a value, a broadcast one, their difference, and a lookup."""
+        _require(len(x.shape) > 2 and x.shape[-1] != BATCH)
+        small = self.shaped((x.shape[0], *[1] * (len(x.shape) - 2), x.shape[-1]))
+        symbol = sym.broadcast_like(small.symbol, x.symbol)
+        wide = _made(symbol, lambda a, b: (a + 0 * b, lambda g: [_unbroadcast(g, a.shape), 0 * b]), small, x)
+        table, ids = self.variable((3, 5), "default"), self.ids(x.shape[:-1], 3)
+        rows = _moved(table.symbol[ids.symbol], lambda a, i: a[i], table, ids=[ids])
+        parts = [x, wide, self.combined(*self.choose.sample([x, wide], 2), *self.choose.choice(_BINARY)), rows]
+        parts = self.choose.sample(parts, self.choose.randint(2, 4))
+        _require(sum(part.shape[-1] for part in parts) % BATCH)
+        joined = _moved(sym.concat(*(p.symbol for p in parts), dim=-1), lambda *a: np.concatenate(a, -1), *parts)
+        first, second = self.layer(joined), self.layer(joined)
+        return self.combined(first, second, *_BINARY[2]) if first.shape == second.shape else first
+
+    def masked(self, x, kept=None):
+        kept = kept or self.choose.randint(1, len(x.shape))
         mask = self.mask(x.shape[:kept] + (1,) * (len(x.shape) - kept))
         fill = self.choose.choice([None, 0.0, -1.5])
         symbol = x.symbol * mask.symbol if fill is None else np.where(mask.symbol, x.symbol, fill)

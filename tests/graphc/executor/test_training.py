@@ -71,7 +71,7 @@ def test_training_goes_on_past_the_end_of_the_history():
     lr, wd = 0.02, 1e-5
     matrix, idle = nd.array([1 - lr * wd, 0.9, -lr * wd, 0.9], dtype="float64"), history.STEPS - 300
     for _ in range(idle):
-        lag.record(matrix._store)
+        lag.record(np.zeros(0), matrix._store)
     power = np.linalg.matrix_power(matrix.asnumpy().reshape(2, 2), idle)
     run.loop.weight, run.loop.states[0] = np.tensordot(power, [run.loop.weight, run.loop.states[0]], 1)
     run.steps(600).check(tolerance=1e-9)

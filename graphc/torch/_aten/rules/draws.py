@@ -27,17 +27,21 @@ from graphc.torch._aten.rules.ordering import topk
 from graphc.torch._aten.table import rule
 
 
+def _dropped(x: Node, p: float, shape: Sequence[Dim]) -> Node:
+    return dropped(x, p, mode.uniform(shape, "float32", quick=True))
+
+
 def _keeps_all(arguments: Sequence[Any]) -> bool:
     return arguments[1] == 0 or not arguments[2]
 
 
 @rule("dropout", is_identity=_keeps_all)
 def dropout(x: Node, p: float, train: bool) -> Node:
-    return dropped(x, p, x.shape) if p and train else x
+    return _dropped(x, p, x.shape) if p and train else x
 
 
 rule("native_dropout", results=1)(lambda x, p, train: dropout(x, p, train is not False))
-rule("feature_dropout", is_identity=_keeps_all)(lambda x, p, train: dropped(x, p, x.shape[:2] + (1,) * (x.ndim - 2)))
+rule("feature_dropout", is_identity=_keeps_all)(lambda x, p, train: _dropped(x, p, x.shape[:2] + (1,) * (x.ndim - 2)))
 
 
 def _normal(shape: Sequence[Dim], dtype: str) -> Node:

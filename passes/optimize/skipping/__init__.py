@@ -1,0 +1,1 @@
+"""Leaves out the positions of a batch of sequences that are masked, or that nothing reads."""

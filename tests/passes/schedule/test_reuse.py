@@ -1,0 +1,87 @@
+"""A prediction keeps what only the weights decide, and never past a write."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import graphc
+from graphc import nd, sym
+from graphc.runtime.driver import dispatch
+
+NODES, WIDTH = 3000, 16
+GRAPH = scipy.sparse.random(NODES, NODES, 0.003, "csr", "float32", np.random.default_rng(0))
+
+
+def network():
+    graph, nodes = sym.var("graph", shape=GRAPH.shape, stype="csr"), sym.var("nodes", shape=(NODES, WIDTH))
+    once = sym.tanh(sym.dot(sym.dot(graph, nodes), sym.var("turn", shape=(WIDTH, WIDTH))))
+    return sym.sum(sym.dot(graph, once)[sym.var("ids")], axis=1)
+
+
+@pytest.fixture
+def exe():
+    rng, wanted = np.random.default_rng(1), {"nodes": "write", "turn": "write"}
+    exe = network().simple_bind(ids=(8,), grad_req=wanted, optimizer="sgd", fallback="ignore")
+    exe.copy_params_from({"nodes": rng.normal(size=(NODES, WIDTH)), "turn": rng.normal(size=(WIDTH, WIDTH)) / 4})
+    exe.arg_dict["graph"][:] = nd.sparse.csr_matrix(GRAPH)
+    return exe
+
+
+def check(exe, count=8):
+    ids = np.arange(count) * 7
+    [found] = exe.forward(ids=ids)
+    graph, nodes, turn = (exe.arg_dict[name].asnumpy() for name in ("graph", "nodes", "turn"))
+    np.testing.assert_allclose(found.asnumpy(), (graph[ids] @ np.tanh(graph @ nodes @ turn)).sum(1), atol=1e-4)
+
+
+def skipped_tasks(exe):
+    """In the last prediction."""
+    [[runner]] = (its for variant, its in exe._function._runners.items() if variant.kind == "predict")
+    table = runner.machine._table
+    return int(((table[:, dispatch.PARTS] == 0) & (table[:, dispatch.REUSES] == 1)).sum())
+
+
+def test_later_predictions_of_any_size_leave_out_the_work_on_the_whole_graph(exe):
+    check(exe)
+    assert skipped_tasks(exe) == 0
+    for count in (8, 3, 40):
+        check(exe, count)
+        assert skipped_tasks(exe) > 0
+
+
+def written_through_a_view(exe):
+    exe.arg_dict["nodes"][:1500][:] = 1
+
+
+def written_by_numpy(exe):
+    shared = np.from_dlpack(exe.arg_dict["turn"])
+    check(exe)
+    shared *= -1
+    check(exe)
+    shared += 0.25
+
+
+WRITES = {
+    "an assignment": lambda exe: exe.arg_dict["turn"].__setitem__(slice(None), 0.1),
+    "some rows": lambda exe: exe.arg_dict["nodes"].__setitem__(np.arange(0, NODES, 2), 0.5),
+    "an operator in place": lambda exe: exe.arg_dict["nodes"].__imul__(-2),
+    "an operator's out": lambda exe: nd.relu(exe.arg_dict["nodes"], out=exe.arg_dict["nodes"]),
+    "a view": written_through_a_view,
+    "shared memory": written_by_numpy,
+    "a step": lambda exe: [exe.step(ids=np.arange(8) * 7) for _ in range(3)],
+    "an updater": lambda exe: graphc.optimizer.get_updater(graphc.optimizer.SGD(learning_rate=1))(
+        0, nd.ones((WIDTH, WIDTH)), exe.arg_dict["turn"]
+    ),
+    "a feed": lambda exe: exe.forward(ids=np.arange(8), turn=np.eye(WIDTH)),
+    "a copy": lambda exe: exe.copy_params_from({"nodes": np.ones((NODES, WIDTH))}),
+    "the graph's values": lambda exe: exe.arg_dict["graph"].__imul__(3),
+    "another graph": lambda exe: exe.arg_dict["graph"].__setitem__(slice(None), nd.sparse.csr_matrix(GRAPH.T.tocsr())),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_nothing_is_kept_past_a_write(name, exe):
+    check(exe), check(exe)
+    WRITES[name](exe)
+    check(exe), check(exe)
+    assert skipped_tasks(exe) > 0
