@@ -27,7 +27,7 @@ from graphc.passes.optimize.lookups import merge_lookups
 from graphc.passes.optimize.order import order_axes
 from graphc.passes.optimize.outer import factor_outer_products
 from graphc.passes.optimize.products import find_products, find_transpositions
-from graphc.passes.optimize.reductions import split_reductions
+from graphc.passes.optimize.reductions import split_reductions, sum_in_sweeps
 from graphc.passes.optimize.skipping.rewrite import skip_positions
 from graphc.passes.optimize.sweeps import spread_narrow_gradients
 from graphc.passes.schedule.batches import partition_batches
@@ -223,6 +223,7 @@ def _loops(
         find_products,
         find_transpositions,
         partition_batches,
+        sum_in_sweeps,
         split_reductions,
         inline_arithmetic,
         factor_outer_products,

@@ -24,6 +24,7 @@ CHOICES = (
     "find_products",
     "find_transpositions",
     "partition_batches",
+    "sum_in_sweeps",
     "split_reductions",
     "inline_arithmetic",
     "factor_outer_products",

@@ -7,6 +7,7 @@ part that is a sum of other parts only adds its weights to theirs. Layers with t
 from __future__ import annotations
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -30,6 +31,19 @@ def _leading(x: Node, rows: Dim) -> int | None:
     return next((k for k in range(x.ndim + 1) if expr.product(x.shape[:k]) == rows), None)
 
 
+def _rows_of(weights: Node, start: int, length: Dim) -> Node:
+    """Here and in `_joined`, transposed weights stay so, since copying them down their columns is slow."""
+    if weights.op == "transpose":
+        return core.transpose(core.slice_axis(weights.inputs[0], 1, start, length))
+    return core.slice_axis(weights, 0, start, length, lookup=False)
+
+
+def _joined(weights: Sequence[Node], axis: int) -> Node:
+    if len(weights) > 1 and all(w.op == "transpose" for w in weights):
+        return core.transpose(core.concat([w.inputs[0] for w in weights], 1 - axis))
+    return core.concat(weights, axis)
+
+
 class _Part(NamedTuple):
     """Some columns of the factor: `source`, broadcast to `shape`, as rows."""
 
@@ -39,8 +53,7 @@ class _Part(NamedTuple):
     @staticmethod
     def of(x: Node) -> _Part:
         x = _unshaped(x)
-        is_broadcast = x.op == "map" and len(x.inputs) == 1 and x.attrs["function"] is expr.arg(0, x.dtype)
-        return _Part(x.inputs[0] if is_broadcast else x, x.shape)
+        return _Part(x.inputs[0] if costs.is_broadcast(x) else x, x.shape)
 
     @property
     def key(self) -> tuple[Node, Shape]:
@@ -86,11 +99,14 @@ class _Product:
         return list(found.values())
 
     def _weights(self, part: _Part, blocks: Sequence[tuple[int, int]]) -> Node:
-        def block(start: int, sign: int) -> Node:
-            rows = core.slice_axis(self.right, 0, start, self._width(part), lookup=False)
-            return rows if sign > 0 else core.elementwise(lambda w: -w, rows)
-
-        return functools.reduce(core.add, (block(*its) for its in blocks))
+        slices, signs = [_rows_of(self.right, start, self._width(part)) for start, _ in blocks], [s for _, s in blocks]
+        if signs == [1]:
+            return slices[0]
+        turned = core.transpose if self.right.op == "transpose" else lambda x: x
+        given = (x.inputs[0] if self.right.op == "transpose" else x for x in slices)
+        return turned(
+            core.elementwise(lambda *ws: functools.reduce(operator.add, map(operator.mul, ws, signs)), *given)
+        )
 
     def _once_for_each_row(self, part: _Part, weights: Node) -> Node | None:
         x, k = part.source, _leading(core.broadcast(part.source, part.shape), self.rows)
@@ -108,7 +124,7 @@ class _Product:
         if table.shape[1:] != (width,) or self.storages[table].layout != "dense" or keyed.tables_of(table):
             return None
         repeats = 1 - expr.hint(table.shape[0]) / max(1, expr.hint(self.rows))
-        if expr.hint(width) * repeats < costs.MOVE:
+        if expr.hint(width) * repeats < costs.GATHER:
             return None
         named = core.segment_sum(core.full((*ids.shape, 1), 1, x.dtype), ids, table.shape[0])
         rows = core.elementwise(lambda _, row: row, core.stored(named), table, pattern_of=0)
@@ -126,10 +142,10 @@ class _Product:
             else:
                 rest.append((core.reshape(core.broadcast(*part), (self.rows, weights.shape[0])), weights))
         saved = expr.hint(self.left.shape[1]) - sum(expr.hint(x.shape[1]) for x, _ in rest)
-        if (saved - costs.OPERATION * len(terms)) * self.each <= costs.TASK + costs.MOVE * costs.elements(self.right):
+        if (saved - costs.OPERATION * len(terms)) * self.each <= costs.TASK + costs.GATHER * costs.elements(self.right):
             return None
         if rest:
-            terms.insert(0, core.matmul(core.concat([x for x, _ in rest], 1), core.concat([w for _, w in rest], 0)))
+            terms.insert(0, core.matmul(core.concat([x for x, _ in rest], 1), _joined([w for _, w in rest], 0)))
         shape = max((term.shape for term in terms), key=len)
         total = functools.reduce(core.add, (core.reshape(term, shape) for term in terms))
         return core.reshape(total, (self.rows, self.right.shape[1]))
@@ -169,7 +185,7 @@ def split_products(
         new[node] = node.with_inputs([new[x] for x in node.inputs])
         if siblings := layers.get(node):
             with working_for(node.origin):
-                left, right = new[node.inputs[0]], core.concat([new[x.inputs[1]] for x in siblings], 1)
+                left, right = new[node.inputs[0]], _joined([new[x.inputs[1]] for x in siblings], 1)
                 if choices.is_on("split_products") and (product := _Product(left, right, storages).split()):
                     applied.append(Applied("split_product", node.origin))
                 elif len(siblings) > 1:

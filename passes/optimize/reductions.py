@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, axes_for
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, Write, axes_for
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.ir.loops import row_axis
 
 _BLOCK = 128
+_UNCACHED = 1 << 20  # elements
 
 
 def _runs_across_rows(p: Compute) -> bool:
@@ -37,6 +38,38 @@ def _split(p: Compute) -> Iterator[Compute]:
     b = expr.var(partial.shape[0], "block")
     term = expr.cast(partial[(b, *p.index)], "float64" if dtype == "float32" else dtype)
     yield replace(p, value=expr.cast(expr.reduce(op, b, 0, partial.shape[0], term), dtype))
+
+
+def _by_row(p: Compute, table: Buffer) -> list[Compute]:
+    """A sum over all of a table, as the sums of its rows and then theirs."""
+    if p.axes or p.value.op != "reduce" or p.value.args[3].op != "reduce":
+        return [p]
+    k, start, stop, body = p.value.args
+    if not expr.is_const(start, 0) or stop is not expr.as_index(table.shape[0]):
+        return [p]
+    rows = Buffer(f"{p.target.name}.rows", table.shape[:1], p.target.dtype)
+    [row] = axes_for(rows.shape)
+    first = Compute(rows, (row,), expr.substitute(body, {k: row}), p.origins, stays_stored=True)
+    return [first, replace(p, value=expr.reduce(p.value.value, k, start, stop, rows[k]))]
+
+
+def sum_in_sweeps(graph: Graph) -> Graph:
+    """A penalty on a table that the step sweeps can then be made in the update's kernel, which reads the table once."""
+    writes = (p for p in graph.primitives if isinstance(p, Write) and p.axes and p.index[0] is p.axes[0])
+    tables = {p.target: p.target for p in writes if expr.hint(expr.product(p.target.shape)) > _UNCACHED}
+    done: list[Primitive] = []
+    for p in graph.primitives:
+        if (
+            tables
+            and isinstance(p, Compute)
+            and len(its := {tables.get(b) for b in p.reads}) == 1
+            and (table := its.pop())
+        ):
+            tables[p.target] = table
+            done += _by_row(p, table)
+        else:
+            done.append(p)
+    return graph.with_primitives(done) if len(done) > len(graph.primitives) else graph
 
 
 def split_reductions(graph: Graph) -> Graph:

@@ -151,7 +151,7 @@ def _split(p: Compute, partition: Dim) -> Iterator[Compute]:
     examples, each = BatchRows.of(k.value.extent)
     count, op = expr.as_dim((expr.as_index(examples) + partition - 1) // partition), p.value.value
     room = count  # memory is planned for the most that a found size can be, and fewer examples may make more partitions
-    if dims.found_sizes(examples):
+    if any(e.op == "size" and not e.value.given for e in expr.walk(expr.as_index(examples))):
         room = expr.maximum(expr.as_index(examples) * each // _MOST_ROWS + 1, _PARTITIONS)
     partial = Buffer(f"{p.target.name}.partial", (room, *p.target.shape), p.target.dtype)
     own, other = expr.var(count), expr.var(count)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -160,6 +160,14 @@ def _beside_late_sort(edges: nx.DiGraph, order: Sequence[Primitive], level: dict
     return _earliest(edges, order, lambda p: max(level[p], level[sort] * _has_sums(p)))
 
 
+def _may_wait(p: Primitive, edges: nx.DiGraph) -> bool:
+    """Whether it is a sum of each row for which only results wait, as they do for a penalty."""
+    if not isinstance(p, Compute) or len(p.axes) != 1 or not p.stays_stored or not _has_sums(p):
+        return False
+    readers = {q for q in edges.succ[p] if not isinstance(q, Write) or p.target in q.reads}
+    return all(isinstance(q, Compute) and not q.check for r in readers for q in (r, *nx.descendants(edges, r)))
+
+
 def _condenses(p: Compute, edges: nx.DiGraph) -> bool:
     """Whether it makes a large value small. That value has other readers, and would be stored to wait for it."""
     size = expr.hint(expr.product(p.target.shape))
@@ -167,15 +175,34 @@ def _condenses(p: Compute, edges: nx.DiGraph) -> bool:
     return any(len(edges.succ[q]) > 1 and expr.hint(expr.product(q.target.shape)) >= 16 * size for q in sources)
 
 
-def _levels(edges: nx.DiGraph) -> dict[Primitive, int]:
+def _after_packing(
+    edges: nx.DiGraph, order: Sequence[Primitive], level: dict[Any, int], batch: Collection[Primitive]
+) -> dict[Any, int]:
+    """Tiles wait for all the copies of weights, or one that came late would cut them in two."""
+    copies = set[Primitive]()
+    for p in order:
+        is_fixed = isinstance(p, Compute) and Expr not in map(type, p.target.shape) and not _has_sums(p)
+        if (is_fixed or getattr(p, "form", None) == "transposition") and copies.issuperset(edges.pred[p]):
+            copies.update([] if p in batch else [p])
+    last = max((level[p] for p in copies if any(q in batch for q in edges.succ[p])), default=0)
+    return _earliest(edges, order, lambda p: max(level[p], (last + 1) * (p in batch))) if last else level
+
+
+def _levels(edges: nx.DiGraph, batch: Collection[Primitive] = ()) -> dict[Primitive, int]:
     """Each primitive as early as it can be, unless a later place is in the kernel that reads it."""
     order = list(nx.topological_sort(edges))
     level = _beside_late_sort(edges, order, _earliest(edges, order, lambda p: int(not _goes_first(p, edges))))
+    level = _after_packing(edges, order, level, batch) if batch else level
     # Stores that share their work, as a weight's and its states' do, all wait for the last of them.
     shared = nx.Graph((a, b) for a, b, gap in edges.edges(data="gap") if not gap and a != "checked")
+    waiting: list[Primitive] = []
     for component in nx.connected_components(shared):
         stores = [p for p in component if isinstance(p, Write)]
-        level.update(dict.fromkeys(stores, max((level[p] for p in stores), default=0)))
+        sums = [p for p in component if stores and _may_wait(p, edges)]
+        level.update(dict.fromkeys([*stores, *sums], max((level[p] for p in stores), default=0)))
+        waiting += sums
+    if waiting:
+        level = _earliest(edges, order, level.__getitem__)
     for p in reversed(order):
         if isinstance(p, Compute) and edges.succ[p] and not _condenses(p, edges):
             latest = min(level[q] - edge["gap"] for q, edge in edges.succ[p].items())
@@ -308,7 +335,7 @@ def fuse(graph: Graph, fusing: bool = True) -> Schedule:
             if (n := batches.batch_of(p, graph)) is not None and not _is_long(p) and not _lists_ids(p, graph)
         }
         edges = _dependences(graph, members, fusing, batch)
-        level = _levels(edges)
+        level = _levels(edges, batch)
         made = [
             (at, step, _tasks(step, graph, kept))
             for at, step in _steps([p for p in members if p not in batch], edges, level, fusing)

@@ -147,7 +147,10 @@ def test_so_they_do_after_a_loop_or_a_window(seed, first):
 @pytest.mark.parametrize("seed", range(601, 611))
 @pytest.mark.sampled(10)
 def test_so_they_do_where_every_saving_is_taken_however_small(seed, first):
-    with mock.patch.multiple(costs, MOVE=0, TASK=0), mock.patch.object(analysis, "nanoseconds", return_value=10**6):
+    with (
+        mock.patch.multiple(costs, GATHER=0, MOVE=0, TASK=0),
+        mock.patch.object(analysis, "nanoseconds", return_value=10**6),
+    ):
         check_against_numpy(seed, first=first)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import networkx as nx
 
 from graphc.passes.ir import algebra, costs
-from graphc.passes.ir.nodes import Node
+from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.optimize.skipping.places import PARTLY, SHARED, Place
 from graphc.passes.optimize.skipping.subsets import OneStep, Subset
 from graphc.passes.storage.inference import Storages
@@ -21,6 +21,7 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Expr
 
 _SHORT, _WHOLE = "short", "whole"
+_TASKS = 4  # that a selection adds
 
 
 class Needs:
@@ -108,14 +109,14 @@ class Needs:
             return set()
         prices: Any = nx.DiGraph()
         prices.add_nodes_from((_SHORT, _WHOLE))
-        move = costs.OPERATION if isinstance(self.subset, OneStep) else costs.MOVE
+        in_tiles, share = isinstance(self.subset, OneStep), self.subset.share
 
         def charge(short: Node | str, whole: Node | str, price: float) -> None:
             """For making the first short while the second stays whole."""
             before = prices.get_edge_data(short, whole, {"capacity": 0})["capacity"]
-            prices.add_edge(short, whole, capacity=before + price)
+            prices.add_edge(short, whole, capacity=before + (price if price == math.inf else int(price)))
 
-        savings = {node: int(costs.work(node) * (1 - self.subset.share)) for node in self.places}
+        savings = {node: int(costs.work(node) * (1 - share)) for node in self.places}
         for node, saving in savings.items():
             charge(_SHORT, node, saving)
         for node in order:
@@ -124,11 +125,21 @@ class Needs:
                 if place != SHARED and x in spoilt:
                     charge(_SHORT, node, math.inf)
                 elif place != SHARED:  # it would be selected from
-                    size = max(costs.elements(x), costs.elements(node) * (place == PARTLY))
-                    charge(node, x if is_direct else _WHOLE, move * size)
+                    each = costs.OPERATION * share if in_tiles else costs.reading(x)
+                    charge(node, x if is_direct else _WHOLE, each * costs.elements(x))
                 if self.places.get(x, SHARED) != SHARED and node not in self.subset.readers:  # it would be spread
+                    each = costs.OPERATION if in_tiles else costs.MOVE * share
                     is_forced = is_direct and self.is_unknown_outside(x)
-                    charge(x, node if is_direct else _WHOLE, math.inf if is_forced else move * costs.elements(x))
+                    charge(x, node if is_direct else _WHOLE, math.inf if is_forced else each * costs.elements(x))
         price, (short, _) = nx.minimum_cut(prices, _SHORT, _WHOLE)
-        tasks = 0 if isinstance(self.subset, OneStep) else 4
-        return short - {_SHORT} if spoilt or sum(savings.values()) - price > tasks * costs.TASK else set()
+        short = short - {_SHORT}
+        price += 0 if in_tiles else _TASKS * costs.TASK + _kept_for_backward(short, order)
+        return short if spoilt or sum(savings.values()) > price else set()
+
+
+def _kept_for_backward(short: set[Node], order: Sequence[Node]) -> int:
+    """The price of storing what comes before the short nodes, which one tile would take through both passes."""
+    before = set(ordered(x for x in short if x.origin.phase == "forward")) - short
+    later = (node for node in order if node.origin.phase == "backward" and node not in short)
+    kept = {x for node in later for x in node.inputs if x in before and Expr in map(type, x.shape)}
+    return sum(costs.MOVE * costs.elements(x) for x in kept if costs.reading(x) == costs.MOVE)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from graphc.passes.ir import algebra, core, dims
+from graphc.passes.ir import algebra, core, costs, dims
 from graphc.passes.ir.nodes import Node, ordered, working_for
 from graphc.passes.model.rewrites import Applied, simplify
 from graphc.passes.optimize.skipping import places
@@ -70,10 +70,13 @@ class _Rewriter:
             return self.whole[x]
         if x in self.short and self.needs.places[x] == place:
             return self.short[x]
-        x = self.whole[x]
-        if place == PARTLY:
-            place = self.needs.places[reader]
-            x = core.broadcast(x, [reader.shape[k] if k in place.axes else n for k, n in enumerate(x.shape)])
+        x, place = self.whole[x], self.needs.places[reader] if place == PARTLY else place
+        if costs.is_broadcast(x) and sum(x.inputs[0].shape[k] == 1 for k in place.axes) == len(place.axes) - 1:
+            small = self._operand_rows(x.inputs[0], place)
+            return core.broadcast(small, places.shortened(x.shape, place, self.subset.count))
+        return self._operand_rows(x, place)
+
+    def _operand_rows(self, x: Node, place: Place) -> Node:
         return places.from_rows(self.subset.rows(self.grid.to_front(x, place)), x.shape, place)
 
     def _shorten(self, node: Node) -> Node:

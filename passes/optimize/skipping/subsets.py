@@ -48,8 +48,13 @@ class Subset:
         return self._selection.positions.shape[0]
 
     def rows(self, x: Node) -> Node:
-        """Of a value that is (examples, steps, ...), a row for each position inside."""
-        return self._selection.of(x)
+        """Of a value that is (examples, steps, ...), a row for each position inside. One of those axes may be 1."""
+        if x.shape[:2] == self.grid:
+            return self._selection.of(x)
+        steps, by_example = expr.cast(expr.as_index(self.grid.steps), "int64"), x.shape[1] == 1
+        ids = core.elementwise(lambda at: at // steps if by_example else at % steps, self._selection.positions)
+        rows = core.reshape(x, (x.shape[not by_example], *x.shape[2:]))
+        return Node("take", (rows, ids), (self.count, *x.shape[2:]), x.dtype)
 
     def spread(self, rows: Node) -> Node:
         """The rows back in their positions, among zeros."""
@@ -78,7 +83,9 @@ class OneStep(Subset):
         return self.grid.examples
 
     def rows(self, x: Node) -> Node:
-        runs = core.transpose(x, [0, *range(2, x.ndim), 1])
+        if x.shape[1] == 1:
+            return core.reshape(x, (self.count, *x.shape[2:]))
+        runs = core.transpose(core.broadcast(x, (*self.grid, *x.shape[2:])), [0, *range(2, x.ndim), 1])
         return Node(
             "pick", (runs, core.broadcast(padded(self.steps, x.ndim - 1), runs.shape[:-1])), runs.shape[:-1], x.dtype
         )

@@ -10,7 +10,7 @@ from tests.support.plans import multiply_adds, planned
 
 pytestmark = pytest.mark.generated
 BATCH, STEPS, WIDTH, HIDDEN = 96, 20, 48, 256
-WEIGHTS = {"table": (50, WIDTH), "up": (WIDTH, HIDDEN), "bias": (HIDDEN,), "down": (HIDDEN, WIDTH)}
+WEIGHTS = {"table": (5000, WIDTH), "up": (WIDTH, HIDDEN), "bias": (HIDDEN,), "down": (HIDDEN, WIDTH)}
 ids, at, seen = sym.var("ids", dtype="int64"), sym.var("at", dtype="int64"), sym.var("seen")
 table, up, bias, down = (sym.var(name, shape=shape) for name, shape in WEIGHTS.items())
 

@@ -156,3 +156,15 @@ def test_layers_that_share_a_moving_mean_move_it_in_turn():
     exe = (a + b).simple_bind(a=(2, 1), b=(2, 1))
     exe.forward(is_train=True, a=np.array([[3.0], [5]]), b=np.array([[9.0], [11]]))
     assert exe.aux_dict["moving_mean"].asnumpy().tolist() == [0.25 * 4 + 0.5 * 10]
+
+
+@pytest.mark.generated
+def test_a_penalty_on_a_large_table_is_summed_in_the_sweep_that_updates_it():
+    table = sym.var("table", shape=(70_000, 16))
+    net = sym.sum(table[sym.var("ids")]) + sym.sum(0.25 * table * table)
+    optimizer = graphc.optimizer.SGD(learning_rate=1)
+    exe = net.simple_bind(ids=(2,), grad_req={"table": "write"}, optimizer=optimizer, fallback="ignore")
+    exe.arg_dict["table"][:] = 2
+    assert exe.step(ids=[3, 3])[0].asscalar() == 64 + 70_000 * 16
+    np.testing.assert_array_equal(exe.arg_dict["table"][2:4, 0].asnumpy(), [1, -1])
+    assert sum("70000" in "".join(kernel.schedule) for kernel in exe.explain().kernels) == 1

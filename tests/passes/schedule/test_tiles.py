@@ -267,3 +267,17 @@ def test_one_row_has_the_same_bits_in_its_wide_tile_as_in_a_batch(width):
     whole = exe.forward(x=x)[0].asnumpy()
     np.testing.assert_allclose(whole, x @ exe.arg_dict["w"].asnumpy(), atol=1e-3)
     np.testing.assert_array_equal(exe.forward(x=x[5:6])[0].asnumpy(), whole[5:6])
+
+
+@pytest.mark.generated
+def test_fewer_stored_rows_than_there_is_room_for_may_make_more_partitions():
+    """300 rows make 13 partitions, and 226 make 15."""
+    rows = sym.cast_storage(sym.Variable("x"), "row_sparse")
+    exe = sym.tanh(sym.dot(rows, sym.Variable("w"))).simple_bind(x=(300, 16), w=(16, 4), grad_req={"w": "write"})
+    machine = exe._function._reader("differentiate", "backward", True, (), {})[0].machine
+    x = np.random.default_rng(0).normal(size=(300, 16)) * (np.arange(300) < 226)[:, None]
+    exe.forward(is_train=True, x=x)
+    exe.backward()
+    np.testing.assert_allclose(exe.grad_dict["w"].asnumpy(), np.tile(x.sum(0)[:, None], 4), atol=1e-4)
+    partial = [b for group in machine.program.scratch for b in group if b.name.endswith(".partial")]
+    assert partial and all(machine.capacity(b.shape[0]) >= 15 for b in partial)

@@ -15,14 +15,14 @@ from tests.support.plans import planned
 SCHEDULES = {
     "dlrm": (16, 1, 15, 11),
     "dcn": (18, 1, 22, 13),
-    "din": (12, 1, 8, 6),
-    "sasrec": (12, 1, 21, 8),
+    "din": (26, 5, 11, 22),
+    "sasrec": (11, 1, 15, 8),
     "two_tower": (19, 3, 15, 13),
     "ffm": (4, 0, 0, 10),
     "skipgram": (6, 0, 0, 6),
     "fasttext": (8, 1, 3, 4),
     "lightgcn": (17, 0, 0, 65),
-    "mmoe": (70, 1, 38, 4),
+    "mmoe": (58, 1, 23, 3),
 }
 
 
