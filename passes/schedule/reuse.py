@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from graphc.runtime.codegen.steps import nanoseconds
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import (
@@ -25,10 +24,11 @@ from graphc.runtime.ir.loops import (
     Task,
     Tiled,
     Transposition,
-    steps_of,
 )
 
-_WORTH_WATCHING = 1000  # nanoseconds of saved work for each weight, whose version every call then looks at
+_WORTH_WATCHING = (
+    1 << 14
+)  # elements that need not be read or written for each weight, whose version every call then looks at
 
 
 def _expressions(x: Any) -> Iterator[Expr]:
@@ -78,6 +78,6 @@ def reusable(
     """Each such task, with the `patterns` and `weights` that it follows from. It holds until one of them changes."""
     tasks = [task for waves in phases.values() for wave in waves for task in wave]
     found = _following(tasks, {*patterns, *weights}, supplied)
-    saved = sum(expr.hint(nanoseconds(step)) for task in found for step in steps_of(task))
+    saved = sum(expr.hint(expr.product(b.shape)) for task in found for b in {*task.reads, *task.writes})
     watched = {b for sources in found.values() for b in sources}.difference(patterns)
     return found if saved >= _WORTH_WATCHING * len(watched) else _following(tasks, patterns, supplied)

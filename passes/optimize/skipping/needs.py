@@ -38,8 +38,8 @@ class Needs:
                 known.add(node)
         for node in reversed(order):
             for x, place in zip(node.inputs, self._reads(node), strict=True):
-                place = place if place not in (SHARED, PARTLY) else None
-                self.read_at[x] = place if self.read_at.get(x, place) == place else None
+                is_alike = place not in (SHARED, PARTLY) and self.read_at.get(x, place) == place
+                self.read_at[x] = place if is_alike else None
 
     def _fold(self, node: Node, place: Place) -> bool:
         """Note what the node is outside the subset, and say whether that is one number."""

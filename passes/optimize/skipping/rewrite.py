@@ -84,7 +84,7 @@ class _Rewriter:
         operands = tuple(self._operand(x, its, node) for x, its in pairs)
         if place == SHARED:
             return (
-                core.combine("add", *operands, node.attrs["axes"])
+                core.combine("add", operands[0], node.attrs["axes"])
                 if node.op == "reduce"
                 else node.with_inputs(operands)
             )
