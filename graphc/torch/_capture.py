@@ -119,6 +119,8 @@ class Capture:
         self._batch = inputs.batch
         self._symbols = [None if isinstance(n, int) else str(n) for x in exported.examples() for n in x.shape]
         self._results, self._numbers, self._writes = exported.structure, exported.numbers, exported.writes
+        names = {id(x): name for name, x in inputs.held.items()}
+        self._views = [(k, names[id(x)], place) for k, (x, place) in exported.views().items()]
         self._watch = Watch(trial.reach, set(map(id, inputs.held.values())), exported.writes)
         self._held = Held(inputs.held, arguments.variables, [n for n in inputs.held if n in edited or n in trained])
         self._feeder = Feeder(inputs.batch, arguments.variables, edited)
@@ -261,6 +263,10 @@ class Capture:
         outputs: list[Any] = [self._output(k) for k in self._outputs]
         for k in self._numbers:
             outputs[k] = outputs[k].item()
+        for k, name, (shape, strides, offset) in self._views:
+            base = self._held.tensors[name]
+            catch_up([base])
+            outputs[k] = base.detach().as_strided(shape, strides, base.storage_offset() + offset)
         result, values = rebuilt(self._results, iter(outputs))
         for place, value in zip(self._writes, values, strict=True):
             place.set(value)

@@ -47,6 +47,24 @@ class Export:
         pairs = zip(self.module.graph.find_nodes(op="placeholder"), self.inputs, strict=True)
         return [node.meta["val"] for node, source in pairs if isinstance(source, int)]
 
+    def views(self) -> dict[int, tuple[torch.Tensor, tuple[Any, ...]]]:
+        """The outputs for `writes` that are views of the model's tensors: each tensor, and where the view lies."""
+        graph, found = self.module.graph, {}
+        pairs = zip(graph.find_nodes(op="placeholder"), self.inputs, strict=True)
+        held = [(node.meta["val"], x) for node, x in pairs if not isinstance(x, int) and x.layout is torch.strided]
+        outputs: Any = graph.output_node().args[0]
+        for k, node in enumerate(outputs[self.results :], self.results):
+            view = node.meta.get("val")
+            for base, tensor in held if isinstance(view, torch.Tensor) and view.layout is torch.strided else ():
+                if view.untyped_storage()._cdata == base.untyped_storage()._cdata:
+                    place = view.shape, view.stride(), view.storage_offset() - base.storage_offset()
+                    if not all(isinstance(n, int) for n in (*place[0], *place[1], place[2])):
+                        raise UnsupportedError(
+                            "the model keeps a view of one of its tensors, of a size that may change. Keep a clone."
+                        )
+                    found[k] = tensor, place
+        return found
+
     def guard(self) -> Callable[[Sequence[int]], bool]:
         """A test of the sizes of all the batch's axes, one after the other: whether the graph is right for them."""
         sizes: list[Any] = [n for x in self.examples() for n in x.shape]

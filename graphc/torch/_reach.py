@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import io
 import os
 import random
 import re
@@ -48,6 +49,23 @@ def is_library(namespace: Mapping[str, Any]) -> bool:
 def own_containers(module: torch.nn.Module) -> list[Any]:
     """Those in which PyTorch keeps a module's parts and hooks."""
     return [vars(module)[name] for name in (*_MODULE_PARTS, *_HOOKS)]
+
+
+def _last_name(path: str) -> str:
+    return re.sub(r"\[.*?\]", "", path).rpartition(".")[2]
+
+
+def _fills(following: Iterable[dis.Instruction]) -> bool:
+    """Whether the instructions after the load of `x` begin `x.append(...)`, `x[key] = ...` or `x[key].append(...)`."""
+    has_key = False
+    for instruction in following:
+        if not has_key and instruction.opname in ("LOAD_CONST", "LOAD_FAST"):
+            has_key = True
+        elif has_key and instruction.opname == "BINARY_SUBSCR":
+            has_key = False
+        else:
+            return instruction.opname == "STORE_SUBSCR" if has_key else instruction.argval in ("append", "extend")
+    return False
 
 
 def _module_of(kind: type) -> Mapping[str, Any]:
@@ -138,6 +156,9 @@ class Reach:
         self.objects: list[tuple[Any, dict[str, Any], str]] = []  # the same for attributes, of which `names` count
         self.names, self.loaded = set[str](), set[str]()  # all that the code contains, and those that it may read
         self._own_names = set[str]()  # those in the model's code, as opposed to PyTorch's
+        self._filled, self._looked_at = set[str](), set[str]()  # loaded only to be given an item, and for anything else
+        self._iterators: list[str] = []
+        self._copies: list[tuple[np.ndarray, np.ndarray, str]] = []
         self._pieces: tuple[str, ...] = ()  # of the names that the code may put together for getattr
         self._codes = set[types.CodeType]()
         self._unnamed: dict[str, list[Place]] = defaultdict(list)
@@ -148,7 +169,12 @@ class Reach:
     def is_read(self, value: Any, path: str) -> bool:
         """Whether the contents of an array or a container matter. A large one may be data that only shares a name."""
         size = value.size if isinstance(value, np.ndarray) else len(value)
-        return size <= MOST_ITEMS or "." not in path or path.rpartition(".")[2].partition("[")[0] in self._own_names
+        return size <= MOST_ITEMS or "." not in path or _last_name(path) in self._own_names
+
+    def is_only_filled(self, container: Any) -> bool:
+        """Whether the code puts items into it, as into a log, and never looks at them."""
+        names = {_last_name(place.path) for place, value in self.values.values() if value is container}
+        return bool(names & self._filled) and not names & self._looked_at
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -184,11 +210,13 @@ class Reach:
             if not _BY_NAME.isdisjoint(code.co_names):
                 self._pieces += tuple(filter(None, (re.split("[{%]", text)[0] for text in texts)))
                 self._note_computed(self._unnamed)
-            for instruction in dis.get_instructions(code):
+            instructions = list(dis.get_instructions(code))
+            for k, instruction in enumerate(instructions):
                 if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
                     self._add(Place(its_globals, instruction.argval, instruction.argval))
                 if instruction.opname.startswith("LOAD_") and isinstance(instruction.argval, str):
                     self.loaded.add(instruction.argval)
+                    (self._filled if _fills(instructions[k + 1 : k + 9]) else self._looked_at).add(instruction.argval)
         self._walk()
 
     def _name(self, names: set[str]) -> None:
@@ -226,6 +254,9 @@ class Reach:
             self.streams.append(_streams.Stream(value, path))
         elif isinstance(value, np.ndarray):
             self.arrays.append((value, path))
+            self._copies += [(value, value.copy(), path)] if self.is_read(value, path) else []
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            self._iterators.append(path)
         elif isinstance(value, dict | list | set | deque | tuple):
             self._enter_container(value, path, "{}[{!r}]")
         elif isinstance(value, types.FunctionType):
@@ -286,7 +317,11 @@ class Reach:
     def undo(self) -> list[tuple[Place, Any]]:
         """Put back all that has been written, and return the writes."""
         writes: dict[tuple[int, Any], tuple[Place, Any]] = {}
-        refused = []
+        refused = self._iterators[:1] if self._own_names & {"next", "__next__"} else []
+        for array, copy, path in self._copies:
+            if array.tobytes() != copy.tobytes():
+                array[...] = copy
+                refused.append(path)
 
         def restore(place: Place, old: Any) -> None:
             if (new := place.get()) is not old:

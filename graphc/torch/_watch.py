@@ -54,17 +54,20 @@ class Watch:
     def __init__(self, reach: Reach, read: Collection[int], written: Sequence[Place]) -> None:
         self._read, self._names = set(read), reach.names
         self._written = {(id(place.holder), place.key) for place in written}
+        parts = {id(part) for module, _ in reach.modules for part in own_containers(module)}
+        changing = {holder for holder, _ in self._written}
+        written_to = [x for x, _, _ in reach.containers if id(x) in changing]
+        looked_at = {id(x) for x in written_to if id(x) not in parts and not reach.is_only_filled(x)}
         self._values = [
             (place, value)
             for key, (place, value) in reach.values.items()
-            if key not in self._written or place.key in reach.loaded or id(value) in self._read
+            if key not in self._written or key[0] in looked_at or place.key in reach.loaded or id(value) in self._read
         ]
-        growing = {holder for holder, _ in self._written}
-        self._containers = [(x, len(before), path) for x, before, path in reach.containers if id(x) not in growing]
+        unwatched = changing - looked_at
+        self._containers = [(x, len(before), path) for x, before, path in reach.containers if id(x) not in unwatched]
         self._objects = [(attributes, set(before), path) for attributes, before, path in reach.objects]
         self._arrays = [(x, x.tobytes(), path) for x, path in reach.arrays if reach.is_read(x, path)]
         # What has no place of its own: the members of a set, the order of a dict, and the items of a long container.
-        parts = {id(part) for module, _ in reach.modules for part in own_containers(module)}
         self._contents = [
             (view, list(view), path)
             for x, length, path in self._containers

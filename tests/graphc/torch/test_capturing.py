@@ -393,3 +393,46 @@ def test_a_method_or_a_modules_class_may_be_replaced():
 def test_a_branch_that_gives_zeros_is_still_a_condition():
     predict = compile_forward(torch.nn.Identity(), lambda _, x: torch.zeros(2) if x.sum() < 0 else x)
     assert [predict(torch.full((2,), x)).tolist() for x in (-1.0, 1.0, -1.0)] == [[0, 0], [1, 1], [0, 0]]
+
+
+def test_a_container_that_the_model_fills_is_watched_if_it_is_also_read():
+    def logging(model, ids, labels):
+        model.queue.append(loss := click_loss(model, ids, labels))
+        model.counts[0] = loss.detach()
+        return loss
+
+    def reading(model, ids, labels):
+        model.counts[1] = model.counts.get(1, 0) + 1
+        return click_loss(model, ids, labels) * model.counts[1]
+
+    def queueing(model, ids, labels):
+        model.queue.append(labels)
+        return click_loss(model, ids, torch.stack(model.queue).mean(0))
+
+    for loss_fn, captures in ((logging, 1), (reading, 3), (queueing, 3)):
+        model = Clicks()
+        model.queue, model.counts = [], {}
+        twins = Twins(model, loss_fn)
+        for seed in range(3):
+            twins(*clicks(seed))
+        assert twins.step.captures == captures
+
+
+def test_a_view_of_a_parameter_that_the_model_keeps_follows_the_parameter():
+    def loss_fn(model, ids, labels):
+        model.first_rows = model.table.weight[1:9].detach()
+        return click_loss(model, ids, labels)
+
+    (twins := Twins(Clicks(), loss_fn))(*clicks(0))
+    assert torch.equal(twins.model.first_rows, twins.model.table.weight[1:9])
+
+
+def test_an_iterator_or_an_array_that_the_model_moves_on_is_refused():
+    ticks, count = iter(range(99)), np.zeros(1)
+    with pytest.raises(NotImplementedError, match="changes ticks"):
+        compile_forward(torch.nn.Identity(), lambda _, x: x * (next(ticks) < 50))(torch.ones(2))
+    with pytest.raises(NotImplementedError, match="changes count"):
+        compile_forward(torch.nn.Identity(), lambda _, x: x * (np.add(count, 1, out=count)[0] < 50).item())(
+            torch.ones(2)
+        )
+    assert count[0] == 0

@@ -1,4 +1,5 @@
 import copy
+import functools
 import itertools
 import subprocess
 import sys
@@ -169,7 +170,9 @@ def test_numbers_that_a_capture_would_freeze_are_an_error():
     refuses(graphc.UnsupportedError, "draws from rng", loss_fn=lambda model, ids, _: model(ids).sum() * rng.random())
     assert rng.random() == np.random.default_rng(0).random()
     count = itertools.count(1)
-    refuses(graphc.UnsupportedError, "the result is off", loss_fn=lambda model, ids, _: model(ids).sum() * next(count))
+    refuses(graphc.UnsupportedError, "changes count", loss_fn=lambda model, ids, _: model(ids).sum() * next(count))
+    draw = functools.partial(next, count)
+    refuses(graphc.UnsupportedError, "the result is off", loss_fn=lambda model, ids, _: model(ids).sum() * draw())
 
 
 def test_a_difference_that_rounding_explains_is_no_error():
