@@ -61,7 +61,8 @@ def _fall_behind(tensor: Tensor, lag: Lag) -> None:
     with _lock, _unseen():
         falls += 1
         if _ORIGINAL not in vars(tensor):
-            other = Tensor._make_subclass(_SUBCLASSES[type(tensor)], tensor, tensor.requires_grad, dispatch_device=True)
+            kind = _SUBCLASSES[type(tensor)]
+            other: Tensor = Tensor._make_subclass(kind, tensor, tensor.requires_grad, dispatch_device=True)
             _exchange(tensor, other)
             vars(tensor)[_ORIGINAL] = other
         vars(tensor)[_LAG] = lag
@@ -178,7 +179,7 @@ class Table:
         self._weight.arrays[0].exports = int(not alone)
 
     def after_step(self) -> None:
-        if (lag := self._weight.arrays[0].deferred) is not None:
+        if isinstance(lag := self._weight.arrays[0].deferred, Lag):
             for tensor in self._tensors:
                 if tensor.__dict__.get(_LAG) is not lag:
                     _fall_behind(tensor, lag)

@@ -29,6 +29,7 @@ from graphc.torch._eager import Trial, cited, failing_line, fresh, model_line, s
 from graphc.torch._nests import Structure, flatten
 from graphc.torch._reach import Place
 from graphc.torch._sequences import capturing_sequences
+from graphc.torch._spectra import Spectra
 
 
 @dataclass
@@ -212,8 +213,9 @@ def _export(
     facts: list[Any] = []
 
     def run(given: list[torch.Tensor], placeholders: list[torch.Tensor]) -> tuple[Any, ...]:
+        tracing = _Tracing(dict(zip(map(id, held), placeholders, strict=True)))
         try:
-            with _Tracing(dict(zip(map(id, held), placeholders, strict=True))) as tracing, capturing_sequences():
+            with tracing, capturing_sequences(), Spectra():
                 result = function(given)
         finally:
             writes = trial.reach.undo()

@@ -74,7 +74,7 @@ class Watch:
             if length and id(x) not in parts and reach.is_read(x, path)
             for view in _unplaced(x)
         ]
-        self._modules, self._module_paths = ([pair[k] for pair in reach.modules] for k in range(2))
+        self._modules, self._module_paths = [x for x, _ in reach.modules], [path for _, path in reach.modules]
         self._classes = list(map(type, self._modules))
         self._take_snapshot()
 
