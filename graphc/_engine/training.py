@@ -151,11 +151,13 @@ class Training:
         return self.arrays() | {SETTINGS: self._settings}
 
     def rules(self) -> dict[str, Rule]:
+        alike: dict[tuple[Any, ...], Rule] = {}  # so that each is analysed once
         for name, weight in () if self._rules else self.weights.items():
             rule = weight.optimizer._rule(weight.key, weight.lr_mult, weight.wd_mult)
             lazy = True if name in self._keyed else weight.lazy if rule.lazy is None else rule.lazy
             start, length = self._starts[self._part_of[weight]], self._starts[-1]
-            self._rules[name] = replace(rule, lazy=lazy, start=start, length=length)
+            key = id(weight.optimizer), rule.lr_mult, rule.wd_mult, lazy, start
+            self._rules[name] = alike.setdefault(key, replace(rule, lazy=lazy, start=start, length=length))
         return self._rules
 
     def lags(self, able: Collection[str]) -> dict[str, Lag]:

@@ -18,6 +18,7 @@ from graphc.runtime.process.target import Hardware
 from graphc.runtime.rounding import ceil_div
 
 _MOST_ROWS = 128  # of a tile's narrowest layer: more gain nothing from weights that are in the cache
+_MOST_CACHES = 16  # so many times the second cache is the most that a tile of several examples takes
 
 
 def _rows(buffer: Buffer) -> BatchRows:
@@ -50,8 +51,8 @@ def _tile_length(
 ) -> int:
     """The most examples whose values leave half of the second cache to the weights, evened out over a partition.
 
-    The layer with the largest weight gets some tens of rows in any case. Weights that do not fit that cache are fetched
-    again for each tile, which pays for more.
+    The layer with the largest weight gets some tens of rows, unless their values are huge. Weights that do not fit that
+    cache are fetched again for each tile, which pays for more.
     """
     weights = {p: _weight_bytes(p) for p in members if p.form == "product"}
     heaviest = max((p for p in weights if not p.partitioned), key=lambda p: sum(weights[p].values()), default=None)
@@ -60,10 +61,11 @@ def _tile_length(
     multiple = 1 if each >= 8 else 8
     fitting = min(_MOST_ROWS, cache // 2 // max(1, nbytes)) // multiple * multiple
     rows = 64 if sum({b: n for its in weights.values() for b, n in its.items()}.values()) > cache else 24
-    most, length = max(fitting, ceil_div(rows, each)), expr.hint(partition)
+    most = max(fitting, min(ceil_div(rows, each), _MOST_CACHES * cache // max(1, nbytes)), 1)
+    length = expr.hint(partition)
     if length <= most:
         return most
-    tiles = ceil_div(length, most)
+    tiles, multiple = ceil_div(length, most), multiple if most >= multiple else 1
     return ceil_div(length, tiles * multiple) * multiple
 
 
