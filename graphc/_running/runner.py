@@ -233,6 +233,8 @@ class Runner:
                 raise _failed(machine, self.plan.checks[fault - 1])
             machine.grow()
             self._planned = False
+        if phase in self.updates:  # again, as `Store.end_write` does
+            self._count_writes(phase, 1)
         for key, parts in self._selected[phase]:
             results[key].shrink(tuple(map(machine.value, parts.shape)))
         if phase == "forward":

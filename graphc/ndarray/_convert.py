@@ -88,6 +88,7 @@ def assign(target: Store, value: Any, name: str) -> None:
         padded = _broadcastable(values, target.shape, name)
         check_cast(values, target.dtype, name)
         _assign_dense(target, padded)
+    target.end_write()
 
 
 def _assign_sparse(target: Store, source: Store) -> None:

@@ -36,6 +36,7 @@ def write(store: Store, key: Any, value: Any) -> None:
     else:
         values = fitted(value, selected_shape(store.shape, checked), store.dtype, "value")
         store.write()[0][(*checked, ...)] = values
+    store.end_write()
 
 
 def _sparse_rules(store: Store, key: tuple[Any, ...]) -> Any:

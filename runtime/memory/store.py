@@ -121,6 +121,10 @@ class Store:
         (self.base or self).writes += 1
         return self.read()
 
+    def end_write(self) -> None:
+        """Count a `write` again once it is over, since another thread may have kept a result that it made meanwhile."""
+        (self.base or self).writes += 1
+
     def export(self) -> np.ndarray:
         """A dense store's memory, for another library to keep. No update is deferred while the result lives."""
         return np.asarray(_Export(self.owner, self.write()[0]))

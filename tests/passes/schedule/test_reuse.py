@@ -7,6 +7,8 @@ import scipy.sparse
 import graphc
 from graphc import nd, sym
 from graphc.runtime.driver import dispatch
+from graphc.runtime.driver.machine import Machine
+from graphc.runtime.memory.store import Store
 
 NODES, WIDTH = 3000, 16
 GRAPH = scipy.sparse.random(NODES, NODES, 0.003, "csr", "float32", np.random.default_rng(0))
@@ -85,3 +87,32 @@ def test_nothing_is_kept_past_a_write(name, exe):
     WRITES[name](exe)
     check(exe), check(exe)
     assert skipped_tasks(exe) > 0
+
+
+def test_a_result_made_during_a_step_is_not_kept(exe, monkeypatch):
+    """Another thread may predict after the step has begun, and before it has changed the weights."""
+    server, run = network().bind(args=dict(exe.arg_dict), fallback="ignore"), Machine.run
+
+    def after_a_prediction(machine, *span):
+        monkeypatch.undo()
+        check(server)
+        return run(machine, *span)
+
+    monkeypatch.setattr(Machine, "run", after_a_prediction)
+    exe.step(ids=np.arange(8) * 7)
+    check(server)
+
+
+@pytest.mark.parametrize("name", ["an assignment", "some rows", "a view", "a copy"])
+def test_a_result_made_during_a_write_is_not_kept(name, exe, monkeypatch):
+    write = Store.write
+
+    def with_a_prediction(store):
+        monkeypatch.undo()
+        buffers = write(store)
+        check(exe)
+        return buffers
+
+    monkeypatch.setattr(Store, "write", with_a_prediction)
+    WRITES[name](exe)
+    check(exe)
