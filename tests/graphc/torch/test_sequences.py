@@ -127,3 +127,7 @@ def test_a_layer_without_lengths_in_a_model_that_branches_on_a_value():
         return model(x)[0].sum() * (2 if x.sum() > 0 else 1)
 
     Twins(nn.GRU(3, 2), loss_fn)(torch.rand(4, 2, 3))
+
+
+def test_a_recurrent_layer_takes_an_empty_batch():
+    Twins(nn.GRU(3, 2, bidirectional=True), lambda model, x: sum(map(torch.sum, model(x))))(torch.rand(4, 0, 3))

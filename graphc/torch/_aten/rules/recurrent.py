@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators import looping
 from graphc.passes.operators.all_steps import placeholder
@@ -33,6 +34,8 @@ def recurrent(
     dropout: float,
     directions: int,
 ) -> list[Node]:
+    if x.shape[1] == 0:  # there is nothing to loop over
+        return [core.full((*x.shape[:2], states[0].shape[2] * directions), 0, x.dtype), *states]
     each, weights = len(parameters) // (count * directions), []
     for start in range(0, len(parameters), each):
         own = parameters[start : start + each]
