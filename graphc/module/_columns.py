@@ -35,6 +35,8 @@ def of(batches: Any) -> SavedColumns | None:
 class Inputs:
     """All the names here are the graph's, which for a single input or label need not be the iterator's."""
 
+    _compared: tuple[SavedColumns, ...] = ()  # its own columns and an iterator's, which were found to give the same ids
+
     def __init__(self, roles: Roles) -> None:
         self.roles = roles
         self.columns: SavedColumns | None = None
@@ -124,6 +126,9 @@ class Inputs:
             if is_train and all(map(operator.is_, source.data, source._made)):
                 self.use(source._columns)
         elif source._columns is not self.columns:
+            if self._compared != (self.columns, source._columns):
+                self.columns.require_same_ids(source._columns)
+                self._compared = self.columns, source._columns
             self.columns.require_agreement(source._columns)
         else:
             self._requests = None  # the columns may have met other kinds of values

@@ -87,7 +87,10 @@ class AllSteps:
         def part(x: Node, gradient: Node) -> Node:
             if x not in self.rows:
                 raise UnsupportedError("in a loop, its gradient cannot reach an input that is the same in every step")
-            return self.of(gradient, self.rows[x].axis, self.rows[x].each)
+            try:
+                return self.of(gradient, self.rows[x].axis, self.rows[x].each)
+            except UnsupportedError:  # it would speak of values that the user never wrote
+                raise UnsupportedError("its gradient cannot be part of a loop's body") from None
 
         def gradient(g: Node) -> list[Node | None]:
             one = placeholder(node.shape, g.dtype)
@@ -157,8 +160,13 @@ class ByBatch(AllSteps):
             attrs["axes"] = (0,) * (node.op == "transpose") + tuple(k + 1 for k in attrs["axes"])
         elif node.op in ("slice", "pad", "concat"):
             attrs |= {"axis": attrs["axis"] + 1, "lookup": False}
+        elif node.op in ("pack", "earlier", "reorder", "nonzero"):
+            raise UnsupportedError(
+                "a loop's body cannot hold another loop, such as a recurrent layer, or a selection by a mask. Use a "
+                "cell in place of the layer, and `where` in place of the selection"
+            )
         elif node.op not in ("map", "matmul", *_ON_LATER_AXES):
-            raise UnsupportedError(f"its operation {node.op!r} cannot be part of a loop's body")
+            raise UnsupportedError("it cannot be part of a loop's body")
         return Rows(replace(node, inputs=tuple(inputs), shape=shape, attrs=attrs))
 
     def _from_rows(self, node: Node) -> Node:

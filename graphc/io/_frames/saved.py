@@ -17,6 +17,7 @@ from graphc.io._protocol import texts
 from graphc.runtime.errors import FormatError, GraphcError, InvalidValueError
 
 _VERSION = 2  # version 1 has no labels, and no more of a description than its arguments
+_ADVICE = "Make the iterator from model.columns."
 _CLASSES: dict[str, Any] = {"Keys": Keys, "Numbers": Numbers, "Categories": Categories}
 
 
@@ -44,19 +45,27 @@ class SavedColumns:
             groups.append({name: own[name]._resolved(tables, self.options.missing_values, past[name]) for name in own})
         return SavedColumns(groups[0], groups[1], self.options)
 
+    def require_same_ids(self, other: SavedColumns) -> None:
+        """Refuse columns that number their values in another way. It may read whole vocabularies."""
+        for name, own in _paired(other.columns, self.columns).items():
+            if _give_other_ids(given := other.columns[name], own):
+                raise InvalidValueError(
+                    f"the batch's {name!r} is made by {given!r:.200}, which gives a value another id than the model's "
+                    f"{own!r:.200} does. {_ADVICE}"
+                )
+
     def require_agreement(self, other: SavedColumns) -> None:
         """Refuse arrays that `other` has made, unless they hold the keys that these columns give."""
-        advice = "Make the iterator from model.columns."
         for name, own in _paired(other.columns, self.columns).items():
             if not isinstance(own, Keys) or not isinstance(given := other.columns[name], Keys) or given is own:
                 continue
             if own.version != given.version:
                 versions = f"version {given.version} of the hash, and the model was trained with version {own.version}"
-                raise InvalidValueError(f"the batch's keys of {given.columns!r} have {versions}. {advice}")
+                raise InvalidValueError(f"the batch's keys of {given.columns!r} have {versions}. {_ADVICE}")
             held = own._remembered()
             for column, found in list((given._found or {}).items()):
                 if not given._known[column] and (problem := kinds.conflict(held.get(column, 0), found)):
-                    raise FormatError(f"column {column!r}: {problem}. {advice}")
+                    raise FormatError(f"column {column!r}: {problem}. {_ADVICE}")
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -103,6 +112,15 @@ class Encoder:
 def _paired(own: Mapping[str, Description], others: Mapping[str, Description]) -> dict[str, Description | None]:
     """The other description of each input. Where each side has one, the two need not be named alike."""
     return {name: next(iter(others.values())) if len(own) == len(others) == 1 else others.get(name) for name in own}
+
+
+def _give_other_ids(a: Description, b: Description | None) -> bool:
+    if isinstance(a, Keys) and isinstance(b, Keys):
+        first, second = ([keys.namespace or name for name in keys._names] for keys in (a, b))
+        return a.buckets != b.buckets or (first != second and len({*first, *second}) > 1)
+    if isinstance(a, Categories) and isinstance(b, Categories):  # either may know further values
+        return any(b.values.get(value, number) != number for value, number in a.values.items())
+    return isinstance(a, Keys | Categories) and isinstance(b, Keys | Categories)
 
 
 def _to_json(name: str, description: Description) -> dict[str, Any]:

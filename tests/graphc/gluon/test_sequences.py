@@ -91,6 +91,20 @@ def test_dropout_in_a_body_draws_anew_in_each_step_and_one_outside_does_not():
     assert (inside[0] != inside[1]).any() and (outside[0] == outside[1]).all() and not outside.all()
 
 
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        (lambda x: rnn.GRU(3, input_size=3)(x), "cannot hold another loop"),
+        (lambda x: x * x[x > 0].sum(), "or a selection by a mask"),
+        (sym.sort, "its gradient cannot be part of a loop's body"),
+    ],
+)
+def test_what_a_body_cannot_hold_is_named_in_the_users_words(output, cause):
+    outputs, _ = sym.contrib.foreach(lambda x, state: (output(x), state), sym.var("x"), sym.var("start"))
+    with pytest.raises(graphc.UnsupportedError, match=cause):
+        outputs.simple_bind(x=(5, 4, 6, 3), start=(4, 6, 3))
+
+
 def test_a_value_that_leaves_its_loop_is_an_error():
     leaked = []
     outputs, _ = sym.contrib.foreach(lambda x, s: (leaked.append(x * 2) or x, s), sym.var("x"), sym.var("start"))

@@ -296,3 +296,34 @@ def test_an_array_that_may_hold_raw_ids_or_encoded_ones_is_refused(column):
         assert model.predict(request).tolist() == expected
     with pytest.raises(graphc.InvalidValueError, match="'item' names both a column and an input"):
         model.predict({"item": np.array([1, 2])})
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        (Keys("item"), Keys("item", namespace="article")),
+        (Keys("item"), Keys("article")),
+        (Keys("item", buckets=100), Keys("item", buckets=50)),
+        (Keys("item", buckets=100), Categories("item", ["a", "b"])),
+        (Categories("item", ["a", "b"]), Categories("item", ["b", "a"])),
+    ],
+)
+def test_an_iterator_that_gives_values_other_ids_is_refused(own, other, tmp_path):
+    model, table = trained_on(["a", "b"], description=own), {"item": ["a", "b"], "article": ["a", "b"], "y": [0, 0]}
+    batches = FrameIter(table, {"item": other}, "y", 4)
+    for use in (model.predict, reloaded(model, tmp_path).predict, lambda data: model.score(data, "mse")):
+        with pytest.raises(graphc.InvalidValueError, match="gives a value another id than the model's"):
+            use(batches)
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        (Keys("item"), Keys("article", namespace="item")),
+        (Categories("item", ["a", "b"]), Categories("article", {"c": 2, "b": 1, "a": 0})),
+    ],
+)
+def test_an_iterator_may_spell_the_same_ids_in_another_way(own, other):
+    model = trained_on(["a", "b"], description=own)
+    batches = FrameIter({"article": ["a", "b"]}, {"item": other}, None, 4)
+    assert scores(model, batches) == scores(model, {"item": ["a", "b"]})
