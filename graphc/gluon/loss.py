@@ -176,12 +176,13 @@ class SampledSoftmaxLoss(Loss):
         **options: Any,
     ) -> None:
         super().__init__(weight, 0, **options)
-        self._softmax = SampledSoftmax(counts, negatives, temperature, correction)
+        # A plain tuple, so that a pickle of the block names no private class.
+        self._settings = tuple(SampledSoftmax.checked(counts, negatives, temperature, correction))
 
     def hybrid_forward(  # type: ignore[override]
         self, F: Any, queries: Any, items: Any, ids: Any, counts: Any = None, sample_weight: Any = None
     ) -> Any:
-        loss = self._softmax(F, F._internal, queries, items, ids, counts)
+        loss = SampledSoftmax._make(self._settings)(F, F._internal, queries, items, ids, counts)
         weights = None if sample_weight is None else F.reshape_like(sample_weight, loss)
         return self._mean(F, loss, weights)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,18 @@ from graphc.symbol import _internal, _operators
 from graphc.symbol._symbol import Symbol
 
 
-class SampledSoftmax:
-    """The settings of the loss, which applies to symbols and to arrays. `counts` has a number for each id."""
+class SampledSoftmax(NamedTuple):
+    """The settings of the loss, which applies to symbols and to arrays."""
 
-    def __init__(self, counts: Any, negatives: int | None, temperature: float, correction: bool) -> None:
+    negatives: int
+    temperature: float
+    correction: bool
+    log_counts: Any
+    cumulative: Any
+
+    @classmethod
+    def checked(cls, counts: Any, negatives: int | None, temperature: float, correction: bool) -> SampledSoftmax:
+        """`counts` has a number for each id."""
         if not isinstance(temperature, numbers.Real) or not 0 < temperature < math.inf:
             raise InvalidValueError(
                 f"temperature is {temperature!r:.80}; expected a positive number. To learn one, scale the queries."
@@ -29,18 +37,15 @@ class SampledSoftmax:
             raise InvalidValueError(f"negatives is {negatives!r:.80}; expected how many to draw, at least 1")
         if negatives is not None and counts is None:
             raise InvalidValueError("negatives are drawn by popularity, so counts has to be an array, by id")
-        self.negatives: int = int(negatives or 0)
-        self.temperature: float = float(temperature)
-        self.correction: bool = correction
-        self.log_counts: Any = None
-        self.cumulative: Any = None
+        log_counts = cumulative = None
         if counts is not None:
             values = _checked_counts(counts)
             # An item that training never met may still be the right one in a validation batch.
-            self.log_counts = wrap(dense_store(np.log(np.maximum(values, values[values > 0].min()))))
+            log_counts = wrap(dense_store(np.log(np.maximum(values, values[values > 0].min()))))
             if negatives:
                 sums = values.cumsum()
-                self.cumulative = wrap(dense_store(sums / sums[-1]))
+                cumulative = wrap(dense_store(sums / sums[-1]))
+        return cls(int(negatives or 0), float(temperature), correction, log_counts, cumulative)
 
     def __call__(self, F: Any, internal: Any, queries: Any, items: Any, ids: Any, counts: Any, **keywords: Any) -> Any:
         """`F` and `internal` hold the operators of `sym` or of `nd`. `counts` has a number for each example."""
@@ -112,5 +117,5 @@ def sampled_softmax(
         if not isinstance(value, Symbol):
             raise InvalidTypeError(f"{role} is {value!r:.80}; expected a symbol. For arrays, use gluon.loss.")
     by_id, by_example = (None, counts) if isinstance(counts, Symbol) else (counts, None)
-    loss = SampledSoftmax(by_id, negatives, temperature, correction)
+    loss = SampledSoftmax.checked(by_id, negatives, temperature, correction)
     return loss(_operators, _internal, queries, items, ids, by_example, name=name)

@@ -39,7 +39,9 @@ def switched_off() -> frozenset[str]:
     """By `without`, or by the environment's GRAPHC_WITHOUT."""
     names = _off.get() | settings.without()
     for name in names.difference(CHOICES):
-        raise InvalidValueError(f"{name!r} is no choice of the compiler's.{suggestion(name, CHOICES)}")
+        raise InvalidValueError(
+            f"{name!r} is no choice of the compiler's.{suggestion(name, CHOICES)} The choices are {', '.join(CHOICES)}."
+        )
     return names
 
 

@@ -64,8 +64,8 @@ def one_hot_to_lookup(node: Node) -> Node | None:
         right = right.inputs[0]
     if right.op != "transpose":
         return None
-    turned = left.inputs[0] if left.op == "transpose" else core.transpose(left)
-    return None if (rows := _looked_up(right.inputs[0], turned)) is None else core.transpose(rows)
+    transposed = left.inputs[0] if left.op == "transpose" else core.transpose(left)
+    return None if (rows := _looked_up(right.inputs[0], transposed)) is None else core.transpose(rows)
 
 
 def one_hot_to_segment_sum(node: Node) -> Node | None:

@@ -102,9 +102,9 @@ class _Product:
         slices, signs = [_rows_of(self.right, start, self._width(part)) for start, _ in blocks], [s for _, s in blocks]
         if signs == [1]:
             return slices[0]
-        turned = core.transpose if self.right.op == "transpose" else lambda x: x
+        as_given = core.transpose if self.right.op == "transpose" else lambda x: x
         given = (x.inputs[0] if self.right.op == "transpose" else x for x in slices)
-        return turned(
+        return as_given(
             core.elementwise(lambda *ws: functools.reduce(operator.add, map(operator.mul, ws, signs)), *given)
         )
 

@@ -17,8 +17,8 @@ from graphc.runtime.ir.expr import Shape, product
 
 def _mismatch(lhs: Node, rhs: Node, transpose_a: bool = False, transpose_b: bool = False) -> ShapeError:
     a, b = (
-        f"{dims.concrete(x.shape)}{' transposed' if turned else ''}"
-        for x, turned in ((lhs, transpose_a), (rhs, transpose_b))
+        f"{dims.concrete(x.shape)}{' transposed' if transposed else ''}"
+        for x, transposed in ((lhs, transpose_a), (rhs, transpose_b))
     )
     return ShapeError(f"cannot multiply shapes {a} and {b}")
 

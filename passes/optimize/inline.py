@@ -102,6 +102,16 @@ def _evaluations(use: Use, size: int) -> int:
     return min(turns, size) if use.guarded and distinct else turns
 
 
+def _reduction_gains_by_moving(p: Compute, readers: Readers) -> bool:
+    if len(readers) != 1:
+        return False
+    [(reader, use)] = readers
+    indices = tuple(a for a in use.load.args if a.free)
+    keeps_vectors = len(p.axes) < 2 or reader.axes[-1:] == indices[-1:]
+    can_share_a_kernel = reader.axes[:1] == indices[:1]  # a reader of the same row then has it without moving it
+    return keeps_vectors and not can_share_a_kernel
+
+
 def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     """Any other value goes into all its readers, or stays."""
     if p.value.op == "load":
@@ -116,24 +126,20 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
         return []
     size = math.prod(map(typical, p.target.shape))
     once = sum(_evaluations(use, size) for _, use in readers) <= size
-    jumps = any(is_indirect(a) for _, u in readers for a in u.load.args)
+    gathers = any(is_indirect(a) for _, u in readers for a in u.load.args)
     kinds = {e.op for e in operations}
     if "branch" in kinds:  # a branch within a row is laid out as separate loops only where it stands alone
         tests = [e.args[0] for e in operations if e.op == "branch" and not is_indirect(e.args[0])]
         within_row = len(p.axes) > 1 and any(p.axes[-1] in test.free for test in tests)
-        return readers if once and not within_row and not jumps else []
-    if "reduce" in kinds:  # a reader of the same row can have it from its own kernel, with no loss of vectors
-        same_rows = all(r.axes[:1] == tuple(a for a in u.load.args if a.free)[:1] for r, u in readers)
-        in_order = len(p.axes) < 2 or all(
-            r.axes[-1:] == tuple(a for a in u.load.args if a.free)[-1:] for r, u in readers
-        )
-        return readers if once and len(readers) == 1 and in_order and not jumps and not same_rows else []
-    if once:  # jumping about in one stored array is cheaper than in several
+        return readers if once and not within_row and not gathers else []
+    if "reduce" in kinds:
+        return readers if once and not gathers and _reduction_gains_by_moving(p, readers) else []
+    if once:  # gathering from one stored array is cheaper than from several
         computed = sum(b in graph.producers and math.prod(map(typical, b.shape)) >= size for b in p.reads)
-        return [] if jumps and computed > 1 else readers
+        return [] if gathers and computed > 1 else readers
     cheap = sum(e.op != "cast" for e in operations) <= _CHEAP and not kinds & {"call", "div", "search"}
     as_large = sum(math.prod(map(typical, b.shape)) >= size for b in p.reads)
-    rereads = jumps and any(math.prod(typical(v.value.extent) for v in u.load.free) > size for _, u in readers)
+    rereads = gathers and any(math.prod(typical(v.value.extent) for v in u.load.free) > size for _, u in readers)
     return readers if cheap and (as_large == 0 or (as_large == 1 and not rereads) or size == 1) else []
 
 

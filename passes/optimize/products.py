@@ -11,6 +11,7 @@ from graphc.passes.ir.primitives import Compute, Graph, Primitive, replace_loads
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr
 from graphc.runtime.ir.loops import is_indirect
+from graphc.runtime.rounding import ceil_div
 
 _FEWEST_COLUMNS = 4
 _LEAST_WORK = 512  # in one matrix of a stack. Below these a plain loop is as fast.
@@ -68,7 +69,7 @@ def _padded(length: Dim) -> Dim:
     """Rows of this length start on cache lines, and do not all fall into the same few sets of the cache."""
     if not isinstance(length, int):
         return (length + 31) // 32 * 32 + 16
-    lines = -(-length // 16)
+    lines = ceil_div(length, 16)
     return length if length < 16 else 16 * (lines + (lines % 8 == 0))
 
 
@@ -133,7 +134,7 @@ def find_products(graph: Graph) -> Graph:
     return graph.with_primitives(packer.done)
 
 
-def _is_worth_turning(load: Expr, p: Compute) -> bool:
+def _is_worth_transposing(load: Expr, p: Compute) -> bool:
     axes = [a for a in p.axes if a in load.free]
     if p.axes[-1] not in axes or load.args[-1] is p.axes[-1] or not _turns(load, axes):
         return False
@@ -148,10 +149,10 @@ def find_transpositions(graph: Graph) -> Graph:
     for p in graph.primitives:
         if isinstance(p, Compute) and p.form == "loops" and p.axes and not p.check:
             loads = (e for e in expr.unconditional(p.value) if e.op == "load")
-            turned = [e for e in loads if _is_worth_turning(e, p)]
-            if turned == [p.value] and p.value.free == set(p.axes):
+            transposed = [e for e in loads if _is_worth_transposing(e, p)]
+            if transposed == [p.value] and p.value.free == set(p.axes):
                 p = replace(p, form="transposition", stays_stored=True)
-            elif turned:
-                p = replace_loads(p, lambda load: load, {e: packer.copied(e, p.axes, p) for e in turned})
+            elif transposed:
+                p = replace_loads(p, lambda load: load, {e: packer.copied(e, p.axes, p) for e in transposed})
         packer.done.append(p)
     return graph.with_primitives(packer.done)

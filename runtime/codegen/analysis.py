@@ -54,7 +54,7 @@ def rising_searches(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list
     ]
 
 
-class Jump(NamedTuple):
+class Gather(NamedTuple):
     """The part of `table` at `position`, which follows from `key`, an element of a list that the loop walks through.
 
     `lines` are the offsets in bytes, from there, of its cache lines.
@@ -78,9 +78,9 @@ def _part_of_row(load: Expr, key: Expr, bound: set[Expr]) -> tuple[Expr, int] | 
     return (position, length) if {e for e in expr.walk(position) if e.op in ("load", "search")} == {key} else None
 
 
-def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
-    """The rows, or columns, of large buffers that a loop over `variable` will jump to, given the variables `bound`."""
-    found: dict[Jump, None] = {}
+def gathers(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Gather]:
+    """The rows, or columns, of large buffers that a loop over `variable` will gather, given the variables `bound`."""
+    found: dict[Gather, None] = {}
     for e in (e for root in roots for e in unconditional(root) if e.op == "load"):
         shape, item = e.value.shape, RECORDS[e.dtype].nbytes
         for axis, i in enumerate(e.args[:2]):
@@ -105,7 +105,7 @@ def jumps(roots: list[Expr], variable: Expr, bound: set[Expr]) -> list[Jump]:
                 if is_indirect(e.args[0]) or not all(isinstance(n, int) for n in shape) or shape[0] > _MOST_COLUMN:
                     break
                 rows = expr.hint(shape[0])
-            found[Jump(e.value, position, keys[0], tuple(r * pitch + k for r in range(rows) for k in run))] = None
+            found[Gather(e.value, position, keys[0], tuple(r * pitch + k for r in range(rows) for k in run))] = None
             break
     return list(found)
 
@@ -130,8 +130,8 @@ def _cost(root: Expr, times: Dim, rows: Dim) -> Dim:
             loops = loops + _cost(body, repeats * variable.value.extent, rows)
         elif e.op == "load":
             width = expr.product(e.value.shape[1:])
-            jumps = any(is_indirect(a) for a in e.args)
-            each += 2 + jumps * (8 + 96 // (max(width, 1) if isinstance(width, int) else 16))
+            indirect = any(is_indirect(a) for a in e.args)
+            each += 2 + indirect * (8 + 96 // (max(width, 1) if isinstance(width, int) else 16))
         else:
             slow = e.op == "search" or (e.op == "call" and is_library_call(e.value, e.dtype))
             each += 300 if slow else 16 if e.op == "call" else 6 if e.op == "div" else 1

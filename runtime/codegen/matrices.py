@@ -13,6 +13,7 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr, as_index
 from graphc.runtime.ir.loops import Matrix, Product, RegisterTile, Transposition
 from graphc.runtime.process.target import Target
+from graphc.runtime.rounding import ceil_div
 
 _ROWS = 96  # in a block, which is the unit that threads share. It is a multiple of every register tile's rows.
 _PANELS = 4
@@ -83,7 +84,7 @@ def product(p: Product, target: Target, checked: bool) -> Generated:
     code, dtype = Evaluator(target, checked, frozenset()), p.target.buffer.dtype
     f, lanes, k = code.f, target.lanes(dtype), as_index(p.k)
     width = p.tile.vectors * lanes
-    edge = p.n - (-(-p.n // lanes) - p.edge.vectors) * lanes if isinstance(p.n, int) else 0
+    edge = p.n - (ceil_div(p.n, lanes) - p.edge.vectors) * lanes if isinstance(p.n, int) else 0
     with _blocks(code, p, _ROWS, _PANELS * width, edge) as (i, j, m, n):
 
         def arguments(right: Matrix, t: Expr, depth: Expr, column: Expr, columns: Dim) -> list[str | Register]:

@@ -291,15 +291,15 @@ class Evaluator:
     def prefetch(self, roots: list[Expr], variable: Expr, written: Sequence[Buffer] = ()) -> None:
         """Ask for the rows that the loop over `variable` will need some turns from now."""
         f, scalars = self.f, {v for v, (_, width) in self.bound.items() if width == 1}
-        jumps = [j for j in analysis.jumps(roots, variable, scalars) if j.key.value not in self.temporaries]
-        for key in dict.fromkeys(j.key for j in jumps):
-            its, keys = [j for j in jumps if j.key is key], key.value
-            turns = max(_FEWEST_TURNS, _LINES_IN_FLIGHT // max(1, sum(len(j.lines) for j in its)))
+        gathers = [j for j in analysis.gathers(roots, variable, scalars) if j.key.value not in self.temporaries]
+        for key in dict.fromkeys(j.key for j in gathers):
+            by_key, keys = [j for j in gathers if j.key is key], key.value
+            turns = max(_FEWEST_TURNS, _LINES_IN_FLIGHT // max(1, sum(len(j.lines) for j in by_key)))
             ahead = expr.minimum(expr.offset(keys.shape, key.args) + turns, expr.product(keys.shape) - 1)
             with self.scope():
                 later, pointer = expr.arg(0, key.dtype), self.element(keys, self.value(ahead))
                 self.known[later] = f.load(pointer, key.dtype)
-                for table, position, _, lines in its:
+                for table, position, _, lines in by_key:
                     at = self.index(expr.substitute(position, {key: later}))
                     start = f.assign(f"getelementptr {TYPES[table.dtype]}, ptr {f.parameter(table)}, {at}", "index")
                     f.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")

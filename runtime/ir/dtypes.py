@@ -11,7 +11,6 @@ class DType(NamedTuple):
     nbytes: int  # in memory, where a bool is a byte that holds 0 or 1
     llvm: str  # in a register
     digits: int  # it holds every whole number below 2**digits
-    in_arrays: bool = True  # or else only generated code has it
 
 
 # From the narrowest to the widest.
@@ -23,8 +22,8 @@ RECORDS = {
         DType("int8", "signed", 1, "i8", 7),
         DType("int32", "signed", 4, "i32", 31),
         DType("int64", "signed", 8, "i64", 63),
-        DType("uint64", "unsigned", 8, "i64", 64, in_arrays=False),
-        DType("index", "signed", 8, "i64", 63, in_arrays=False),  # a size or a position, kept as a polynomial
+        DType("uint64", "unsigned", 8, "i64", 64),  # only generated code has it
+        DType("index", "signed", 8, "i64", 63),  # a size or a position, kept as a polynomial
         DType("float32", "float", 4, "float", 24),
         DType("float64", "float", 8, "double", 53),
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphc.runtime.memory.buffers import reserve
 from graphc.runtime.memory.store import Store
+from graphc.runtime.rounding import ceil_div
 
 _LAST_PERIOD = 255
 
@@ -17,7 +18,7 @@ class RowMarks:
     """
 
     def __init__(self, height: int) -> None:
-        self._bytes = reserve([-(-height // 8) * 8], np.uint8)
+        self._bytes = reserve([ceil_div(height, 8) * 8], np.uint8)
         self.rows, self.period = Store("dense", (height,), [self._bytes[:height]]), Store.zeros("dense", (1,), "uint8")
         self._base = 0
 
