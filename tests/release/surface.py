@@ -23,6 +23,7 @@ _DOCUMENTED = ["graphc.__main__", "graphc.ndarray._internal", "graphc.symbol._in
 # Users get these from other calls: their constructors take private things, or refuse.
 _NEVER_CONSTRUCTED = {
     "Executor", "Symbol", "NDArray", "BaseSparseNDArray", "CSRNDArray", "RowSparseNDArray", "KeyedNDArray",
+    "KeyedParameter", "CompiledStep", "CompiledForward",
 }  # fmt: skip
 _NO_PROTOCOL = {
     "__init__", "__new__", "__post_init__", "__init_subclass__", "__subclasshook__", "__class_getitem__",
@@ -38,6 +39,11 @@ def module_names(package=graphc):
         if "._" not in found.name and found.name not in left_out:
             names += module_names(importlib.import_module(found.name))
     return names
+
+
+def without_torch(modules):
+    """Nothing of `graphc.torch` is pickled, so that the pickles open where PyTorch is absent."""
+    return [name for name in modules if name != "graphc.torch"]
 
 
 def exported(modules):

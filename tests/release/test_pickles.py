@@ -56,7 +56,7 @@ def test_a_pickled_function_or_class_is_todays(release):
 
 @each_release
 def test_every_class_of_a_release_that_pickles_has_a_sample(release):
-    exported = surface.exported(release.modules).items()
+    exported = surface.exported(surface.without_torch(release.modules)).items()
     classes = {x for path, x in exported if path in release.names and surface.is_own_class(x)}
     things = {name: unpickled(release, name) for name in release.samples.PICKLES}
     held = [*things["arrays"].values(), *things["Context"]]

@@ -48,7 +48,7 @@ def write_pickles(samples):
         Path(f"pickles/{name}.pickle").write_bytes(pickle.dumps(thing))
         results[name] = plain(sample.use(thing))
     # A function or a class is pickled as the place where it is defined.
-    things = surface.exported(surface.module_names()).items()
+    things = surface.exported(surface.without_torch(surface.module_names())).items()
     defined = [(path, x) for path, x in things if surface.is_own_class(x) or inspect.isfunction(x)]
     first_paths = {x: path for path, x in reversed(defined) if _pickles(x)}
     Path("pickles/references.pickle").write_bytes(pickle.dumps({path: x for x, path in first_paths.items()}))

@@ -77,7 +77,7 @@ def write_on_two_ranks():
         print(json.dumps({"resumed on two ranks": by_rank, "ShardRecord": dataclasses.asdict(record)}))
 
 
-def write_columns():
+def write_columns(frame):
     Path("rows.txt").write_text(samples.TEXT, "latin-1")
     samples.one_key_model().save_checkpoint("checkpoints/key", 1)
     module = samples.trained_on_rows("rows.txt")
@@ -86,7 +86,7 @@ def write_columns():
     return {
         "encoded file": samples.encoded("rows.txt", module.columns, **samples.TEXT_OPTIONS),
         "predicted file": plain(served.predict("rows.txt")),
-        "predicted frame": plain(samples.loaded("checkpoints/columns", 1).predict(samples.frame())),
+        "predicted frame": plain(samples.loaded("checkpoints/columns", 1).predict(frame)),
         "resumed columns": samples.stored_rows(samples.fit_rows(module, "rows.txt", samples.columns(), 1)),
     }
 
@@ -116,7 +116,7 @@ def write_blocks():
     return results
 
 
-def write_names():
+def write_names(samples):
     """An instance's attributes are held only where the manual has their names."""
     root = Path(graphc.__file__).parents[1]
     words = set(re.findall(r"\w+", "".join(page.read_text() for page in [root / "README.md", *root.glob("docs/*.md")])))
@@ -125,13 +125,16 @@ def write_names():
     writing.write_json("names.json", shown)
 
 
-def main(folder):
+def write_all(folder, its_samples, *more_writers):
+    """A later release writes these files too, with its own pickles and names."""
     for part in ("checkpoints", "blocks"):
         (folder / part).mkdir(parents=True)
     with contextlib.chdir(folder):
-        results = write_graphs() | write_settings() | write_changes() | write_columns() | write_quantized()
-        results |= write_blocks() | writing.write_pickles(samples)
-        write_names()
+        results = write_graphs() | write_settings() | write_changes() | write_columns(its_samples.frame())
+        results |= write_quantized() | write_blocks() | writing.write_pickles(its_samples)
+        for write in more_writers:
+            results |= write()
+        write_names(its_samples)
     job = ["mpiexec", "-n", "2", sys.executable, __file__, folder, "on ranks"]
     results |= json.loads(subprocess.run(job, stdout=subprocess.PIPE, check=True).stdout)
     alone = samples.loaded(folder / "checkpoints/ranks", 1, load_optimizer_states=True)
@@ -144,4 +147,4 @@ if __name__ == "__main__":
         with contextlib.chdir(sys.argv[1]):
             write_on_two_ranks()
     else:
-        main(Path(sys.argv[1]))
+        write_all(Path(sys.argv[1]), samples)
