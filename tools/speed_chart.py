@@ -6,7 +6,10 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parent.parent / "docs"
-MARKERS = {"MXNet": "s", "PyTorch": "^", "torch.compile": "<", "FBGEMM": "D", "JAX": "v", "by hand": "x", "graphc": "o"}
+MARKERS = {
+    "MXNet": "s", "PyTorch as shipped": "P", "PyTorch tuned": ">", "PyTorch": "^", "torch.compile": "<",
+    "FBGEMM": "D", "JAX": "v", "by hand": "x", "graphc": "o",
+}  # fmt: skip
 
 
 def main() -> None:
@@ -23,7 +26,7 @@ def main() -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=len(MARKERS), frameon=False)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 
 
