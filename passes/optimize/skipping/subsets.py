@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from graphc.passes.ir import algebra, core, costs, dims, masks
-from graphc.passes.ir.nodes import Node, Origin, working_for
+from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
 from graphc.passes.optimize.skipping.places import Grid, Place, long_axes
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Dim, Expr, call
+from graphc.runtime.ir.expr import FLOATS, Dim, Expr, call
 from graphc.runtime.process.forking import cached_property
 
 Located: TypeAlias = tuple[Node, Place]
@@ -155,10 +155,10 @@ class _Search:
             if node.op != "map" or len(terms) != 1 or node not in self.costly or not (found := self._powers(node)):
                 continue
             a, b, term = expr.arg(0, node.dtype), expr.arg(1, node.dtype), node.inputs[terms[0]]
-            if node.attrs["function"] is a + b:
+            if node.attrs["function"] is a + b and (gap := _written_gap(term)):
                 (powers, axis), place = found, Place(long_axes(node.shape))
                 with working_for(node.origin):
-                    is_near = core.predicate(lambda x, top: ~(top - x >= _GAP), term, core.combine("max", term, [axis]))
+                    is_near = core.predicate(lambda x, top: ~(top - x >= gap), term, core.combine("max", term, [axis]))  # noqa: B023
                     inside = _squeezed(is_near)
                 constants = {(powers, place): expr.const(0, node.dtype)}
                 yield Subset(inside, node.origin, constants, {(node, place): (a, b)[terms[0]]})
@@ -199,6 +199,16 @@ class _Search:
             its = (g for g in returning if (g.shape, g.inputs[0].shape) == (x.shape, node.shape))
             constants = {(g, place): expr.const(0, g.dtype) for g in its}
             yield OneStep(inside, node.origin, constants, {}, {node: place}, steps=steps)
+
+
+def _written_gap(term: Node) -> float | None:
+    """How far a term lies below the largest where it masks. Data may differ as much, and the scores make up for that.
+
+    So only a huge number that is written in the graph makes a mask.
+    """
+    functions = (x.attrs["function"] for x in ordered([term]) if x.op == "map")
+    halves = (abs(e.value) / 2 for e in expr.walk(*functions) if e.op == "const" and e.dtype in FLOATS)
+    return min((half for half in halves if half >= _GAP), default=None)
 
 
 def _squeezed(x: Node) -> Node:

@@ -132,3 +132,15 @@ def test_a_loop_whose_last_state_is_read_runs_to_the_end():
     for net, is_short in [(picked(outputs), True), (picked(outputs) + last[0], False)]:
         with graphc.fallback("ignore"):
             assert any(a.rewrite == "skip_positions" for a in planned(net, **shapes).applied) == is_short
+
+
+def test_large_terms_that_the_scores_make_up_for_are_no_mask():
+    """The nearest of some places, in metres: -|q - c|² is 2 q·c - |c|², plus what is the same for all."""
+    rng = np.random.default_rng(0)
+    places, queries = rng.uniform(0, 1e5, (BATCH, STEPS, WIDTH)), rng.uniform(0, 1e5, (BATCH, 1, WIDTH))
+    turn = np.linalg.qr(rng.normal(size=(HIDDEN, WIDTH)))[0].T
+    c, q, w = (sym.var(name, dtype="float64") for name in "cqw")
+    net = sym.softmax(2 * sym.sum(sym.dot(c, w) * sym.dot(q, w), axis=2) + (-sym.sum(c * c, axis=2)))
+    exe = net.simple_bind(c=places.shape, q=queries.shape, w=turn.shape, grad_req="null")
+    [found] = exe.forward(c=places, q=queries, w=turn)
+    assert found.asnumpy().argmax(1).tolist() == ((places - queries) ** 2).sum(2).argmin(1).tolist()
