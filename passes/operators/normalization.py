@@ -10,11 +10,11 @@ from graphc.passes.ir import mode as run
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along, axis_of, expect_shape
 from graphc.passes.operators.record import Attrs, Shapes, operator
-from graphc.passes.operators.reductions import average, total
+from graphc.passes.operators.reductions import total
 from graphc.passes.operators.samples import Values, example, sample
 from graphc.passes.operators.unary import square
 from graphc.runtime.errors import ShapeError, UnsupportedError
-from graphc.runtime.ir.expr import Expr, call, maximum, product, select
+from graphc.runtime.ir.expr import FLOATS, Expr, call, cast, maximum, product, select
 
 
 def _infer_channels(known: Shapes, names: Sequence[str], attrs: Attrs) -> Shapes:
@@ -34,8 +34,36 @@ def _centred(data: Node, mean: Node) -> Node:
     return core.elementwise(lambda x, m: x - m, data, mean)
 
 
-def _over_root(x: Node, squares: Node, eps: float) -> Node:
+def over_root(x: Node, squares: Node, eps: float) -> Node:
     return core.multiply(x, core.elementwise(lambda s: 1 / call("sqrt", s + eps), squares))
+
+
+def standardized(x: Node, axes: Sequence[int], eps: float) -> tuple[Node, Node, Node]:
+    """`x` with a mean of 0 and a variance of 1 along `axes`; and its mean and biased variance, which get no gradient.
+
+    Sums over the batch make all threads wait, so each pass makes its two together. Forwards that needs float64.
+    """
+    x = x if x.dtype in FLOATS else core.cast(x, "float64")
+    count = core.full((), product(x.shape[k] for k in axes), "int64")
+
+    def mean_of(y: Node) -> Node:
+        return core.elementwise(lambda s, n: s / maximum(n, 1), total(y, axes, keepdims=True), count)
+
+    if 0 in axes and x.dtype == "float32":
+        wide = mean_of(core.cast(x, "float64"))
+        squares = mean_of(core.elementwise(lambda a: cast(a, "float64") * cast(a, "float64"), x))
+        spread = core.elementwise(lambda s, m: select(s < m * m, 0, s - m * m), squares, wide)
+        mean, variance = core.cast(wide, x.dtype), core.cast(spread, x.dtype)
+    else:
+        variance = mean_of(square(_centred(x, mean := mean_of(x))))
+    factor = core.elementwise(lambda s: 1 / call("sqrt", s + eps), variance)
+    y = core.multiply(_centred(x, mean), factor)
+
+    def gradient(g: Node) -> list[Node]:
+        operands = g, y, mean_of(g), mean_of(core.multiply(g, y)), factor
+        return [core.elementwise(lambda head, z, level, slope, r: (head - level - z * slope) * r, *operands)]
+
+    return core.with_gradient(y, [x], gradient), core.stop_gradient(mean), core.stop_gradient(variance)
 
 
 def _refuse_statistics(output_mean_var: bool) -> None:
@@ -92,21 +120,15 @@ def batch_norm(
     if run.is_training() and not use_global_stats:
         count = core.full((), product(data.shape[j] for j in others), "int64")
 
-        def mean_of(x: Node) -> Node:
-            return core.elementwise(lambda s, n: s / maximum(n, 1), total(x, others, keepdims=True), count)
-
         def moved(old: Expr, seen: Expr, n: Expr) -> Expr:
             return select(n > 0, old * momentum + seen * (1 - momentum), old)
 
-        mean = mean_of(data)
-        centred = _centred(data, mean)
-        variance = mean_of(square(centred))
+        normal, mean, variance = standardized(data, others, eps)
         for state, seen in ((moving_mean, mean), (moving_var, variance)):
             run.update_state(state, core.elementwise(moved, state, core.reshape(seen, state.shape), count))
     else:
         mean, variance = map(core.stop_gradient, states)
-        centred = _centred(data, mean)
-    normal = _over_root(centred, variance, eps)
+        normal = over_root(_centred(data, mean), variance, eps)
     return core.add(normal if fix_gamma else core.multiply(normal, scale), shift)
 
 
@@ -130,9 +152,7 @@ def layer_norm(
     _refuse_statistics(output_mean_var)
     k = axis_of(data.shape, axis)
     scale, shift = _per_channel(data, k, gamma=gamma, beta=beta)
-    centred = _centred(data, average(data, [k], keepdims=True))
-    normal = _over_root(centred, average(square(centred), [k], keepdims=True), eps)
-    return core.add(core.multiply(normal, scale), shift)
+    return core.add(core.multiply(standardized(data, [k], eps)[0], scale), shift)
 
 
 def _normalized_axes(mode: str, ndim: int) -> tuple[int, ...]:

@@ -11,9 +11,11 @@ import numpy as np
 from graphc.passes.ir import core
 from graphc.passes.ir.nodes import Node
 from graphc.passes.operators.axes import along, axis_of
+from graphc.passes.operators.normalization import over_root, standardized
 from graphc.passes.operators.reductions import total
+from graphc.passes.operators.unary import square
 from graphc.runtime.ir import expr
-from graphc.runtime.ir.expr import Dim, Expr, call, maximum, select
+from graphc.runtime.ir.expr import Dim, Expr, maximum, select
 from graphc.torch._aten.operands import (
     Operand,
     as_node,
@@ -33,23 +35,6 @@ from graphc.torch._aten.rules.shapes import unsqueeze
 from graphc.torch._aten.table import rule
 
 
-def _centred(x: Node, centre: Node) -> Node:
-    return mapped(operator.sub, x, centre)
-
-
-def _mean_square(x: Node, over: Sequence[int]) -> Node:
-    return mean(mapped(lambda a: a * a, x, gradient=lambda g, a, y: 2 * a * g), over, True)
-
-
-def _over_root(x: Node, squares: Node, eps: float) -> Node:
-    return scaled(x, mapped(lambda s: 1 / call("sqrt", s + eps), squares))
-
-
-def _standardized(x: Node, over: Sequence[int], eps: float) -> Node:
-    centred = _centred(x, mean(x, over, True))
-    return _over_root(centred, _mean_square(centred, over), eps)
-
-
 def _by_channel(x: Node, weight: Node | None, bias: Node | None) -> Node:
     return shifted(scaled(x, weight and along(weight, 1, x.ndim)), bias and along(bias, 1, x.ndim))
 
@@ -64,24 +49,19 @@ def _normalized(
     """The standardized `x`, and in training the new running mean and variance, of which the second is unbiased."""
     if not training:
         centre, variance = (along(core.stop_gradient(state), 1, x.ndim) for state in states)
-        return [_over_root(_centred(x, centre), variance, eps)]
+        return [over_root(mapped(operator.sub, x, centre), variance, eps)]
     count = expr.product(x.shape[k] for k in over)
-
-    def average(y: Node) -> Node:
-        return mapped(lambda s, n: s / maximum(n, 1), total(y, over, keepdims=True), count)
 
     def moved(old: Expr, seen: Expr, n: Expr, rate: Expr) -> Expr:
         return select(n > 0, old * (1 - rate) + seen * rate, old)
 
-    centre = average(x)
-    centred = _centred(x, centre)
-    variance = average(mapped(lambda a: a * a, centred, gradient=lambda g, a, y: 2 * a * g))
+    normal, centre, variance = standardized(x, over, eps)
     unbiased = mapped(lambda v, n: v * n / (n - 1), variance, count)
     seen = (flat(mean(statistic, 0)) for statistic in (centre, unbiased))
     updates = [
         mapped(moved, state, new, expr.product(x.shape), momentum) for state, new in zip(states, seen, strict=False)
     ]
-    return [_over_root(centred, variance, eps), *updates]
+    return [normal, *updates]
 
 
 def _with_statistics(over: Callable[[Node], Sequence[int]]) -> Callable[..., list[Node]]:
@@ -113,19 +93,19 @@ rule("instance_norm", writes=_running_statistics)(_with_statistics(lambda x: ran
 def layer_norm(
     x: Node, shape: Sequence[Dim], weight: Node | None, bias: Node | None, eps: float, cudnn_enable: bool = False
 ) -> Node:
-    return shifted(scaled(_standardized(x, range(x.ndim - len(shape), x.ndim), eps), weight), bias)
+    return shifted(scaled(standardized(x, range(x.ndim - len(shape), x.ndim), eps)[0], weight), bias)
 
 
 @rule("rms_norm")
 def rms_norm(x: Node, shape: Sequence[Dim], weight: Node | None, eps: float | None) -> Node:
-    squares = _mean_square(x, range(x.ndim - len(shape), x.ndim))
-    return scaled(_over_root(x, squares, float(np.finfo(x.dtype).eps) if eps is None else eps), weight)
+    squares = mean(square(x), range(x.ndim - len(shape), x.ndim), True)
+    return scaled(over_root(x, squares, float(np.finfo(x.dtype).eps) if eps is None else eps), weight)
 
 
 @rule("group_norm")
 def group_norm(x: Node, groups: int, weight: Node | None, bias: Node | None, eps: float, cudnn_enabled: bool) -> Node:
     grouped = core.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    return _by_channel(core.reshape(_standardized(grouped, range(2, grouped.ndim), eps), x.shape), weight, bias)
+    return _by_channel(core.reshape(standardized(grouped, range(2, grouped.ndim), eps)[0], x.shape), weight, bias)
 
 
 @rule("_weight_norm")
@@ -151,7 +131,7 @@ def cosine_similarity(a: Node, b: Node, dim: int, eps: float) -> Node:
 
 @rule("cdist", "_cdist_forward")
 def cdist(a: Node, b: Node, order: float, compute_mode: int | None) -> Node:
-    return norm(_centred(unsqueeze(a, -2), unsqueeze(b, -3)), order, -1)
+    return norm(mapped(operator.sub, unsqueeze(a, -2), unsqueeze(b, -3)), order, -1)
 
 
 @rule("pdist", "_pdist_forward")
@@ -159,4 +139,4 @@ def pdist(x: Node, order: float) -> Node:
     n = x.shape[0]
     pairs = coordinates_of(mapped(operator.lt, positions((n, n), 0), positions((n, n), 1)))
     first, second = (core.take(x, core.take(ids, core.iota((n * n - n) // 2))) for ids in pairs)
-    return norm(_centred(first, second), order, 1)
+    return norm(mapped(operator.sub, first, second), order, 1)
