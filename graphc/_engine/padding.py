@@ -11,9 +11,21 @@ from graphc._calling import padding
 from graphc.passes.ir import graph
 from graphc.passes.ir.graph import Call, Entry, Variable
 from graphc.passes.operators import OPERATORS
+from graphc.runtime.errors import InvalidValueError
 
 
-def skipping_padding(outputs: Sequence[Entry], padded: Collection[str]) -> tuple[list[Entry], set[str]]:
+def refuse_hidden_padding(outputs: Sequence[Entry], name: str) -> None:
+    """For an input whose zeros are not its padding. A lookup by it has to state a `padding_id` of its own."""
+    if skipping_padding(outputs, [name], counts_stated=False)[1]:
+        raise InvalidValueError(
+            f"{name!r} was computed from padded lists, and is not zero at just their padding, so a lookup cannot skip "
+            "that. Feed the lists as they are and compute the ids inside the graph, or state the lookup's padding_id."
+        )
+
+
+def skipping_padding(
+    outputs: Sequence[Entry], padded: Collection[str], counts_stated: bool = True
+) -> tuple[list[Entry], set[str]]:
     """The graph whose lookups by the `padded` inputs read zeros at the padding, and the inputs that are looked up by.
 
     A node that need not change stays, so a graph that has been through this comes back as it is.
@@ -40,7 +52,8 @@ def skipping_padding(outputs: Sequence[Entry], padded: Collection[str]) -> tuple
             made = padding.looked_up(run, node.operator, inputs, node.attrs, masks, role).node
             results = _outputs(dataclasses.replace(made, name=node.name, extra=node.extra), node)
             found = padding.real_of_rows(run, masks[role], results[0])
-            looked_up |= sources[inputs[role]]
+            if counts_stated or node.attrs.get("padding_id") is None:
+                looked_up |= sources[inputs[role]]
         new |= {Entry(node, k): result for k, result in enumerate(results)}
         if found:
             real |= zip(results, found if isinstance(found, list) else [found], strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 from graphc._engine import unmasked
 from graphc._engine.arguments import Arguments
 from graphc._engine.lag import Lag
-from graphc._engine.padding import skipping_padding
+from graphc._engine.padding import refuse_hidden_padding, skipping_padding
 from graphc._engine.training import Training, Weight
 from graphc._running import policies
 from graphc._running.report import FallbackReport
@@ -104,6 +104,7 @@ class Programs:
         self.unset: set[str] = set()
         self._was_fed = False
         self._padded: dict[str, bool] = {}  # the inputs with padding, and whether a table is read by each
+        self._written, self._may_hide_padding = arguments.outputs, set[str]()
         self.training: Training | None = None
         self._followed: dict[str, Lag | RowMarks] = {}
         self._forget_programs()
@@ -158,6 +159,12 @@ class Programs:
         self.use(self.training.stores())
         stored = {name for name, want in self.wanted.items() if want.kept or want.add or name not in weights}
         self.kept, self.fused_away = stored.difference(self.added), self.wanted.keys() - stored
+
+    def allow_hidden_padding(self, name: str) -> None:
+        """Raise an error unless that input can do without saying where its padding is."""
+        if name not in self._may_hide_padding:
+            refuse_hidden_padding(self._written, name)
+            self._may_hide_padding.add(name)
 
     def skip_padding(self, name: str) -> bool:
         """From now on a 0 in that input is padding, at which lookups read zeros. Returns whether there are any."""

@@ -17,7 +17,7 @@ from graphc.executor._feeding import Feeder
 from graphc.executor._named_arrays import Gradients, NamedArrays
 from graphc.ndarray import NDArray
 from graphc.ndarray._convert import as_store, assign, wrap
-from graphc.ndarray._padded import is_padded, require_no_zero
+from graphc.ndarray._padded import hides_padding, is_padded, require_no_zero
 from graphc.ndarray._values import check_cast
 from graphc.passes.model.assembly import grad_name
 from graphc.runtime.errors import InvalidTypeError, ShapeError, UnsupportedError
@@ -36,6 +36,8 @@ class Executor:
 
     def __init__(self, function: Compiled, arrays: Mapping[str, NDArray], grads: Mapping[str, NDArray]) -> None:
         """`grads` are the caller's own. `function` has been accepted."""
+        for name in filter(lambda name: hides_padding(arrays[name]), arrays):
+            function.allow_hidden_padding(name)
         for name in filter(lambda name: is_padded(arrays[name]), arrays):
             if function.skip_padding(name):
                 require_no_zero(arrays[name], name)

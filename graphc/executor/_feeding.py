@@ -15,7 +15,7 @@ from graphc._engine.compiled import Compiled
 from graphc._running import policies
 from graphc._running.overlap import overlapping
 from graphc.ndarray._convert import assign, converted, existing_store
-from graphc.ndarray._padded import PaddedArray, is_padded, require_no_zero
+from graphc.ndarray._padded import PaddedArray, hides_padding, is_padded, require_no_zero
 from graphc.ndarray._values import as_numpy
 from graphc.runtime.errors import GraphcError, IdError, InvalidValueError, ShapeError
 from graphc.runtime.ir.dtypes import EXACT_BELOW
@@ -60,8 +60,11 @@ class Feeder:
             if target is None:
                 require_known(feed, self.stores, "the feed")
                 continue
-            if type(value) is PaddedArray and is_padded(value) and self.function.skip_padding(name):
-                require_no_zero(value, name)
+            if type(value) is PaddedArray:
+                if hides_padding(value):
+                    self.function.allow_hidden_padding(name)
+                elif is_padded(value) and self.function.skip_padding(name):
+                    require_no_zero(value, name)
             source = getattr(value, "_store", None)
             if source is None:
                 plain = (

@@ -13,12 +13,12 @@ import scipy.sparse
 
 from graphc._engine.arguments import Arguments
 from graphc._engine.compiled import Compiled
-from graphc._engine.padding import skipping_padding
+from graphc._engine.padding import refuse_hidden_padding, skipping_padding
 from graphc._engine.programs import remember
 from graphc._explain import Described
 from graphc.executor import _trees
 from graphc.ndarray._convert import as_store, wrap
-from graphc.ndarray._padded import is_padded, require_no_zero
+from graphc.ndarray._padded import hides_padding, is_padded, require_no_zero
 from graphc.passes.ir import core, dims, graph
 from graphc.runtime.errors import (
     InvalidTypeError,
@@ -67,6 +67,7 @@ class _Call:
         self.wanted: list[str] = []
         self.writable: set[str] = set()
         self.padded: dict[str, Any] = {}
+        self.hiding_padding: list[str] = []
         self._settings: list[Hashable] = []
         self._untyped: dict[str, Any] = {}
         for name, tree in arguments.items():
@@ -88,6 +89,9 @@ class _Call:
         if is_padded(value):
             self.padded[name] = value
             self._settings.append((name, "padded", value._holds_zero))
+        elif hides_padding(value):
+            self.hiding_padding.append(name)
+            self._settings.append((name, "padded", "hidden"))
         if hasattr(value, "_store"):
             self.writable.add(name)
         elif isinstance(value, list) and self.stores[name].dtype == "float32":
@@ -236,6 +240,8 @@ def _traced(function: Callable[..., Any], call: _Call, positional: int) -> _Trac
     if not isinstance(loss, Symbol) or len(loss._entries) != 1:
         raise InvalidTypeError(f"the function has to return one loss, computed from its arguments; got {loss!r:.80}")
     run.require_arguments(loss._entries[0])
+    for name in call.hiding_padding:
+        refuse_hidden_padding(loss._entries, name)
     entries, looked_up = skipping_padding(loss._entries, call.padded)
     for name in looked_up:
         require_no_zero(call.padded[name], name)

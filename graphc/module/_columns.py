@@ -21,7 +21,7 @@ from graphc.module import _inputs
 from graphc.module._inputs import Batch
 from graphc.module._roles import Roles
 from graphc.ndarray._convert import wrap
-from graphc.ndarray._padded import PaddedArray, is_padded, require_no_zero
+from graphc.ndarray._padded import PaddedArray, hides_padding, is_padded, require_no_zero
 from graphc.runtime.errors import InvalidValueError
 
 _SMALL = 2**32  # one key in two thousand million is nearer to zero
@@ -135,6 +135,8 @@ class Inputs:
         if PaddedArray not in map(type, (*batch.data.values(), *batch.labels.values())):
             return batch
         arrays = batch.data | batch.labels
+        for name in filter(lambda name: hides_padding(arrays[name]), arrays):
+            self.roles.allow_hidden_padding(name)
         self._pad(self.padded | {name for name in arrays.keys() - self.described if is_padded(arrays[name])})
         for name in self._looked_up & (arrays.keys() - self.described):
             require_no_zero(arrays[name], name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphc import metric as metrics
 from graphc._engine.arguments import Arguments
-from graphc._engine.padding import skipping_padding
+from graphc._engine.padding import refuse_hidden_padding, skipping_padding
 from graphc.io import DataDesc
 from graphc.metric import EvalMetric
 from graphc.metric._heads import Head
@@ -39,6 +39,7 @@ class Roles:
             raise InvalidTypeError(f"a Module is made from a Symbol; got {type(symbol).__name__}")
         arguments = Arguments(symbol._entries)
         self.symbol, self.arguments, self._written = symbol, arguments, symbol
+        self._may_hide_padding: set[str] = set()
         self.data_names, self.label_names = _names(data_names), _names(label_names)
         self.fixed, self.is_part = _names(fixed_param_names), False
         require_known(self.data_names, arguments.names, "data_names")
@@ -61,6 +62,11 @@ class Roles:
         self.output_keys = [name if first[name] == k else f"{name}#{k}" for k, name in enumerate(self.output_names)]
         nodes = zip(self.output_keys, (entry.node for entry in symbol._entries), strict=True)
         self.heads = {key: _head(n) for key, n in nodes if isinstance(n, Call) and n.operator.name in _METRIC_OF_LOSS}
+
+    def allow_hidden_padding(self, name: str) -> None:
+        if name not in self._may_hide_padding:
+            refuse_hidden_padding(self._written._entries, name)
+            self._may_hide_padding.add(name)
 
     def skip_padding(self, padded: Collection[str]) -> set[str]:
         """Have the lookups in `symbol` skip the padding of just those inputs. Returns the ones that are ids."""

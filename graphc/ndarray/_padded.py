@@ -161,4 +161,13 @@ def require_no_zero(value: Any, name: str) -> None:
 
 def is_padded(value: Any) -> bool:
     """Whether it is an input whose zeros are padding."""
-    return type(value) is PaddedArray and (value._real is None or value._holds_zero)
+    if type(value) is not PaddedArray:
+        return False
+    if value._real is None or value._holds_zero:
+        return True
+    return value.dtype.kind == "i" and np.array_equal(value.asnumpy() == 0, value._real.asnumpy() == 0)
+
+
+def hides_padding(value: Any) -> bool:
+    """Whether it holds ids that were computed from padded ones, and whose zeros no longer say where the padding is."""
+    return type(value) is PaddedArray and value.dtype.kind == "i" and not is_padded(value)

@@ -311,6 +311,36 @@ def test_every_lookup_refuses_a_list_that_holds_the_id_0(look_up):
         look_up(IDS.encode([[1], [0, 3]]))
 
 
+def by_a_module(ids):
+    model = module(table(50, 1)[TAGS].sum(axis=1))
+    model.bind([("tags", (2, 2))], for_training=False)
+    model.set_params({"table": nd.ones((50, 1))}, {})
+    return model.predict(ids).sum()
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda ids: table(50)[TAGS].sum().eval(table=nd.ones(50), tags=ids)[0],
+        lambda ids: table(50)[TAGS].sum().simple_bind(tags=(2, 2)).forward(tags=ids, table=nd.ones(50))[0],
+        lambda ids: graphc.value_and_grad(lambda weight, ids: weight[ids].sum())(nd.ones(50), ids)[0],
+        by_a_module,
+    ],
+    ids=["eval", "executor", "function", "module"],
+)
+def test_ids_that_are_computed_outside_the_graph_keep_their_padding_or_are_refused(count):
+    ids = IDS.encode([[8], [9, 3]])
+    assert count(ids % 7).asnumpy().item() == 3
+    for hiding in (ids % 7 + 1, ids % 3):
+        with pytest.raises(graphc.InvalidValueError, match="computed from padded lists"):
+            count(hiding)
+
+
+def test_computed_ids_serve_a_lookup_that_states_its_padding():
+    counted = sym.take(table(50), TAGS, padding_id=1).sum()
+    assert counted.eval(table=nd.ones(50), tags=IDS.encode([[8], [9, 3]]) + 1)[0].asnumpy().item() == 3
+
+
 def test_a_0_in_a_list_that_no_table_is_read_by_is_a_number():
     dwell = Numbers("dwell").encode([[0.0], [2.0, 3.0]])
     assert (dwell + 1).tolist() == (TAGS + 1).eval(tags=dwell)[0].tolist() == [[1, 1], [3, 4]]
