@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphc.passes.ir import choices, core
 from graphc.passes.ir.fallback import Fallback
@@ -185,22 +186,28 @@ def rewrite(model: Model) -> None:
     nodes = [*model.roots.nodes(), *model.named.values()]
     model.substitute(replaced := before_gradient(nodes, model.inputs().values(), model.roots.applied))
     written = replace(model)
-    for rule in (*[softmax_by_blocks] * choices.is_on("softmax_by_blocks"), split_products):
+    split = functools.partial(split_products, with_gradients=lambda: _all_gradients(model)[0].keys())
+    rules: list[Any] = [*[softmax_by_blocks] * choices.is_on("softmax_by_blocks"), split]
+    for rule in rules:
         if new := rule(model.roots.nodes(), list(model.named.values()), model.storages, model.roots.applied):
             model.substitute(new)
             model.replaced = replaced = {old: new[node] for old, node in replaced.items() if node in new}
             model.written = written
 
 
-def _gradients(model: Model) -> tuple[dict[str, Node], list[Node]]:
-    """Those of the named values, and the ties of their loops."""
+def _all_gradients(model: Model) -> tuple[dict[Node, Node], list[Node]]:
     request, named = model.request, model.named
     outputs = [output for _, output in model.roots.results.values()][: request.losses]
     layouts = request.heads or [None] * len(outputs)
     heads = [(out, _head(k, out, layout)) for k, (out, layout) in enumerate(zip(outputs, layouts, strict=True))]
     wanted = {named[name] for name in request.wanted}
     fixed = {x for name in request.wanted if _has_fixed_height(x := named[name]) or request.wanted[name].stype}
-    found, ties = gradients(heads, wanted, fixed) if wanted else ({}, [])
+    return gradients(heads, wanted, fixed) if wanted else ({}, [])
+
+
+def _gradients(model: Model) -> tuple[dict[str, Node], list[Node]]:
+    """Those of the named values, and the ties of their loops."""
+    named, (found, ties) = model.named, _all_gradients(model)
     if model.replaced:
         new = substituted([*found.values(), *ties], model.replaced)
         found, ties = {node: new[g] for node, g in found.items()}, [new[tie] for tie in ties]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from graphc.passes.ir import choices, core, costs, dims, keyed
@@ -151,8 +151,13 @@ class _Product:
         return core.reshape(total, (self.rows, self.right.shape[1]))
 
 
-def _layers(order: Sequence[Node], storages: Storages) -> dict[Node, list[Node]]:
-    """Each product of dense matrices with weights, and all those that have the same left factor."""
+def _layers(
+    order: Sequence[Node], storages: Storages, with_gradients: Callable[[], Collection[Node]]
+) -> dict[Node, list[Node]]:
+    """Each product of dense matrices with weights, and all those that have the same left factor.
+
+    One that gets no gradient stays apart from one that does. Its weights would get zeros, which a lazy update acts on.
+    """
     late, alike = set[Node](), defaultdict(list)
     for node in order:
         if node.op in ("matmul", "earlier") or not late.isdisjoint(node.inputs):
@@ -167,14 +172,19 @@ def _layers(order: Sequence[Node], storages: Storages) -> dict[Node, list[Node]]
             ):
                 merges = choices.is_on("merge_sibling_layers")
                 alike[(_unshaped(left), left.shape) if merges else node].append(node)
-    return {node: its for its in alike.values() for node in its}
+    trained = with_gradients() if any(len(its) > 1 for its in alike.values()) else ()
+    return {node: [x for x in its if (x in trained) == (node in trained)] for its in alike.values() for node in its}
 
 
 def split_products(
-    roots: Sequence[Node], others: Sequence[Node], storages: Storages, applied: list[Applied]
+    roots: Sequence[Node],
+    others: Sequence[Node],
+    storages: Storages,
+    applied: list[Applied],
+    with_gradients: Callable[[], Collection[Node]],
 ) -> dict[Node, Node] | None:
     """Each node's replacement, if there are any. Only the `roots` are computed."""
-    layers, new, before = _layers(ordered(roots), storages), dict[Node, Node](), len(applied)
+    layers, new, before = _layers(ordered(roots), storages, with_gradients), dict[Node, Node](), len(applied)
 
     def needed(node: Node) -> Sequence[Node]:
         return [x for sibling in layers.get(node, [node]) for x in sibling.inputs]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphc import sym
+from graphc.optimizer import SGD
 from graphc.passes.ir.choices import without
 from tests.support.plans import multiply_adds, planned
 
@@ -74,3 +75,14 @@ def test_the_products_lose_the_repeated_columns(make, count, share):
     with without(*OFF):
         whole = multiply_adds(planned(net := make(), optimizer="sgd", **binding(net, count)))
     assert multiply_adds(planned(net, optimizer="sgd", **binding(net, count))) == pytest.approx(share * whole, rel=0.02)
+
+
+@pytest.mark.parametrize("read", [sym.BlockGrad, lambda x: sym.topk(x, k=3), lambda x: sym.argmax(x, axis=1)])
+def test_scores_that_are_only_read_give_their_table_no_gradient(read):
+    x = sym.tanh(table[kinds])
+    net = sym.Group([sym.MakeLoss(sym.sum(layer(x), axis=1)), read(sym.dot(x, sym.transpose(table)))])
+    exe = net.simple_bind(kinds=(4,), optimizer=SGD(wd=0.1, lazy_update=True), fallback="ignore")
+    exe.arg_dict["table"][:] = 1
+    exe.step(kinds=np.array([3, 14, 15, 92]))
+    assert exe.storage_types()["grad(table)"] == "row_sparse"
+    assert (exe.arg_dict["table"].asnumpy() != 1).any(1).nonzero()[0].tolist() == [3, 14, 15, 92]
