@@ -186,7 +186,7 @@ def rewrite(model: Model) -> None:
     nodes = [*model.roots.nodes(), *model.named.values()]
     model.substitute(replaced := before_gradient(nodes, model.inputs().values(), model.roots.applied))
     written = replace(model)
-    split = functools.partial(split_products, with_gradients=lambda: _all_gradients(model)[0].keys())
+    split = functools.partial(split_products, gradients=functools.cache(lambda: _all_gradients(model)[0]))
     rules: list[Any] = [*[softmax_by_blocks] * choices.is_on("softmax_by_blocks"), split]
     for rule in rules:
         if new := rule(model.roots.nodes(), list(model.named.values()), model.storages, model.roots.applied):

@@ -9,15 +9,18 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from graphc.passes.ir import choices, core, costs, dims, keyed
 from graphc.passes.ir.nodes import Node, ordered, working_for
+from graphc.passes.model.large_softmax import FEWEST_ITEMS
 from graphc.passes.model.rewrites import Applied
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Dim, Shape
+
+Gradients: TypeAlias = Callable[[], Mapping[Node, Node]]  # of the graph as it is written, made when first needed
 
 
 def _unshaped(x: Node) -> Node:
@@ -151,12 +154,10 @@ class _Product:
         return core.reshape(total, (self.rows, self.right.shape[1]))
 
 
-def _layers(
-    order: Sequence[Node], storages: Storages, with_gradients: Callable[[], Collection[Node]]
-) -> dict[Node, list[Node]]:
+def _layers(order: Sequence[Node], storages: Storages, gradients: Gradients) -> dict[Node, list[Node]]:
     """Each product of dense matrices with weights, and all those that have the same left factor.
 
-    One that gets no gradient stays apart from one that does. Its weights would get zeros, which a lazy update acts on.
+    One whose gradient is sparse or absent stays apart. Its weights would get zeros, which a lazy update acts on.
     """
     late, alike = set[Node](), defaultdict(list)
     for node in order:
@@ -165,6 +166,7 @@ def _layers(
         if node.op == "matmul" and node.ndim == 2 and node.dtype in FLOATS and node.attrs["pattern_of"] is None:
             left, right = node.inputs
             is_layer = right not in late and all(isinstance(n, int) for n in right.shape)
+            is_layer = is_layer and expr.hint(right.shape[1]) < FEWEST_ITEMS  # of a catalogue, few scores may be read
             if (
                 is_layer
                 and all(storages[x].layout == "dense" for x in node.inputs)
@@ -172,8 +174,16 @@ def _layers(
             ):
                 merges = choices.is_on("merge_sibling_layers")
                 alike[(_unshaped(left), left.shape) if merges else node].append(node)
-    trained = with_gradients() if any(len(its) > 1 for its in alike.values()) else ()
-    return {node: [x for x in its if (x in trained) == (node in trained)] for its in alike.values() for node in its}
+    groups = defaultdict(list)
+    for key, its in alike.items():
+        for node in its:
+            layout = _gradient_layout(node, storages, gradients) if len(its) > 1 else None
+            groups[key, layout if layout in (None, "dense") else node].append(node)
+    return {node: its for its in groups.values() for node in its}
+
+
+def _gradient_layout(product: Node, storages: Storages, gradients: Gradients) -> str | None:
+    return storages[gradients()[product]].layout if product in gradients() else None
 
 
 def split_products(
@@ -181,10 +191,10 @@ def split_products(
     others: Sequence[Node],
     storages: Storages,
     applied: list[Applied],
-    with_gradients: Callable[[], Collection[Node]],
+    gradients: Gradients,
 ) -> dict[Node, Node] | None:
     """Each node's replacement, if there are any. Only the `roots` are computed."""
-    layers, new, before = _layers(ordered(roots), storages, with_gradients), dict[Node, Node](), len(applied)
+    layers, new, before = _layers(ordered(roots), storages, gradients), dict[Node, Node](), len(applied)
 
     def needed(node: Node) -> Sequence[Node]:
         return [x for sibling in layers.get(node, [node]) for x in sibling.inputs]
@@ -196,7 +206,8 @@ def split_products(
         if siblings := layers.get(node):
             with working_for(node.origin):
                 left, right = new[node.inputs[0]], _joined([new[x.inputs[1]] for x in siblings], 1)
-                if choices.is_on("split_products") and (product := _Product(left, right, storages).split()):
+                product = _Product(left, right, storages).split() if choices.is_on("split_products") else None
+                if product and _gradient_layout(node, storages, gradients) in (None, "dense"):
                     applied.append(Applied("split_product", node.origin))
                 elif len(siblings) > 1:
                     product = core.matmul(left, right)

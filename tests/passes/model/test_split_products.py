@@ -79,6 +79,7 @@ def test_the_products_lose_the_repeated_columns(make, count, share):
 
 @pytest.mark.parametrize("read", [sym.BlockGrad, lambda x: sym.topk(x, k=3), lambda x: sym.argmax(x, axis=1)])
 def test_scores_that_are_only_read_give_their_table_no_gradient(read):
+    table = sym.var("table", shape=(500, WIDTH))
     x = sym.tanh(table[kinds])
     net = sym.Group([sym.MakeLoss(sym.sum(layer(x), axis=1)), read(sym.dot(x, sym.transpose(table)))])
     exe = net.simple_bind(kinds=(4,), optimizer=SGD(wd=0.1, lazy_update=True), fallback="ignore")
@@ -86,3 +87,16 @@ def test_scores_that_are_only_read_give_their_table_no_gradient(read):
     exe.step(kinds=np.array([3, 14, 15, 92]))
     assert exe.storage_types()["grad(table)"] == "row_sparse"
     assert (exe.arg_dict["table"].asnumpy() != 1).any(1).nonzero()[0].tolist() == [3, 14, 15, 92]
+
+
+@pytest.mark.parametrize("read", [lambda s: sym.pick(s, kinds + 7, axis=1), lambda s: sym.take(s, kinds + 7, axis=1)])
+@pytest.mark.parametrize("with_sibling", [True, False])
+def test_a_few_scores_of_a_product_give_only_their_rows_a_gradient(read, with_sibling):
+    items, context = sym.var("items", shape=(500, 8 * WIDTH)), sym.var("context", shape=(1, 7 * WIDTH))
+    x = sym.concat(table[kinds], sym.broadcast_like(context, sym.tile(table[kinds], reps=(1, 7))), dim=1)
+    loss = sym.sum(read(sym.dot(x, sym.transpose(items)))) + (sym.sum(layer(x)) if with_sibling else 0)
+    exe = loss.simple_bind(kinds=(BATCH,), grad_req={"items": "write"}, fallback="ignore")
+    ones = {name: np.ones(array.shape) for name, array in exe.arg_dict.items()}
+    exe.forward(True, **ones | {"kinds": np.arange(BATCH) % 3})
+    exe.backward()
+    assert exe.grad_dict["items"].indices.tolist() == [7, 8, 9]
