@@ -13,6 +13,11 @@ from typing import Any
 import graphc
 
 _MEMBERS = (FunctionType, property, classmethod, staticmethod)
+# Users get these from other calls: their constructors take private things, or refuse.
+NEVER_CONSTRUCTED = {
+    "Executor", "Symbol", "NDArray", "BaseSparseNDArray", "CSRNDArray", "RowSparseNDArray", "KeyedNDArray",
+    "KeyedParameter", "CompiledStep", "CompiledForward",
+}  # fmt: skip
 
 
 def public_modules(package: ModuleType = graphc) -> Iterator[ModuleType]:

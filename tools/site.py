@@ -20,12 +20,15 @@ from tools import reference
 
 ROOT = Path(__file__).parents[1]
 _ABOUT = ["CONTRIBUTING", "CHANGELOG"]
+_STYLE = ".highlight pre { white-space: pre-wrap; }"  # lines of code are longer than the page is wide
 _SETTINGS = {
     "project": "graphc",
     "release": graphc.__version__,
     "extensions": ["myst_parser", "sphinx.ext.autodoc", "tools.site"],
     "html_theme": "furo",
     "html_title": f"graphc {graphc.__version__}",
+    "html_static_path": ["static"],
+    "html_css_files": ["graphc.css"],
     "html_show_copyright": False,
     "html_copy_source": False,
     "nitpicky": True,  # a link to a name has to lead somewhere too
@@ -41,6 +44,11 @@ _SETTINGS = {
 def setup(app: Sphinx) -> None:
     """Sphinx calls this, since the module is among its extensions."""
     app.connect("autodoc-process-docstring", _escape_markup)
+    app.connect("autodoc-process-signature", _hide_private_constructor)
+
+
+def _hide_private_constructor(app: Sphinx, kind: str, name: str, *rest: Any) -> tuple[str, None] | None:
+    return ("", None) if kind == "class" and name.rpartition(".")[2] in reference.NEVER_CONSTRUCTED else None
 
 
 def _escape_markup(app: Sphinx, kind: str, name: str, thing: Any, options: Any, lines: list[str]) -> None:
@@ -78,6 +86,8 @@ def write_sources(folder: Path) -> None:
     sections = {"Manual": manual_pages(), "Reference": [f"reference/{name}" for name in modules], "Project": _ABOUT}
     navigation = "".join(_navigation(caption, pages) for caption, pages in sections.items())
     (folder / "index.md").write_text((ROOT / "README.md").read_text("utf-8") + navigation, "utf-8")
+    (folder / "static").mkdir()
+    (folder / "static/graphc.css").write_text(_STYLE, "utf-8")
     (folder / "conf.py").write_text("".join(f"{name} = {value!r}\n" for name, value in _SETTINGS.items()), "utf-8")
 
 

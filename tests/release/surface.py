@@ -17,14 +17,10 @@ from pathlib import Path
 
 import graphc
 from graphc.__main__ import main
+from tools.reference import NEVER_CONSTRUCTED
 
 # These have an underscore in their names, and are in the manual all the same.
 _DOCUMENTED = ["graphc.__main__", "graphc.ndarray._internal", "graphc.symbol._internal"]
-# Users get these from other calls: their constructors take private things, or refuse.
-_NEVER_CONSTRUCTED = {
-    "Executor", "Symbol", "NDArray", "BaseSparseNDArray", "CSRNDArray", "RowSparseNDArray", "KeyedNDArray",
-    "KeyedParameter", "CompiledStep", "CompiledForward",
-}  # fmt: skip
 _NO_PROTOCOL = {
     "__init__", "__new__", "__post_init__", "__init_subclass__", "__subclasshook__", "__class_getitem__",
     "__getattr__", "__setattr__", "__delattr__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__",
@@ -139,7 +135,7 @@ def of_modules(modules):
     classes = {thing for thing in things.values() if inspect.isclass(thing)}
     for path, thing in things.items():
         if is_own_class(thing):
-            found[path] = None if thing.__name__ in _NEVER_CONSTRUCTED else _constructor(thing)
+            found[path] = None if thing.__name__ in NEVER_CONSTRUCTED else _constructor(thing)
             bases = [base for base in thing.__mro__[1:-1] if base in classes or base.__module__ == "builtins"]
             found |= {f"{path} is a {base.__name__}": None for base in bases} | _members(path, thing)
         elif inspect.ismodule(thing):
