@@ -85,7 +85,7 @@ def as_text(cells: Any, column: str) -> Any:
             advice = f" Name one of its fields, as in '{column}.field'."
         raise CellError(column, None, f"it holds {cells.type}, and not one value in each row.{advice}")
     try:
-        text = cells.cast(pa.string())
+        text = _times_as_text(cells) if pa.types.is_timestamp(cells.type) else cells.cast(pa.string())
     except pa.ArrowNotImplementedError:
         raise CellError(column, None, f"it holds {cells.type}, which graphc cannot read") from None
     if pa.types.is_timestamp(cells.type) or pa.types.is_time(cells.type):  # whose unit decides how many zeros they show
@@ -93,6 +93,19 @@ def as_text(cells: Any, column: str) -> Any:
     if pa.types.is_timestamp(cells.type):  # pandas has no other type for a date
         text = pc.replace_substring_regex(text, " 00:00:00$", "")
     return text
+
+
+def _times_as_text(cells: Any) -> Any:
+    """Older versions of pyarrow, such as 18, cannot spell a time whose zone is an offset, as in `+01:00`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not (offset := re.fullmatch(r"([+-])(\d\d):?(\d\d)", cells.type.tz or "")):
+        return cells.cast(pa.string())
+    sign, hours, minutes = offset.groups()
+    seconds = int(sign + hours) * 3600 + int(sign + minutes) * 60
+    local = pc.add(cells.cast(pa.timestamp(cells.type.unit)), pa.scalar(seconds, pa.duration("s")))
+    return pc.binary_join_element_wise(local.cast(pa.string()), ("-" if seconds < 0 else "+") + hours + minutes, "")
 
 
 def as_text_with_kinds(cells: Any, column: str) -> tuple[Any, int]:

@@ -92,6 +92,7 @@ def test_the_compiled_code_agrees_with_python_on_every_text_and_its_kind(known):
         (pa.nulls(2), ["", ""]),
         (pa.array([0, 1500], pa.timestamp("ms")), ["1970-01-01", "1970-01-01 00:00:01.5"]),
         (pa.array([0], pa.timestamp("s", "Asia/Tokyo")), ["1970-01-01 00:00:00Z"]),
+        (pa.array([1500], pa.timestamp("ms", "-03:30")), ["1970-01-01 00:00:01.5Z"]),
         (pa.array([86_400, -1, None], pa.duration("s")), ["1 days", "-1 days 23:59:59", ""]),
         (pa.array([86_400 * 10**9 + 1], pa.duration("ns")), ["1 days 00:00:00.000000001"]),
         (pd.Series(pd.PeriodIndex(["2024-01", None], freq="M")), ["2024-01", ""]),
