@@ -24,6 +24,7 @@ from graphc.passes.model.shifted_products import shift_after_products
 from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
 from graphc.passes.optimize.lookups import merge_lookups
+from graphc.passes.optimize.neighbours import sum_distinct_neighbours
 from graphc.passes.optimize.order import order_axes
 from graphc.passes.optimize.outer import factor_outer_products
 from graphc.passes.optimize.products import find_products, find_transpositions
@@ -199,6 +200,7 @@ def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
     passes = settling_passes(storages)
     optional = {
         "skip_positions": partial(skip_positions, storages=storages, applied=roots.applied),
+        "sum_distinct_neighbours": partial(sum_distinct_neighbours, storages=storages),
         "merge_lookups": partial(merge_lookups, storages=storages),
         "spread_narrow_gradients": partial(spread_narrow_gradients, storages=storages),
     }

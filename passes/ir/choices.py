@@ -16,6 +16,7 @@ CHOICES = (
     "multiply_distinct_ids",
     "merge_sibling_layers",
     "skip_positions",
+    "sum_distinct_neighbours",
     "merge_lookups",
     "spread_narrow_gradients",
     "push_gathers",

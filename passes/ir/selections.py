@@ -35,6 +35,12 @@ def take_along(x: Node, positions: Node) -> Node:
     return core.with_gradient(Node("take_along", (x, positions), positions.shape, x.dtype), [x], gradient)
 
 
+def named_rows(x: Node, ids: Node) -> Node:
+    """The rows of `x` that the ids name, as a row-sparse array. So each is computed once, however often it is named."""
+    named = core.segment_sum(core.full((*ids.shape, *[1] * (x.ndim - 1)), 1, x.dtype), ids, x.shape[0])
+    return core.elementwise(lambda _, row: row, core.stored(named), x, pattern_of=0)
+
+
 def stored_extreme(op: str, x: Node, axes: Sequence[int]) -> Node:
     """As `core.combine` with "min" or "max", over the stored elements alone. Where there are none, it is zero."""
     whole = core.combine(op, x, axes)

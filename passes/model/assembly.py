@@ -191,7 +191,7 @@ def rewrite(model: Model) -> None:
     for rule in rules:
         if new := rule(model.roots.nodes(), list(model.named.values()), model.storages, model.roots.applied):
             model.substitute(new)
-            model.replaced = replaced = {old: new[node] for old, node in replaced.items() if node in new}
+            model.replaced = replaced = new | {old: new[node] for old, node in replaced.items() if node in new}
             model.written = written
 
 

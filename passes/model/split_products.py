@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from graphc.passes.ir import choices, core, costs, dims, keyed
+from graphc.passes.ir import choices, core, costs, dims, keyed, selections
 from graphc.passes.ir.nodes import Node, ordered, working_for
 from graphc.passes.model.large_softmax import FEWEST_ITEMS
 from graphc.passes.model.rewrites import Applied
@@ -129,9 +129,7 @@ class _Product:
         repeats = 1 - expr.hint(table.shape[0]) / max(1, expr.hint(self.rows))
         if expr.hint(width) * repeats < costs.GATHER:
             return None
-        named = core.segment_sum(core.full((*ids.shape, 1), 1, x.dtype), ids, table.shape[0])
-        rows = core.elementwise(lambda _, row: row, core.stored(named), table, pattern_of=0)
-        return core.take(core.matmul(rows, weights), ids)
+        return core.take(core.matmul(selections.named_rows(table, ids), weights), ids)
 
     def split(self) -> Node | None:
         parts = list(_columns(self.left, self.rows))

@@ -18,12 +18,13 @@ def passes_run(optimizer, capsys, monkeypatch):
 def test_the_ir_is_printed_from_the_first_pass_to_the_last(capsys, monkeypatch):
     _, names = passes_run(graphc.optimizer.AdaGrad(), capsys, monkeypatch)
     assert names[:7] == ["expand", "rewrite", "differentiate", "merge", "deliver", "clip", "add_updates"]
-    assert names[7:15] == [
+    assert names[7:16] == [
         "simplify",
         "guard_ids",
         "shift_after_products",
         "insert_fallbacks",
         "skip_positions",
+        "sum_distinct_neighbours",
         "merge_lookups",
         "spread_narrow_gradients",
         "lower",

@@ -33,5 +33,5 @@ def multiply_adds(plan):
     for task in plan.program.tasks():
         for step in (step for step in steps_of(task) if isinstance(step, Product)):
             repeats = expr.hint(task.examples) / expr.hint(task.length) if step is not task else 1
-            total += repeats * expr.hint(expr.product([step.m, step.n, step.k]))
+            total += repeats * expr.hint(expr.product([step.m, step.n, step.k, *(v.value.extent for v in step.stack)]))
     return total

@@ -4,7 +4,7 @@ import scipy.special
 
 from graphc import sym
 from graphc.passes.ir.choices import without
-from graphc.runtime.process import counters
+from tests.support.plans import multiply_adds, planned, scratch_sizes
 
 pytestmark = pytest.mark.generated
 BATCH, ITEMS, WIDTH = 300, 7001, 5  # the items fill no whole number of blocks
@@ -27,12 +27,8 @@ def data(rng, count):
     return arrays | {"label": rng.integers(600, ITEMS, count)}
 
 
-def allocated_bytes(net):
-    before = counters.totals["allocated_bytes"]
-    exe = net.simple_bind(users=(BATCH, WIDTH), label=(BATCH,), grad_req=WANTED)
-    exe.forward(is_train=True, **data(np.random.default_rng(0), BATCH))
-    exe.backward()
-    return counters.totals["allocated_bytes"] - before
+def largest_scratch(net):
+    return max(scratch_sizes(planned(net, users=(BATCH, WIDTH), label=(BATCH,), grad_req=WANTED)))
 
 
 def test_the_loss_and_its_gradients_are_those_of_stored_scores():
@@ -53,9 +49,9 @@ def test_the_loss_and_its_gradients_are_those_of_stored_scores():
 
 
 def test_the_scores_are_not_stored():
-    assert allocated_bytes(loss_of(scores())) < 4 * BATCH * ITEMS * 0.6
+    assert largest_scratch(loss_of(scores())) < BATCH * ITEMS // 8
     with without("softmax_by_blocks"):
-        assert allocated_bytes(loss_of(scores())) >= 4 * BATCH * ITEMS
+        assert largest_scratch(loss_of(scores())) >= BATCH * ITEMS
 
 
 @pytest.mark.slow
@@ -69,3 +65,12 @@ def test_scores_that_have_another_reader_pass_on_both_gradients():
             exe.backward()
         found.append(exe.grad_dict["items"].asnumpy())
     np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_a_later_rewrite_does_not_make_the_scores_a_third_time():
+    x = sym.reshape(sym.reshape(sym.var("x"), (-1, 2, 32)), (-1, 64))
+    users = sym.FullyConnected(x, num_hidden=16) * sym.FullyConnected(x, num_hidden=16)
+    net = loss_of(sym.FullyConnected(users, num_hidden=8192))
+    plan = planned(net, optimizer="sgd", x=(BATCH, 64), label=(BATCH,))
+    assert {"softmax_by_blocks", "merge_sibling_layers"} <= {applied.rewrite for applied in plan.applied}
+    assert multiply_adds(plan) == pytest.approx(4 * BATCH * 8192 * 16, rel=0.05)

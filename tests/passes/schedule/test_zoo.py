@@ -21,7 +21,7 @@ SCHEDULES = {
     "ffm": (4, 0, 0, 10),
     "skipgram": (6, 0, 0, 6),
     "fasttext": (8, 1, 3, 4),
-    "lightgcn": (17, 0, 0, 65),
+    "lightgcn": (23, 0, 0, 67),
     "mmoe": (58, 1, 23, 3),
 }
 
