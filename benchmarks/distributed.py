@@ -108,7 +108,7 @@ def run_task(with_mpi: bool, *sizes: Any) -> None:
     from mpi4py import MPI
 
     if found := MPI.COMM_WORLD.gather(measure(workload(*sizes), MPI.COMM_WORLD)):
-        print(json.dumps({key: statistics.mean(its[key] for its in found) for key in found[0]}))
+        print(json.dumps({key: statistics.mean(rank[key] for rank in found) for key in found[0]}))
 
 
 def megabytes(count: float) -> str:
@@ -140,8 +140,8 @@ def main(arguments: Sequence[str] = ()) -> None:
     cores = os.cpu_count() or 1
 
     def times(name: str, ranks: int) -> list[str]:
-        its = found[name, ranks]
-        parts = its["seconds"], its["seconds"] - its["exchange"], its["exchange"]
+        figures = found[name, ranks]
+        parts = figures["seconds"], figures["seconds"] - figures["exchange"], figures["exchange"]
         if ranks > cores:
             return [f"more ranks than the {cores} cores", *"---"]
         return [*map(milliseconds, parts), ratio(name, ranks)]
@@ -171,9 +171,9 @@ def main(arguments: Sequence[str] = ()) -> None:
     rows = []
     for name in NAMES:
         for growth, shrink in ((1, 1), (2, 1), (1, 4)):
-            its = found[name, 2] if growth == shrink else job(2, name, options.scale, growth, shrink)
+            figures = found[name, 2] if growth == shrink else job(2, name, options.scale, growth, shrink)
             work = workload(name, options.scale, growth, shrink)
-            counts = work.rows, work.batch, its["distinct"], its["sent"], its["sent"] / its["distinct"]
+            counts = work.rows, work.batch, figures["distinct"], figures["sent"], figures["sent"] / figures["distinct"]
             rows.append([name, *(f"{count:,.0f}" for count in counts)])
     table(["workload", "table rows", "batch", "distinct ids", "bytes sent", "for each distinct id"], rows)
     print(

@@ -66,7 +66,7 @@ def main() -> None:
     for batch in BATCHES:
         keys = known[np.arange(FIELDS), rng.integers(options.keys, size=(FEEDS, batch, FIELDS))]
         keys += rng.random(keys.shape) < 0.1  # a tenth of the keys have no row
-        feeds = [{"keys": its} for its in keys]
+        feeds = [{"keys": batch_keys} for batch_keys in keys]
         for other in calls[1:]:
             np.testing.assert_allclose(calls[0](**feeds[0]), other(**feeds[0]), rtol=1e-5)
         times = fastest(*(cycle(call, feeds) for call in calls), rounds=options.rounds, seconds=0.1)

@@ -175,8 +175,8 @@ def _operands(shape: tuple[int, int], layout: str) -> tuple[SimpleNamespace, Sim
               "column": (height, 1), "vector": (width,), "right": (width, 16), "tall": (height, 16),
               "left": (16, height)}  # fmt: skip
     pairs = {
-        name: _pair(rng.random(its, np.float32) + 0.5, layout if name in ("x", "y", "square") else "dense", rng)
-        for name, its in shapes.items()
+        name: _pair(rng.random(extents, np.float32) + 0.5, layout if name in ("x", "y", "square") else "dense", rng)
+        for name, extents in shapes.items()
     }
     ids = {"rows": (height, height), "columns": (width, height), "few_columns": (width, 16)}
     pairs |= {name: _pair(rng.integers(0, limit, count), "dense", rng) for name, (limit, count) in ids.items()}

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = ()) -> None:
     parser.add_argument("--requests", type=int, default=256, help="how many different ones take turns")
     rows = raw_rows(parser.parse_args(argv).requests)
     model = fitted(rows)
-    encoded = [{name: its.encode([row]).asnumpy() for name, its in model.columns.items()} for row in rows]
+    encoded = [{name: column.encode([row]).asnumpy() for name, column in model.columns.items()} for row in rows]
     for row, arrays in zip(rows, encoded, strict=True):
         np.testing.assert_array_equal(model.predict(row).asnumpy(), model.predict(arrays).asnumpy())
     forms = {"Encoded arrays": encoded, "Raw values in a dict": rows}

@@ -53,7 +53,7 @@ def _positions() -> list[list[str]]:
     kept = sym.FullyConnected(hidden, num_hidden=WIDTH, flatten=False) * sym.expand_dims(ids > 0, 2)
     net, drawn = sym.square(kept.sum(axis=1) - 1), _rng.integers(1, ITEMS, (8, HISTORIES, STEPS))
     lengths = _rng.integers(1, 2 * STEPS // 5, (8, HISTORIES, 1))
-    short, full = ([{"ids": x} for x in its] for its in (drawn * (np.arange(STEPS) < lengths), drawn))
+    short, full = ([{"ids": x} for x in batches] for batches in (drawn * (np.arange(STEPS) < lengths), drawn))
     ways = (short, ()), (full, ()), (full, ("skip_positions",))
     times = fastest(*(_steps(net, graphc.optimizer.SGD(), feeds, *off) for feeds, off in ways), seconds=0.2)
     return [

@@ -45,7 +45,7 @@ def _row(name: str, exe: Any, feeds: list[dict[str, Any]], ids: np.ndarray) -> t
     for timing, task in zip(profile, exe._function.main.program.tasks(), strict=True):
         seconds = timing.seconds * (step - outside) / sum(t.seconds for t in profile)
         waves[timing.wave].append((seconds, max(seconds / _pieces(task, ids), min(seconds, _SHORTEST_PART))))
-    shared = sum(max(sum(s for s, _ in its) / CORES, *(p for _, p in its)) + _BARRIER for its in waves.values())
+    shared = sum(max(sum(s for s, _ in tasks) / CORES, *(p for _, p in tasks)) + _BARRIER for tasks in waves.values())
     return name, f"{step * 1e3:.2f}", f"{outside * 1e3:.3f}", f"{shared * 1e3:.3f}", f"{step / (outside + shared):.1f}"
 
 

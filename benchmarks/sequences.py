@@ -185,9 +185,9 @@ def _memory(name: str) -> list[str]:
 def _first_steps(rounds: int) -> list[str]:
     samples: dict[int, list[float]] = {10: [], 1000: []}
     for _ in range(rounds):
-        for length, its in samples.items():
+        for length, times in samples.items():
             with tempfile.TemporaryDirectory() as empty:
-                its.append(apart(compile_seconds, length, GRAPHC_CACHE_DIR=empty))
+                times.append(apart(compile_seconds, length, GRAPHC_CACHE_DIR=empty))
     short, long = map(statistics.median, samples.values())
     return [f"{short:.2f}", f"{long:.2f}", f"{long / short:.2f}"]
 

@@ -90,8 +90,8 @@ def main() -> None:
     }
     print(f"Microseconds for a batch. ONNX Runtime {onnxruntime.__version__}; threads: {settings.threads()}.\n")
     for k, batch in enumerate(BATCHES):
-        ratios = {name: its[k][1] / its[k][0] for name, its in times.items()}
-        rows = ([name, *(f"{t * 1e6:,.1f}" for t in its[k]), f"{ratios[name]:.2f}"] for name, its in times.items())
+        ratios = {name: pairs[k][1] / pairs[k][0] for name, pairs in times.items()}
+        rows = ([name, *(f"{t * 1e6:,.1f}" for t in pairs[k]), f"{ratios[name]:.2f}"] for name, pairs in times.items())
         mean = ["geometric mean", "", "", f"{statistics.geometric_mean(ratios.values()):.2f}"]
         table([f"Batch of {batch}", "graphc", "ONNX Runtime", "Ratio"], itertools.chain(rows, [mean]))
 

@@ -159,8 +159,8 @@ def main(argv: Sequence[str] | None = ()) -> None:
         if name.startswith(tuple(args.names) or ""):
             ours, other, reference = rivals(lambda length: max(length // args.shrink, 2))
             ours(), reference()
-            time, its = fastest(ours, reference, rounds=args.rounds)
-            rows.append((name, f"{time * 1e3:.3f}", other, f"{its * 1e3:.3f}", f"{time / its:.2f}"))
+            time, theirs = fastest(ours, reference, rounds=args.rounds)
+            rows.append((name, f"{time * 1e3:.3f}", other, f"{theirs * 1e3:.3f}", f"{time / theirs:.2f}"))
     table(["Spelling", "ms", "Compared with", "Its ms", "Ratio"], rows)
 
 

@@ -53,7 +53,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         for name in (TABLES, *MODELS):
             rounds = [[_seconds(path, name, mode, cache) for path, mode in ways] for _ in range(1 + options.rounds)]
-            times = [statistics.median(its) for its in zip(*rounds[1:], strict=True)]  # the first fills the cache
+            times = [statistics.median(sample) for sample in zip(*rounds[1:], strict=True)]  # the first fills the cache
             ratios = [f"{other / ours:.1f}" for other in times[2:] for ours in times[:2]]
             rows.append([name, *(f"{seconds:.2f}" for seconds in times), *ratios])
     others = ["The other, s", "Other / met before", "Other / no plan"] if options.against else []

@@ -23,13 +23,13 @@ def fastest(*calls: Callable[[], object], rounds: int = 9, seconds: float = 0.04
     """Seconds for one call of each: the median over rounds of the mean within a round."""
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
-        for call, its in zip(calls, samples, strict=True):
+        for call, times in zip(calls, samples, strict=True):
             count, start = 0, time.perf_counter()
             while (elapsed := time.perf_counter() - start) < seconds:
                 call()
                 count += 1
-            its.append(elapsed / count)
-    return [statistics.median(its) for its in samples]
+            times.append(elapsed / count)
+    return [statistics.median(times) for times in samples]
 
 
 def environment(**settings: str) -> dict[str, str]:

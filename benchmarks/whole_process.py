@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = ()) -> None:
                 start = time.perf_counter()
                 last_number(*run)
                 samples[name].append(time.perf_counter() - start)
-    seconds = {name: statistics.median(its) for name, its in samples.items()}
+    seconds = {name: statistics.median(times) for name, times in samples.items()}
     rows = [(name, f"{t:.2f}", f"{t / seconds['graphc']:.2f}", f"{losses[name]:.4f}") for name, t in seconds.items()]
     table([f"{args.rows:,} rows of {FIELDS} ids", "Seconds", "Ratio", "Log loss"], rows)
 

@@ -56,7 +56,7 @@ def generated(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def numbered(keys: np.ndarray, known: list[np.ndarray]) -> torch.Tensor:
     """Each field's `known` keys count from 1, and any other is 0."""
-    ids = [np.isin(x, its) * (1 + np.searchsorted(its, x)) for x, its in zip(keys.T, known, strict=True)]
+    ids = [np.isin(x, seen) * (1 + np.searchsorted(seen, x)) for x, seen in zip(keys.T, known, strict=True)]
     return torch.from_numpy(np.stack(ids, axis=1))
 
 
@@ -82,7 +82,9 @@ def main() -> None:
     ids, labels = numbered(keys, known), torch.from_numpy(clicks).float()
 
     torch.manual_seed(args.seed)
-    model = DeepFactorizationMachineModel([len(its) + 1 for its in known], embed_dim=16, mlp_dims=(64, 64), dropout=0.2)
+    model = DeepFactorizationMachineModel(
+        [len(seen) + 1 for seen in known], embed_dim=16, mlp_dims=(64, 64), dropout=0.2
+    )
     optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
     step = eager_step(model, optimizer) if args.eager else compile_step(model, loss_fn, optimizer)
     rng = np.random.default_rng(args.seed)

@@ -32,10 +32,12 @@ def histories(events: np.ndarray, length: int) -> np.ndarray:
     """Each user's last items, numbered from 1 and padded with 0 in front. A user needs three: two to train on."""
     events = events[np.argsort(events[:, 0], kind="stable")]
     items = np.unique(events[:, 1], return_inverse=True)[1] + 1
-    lists = [its[-length:] for its in np.split(items, np.flatnonzero(np.diff(events[:, 0])) + 1) if len(its) > 2]
+    lists = [
+        history[-length:] for history in np.split(items, np.flatnonzero(np.diff(events[:, 0])) + 1) if len(history) > 2
+    ]
     if not lists or max(map(max, lists)) < 10:
         raise SystemExit("there are too few events: ten items are needed, and a user who has three")
-    return np.stack([np.pad(its, (length - len(its), 0)) for its in lists])
+    return np.stack([np.pad(history, (length - len(history), 0)) for history in lists])
 
 
 def dense(x: sym.Symbol, name: str) -> sym.Symbol:

@@ -96,10 +96,10 @@ def _row(case: Case, runs: int, skipped: list[str]) -> report.Row:
     }
     for run in range(runs):
         print(f"{case.name}, run {run + 1} of {runs}", file=sys.stderr)
-        for name, its in results.items():
-            its.append(trial.run(case, name, settings.threads()))
+        for name, trials in results.items():
+            trials.append(trial.run(case, name, settings.threads()))
     if case.suite != "zoo":
-        counted = (run.operations for its in results.values() for run in its if run)
+        counted = (run.operations for trials in results.values() for run in trials if run)
         return report.Row(case, results, next(filter(None, counted), None))
     data, (bandwidth, peak) = zoo_data.make(model), _speeds()
     operations = zoo_floors.operations(data)
@@ -112,9 +112,9 @@ def main() -> None:
     cases, rows = _cases(parser, options), []
     for suite in dict.fromkeys(case.suite for case in cases):
         print(f"## {suite}: milliseconds for a step\n", flush=True)
-        its = [_row(case, options.runs, options.skip) for case in cases if case.suite == suite]
-        report.print_table(its)
-        rows += its
+        measured = [_row(case, options.runs, options.skip) for case in cases if case.suite == suite]
+        report.print_table(measured)
+        rows += measured
     if options.json:
         options.json.write_text(json.dumps(report.as_json(rows), indent=1) + "\n")
     if faults := [fault for row in rows for fault in row.faults()]:

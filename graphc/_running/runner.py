@@ -68,7 +68,7 @@ class Runner:
             phase: [(key, p) for key, p in made if any(map(dims.found_sizes, p.shape))]
             for phase, made in self._makes.items()
         }
-        sources = (b for its in plan.program.reused.values() for b in its)
+        sources = (b for buffers in plan.program.reused.values() for b in buffers)
         # The inputs whose values a kept result follows from, each with its count of writes then, or None.
         self._watched = dict.fromkeys(names[b] for b in sources if b is plan.inputs[names[b]].buffers[0])
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones

@@ -52,7 +52,7 @@ def uniform(shape: Sequence[Dim], dtype: str, quick: bool = False) -> Node:
 def selection(mask: Node) -> masks.Selection:
     """Where `mask` is not zero. Equal masks give one selection, so that their results are known to be of one length."""
     known = _mode.get().selections
-    if (found := next((its for other, its in known if are_equal(mask, other)), None)) is None:
+    if (found := next((made for other, made in known if are_equal(mask, other)), None)) is None:
         known.append((mask, found := masks.where_true(mask)))
     return found
 

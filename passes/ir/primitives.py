@@ -197,7 +197,7 @@ class Graph:
         return list(dict.fromkeys(producers[key] for key in keys if key in producers and key is not state))
 
     def roots(self, phase: str | None = None) -> list[Primitive]:
-        made = [self.producers[b] for b, its in self.results.items() if phase in (None, its)]
+        made = [self.producers[b] for b, when in self.results.items() if phase in (None, when)]
         return made + [p for p in self.primitives if isinstance(p, Write) and phase in (None, self.effects[p.target])]
 
     def with_primitives(self, primitives: Iterable[Primitive]) -> Graph:

@@ -142,7 +142,7 @@ class _Lowering:
         """The results of a node that finds a size, after a check of all that the graph took that size to be."""
         count = node.attrs["count"]
         self.found.add(count)
-        asked = (c for c in dims.conditions() if count in (its := dims.found_sizes(c)) and its <= self.found)
+        asked = (c for c in dims.conditions() if count in (sizes := dims.found_sizes(c)) and sizes <= self.found)
         if not (conditions := list(dict.fromkeys(asked))):
             return results
         source = self.builder.compute((), "int64", lambda: count, "length", stays_stored=True)

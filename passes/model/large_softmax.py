@@ -94,11 +94,11 @@ def _surprise(scores: _Scores, ids: Node) -> Node:
     blocks = [scores.in_blocks(*part, "forward") for part in parts]
     tops = [core.combine("max", block, [1]) for block in blocks]
     sums = [core.combine("add", core.elementwise(_power, *pair), [1]) for pair in zip(blocks, tops, strict=True)]
-    top = core.combine("max", core.concat([core.combine("max", its, [0]) for its in tops], 0), [0])
+    top = core.combine("max", core.concat([core.combine("max", part, [0]) for part in tops], 0), [0])
     shares = (
         core.elementwise(lambda s, own, t: s * _power(own, t), *pair, top) for pair in zip(sums, tops, strict=True)
     )
-    whole = core.combine("add", core.concat([core.combine("add", its, [0]) for its in shares], 0), [0])
+    whole = core.combine("add", core.concat([core.combine("add", part, [0]) for part in shares], 0), [0])
     picked = core.reshape(scores.at(ids), top.shape)
     loss = core.elementwise(lambda s, t, a: call("log", s) + (t - a), whole, top, picked)
     again = [scores.in_blocks(*part, "backward") for part in parts]
@@ -130,7 +130,7 @@ def softmax_by_blocks(
 ) -> dict[Node, Node] | None:
     """Each node's replacement, if there are any. Only the `roots` are computed."""
     used = ordered(roots, _meant_inputs)
-    losses = {node for node in used if (its := _loss_of(node)) and _is_catalogue(its[0].shape[-1])}
+    losses = {node for node in used if (found := _loss_of(node)) and _is_catalogue(found[0].shape[-1])}
     if not losses:
         return None
     readers, new = Counter([*roots, *(x for node in used for x in _meant_inputs(node))]), dict[Node, Node]()
@@ -138,8 +138,8 @@ def softmax_by_blocks(
     for node in ordered([*roots, *others]):
         new[node] = made = node.with_inputs([new[x] for x in node.inputs])
         counts[made] = readers[node]
-        if node in losses and (its := _loss_of(made)):
-            logits, ids, sign = its
+        if node in losses and (found := _loss_of(made)):
+            logits, ids, sign = found
             with working_for(node.origin):
                 is_alone = counts[logits] == 1 and (sign == 1 or counts[made.inputs[0]] == 1)
                 if is_alone and (scores := _scores(logits, counts, storages)):

@@ -164,7 +164,7 @@ def shift_after_products(roots: Sequence[Node], storages: Storages) -> dict[Node
         return {node: node for node in order}
     read = [*roots, *(x for node in order if node not in known and side(node) is None for x in node.inputs)]
     dense = {known[x].source for x in read if x in known}
-    shifts = {its.source.origin.name for its in known.values() if its.source not in dense}
+    shifts = {shifted.source.origin.name for shifted in known.values() if shifted.source not in dense}
     new: dict[Node, Node] = {}
     for node in order:
         new[node] = node.with_inputs([new[x] for x in node.inputs])

@@ -173,11 +173,11 @@ def _layers(order: Sequence[Node], storages: Storages, gradients: Gradients) -> 
                 merges = choices.is_on("merge_sibling_layers")
                 alike[(_unshaped(left), left.shape) if merges else node].append(node)
     groups = defaultdict(list)
-    for key, its in alike.items():
-        for node in its:
-            layout = _gradient_layout(node, storages, gradients) if len(its) > 1 else None
+    for key, siblings in alike.items():
+        for node in siblings:
+            layout = _gradient_layout(node, storages, gradients) if len(siblings) > 1 else None
             groups[key, layout if layout in (None, "dense") else node].append(node)
-    return {node: its for its in groups.values() for node in its}
+    return {node: siblings for siblings in groups.values() for node in siblings}
 
 
 def _gradient_layout(product: Node, storages: Storages, gradients: Gradients) -> str | None:

@@ -96,7 +96,7 @@ class AllSteps:
             one = placeholder(node.shape, g.dtype)
             self.rows[one] = rows._replace(node=g)
             parts = zip(inputs, node.attrs["gradient"](one), strict=True)
-            return [None if its is None else part(x, its) for x, its in parts]
+            return [None if where is None else part(x, where) for x, where in parts]
 
         lifted = [self.rows[x].node if x in self.rows else x for x in inputs]
         return rows._replace(node=core.with_gradient(rows.node, lifted, gradient, node.attrs["loss"]))
@@ -134,9 +134,9 @@ class ByExample(AllSteps):
             if result is None or any(operands[k] != axis for k, axis in known.items()):
                 continue
             pairs = list(zip(node.inputs, operands, strict=True))
-            each, *its = (1 if axis is None else self._each(x.shape[axis]) for x, axis in [(node, result), *pairs])
-            if each and all(its):
-                inputs = (x if k is None else self.of(x, k, n or 1) for (x, k), n in zip(pairs, its, strict=True))
+            each, *counts = (1 if axis is None else self._each(x.shape[axis]) for x, axis in [(node, result), *pairs])
+            if each and all(counts):
+                inputs = (x if k is None else self.of(x, k, n or 1) for (x, k), n in zip(pairs, counts, strict=True))
                 shape = _resized(node.shape, result, self.packing.rows * each)
                 return Rows(replace(node, inputs=tuple(inputs), shape=shape), result, each)
         raise _mixing(node)

@@ -101,7 +101,7 @@ def _sliding(
     if (n := len(kernel)) not in (1, 2):
         raise InvalidValueError(f"kernel is {tuple(kernel)}; expected one or two sizes")
     settings = (("kernel", kernel, 1), ("stride", stride, 1), ("dilate", dilate, 1), ("pad", pad, 0), ("pad", pad, 0))
-    return [Window(*its) for its in zip(*(_for_each_axis(n, *setting) for setting in settings), strict=True)]
+    return [Window(*fields) for fields in zip(*(_for_each_axis(n, *setting) for setting in settings), strict=True)]
 
 
 def _channels_last(x: Node, n: int, layout: str | None) -> Node:

@@ -91,7 +91,7 @@ def layers(
             outputs.append(output)
             finals.append([core.reshape(s, (1, *s.shape)) for s in last])
         data = core.concat(outputs, 2)
-    return [data, *(core.concat(its, 0) for its in zip(*finals, strict=True))]
+    return [data, *(core.concat(of_layers, 0) for of_layers in zip(*finals, strict=True))]
 
 
 def _parts(features: Dim, attrs: Attrs) -> Iterator[Shape]:
@@ -204,7 +204,7 @@ def rnn(
         start = start + expr.product(shape)
     dtype = core.common_dtype([data, parameters, state])
     states = [core.cast(x, dtype) for x in (state, state_cell) if x is not None]
-    weights = [Weights(*its) for its in _by_cell(parts)]
+    weights = [Weights(*of_cell) for of_cell in _by_cell(parts)]
     results = layers(mode, data, states, weights, sequence_length, 1 + bidirectional, p if run.is_training() else 0)
     return results if state_outputs else results[0]
 

@@ -121,8 +121,8 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
         if isinstance(primitive, RoutineCall):
             whole.update(primitive.reads)
         else:
-            for buffer, its in uses(primitive).items():
-                demands[buffer] += [(len(live), use) for use in its]
+            for buffer, reads in uses(primitive).items():
+                demands[buffer] += [(len(live), use) for use in reads]
         live.append(primitive)
 
     def current(reader: int, use: Use) -> Use:

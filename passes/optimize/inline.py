@@ -32,7 +32,7 @@ def _operations(value: Expr) -> list[Expr]:
 
 def _reads_stale_rows(p: Compute, graph: Graph) -> bool:
     """Whether it reads, through ids, an array that is being updated. Only a stored copy outlasts the update."""
-    return any(any(map(is_indirect, u.load.args)) for b, its in uses(p).items() if b in graph.effects for u in its)
+    return any(any(map(is_indirect, u.load.args)) for b, reads in uses(p).items() if b in graph.effects for u in reads)
 
 
 def _breaks_vectors(p: Compute, reader: Compute | Write, use: Use) -> bool:

@@ -29,7 +29,7 @@ def _as_one(sums: Sequence[Node], lists: dict[tuple[Node, ...], Node]) -> Node:
     first, by_ids = sums[0], defaultdict(list)
     for rows, ids in (x.inputs for x in sums):
         by_ids[ids].append(rows)
-    joined = {ids: functools.reduce(core.add, its) for ids, its in by_ids.items()}
+    joined = {ids: functools.reduce(core.add, terms) for ids, terms in by_ids.items()}
     if len(joined) == 1:
         return first.with_inputs([*joined.values(), *joined])
     all_ids = core.concat([core.reshape(ids, (ids.shape[0], expr.product(ids.shape[1:]))) for ids in joined], 1)

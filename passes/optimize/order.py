@@ -106,11 +106,11 @@ def _order(value: Expr, axes: list[Expr], keeps_rows: bool) -> list[Expr]:
     if (found := products.factors(axes, value)) and not _varies(found.column):
         rows = order_in(found.left) if found.left.op == "load" and not keeps_rows else []
         order = [*rows, found.column] if len(rows) == len(axes) - 1 else axes
-    elif whole := [its for its in map(order_in, loads) if its and len(its) + len(parts) == len(axes)]:
-        its = next((its for its in whole if _varies(its[0])), whole[0])
-        lengths = [typical(axis.value.extent) for axis in (its[-1], axes[-1])]
-        if not keeps_rows and lengths[0] >= min(_SHORTEST_ROW, lengths[1]) and len(its) > 1:
-            order = [*its[:-1], *parts, its[-1]]
+    elif whole := [lying for lying in map(order_in, loads) if lying and len(lying) + len(parts) == len(axes)]:
+        lying = next((lying for lying in whole if _varies(lying[0])), whole[0])
+        lengths = [typical(axis.value.extent) for axis in (lying[-1], axes[-1])]
+        if not keeps_rows and lengths[0] >= min(_SHORTEST_ROW, lengths[1]) and len(lying) > 1:
+            order = [*lying[:-1], *parts, lying[-1]]
     if _is_bounded(order[0].value.extent):
         batch = [axis for axis in order if _varies(axis) and any(order_in(load)[:1] == [axis] for load in loads)][:1]
         order = [*batch, *(axis for axis in order if axis not in batch)]
@@ -129,17 +129,17 @@ def _laid_out(p: Compute) -> tuple[Compute, Callable[[Sequence[Expr]], Expr]] | 
     is_product = products.factors(p.axes, value) is not None
     for axis in p.index:
         stays_whole = is_product and axis is p.axes[-1] and not _varies(axis)  # the columns of a register tile
-        value, its = (value, [axis]) if stays_whole else _split(value, axis)
-        parts.append(its)
-    axes = [axis for its in parts for axis in its]
+        value, pieces = (value, [axis]) if stays_whole else _split(value, axis)
+        parts.append(pieces)
+    axes = [axis for pieces in parts for axis in pieces]
     if (order := _order(value, axes, p.stays_stored)) == axes:
         return None
     target = replace(p.target, shape=tuple(axis.value.extent for axis in order))
 
     def load(index: Sequence[Expr]) -> Expr:
         places: dict[Expr, Expr] = {}
-        for its, i in zip(parts, index, strict=True):
-            places.update(zip(its, expr.unravel(tuple(axis.value.extent for axis in its), i), strict=True))
+        for pieces, i in zip(parts, index, strict=True):
+            places.update(zip(pieces, expr.unravel(tuple(axis.value.extent for axis in pieces), i), strict=True))
         return target[[places[axis] for axis in order]]
 
     return replace(p, target=target, index=tuple(order), value=value), load

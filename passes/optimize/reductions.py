@@ -62,8 +62,8 @@ def sum_in_sweeps(graph: Graph) -> Graph:
         if (
             tables
             and isinstance(p, Compute)
-            and len(its := {tables.get(b) for b in p.reads}) == 1
-            and (table := its.pop())
+            and len(sources := {tables.get(b) for b in p.reads}) == 1
+            and (table := sources.pop())
         ):
             tables[p.target] = table
             done += _by_row(p, table)

@@ -240,9 +240,9 @@ def _divided(p: Compute | Write) -> Iterator[Kernel]:
     by_rows: dict[Dim, list[Stage]] = defaultdict(list)
     for piece in pieces(Stage(p.target, p.axes, p.index, p.value)):
         by_rows[_rows(piece)].append(piece)
-    for rows, its in by_rows.items():
+    for rows, alike_pieces in by_rows.items():
         row = expr.var(rows, "row")
-        stages = [_in_row(piece, row) for piece in its]
+        stages = [_in_row(piece, row) for piece in alike_pieces]
         for k in range(0, len(stages), _MOST_STAGES):
             yield Kernel(row, tuple(stages[k : k + _MOST_STAGES]), frozenset())
 
@@ -287,7 +287,7 @@ def _steps(
         else:
             yield (level[p], 0), [p]
     for (at, _, _), group in alike.items():
-        yield from (((at, delay), its) for delay, its in _batches(group, edges))
+        yield from (((at, delay), kernel) for delay, kernel in _batches(group, edges))
 
 
 def _tasks(step: Sequence[Any], graph: Graph, kept: set[Buffer]) -> list[Task]:
@@ -343,7 +343,9 @@ def fuse(graph: Graph, fusing: bool = True) -> Schedule:
         together: dict[tuple[int, Dim], list[Any]] = defaultdict(list)
         for p, examples in batch.items():
             together[level[p], examples].append(p)
-        made += [((at, 0), its, _in_tiles(examples, its, graph, kept)) for (at, examples), its in together.items()]
+        made += [
+            ((at, 0), tiled, _in_tiles(examples, tiled, graph, kept)) for (at, examples), tiled in together.items()
+        ]
         waves: dict[tuple[int, int], list[Task]] = defaultdict(list)
         for at, step, tasks in made:
             waves[at] += tasks

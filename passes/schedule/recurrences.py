@@ -81,6 +81,6 @@ def contracted(graph: Graph) -> Graph:
     ]
     walks = (next(p.carry.walk for p in members if p.carry) for members in found)
     loops: list[Any] = [
-        Recurrence(tuple(_with_harmless_ids(its)), walk) for its, walk in zip(found, walks, strict=True)
+        Recurrence(tuple(_with_harmless_ids(cycle)), walk) for cycle, walk in zip(found, walks, strict=True)
     ]
     return graph.with_primitives([*rest, *loops])

@@ -115,11 +115,11 @@ def _scanning(graph: Graph, heights: Heights, fallbacks: Sequence[Fallback]) -> 
     found: dict[Tall, list[Primitive]] = defaultdict(list)
     excused = set[Primitive]()
     for p in reversed(graph.primitives):
-        its = [(tall, own) for tall, own in loops[p] if tall.of_parameters or tall.one_hot or tall in read]
-        if its and all(own for _, own in its) and _costs_less_than_its_lookups(p, graph, excused, heights):
+        counted = [(tall, own) for tall, own in loops[p] if tall.of_parameters or tall.one_hot or tall in read]
+        if counted and all(own for _, own in counted) and _costs_less_than_its_lookups(p, graph, excused, heights):
             excused.add(p)
         elif reported.isdisjoint(p.origins):
-            for tall in dict.fromkeys(tall for tall, _ in its):
+            for tall in dict.fromkeys(tall for tall, _ in counted):
                 found[tall].insert(0, p)
     return found
 

@@ -60,7 +60,7 @@ def _tile_length(
     nbytes = sum(expr.hint(memory.nbytes(group[0])) for group in groups) // max(1, expr.hint(examples))
     multiple = 1 if each >= 8 else 8
     fitting = min(_MOST_ROWS, cache // 2 // max(1, nbytes)) // multiple * multiple
-    rows = 64 if sum({b: n for its in weights.values() for b, n in its.items()}.values()) > cache else 24
+    rows = 64 if sum({b: n for read in weights.values() for b, n in read.items()}.values()) > cache else 24
     most = max(fitting, min(ceil_div(rows, each), _MOST_CACHES * cache // max(1, nbytes)), 1)
     length = expr.hint(partition)
     if length <= most:

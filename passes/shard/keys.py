@@ -18,7 +18,7 @@ def never_whole(graph: Graph, tables: Collection[Buffer]) -> Graph:
     wide, done = set(tables), []
     for p in graph.primitives:
         if isinstance(p, Compute) and not p.check:
-            loads = (use.load for buffer, its in uses(p).items() if buffer in wide for use in its)
+            loads = (use.load for buffer, reads in uses(p).items() if buffer in wide for use in reads)
             if any(not any(map(is_indirect, load.args)) for load in loads):
                 wide.add(p.target)
                 p = replace(p, sharded=True)
@@ -39,8 +39,8 @@ def keys_read(graph: Graph, tables: Mapping[Buffer, str]) -> dict[str, list[Buff
     """For each table, the buffers of ids that index it. `tables` names the table of each of their buffers."""
     found: dict[str, dict[Buffer, None]] = {}
     for p in graph.primitives:
-        for buffer, its in () if isinstance(p, RoutineCall) else uses(p).items():
-            for use in its if buffer in tables else ():
+        for buffer, reads in () if isinstance(p, RoutineCall) else uses(p).items():
+            for use in reads if buffer in tables else ():
                 if (key := key_of(use.load)) is None:
                     raise needs_whole(tables[buffer], p)
                 found.setdefault(tables[buffer], {})[key.value] = None

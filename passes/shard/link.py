@@ -61,10 +61,14 @@ class Linker:
 
     def ids(self, lowered: Lowered) -> dict[Traffic, list[Buffer]]:
         """The lists that hold the ids of each table's traffic."""
-        found = {("read", name): its for name, its in keys.keys_read(lowered.graph, self._buffers(lowered)).items()}
+        found = {
+            ("read", name): indices for name, indices in keys.keys_read(lowered.graph, self._buffers(lowered)).items()
+        }
         written = (name for name in self.tables if ("write", name) in lowered.results)
         found |= {("write", name): [lowered.results["write", name].buffers[1]] for name in written}
-        roots = {t: dict.fromkeys(b for its in found[t] for b in keys.sources(lowered.graph, its)) for t in found}
+        roots = {
+            t: dict.fromkeys(b for indices in found[t] for b in keys.sources(lowered.graph, indices)) for t in found
+        }
         return {traffic: keys.covering(lowered.graph, list(roots[traffic])) for traffic in sorted(found)}
 
     def link(self, lowered: Lowered) -> Lowered:
@@ -73,7 +77,7 @@ class Linker:
         exchanges: dict[Exchange, Origin] = {}
         fetched: dict[Buffer, tuple[Buffer, _Ids]] = {}
         for number in dict.fromkeys(self.routes.values()):
-            traffic = [t for t, its in self.routes.items() if its == number]
+            traffic = [t for t, route in self.routes.items() if route == number]
             assert all(set(ids[t]) == set(ids[traffic[0]]) for t in traffic)
             builder.origin = self.tables[traffic[0][1]].origin
             height = max(expr.hint(self.tables[name].shape[0]) for _, name in traffic)

@@ -84,14 +84,14 @@ def _with_readers(
         fallback = replace(fallback, remedy="stored_result", later=later.origin.name)
     if (
         len(node.inputs) == 1
-        and len(its := readers.get(node, ())) >= 1
-        and its[0].inputs == (node,)
-        and its[0].op == "map"
+        and len(users := readers.get(node, ())) >= 1
+        and users[0].inputs == (node,)
+        and users[0].op == "map"
     ):
         x = expr.arg(0, node.inputs[0].dtype)
-        both = expr.substitute(its[0].attrs["function"], {expr.arg(0, node.dtype): node.attrs["function"]})
+        both = expr.substitute(users[0].attrs["function"], {expr.arg(0, node.dtype): node.attrs["function"]})
         spellings = {expr.call("log", x + 1): "log1p", expr.call("exp", x) - 1: "expm1"}
-        if both in spellings and later in (None, its[0]):
+        if both in spellings and later in (None, users[0]):
             return replace(fallback, remedy=spellings[both])
     return fallback
 

@@ -86,14 +86,14 @@ def panel(target: Target, dtype: str, tile: RegisterTile, whole: bool) -> Callee
             with code.loop(k) as t:
                 row = code.at(b, t, b_step)
                 vectors = [code.load(code.at(row, column), mask) for column in columns]
-                for start, its in zip(starts, totals, strict=True):
+                for start, row_totals in zip(starts, totals, strict=True):
                     factor = arithmetic.splat(f, code.scalar(code.at(start, t, a_step)), lanes)
-                    for total, vector in zip(its, vectors, strict=True):
+                    for total, vector in zip(row_totals, vectors, strict=True):
                         code.multiply_add(total, factor, vector)
             places = [
                 (code.at(code.at(c, code.do("add", i, r), c_row), column), total)
-                for r, its in enumerate(totals)
-                for column, total in zip(columns, its, strict=True)
+                for r, row_totals in enumerate(totals)
+                for column, total in zip(columns, row_totals, strict=True)
             ]
             with f.when(code.do("ne", adds, 0)):
                 for pointer, total in places:

@@ -293,7 +293,7 @@ class KeyIndex:
     def differences(self, roster: Roster) -> np.ndarray:
         """The slots and candidates at which this index is not as `roster` has it, as a log's entries."""
         own = self.roster()
-        rows = (np.column_stack(its[:3]) for its in (own, roster))
+        rows = (np.column_stack(listed[:3]) for listed in (own, roster))
         return np.concatenate([_unlike(*rows), ~_unlike(own.candidates, roster.candidates)])
 
     def restore(self, roster: Roster) -> None:

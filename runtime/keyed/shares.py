@@ -33,11 +33,11 @@ def share(snapshot: Snapshot, rank: int, ranks: int) -> Snapshot:
 def joined(snapshots: Sequence[Snapshot]) -> Snapshot:
     """One snapshot from those of different ranks. Where candidates crowd a line, the latest stay."""
     rosters, rows = zip(*snapshots, strict=True)
-    keys, stamps, candidates = (np.concatenate([its[k] for its in rosters]) for k in (1, 2, 3))
+    keys, stamps, candidates = (np.concatenate([roster[k] for roster in rosters]) for k in (1, 2, 3))
     candidates = candidates[np.argsort(-candidates[:, 2], kind="stable")]
     candidates = candidates[np.argsort(candidates[:, 0] // WAYS, kind="stable")]
     lines = candidates[:, 0] // WAYS
     ways = np.arange(len(lines)) - lines.searchsorted(lines)
     candidates[:, 0] = lines * WAYS + ways
-    clock, seed = max(its.clock for its in rosters), rosters[0].seed
+    clock, seed = max(roster.clock for roster in rosters), rosters[0].seed
     return Roster(np.arange(1, len(keys) + 1), keys, stamps, candidates[ways < WAYS], clock, seed), np.concatenate(rows)

@@ -94,7 +94,7 @@ class Needs:
         for place in (p for p in allowed if (node, p) in self.functions):
             read, found = algebra.arguments(self.functions[node, place]), grid.of_operands(node, place) or whole
             self.simpler[node] = place, self.functions[node, place]
-            return [SHARED if k in read else its for k, its in enumerate(found)]
+            return [SHARED if k in read else at for k, at in enumerate(found)]
         return whole
 
     def is_unknown_outside(self, node: Node) -> bool:

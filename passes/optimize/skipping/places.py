@@ -54,7 +54,7 @@ class Grid(NamedTuple):
             return None
         if node.op == "reshape":
             shape, strides = node.inputs[0].shape, self._strides(node.shape, place)
-            return next(([its] for its in self.places(shape) if self._strides(shape, its) == strides), None)
+            return next(([other] for other in self.places(shape) if self._strides(shape, other) == strides), None)
         along = {split.result: split.operands for split in splits(node)}
         if not all(k in along for k in place.axes):
             return None

@@ -81,7 +81,7 @@ class _Rewriter:
 
     def _shorten(self, node: Node) -> Node:
         place, pairs = self.needs.places[node], zip(node.inputs, self.needs.operands[node], strict=True)
-        operands = tuple(self._operand(x, its, node) for x, its in pairs)
+        operands = tuple(self._operand(x, at, node) for x, at in pairs)
         if place == SHARED:
             return (
                 core.combine("add", operands[0], node.attrs["axes"])

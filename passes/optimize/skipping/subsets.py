@@ -196,8 +196,8 @@ class _Search:
                     continue
                 inside = core.predicate(expr.equal, padded(steps, 2), core.iota(length))
             returning = alike[node.inputs[1] if node.op == "pick" else (node.attrs["axis"], node.attrs["start"])]
-            its = (g for g in returning if (g.shape, g.inputs[0].shape) == (x.shape, node.shape))
-            constants = {(g, place): expr.const(0, g.dtype) for g in its}
+            gradients = (g for g in returning if (g.shape, g.inputs[0].shape) == (x.shape, node.shape))
+            constants = {(g, place): expr.const(0, g.dtype) for g in gradients}
             yield OneStep(inside, node.origin, constants, {}, {node: place}, steps=steps)
 
 

@@ -23,6 +23,7 @@ ARGUMENTS = [
     *("x, 'float64'", "x, 'csr'", "x, {}", "'ij->i', x", "(2, 3, 3), x", "x.tostype('csr')", "x, cpu"),
     *("x.tostype('row_sparse'), ids[:1]", "x, y, lr=0.1", "x, y, +y, lr=0.1", "x, y, +y, +y, lr=0.1"),
     *("x, y, +y, 0 * y, 0 * y, lr=0.1", "x, y, y[:, :1] + 0, lr=0.1", "x, get_prob=True", "3, 3, loc=x"),
+    "lambda item, total: (item * total, item + total), x, y[0]",
 ]
 # The gradient of these is not the slope of their result, by definition.
 OWN_GRADIENTS = {

@@ -73,6 +73,7 @@ def test_a_pass_that_spoils_the_graph_is_caught_before_the_next_one_runs(name, m
         spoilt.append(replace(graph, primitives=tuple(replace(p, origins=()) for p in graph.primitives)))
         return spoilt[-1]
 
+    drop_origins.__name__ = name
     monkeypatch.setattr(pipeline, name, drop_origins)
     with pytest.raises(AssertionError, match="lost its source line") as caught:
         planned(sym.tanh(sym.var("x")), x=(4, 3))

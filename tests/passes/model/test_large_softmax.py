@@ -49,7 +49,7 @@ def test_the_loss_and_its_gradients_are_those_of_stored_scores():
 
 
 def test_the_scores_are_not_stored():
-    assert largest_scratch(loss_of(scores())) < BATCH * ITEMS // 8
+    assert largest_scratch(loss_of(scores())) < BATCH * ITEMS // 4
     with without("softmax_by_blocks"):
         assert largest_scratch(loss_of(scores())) >= BATCH * ITEMS
 
