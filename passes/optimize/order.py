@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from graphc.passes.ir.heights import Height
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical, uses
 from graphc.passes.optimize import products
 from graphc.passes.optimize.inline import inline_views
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
-from graphc.runtime.ir.loops import joined_length
+from graphc.runtime.ir.loops import is_consecutive, is_indirect, joined_length
 
 _SHORTEST_ROW = 8  # a last axis that is shorter fills no vector
 
@@ -145,6 +145,18 @@ def _laid_out(p: Compute) -> tuple[Compute, Callable[[Sequence[Expr]], Expr]] | 
     return replace(p, target=target, index=tuple(order), value=value), load
 
 
+def _breaks_rows(p: Compute, moved: Callable[[Sequence[Expr]], Expr], graph: Graph) -> bool:
+    """Whether a row that is read through an id, and lay in one piece, would not in the new layout."""
+    readers = (reader for reader in graph.readers[p.target] if not isinstance(reader, RoutineCall))
+    loads = (use.load for reader in readers for use in uses(reader)[p.target])
+    return any(
+        expr.stride(expr.offset(p.target.shape, load.args), v) == 1 and not is_consecutive(moved(load.args), v)
+        for load in loads
+        if load.op == "load" and any(map(is_indirect, load.args))
+        for v in load.free
+    )
+
+
 def order_axes(graph: Graph) -> Graph:
     moved: dict[Buffer, Callable[[Sequence[Expr]], Expr]] = {}
     states = {p.carry.state for p in graph.primitives if isinstance(p, Compute) and p.carry}
@@ -155,7 +167,7 @@ def order_axes(graph: Graph) -> Graph:
         if isinstance(p, Compute):
             if (value := _with_terms_in_order(p.value)) is not p.value:
                 p = replace(p, value=value)
-            if _may_move(p, graph, states) and (found := _laid_out(p)):
+            if _may_move(p, graph, states) and (found := _laid_out(p)) and not _breaks_rows(p, found[1], graph):
                 old, (p, load) = p.target, found
                 moved[old] = load
         done.append(p)

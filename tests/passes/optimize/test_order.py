@@ -45,3 +45,10 @@ def test_a_sweep_of_a_table_of_biases_equals_one_that_looks_each_row_up():
     )
     assert (searched != weights["biases"].astype("float32")).all()
     np.testing.assert_allclose(spread, searched, atol=1e-6)
+
+
+def test_a_gradient_that_is_summed_by_id_keeps_its_rows_in_one_piece():
+    fields = sym.reshape(sym.var("table", shape=(1000, 24))[sym.var("ids")], (-1, 6, 6, 4))
+    exe = sym.sum(fields * sym.swapaxes(fields, 1, 2), axis=(1, 2, 3)).simple_bind(ids=(64, 6), optimizer="adagrad")
+    [update] = (kernel for kernel in exe.explain().kernels if "history" in "".join(kernel.schedule))
+    assert "scalar" not in "".join(update.schedule)
