@@ -34,6 +34,8 @@ else:
     options = {"optimizer": graphc.optimizer.AdaGrad(), **shapes}
 start = time.perf_counter()
 exe = net.simple_bind(**options)
+if model and model.graph:
+    exe.arg_dict["graph"][:] = graphc.nd.sparse.zeros("csr", (model.graph[0],) * 2)
 exe.step(**{name: np.zeros(shape, exe.arg_dict[name].dtype) for name, shape in shapes.items()})
 print(time.perf_counter() - start)
 """
@@ -47,11 +49,12 @@ def _seconds(checkout: Path, name: str, mode: str, cache: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.starting", description=__doc__)
     parser.add_argument("against", type=Path, nargs="?", help="another checkout, such as one of version 0.2.0")
+    parser.add_argument("--models", nargs="+", default=[TABLES, *MODELS])
     parser.add_argument("--rounds", type=int, default=3)
     options, here, rows = parser.parse_args(), Path(__file__).parents[1], []
     ways = [(here, "planned"), (here, "unplanned"), *([(options.against.resolve(), "")] if options.against else [])]
     with tempfile.TemporaryDirectory() as cache:
-        for name in (TABLES, *MODELS):
+        for name in options.models:
             rounds = [[_seconds(path, name, mode, cache) for path, mode in ways] for _ in range(1 + options.rounds)]
             times = [statistics.median(sample) for sample in zip(*rounds[1:], strict=True)]  # the first fills the cache
             ratios = [f"{other / ours:.1f}" for other in times[2:] for ours in times[:2]]

@@ -81,6 +81,12 @@ def _picks_repeatedly(use: Use, size: int) -> bool:
     return any(map(is_indirect, use.load.args[1:])) and _evaluations(use, size) > 2 * size
 
 
+def _repeats_for_product(reader: Compute | Write, use: Use, size: int, graph: Graph) -> bool:
+    """Whether the reader broadcasts a lookup over a stack of products, which can all read one copy of it."""
+    is_broadcast = isinstance(reader, Compute) and reader.value.op == "load" and _evaluations(use, size) > 2 * size
+    return is_broadcast and any(map(products.match, graph.readers[reader.target]))
+
+
 def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
     """A value that only renames elements, or reads nothing, goes wherever it can."""
     is_view = p.value.op == "load" or (not p.reads and len(_operations(p.value)) <= _CHEAP)
@@ -88,7 +94,7 @@ def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
         return []
     gathers = any(map(is_indirect, p.value.args))
     size = math.prod(map(typical, p.target.shape))
-    if gathers and any(_picks_repeatedly(use, size) for _, use in readers):
+    if gathers and any(_picks_repeatedly(u, size) or _repeats_for_product(r, u, size, graph) for r, u in readers):
         return []
     return [(r, u) for r, u in readers if _may_move(p, r, u, graph) and not (gathers and products.match(r))]
 

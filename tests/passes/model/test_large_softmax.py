@@ -4,6 +4,7 @@ import scipy.special
 
 from graphc import sym
 from graphc.passes.ir.choices import without
+from graphc.runtime.ir.loops import Kernel, steps_of
 from tests.support.plans import multiply_adds, planned, scratch_sizes
 
 pytestmark = pytest.mark.generated
@@ -74,3 +75,11 @@ def test_a_later_rewrite_does_not_make_the_scores_a_third_time():
     plan = planned(net, optimizer="sgd", x=(BATCH, 64), label=(BATCH,))
     assert {"softmax_by_blocks", "merge_sibling_layers"} <= {applied.rewrite for applied in plan.applied}
     assert multiply_adds(plan) == pytest.approx(4 * BATCH * 8192 * 16, rel=0.05)
+
+
+def test_queries_that_are_looked_up_are_not_copied_for_each_block():
+    users = sym.Embedding(sym.var("label"), input_dim=ITEMS, output_dim=16)
+    plan = planned(loss_of(sym.FullyConnected(users, num_hidden=8192)), optimizer="sgd", label=(BATCH,))
+    kernels = (step for task in plan.program.tasks() for step in steps_of(task) if isinstance(step, Kernel))
+    copies = [stage for kernel in kernels for stage in kernel.stages if stage.value.op == "load"]
+    assert not [stage.target for stage in copies if len(stage.target.shape) == 3]
