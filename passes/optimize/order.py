@@ -154,6 +154,7 @@ def _breaks_rows(p: Compute, moved: Callable[[Sequence[Expr]], Expr], graph: Gra
         for load in loads
         if load.op == "load" and any(map(is_indirect, load.args))
         for v in load.free
+        if not _varies(v)  # the batch always goes first
     )
 
 
