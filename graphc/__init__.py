@@ -6,54 +6,57 @@ from typing import TYPE_CHECKING
 if _sys.platform in ("win32", "cygwin"):  # before the imports, which would fail with no word of the cause
     raise ImportError("graphc does not run on Windows itself: install it in WSL, the Windows Subsystem for Linux.")
 
-from graphc import (
-    _pickles,
-    autograd,
-    base,
-    callback,
-    context,
-    executor,
-    gluon,
-    initializer,
-    io,
-    kvstore,
-    lr_scheduler,
-    metric,
-    model,
-    module,
-    ndarray,
-    np,
-    npx,
-    onnx,
-    optimizer,
-    random,
-    symbol,
-    test_utils,
-)
-from graphc import initializer as init
-from graphc import kvstore as kv
-from graphc import module as mod
-from graphc import ndarray as nd
-from graphc import symbol as sym
-from graphc._calling import absent
-from graphc._retrieval.index import Index
-from graphc._running.policies import FallbackError, FallbackWarning, fallback
-from graphc._version import __version__
-from graphc.base import MXNetError
-from graphc.context import Context, cpu, current_context, gpu
-from graphc.executor._function import value_and_grad
-from graphc.optimizer._clipping import clip_global_norm
-from graphc.runtime.errors import (
-    FormatError,
-    GraphcError,
-    IdError,
-    InvalidTypeError,
-    InvalidValueError,
-    OutOfMemoryError,
-    ShapeError,
-    UnsupportedError,
-)
-from graphc.symbol._scope import AttrScope
+from graphc.runtime.process import collector as _collector
+
+with _collector.paused():
+    from graphc import (
+        _pickles,
+        autograd,
+        base,
+        callback,
+        context,
+        executor,
+        gluon,
+        initializer,
+        io,
+        kvstore,
+        lr_scheduler,
+        metric,
+        model,
+        module,
+        ndarray,
+        np,
+        npx,
+        onnx,
+        optimizer,
+        random,
+        symbol,
+        test_utils,
+    )
+    from graphc import initializer as init
+    from graphc import kvstore as kv
+    from graphc import module as mod
+    from graphc import ndarray as nd
+    from graphc import symbol as sym
+    from graphc._calling import absent
+    from graphc._retrieval.index import Index
+    from graphc._running.policies import FallbackError, FallbackWarning, fallback
+    from graphc._version import __version__
+    from graphc.base import MXNetError
+    from graphc.context import Context, cpu, current_context, gpu
+    from graphc.executor._function import value_and_grad
+    from graphc.optimizer._clipping import clip_global_norm
+    from graphc.runtime.errors import (
+        FormatError,
+        GraphcError,
+        IdError,
+        InvalidTypeError,
+        InvalidValueError,
+        OutOfMemoryError,
+        ShapeError,
+        UnsupportedError,
+    )
+    from graphc.symbol._scope import AttrScope
 
 __all__ = [
     "AttrScope",

@@ -10,7 +10,7 @@ from typing import Any
 
 from graphc.passes import plan_cache
 from graphc.passes.ir import choices, dims
-from graphc.passes.ir.fallback import Fallback
+from graphc.passes.ir.fallback import Fallback, SkippedPositions
 from graphc.passes.ir.nodes import Node, Origin, blaming, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, RoutineCall
 from graphc.passes.ir.verify import verify
@@ -21,6 +21,7 @@ from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import Applied, simplify
 from graphc.passes.model.roots import Roots
 from graphc.passes.model.shifted_products import shift_after_products
+from graphc.passes.optimize.frequent import split_frequent_ids
 from graphc.passes.optimize.gathers import push_gathers
 from graphc.passes.optimize.inline import inline_arithmetic, inline_views
 from graphc.passes.optimize.lookups import merge_lookups
@@ -64,6 +65,7 @@ class Plan:
     checks: list[Check]
     fallbacks: list[Fallback]
     scans: list[Scan]
+    skipped: list[SkippedPositions]
     applied: list[Applied]
     origins: dict[Task, tuple[Origin, ...]]
     shapes: dict[str, Shape]  # of every input, including those that lend only their shape
@@ -110,7 +112,7 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
         model = as_written(halves.unsharded(request), variables)
         placement, linker = halves.work_on_examples(model, sharding, transport)
         _show("work_on_examples", model.nodes())
-        lowered = _primitives(replace(model.roots, applied=[]), linker)  # to see which tables share their ids
+        lowered = _primitives(replace(model.roots, applied=[]), linker, [])  # to see which tables share their ids
         counts = halves.number_routes(lowered, _fallbacks(lowered.graph), linker, sharding)
         halves.serve_rows(model, request, sharding, placement, linker, counts)
         _show("serve_rows", model.nodes())
@@ -194,12 +196,12 @@ def settling_passes(storages: Storages) -> dict[str, Callable[[list[Node]], dict
     }
 
 
-def _primitives(roots: Roots, linker: Linker | None) -> Lowered:
+def _primitives(roots: Roots, linker: Linker | None, skipped: list[SkippedPositions]) -> Lowered:
     """From a core graph to primitives, in which it is known which rows of each array are read."""
     storages, new = Storages(), roots
     passes = settling_passes(storages)
     optional = {
-        "skip_positions": partial(skip_positions, storages=storages, applied=roots.applied),
+        "skip_positions": partial(skip_positions, storages=storages, applied=roots.applied, skipped=skipped),
         "sum_distinct_neighbours": partial(sum_distinct_neighbours, storages=storages),
         "merge_lookups": partial(merge_lookups, storages=storages),
         "spread_narrow_gradients": partial(spread_narrow_gradients, storages=storages),
@@ -229,6 +231,7 @@ def _loops(
         split_reductions,
         inline_arithmetic,
         factor_outer_products,
+        split_frequent_ids,
     )
     for run in passes:
         if run is steps_first or choices.is_on(run.__name__):
@@ -248,7 +251,7 @@ def _planned(
     weights: Sequence[str] = (),
 ) -> Plan:
     """From a core graph to its plan. The passes add to `guards` as they run. What only `weights` decide is kept."""
-    lowered = _primitives(roots, linker)
+    lowered = _primitives(roots, linker, skipped := [])
     fallbacks = _fallbacks(lowered.graph)
     if linker is not None:
         lowered = linker.link(lowered)
@@ -274,6 +277,7 @@ def _planned(
         lowered.checks,
         fallbacks,
         find_scans(graph, lowered.heights, fallbacks, unstored),
+        skipped,
         list(dict.fromkeys(roots.applied)),
         origins,
         {name: x.shape for group in (variables, lowered.inputs) for name, x in group.items() if _is_given(x.shape)},

@@ -219,7 +219,7 @@ class Programs:
         """The fallbacks and table scans of the main program, and of any other that has run."""
         fallbacks = self._admitted | {_identity(f): f for f in self.main.fallbacks}
         scans = self._scans | {(s.origin.location, s.table): s for s in self.main.scans}
-        return self.wording(fallbacks.values(), scans.values())
+        return self.wording(fallbacks.values(), scans.values(), self.main.skipped)
 
     def accept(self, plan: ModelPlan | None = None) -> None:
         """Apply the policies to what a plan, by default the main one, adds to the report."""

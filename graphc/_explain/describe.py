@@ -12,11 +12,10 @@ from graphc._explain.chains import Chains, Link, spoken
 from graphc._explain.explanation import Explanation
 from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
-from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, source_line
+from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, source_line, worked_for
 from graphc.passes.ir import dims, graph
 from graphc.passes.ir.graph import Call, Entry, Variable
 from graphc.passes.ir.keyed import tables_of
-from graphc.passes.ir.nodes import Origin
 from graphc.passes.model.assembly import grad_name
 from graphc.passes.model.expand import Expander
 from graphc.passes.model.update import state_name
@@ -156,10 +155,6 @@ def _notes(function: Compiled, chains: Chains, values: Mapping[str, ValueRecord]
             yield NoteRecord(grad.name, name, grad.nbytes, str(location), source_line(location), reason, remedy)
 
 
-def _worked_for(origin: Origin) -> str:
-    return {"backward": f"grad({origin.name})", "update": f"update({origin.name})"}.get(origin.phase, origin.name)
-
-
 def _waves(plan: Plan) -> Iterator[tuple[str, Sequence[Task]]]:
     """The tasks that run side by side, with their phase. Routines written in Python run one after the other."""
     for phase, waves in plan.program.phases.items():
@@ -173,7 +168,7 @@ def kernel_records(plan: Plan, value: Callable[[Dim], int]) -> dict[Task, Kernel
     found: dict[Task, KernelRecord] = {}
     for wave, (phase, tasks) in enumerate(_waves(plan)):
         for task in tasks:
-            nodes = tuple(dict.fromkeys(_worked_for(origin) for origin in plan.origins[task] if origin.name))
+            nodes = tuple(dict.fromkeys(worked_for(origin) for origin in plan.origins[task] if origin.name))
             found[task] = KernelRecord(
                 len(found),
                 phase,

@@ -67,6 +67,8 @@ class Explanation:
             "kernels": [asdict(kernel) for kernel in self.kernels],
             "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
         }
+        if self.fallbacks.skipped_positions:
+            document["skipped_positions"] = [asdict(record) for record in self.fallbacks.skipped_positions]
         if self._unfused:
             document["unfused"] = self._unfused
         if self.sharding:

@@ -26,7 +26,7 @@ def kind(task: Task) -> str:
 def _node(buffer: Buffer) -> str:
     """A computed buffer is named after its node, then a dot and its role."""
     name, _, role = buffer.name.rpartition(".")
-    return (name.rpartition(".")[0] if role in ("packed", "partial", "blocks") else name) or role
+    return (name.rpartition(".")[0] if role in ("packed", "partial", "blocks", "frequent") else name) or role
 
 
 def _stage(stage: Stage, kernel: Kernel, size: Sizes) -> str:

@@ -20,6 +20,10 @@ _REWRITES = {
     "log_to_softplus": "the logarithm of a sigmoid, or of 1 + exp, cannot overflow",
     "log_to_log_softmax": "the logarithm of a softmax cannot overflow",
     "pick_from_product": "a product was computed only at the chosen rows and columns",
+    "skip_positions": "computed only at the positions that are read",
+    "split_product": "a product was split over the parts of a concatenation",
+    "merge_sibling_layers": "layers with the same input became one product",
+    "softmax_by_blocks": "the scores are made a block at a time, and never stored",
     "cancel_transposes": "two transposes became one, or none",
     "merge_reshapes": "two reshapes became one",
 }
@@ -83,6 +87,14 @@ def _tables(found: Explanation) -> Iterator[Table]:
         values = (v for v in found.values.values() if v.phase == phase)
         rows = [(v.name, shape_of(v), v.dtype, v.stype, size_of(v)) for v in values]
         yield Table(phase.capitalize(), ("value", "shape", "dtype", "storage", "bytes"), rows)
+    yield Table(
+        "Stored as a row for each position that is kept",
+        ("kept by", "location", "positions", "nodes"),
+        [
+            (r.node, r.location, f"{r.examples} x {r.steps}", ", ".join(r.nodes))
+            for r in found.fallbacks.skipped_positions
+        ],
+    )
     side_by_side = len({k.wave for k in found.kernels}) < len(found.kernels)
     yield Table(
         "Kernels" + " (those of one wave run side by side)" * side_by_side,

@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from graphc._disk.atomic import replacing
-from graphc.passes.ir.fallback import Fallback
+from graphc.passes.ir.fallback import Fallback, SkippedPositions
+from graphc.passes.ir.nodes import Origin
 from graphc.passes.schedule.scans import Scan
 from graphc.runtime.errors import Location
 
 VERSION = 1
 
 _LONGEST_SOURCE = 200
+_MOST_NAMED = 8
 
 
 def printable(text: str) -> str:
@@ -98,6 +100,33 @@ class TableScanRecord:
         return _preformatted(str(self))
 
 
+@dataclass(frozen=True)
+class PositionsRecord:
+    """`node` reads only some positions of a batch, so `nodes` are computed and stored only at those."""
+
+    node: str
+    op: str
+    location: str
+    source: str
+    examples: int
+    steps: int
+    nodes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        more = f" and {len(self.nodes) - _MOST_NAMED} more" * (len(self.nodes) > _MOST_NAMED)
+        lines = (
+            f"{self.location}  {self.source}".rstrip(),
+            f"  {self.node} ({self.op}) may leave out some of the {self.examples} x {self.steps} positions.",
+            f"  Stored as a row for each position that it keeps: {', '.join(self.nodes[:_MOST_NAMED])}{more}.",
+        )
+        return "\n".join(map(printable, lines))
+
+
+def worked_for(origin: Origin) -> str:
+    """The name of a user's node in one phase."""
+    return {"backward": f"grad({origin.name})", "update": f"update({origin.name})"}.get(origin.phase, origin.name)
+
+
 def _worded(record: FallbackRecord | TableScanRecord, effect: str) -> str:
     lines = (
         f"{record.location}  {record.source}".rstrip(),
@@ -128,12 +157,25 @@ def _scan_record(scan: Scan) -> TableScanRecord:
     )  # fmt: skip
 
 
+def _positions_record(skipped: SkippedPositions) -> PositionsRecord:
+    origin, names = skipped.reader, tuple(dict.fromkeys(map(worked_for, skipped.nodes)))
+    cited = str(origin.location), source_line(origin.location)
+    return PositionsRecord(origin.name, origin.op, *cited, *skipped.grid, names)
+
+
 class FallbackReport(Sequence[FallbackRecord]):
-    """The fallbacks of a graph, the costliest first. `table_scans` holds its table scans, in the same order."""
+    """The fallbacks of a graph, the costliest first. `table_scans` holds its table scans, in the same order.
 
-    table_scans: tuple[TableScanRecord, ...] = ()  # which a pickle of version 1 lacks
+    `skipped_positions` says which values are stored only at the positions of a batch that are read.
+    """
 
-    def __init__(self, fallbacks: Iterable[Fallback], scans: Iterable[Scan] = ()) -> None:
+    table_scans: tuple[TableScanRecord, ...] = ()  # a pickle of version 1 may lack this and the next
+    skipped_positions: tuple[PositionsRecord, ...] = ()
+
+    def __init__(
+        self, fallbacks: Iterable[Fallback], scans: Iterable[Scan] = (), skipped: Iterable[SkippedPositions] = ()
+    ) -> None:
+        self.skipped_positions = tuple(map(_positions_record, skipped))
         self._records = sorted(map(_record, fallbacks), key=lambda record: -record.nbytes)
         self.table_scans = tuple(sorted(map(_scan_record, scans), key=lambda record: -record.nbytes))
 
@@ -147,25 +189,30 @@ class FallbackReport(Sequence[FallbackRecord]):
         return isinstance(other, FallbackReport | list | tuple) and list(self) == list(other)
 
     def __str__(self) -> str:
-        fallbacks = "\n\n".join(map(str, self._records)) or "No fallbacks."
-        if not self.table_scans:
-            return fallbacks
-        heading = f"{len(self.table_scans)} table scan{'s' * (len(self.table_scans) > 1)}:"
-        return "\n\n".join([fallbacks, heading, *map(str, self.table_scans)])
+        parts = self._entries(self._records, "fallback") or ["No fallbacks."]
+        if count := len(self.table_scans):
+            parts += [f"{count} table scan{'s' * (count > 1)}:", *self._entries(self.table_scans, "scan")]
+        if self.skipped_positions:
+            parts += ["Positions that are left out:", *map(str, self.skipped_positions)]
+        return "\n\n".join(parts)
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return _preformatted(str(self))
 
+    def _entries(self, records: Sequence[FallbackRecord | TableScanRecord], kind: str) -> list[str]:
+        return list(map(str, records))
+
     def _warnings(self) -> list[tuple[str, str]]:
         """The location and the text of each warning that the policy "warn" gives."""
         return [(record.location, str(record)) for record in self._records]
 
     def to_json(self) -> str:
-        """The fallbacks and the table scans as a JSON document, which carries its format's version."""
-        fallbacks, scans = list(map(asdict, self._records)), list(map(asdict, self.table_scans))
-        return json.dumps({"version": VERSION, "fallbacks": fallbacks, "table_scans": scans}, indent=1)
+        """The report as a JSON document, which carries its format's version."""
+        lists: dict[str, Sequence[Any]] = {"fallbacks": self._records, "table_scans": self.table_scans}
+        lists |= {"skipped_positions": self.skipped_positions} if self.skipped_positions else {}
+        return json.dumps({"version": VERSION} | {key: [*map(asdict, found)] for key, found in lists.items()}, indent=1)
 
     def dump(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON. The file appears whole or not at all."""

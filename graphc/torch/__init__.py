@@ -9,9 +9,12 @@ A training loop becomes::
 
 import importlib.util
 
+from graphc.runtime.process import collector as _collector
+
 if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("graphc.torch needs PyTorch: pip install 'graphc-compiler[torch]'", name="torch")
 
-from graphc.torch._functions import CompiledForward, CompiledStep, RecaptureWarning, compile_forward, compile_step
+with _collector.paused():
+    from graphc.torch._functions import CompiledForward, CompiledStep, RecaptureWarning, compile_forward, compile_step
 
 __all__ = ["CompiledForward", "CompiledStep", "RecaptureWarning", "compile_forward", "compile_step"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, printable, readable
-from graphc.passes.ir.fallback import REMEDIES, Fallback
+from graphc.passes.ir.fallback import REMEDIES, Fallback, SkippedPositions
 from graphc.passes.schedule.scans import Scan
 
 SMALL = 1 << 20  # bytes. Less work than this is not worth a remedy
@@ -35,9 +35,11 @@ _SCANS = {
 class Report(FallbackReport):
     """As text, it gives the tables that one line costs in the same way as one entry, and the small ones as one line."""
 
-    def __init__(self, fallbacks: Iterable[Fallback], scans: Iterable[Scan] = ()) -> None:
+    def __init__(
+        self, fallbacks: Iterable[Fallback], scans: Iterable[Scan] = (), skipped: Iterable[SkippedPositions] = ()
+    ) -> None:
         fallbacks, scans = (sorted(found, key=lambda item: -item.nbytes) for found in (fallbacks, scans))  # type: ignore[assignment, attr-defined]
-        super().__init__(fallbacks, scans)
+        super().__init__(fallbacks, scans, skipped)
         self._records = [
             replace(
                 record,
@@ -50,13 +52,8 @@ class Report(FallbackReport):
             for record, scan in zip(self.table_scans, scans, strict=True)
         )
 
-    def __str__(self) -> str:
-        parts = _entries(self._records, "fallback") or ["No fallbacks."]
-        if count := len(self.table_scans):
-            parts += [f"{count} table scan{'s' * (count > 1)}:", *_entries(self.table_scans, "scan")]
-        return "\n\n".join(parts)
-
-    __repr__ = __str__
+    def _entries(self, records: Sequence[FallbackRecord | TableScanRecord], kind: str) -> list[str]:
+        return _grouped(records, kind)
 
     def _warnings(self) -> list[tuple[str, str]]:
         """One for all the tables, and none if each is small."""
@@ -73,7 +70,7 @@ def _listed(records: Sequence[FallbackRecord | TableScanRecord]) -> str:
     return printable(f"{', '.join(names[:_MOST_NAMED])}{more}: {readable(sum(r.nbytes for r in records))}")
 
 
-def _entries(records: Sequence[FallbackRecord | TableScanRecord], kind: str) -> list[str]:
+def _grouped(records: Sequence[FallbackRecord | TableScanRecord], kind: str) -> list[str]:
     alike: dict[tuple[str, ...], list[FallbackRecord | TableScanRecord]] = {}
     for record in records:
         if record.nbytes >= SMALL:

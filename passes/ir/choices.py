@@ -29,6 +29,7 @@ CHOICES = (
     "split_reductions",
     "inline_arithmetic",
     "factor_outer_products",
+    "split_frequent_ids",
     "fuse",
     "rows_abreast",
     "reuse_results",

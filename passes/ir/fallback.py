@@ -63,3 +63,12 @@ class Fallback:
     def advice(self) -> str:
         """The remedy, in the names of this model."""
         return REMEDIES[self.remedy].format(value=self.value, node=self.origin.name, later=self.later)
+
+
+@dataclass(frozen=True)
+class SkippedPositions:
+    """Of a `grid` of examples and steps, `reader` reads only some, and `nodes` have a row only for each of those."""
+
+    reader: Origin
+    grid: tuple[int, int]
+    nodes: tuple[Origin, ...]

@@ -117,7 +117,7 @@ class ByExample(AllSteps):
         examples = self.packing.steps.shape[0]
         if isinstance(examples, Expr) and isinstance(each := expr.as_dim(expr.as_index(length) // examples), int):
             return each if each and expr.as_dim(examples * each) == length else None
-        each = expr.hint(length) // max(1, expr.hint(examples))
+        each = expr.hint(length) // expr.hint(examples) if expr.hint(examples) else 1
         return each if each and dims.same(length, examples * each) else None
 
     def _repeated(self, x: Node, axis: int, each: int) -> Node:

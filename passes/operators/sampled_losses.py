@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from graphc.passes.ir import core, dims, mode, sequential
 from graphc.passes.ir.nodes import Node

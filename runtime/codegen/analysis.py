@@ -10,7 +10,7 @@ from graphc.runtime.codegen.arithmetic import is_library_call
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.dtypes import RECORDS
 from graphc.runtime.ir.expr import Buffer, Dim, Expr, unconditional, visit
-from graphc.runtime.ir.loops import Kernel, is_indirect
+from graphc.runtime.ir.loops import Kernel, is_indirect, listed_starts
 
 _LINE = 64
 _MOST_LINES = 16  # of one row; the hardware follows a longer one by itself
@@ -35,11 +35,8 @@ def outer_reductions(root: Expr) -> list[Expr]:
 def run_starts(kernel: Kernel) -> Buffer | None:
     """The list of where each row's terms start, if the rows sum over runs of their own length."""
     for e in (e for stage in kernel.stages for e in outer_reductions(stage.value)):
-        start, stop = (a.args[0] if a.op == "cast" else a for a in e.args[1:3])
-        if start.op == "load" and start.value.shape == (kernel.row.value.extent + 1,):
-            starts = start.value
-            if start is starts[kernel.row] and stop is starts[kernel.row + 1] and starts not in kernel.writes:
-                return starts
+        if (starts := listed_starts(e, kernel.row)) is not None and starts not in kernel.writes:
+            return starts
     return None
 
 

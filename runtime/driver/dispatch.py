@@ -16,8 +16,9 @@ from graphc.runtime.jit import native
 from graphc.runtime.jit.native import array, atomic_add, atomic_load, atomic_swap, call, pause
 
 # A task's columns. MOST is the most parts that it may be split into, for each thread; 0 keeps it whole. A task
-# that REUSES its last results is not run while they are VALID.
-FUNCTION, SLOTS, ENDS_WAVE, MOST, PARTS, REUSES, VALID, COLUMNS = range(8)
+# that REUSES its last results is not run while they are VALID. A routine SHARES its work at a price, and so
+# counts only as many threads as its share of the wave's COST needs.
+FUNCTION, SLOTS, ENDS_WAVE, MOST, SHARES, COST, PARTS, REUSES, VALID, COLUMNS = range(10)
 
 # The pool's words. What a thread needs to take a part is in one cache line, and other counters have their own.
 BUSY, WAITING, BACK, FRAME, TASKS, TASK_COUNT, DONE, SLEEPERS, STARTED = 0, 16, 17, 18, 19, 20, 32, 48, 64
@@ -82,10 +83,14 @@ def run(pool: int, frame: int, first: int, count: int) -> int:
         size = total = effort = 0
         while size < count and (size == 0 or not tasks[(size - 1) * COLUMNS + ENDS_WAVE]):
             row = size * COLUMNS
-            runs = 1 - tasks[row + VALID]
-            cost = call(tasks[row + FUNCTION], (frame, tasks[row + SLOTS], 0, 0, 0)) if threads > 1 and runs else 0
-            tasks[row + PARTS] = max(runs, min(cost // _PART_NANOSECONDS, tasks[row + MOST] * threads))
-            size, total, effort = size + 1, total + tasks[row + PARTS], effort + cost
+            is_priced = threads > 1 and not tasks[row + VALID]
+            tasks[row + COST] = call(tasks[row + FUNCTION], (frame, tasks[row + SLOTS], 0, 0, 0)) if is_priced else 0
+            size, effort = size + 1, effort + tasks[row + COST]
+        for row in range(0, size * COLUMNS, COLUMNS):
+            cost = tasks[row + COST]
+            own = -(-threads * cost // max(effort, 1)) if tasks[row + SHARES] else threads
+            tasks[row + PARTS] = max(1 - tasks[row + VALID], min(cost // _PART_NANOSECONDS, tasks[row + MOST] * own))
+            total += tasks[row + PARTS]
         if total <= 1 or effort < 2 * _PART_NANOSECONDS:
             for item in range(total):
                 _run_part(frame, tasks, item, 0)

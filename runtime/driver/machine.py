@@ -74,6 +74,7 @@ class Machine:
         self._table[wave_ends, dispatch.ENDS_WAVE] = 1
         for task, row in zip(self.tasks, self._table, strict=True):
             row[[dispatch.FUNCTION, dispatch.SLOTS, dispatch.MOST]] = self._link(task)
+            row[dispatch.SHARES] = isinstance(task, Routine)
         self._valid_flags: dict[Buffer, list[int]] = defaultdict(list)  # the table's words that a new array clears
         self._lasting = {b for task in program.reused for b in task.writes}
         self._cells = self._table.reshape(-1).data

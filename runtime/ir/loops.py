@@ -285,3 +285,14 @@ def row_axis(buffer: Buffer) -> int | None:
 def is_indirect(index: Expr) -> bool:
     """Whether an index depends on data."""
     return any(buffers_read(index))
+
+
+def listed_starts(reduction: Expr, row: Expr) -> Buffer | None:
+    """The list of where each row's terms start, if the reduction runs over its row's terms, or the first of them."""
+    start, stop = reduction.args[1:3]
+    load = start.args[0] if start.op == "cast" else start
+    if load.op != "load" or load.value.shape != (row.value.extent + 1,) or load is not load.value[row]:
+        return None
+    return (
+        load.value if expr.as_index(load.value[row + 1]) in (stop, *(stop.args if stop.op == "min" else ())) else None
+    )

@@ -1,4 +1,4 @@
-"""Holds off Python's cycle collector while the compiler works."""
+"""Holds off Python's cycle collector while the compiler is imported, and while it works."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Nearly all that the compiler makes stays alive, and scanning it again and again is a third of a large bind."""
+    """Nearly all that is made then stays alive, and scanning it again and again takes a third of the time."""
     running = gc.isenabled()
     gc.disable()
     try:

@@ -13,18 +13,12 @@ from graphc.runtime.routines.record import words_of
 
 STATE = (0, 0, 0)  # ends such a routine's sizes: the items taken, the items done, and the parts that have left
 SHORTEST_CHUNK = 8192
-_SHORTEST_FOR_TWO = 8 * SHORTEST_CHUNK
 
 
 @native.helper
 def chunks_for(n: int, parts: int) -> int:
-    """One for each thread, since a chunk has a cost of its own.
-
-    Sharing adds a round and moves items between caches. That costs two threads nearly all that they gain on a short
-    input, and the second has the rest of the wave to do.
-    """
-    chunks = max(1, min(parts // PARTS_PER_THREAD, n // SHORTEST_CHUNK))
-    return 1 if chunks == 2 and n < _SHORTEST_FOR_TWO else chunks
+    """One for each thread that the driver gives it, since sharing adds a round and moves items between caches."""
+    return max(1, min(parts // PARTS_PER_THREAD, n // SHORTEST_CHUNK))
 
 
 @native.helper

@@ -10,6 +10,7 @@ import graphc
 from graphc import nd
 from graphc.passes.ir import costs
 from graphc.passes.ir.choices import CHOICES, without
+from graphc.passes.optimize import frequent
 from graphc.runtime.codegen import analysis
 from tests.support.random_graphs import RandomGraph
 
@@ -149,9 +150,18 @@ def test_so_they_do_after_a_loop_or_a_window(seed, first):
 def test_so_they_do_where_every_saving_is_taken_however_small(seed, first):
     with (
         mock.patch.multiple(costs, GATHER=0, MOVE=0, TASK=0),
+        mock.patch.object(frequent, "BLOCK", 2),
         mock.patch.object(analysis, "nanoseconds", return_value=10**6),
     ):
         check_against_numpy(seed, first=first)
+
+
+@pytest.mark.parametrize("seed", range(701, 711))
+@pytest.mark.sampled(10)
+def test_so_they_do_where_every_repeated_id_counts_as_frequent(seed):
+    with mock.patch.object(costs, "TASK", 0), mock.patch.object(frequent, "BLOCK", 1):
+        check_against_numpy(seed)
+        check_fused_against_unfused(seed)
 
 
 @pytest.mark.parametrize("seed", range(201, 221))

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from graphc.passes.ir import algebra, core, costs, dims
-from graphc.passes.ir.nodes import Node, ordered, working_for
+from graphc.passes.ir.fallback import SkippedPositions
+from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
 from graphc.passes.model.rewrites import Applied, simplify
 from graphc.passes.optimize.skipping import places
 from graphc.passes.optimize.skipping.needs import Needs
@@ -128,7 +129,19 @@ def _skipped(subset: Subset, order: Sequence[Node], roots: Sequence[Node], stora
     return rewriter
 
 
-def skip_positions(roots: Iterable[Node], storages: Storages, applied: list[Applied]) -> dict[Node, Node]:
+def _stored_in_part(done: _Rewriter, order: Sequence[Node]) -> SkippedPositions:
+    """A node of the user's counts if all its work for each position is done inside the subset."""
+    is_short: dict[Origin, bool] = {}
+    for node in order:
+        if costs.work(node) and not costs.is_broadcast(node) and done.grid.places(node.shape):
+            is_short[node.origin] = is_short.get(node.origin, True) and node in done.chosen
+    examples, steps = map(expr.hint, done.grid)
+    return SkippedPositions(done.subset.origin, (examples, steps), tuple(filter(is_short.get, is_short)))
+
+
+def skip_positions(
+    roots: Iterable[Node], storages: Storages, applied: list[Applied], skipped: list[SkippedPositions]
+) -> dict[Node, Node]:
     new = {root: root for root in roots}
     for _ in range(_MOST_SUBSETS):
         ends = list(new.values())
@@ -141,6 +154,7 @@ def skip_positions(roots: Iterable[Node], storages: Storages, applied: list[Appl
             break
         shortened = (node for node in order if node in done.packs or (node in done.chosen and node.op == "matmul"))
         applied += [Applied("skip_positions", node.origin) for node in shortened]
+        skipped += [found] if (found := _stored_in_part(done, order)).nodes else []
         merged = simplify(done.whole[end] for end in ends)
         new = {root: merged[done.whole[end]] for root, end in new.items()}
     return new

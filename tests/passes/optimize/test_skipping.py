@@ -1,5 +1,8 @@
 """Positions that are masked, or that nothing reads, are left out, and every result stays what it was."""
 
+import json
+import pickle
+
 import numpy as np
 import pytest
 
@@ -144,3 +147,20 @@ def test_large_terms_that_the_scores_make_up_for_are_no_mask():
     exe = net.simple_bind(c=places.shape, q=queries.shape, w=turn.shape, grad_req="null")
     [found] = exe.forward(c=places, q=queries, w=turn)
     assert found.asnumpy().argmax(1).tolist() == ((places - queries) ** 2).sum(2).argmin(1).tolist()
+
+
+def test_the_report_and_the_explanation_name_the_values_that_are_stored_in_part():
+    hidden = sym.tanh(sym.dot(rows(), up, name="first") + bias, name="bent")
+    masked = sym.broadcast_mul(sym.dot(hidden, down, name="second"), sym.expand_dims(seen, 2), name="masked")
+    found = masked.explain(**binding(masked))
+    [record] = found.fallbacks.skipped_positions
+    assert (record.node, record.examples, record.steps) == ("masked", BATCH, STEPS)
+    assert {"first", "bent", "second", "grad(first)", "grad(bent)"} <= set(record.nodes)
+    assert "sym.broadcast_mul" in str(found.fallbacks) and "bent" in str(found.fallbacks) and not found.fallbacks
+    assert all("row for each position" in text for text in (str(found), found.to_html()))
+    for document in (found.to_json(), pickle.loads(pickle.dumps(found.fallbacks)).to_json()):
+        assert json.loads(document)["skipped_positions"][0]["nodes"] == list(record.nodes)
+    shown = sym.Group([masked, hidden])
+    assert not any("bent" in r.nodes for r in shown.explain(**binding(shown)).fallbacks.skipped_positions)
+    with without("skip_positions"):
+        assert not masked.explain(**binding(masked)).fallbacks.skipped_positions
