@@ -251,7 +251,8 @@ def _planned(
     weights: Sequence[str] = (),
 ) -> Plan:
     """From a core graph to its plan. The passes add to `guards` as they run. What only `weights` decide is kept."""
-    lowered = _primitives(roots, linker, skipped := [])
+    skipped: list[SkippedPositions] = []
+    lowered = _primitives(roots, linker, skipped)
     fallbacks = _fallbacks(lowered.graph)
     if linker is not None:
         lowered = linker.link(lowered)

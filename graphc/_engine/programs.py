@@ -349,7 +349,7 @@ class Programs:
             wanted = self.wanted if variant.kind == "differentiate" else {}
             rules = dict(zip(variant.lagging, variant.rules, strict=True))
             request = Request(outputs, variant.training, wanted, variant.heads, False, rules, None, lagging)
-            keeps = self.counts_writes and not wanted and not variant.training
+            keeps = not wanted and not variant.training
             return replace(request, losses=self.losses, keeps_values=keeps)
         assert training is not None
         request = Request(
@@ -374,6 +374,6 @@ class Programs:
         self.stores.update(plan.constants)
         rules = plan.request.rules
         behind = {key for n in variant.lagging for key in (n, *(update.state_name(n, s) for s in rules[n].states))}
-        runner = Runner(plan, self._memory, behind)
+        runner = Runner(plan, self._memory, behind, self.counts_writes)
         runner.attach(self.stores, self.results)
         return runner

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc._running.kept import Versions
 from graphc.passes.ir import dims
 from graphc.passes.ir.primitives import Check
 from graphc.passes.lowering.lower import Parts
@@ -32,10 +33,13 @@ class Runner:
     """Use: `attach` the stores once, then `load` and `run` for each call. One thread at a time.
 
     The program itself allows for the deferred updates of the inputs in `behind`. Any others are applied before it runs.
+    `counts_writes` is as for `Versions`.
     """
 
-    def __init__(self, plan: Plan, memory: Allocator = allocate, behind: Collection[str] = ()) -> None:
-        self.plan, self._memory, self._behind = plan, memory, behind
+    def __init__(
+        self, plan: Plan, memory: Allocator = allocate, behind: Collection[str] = (), counts_writes: bool = True
+    ) -> None:
+        self.plan, self._memory, self._behind, self._counts_writes = plan, memory, behind, counts_writes
         parts = [*self.plan.inputs.values(), *self.plan.results.values()]
         self._sizes = {n for shape in plan.shapes.values() for n in shape if isinstance(n, Expr) and n.op == "size"}
         counts = [p.count for p in self.plan.inputs.values() if isinstance(p.count, Expr)]
@@ -68,9 +72,7 @@ class Runner:
             phase: [(key, p) for key, p in made if any(map(dims.found_sizes, p.shape))]
             for phase, made in self._makes.items()
         }
-        sources = (b for buffers in plan.program.reused.values() for b in buffers)
-        # The inputs whose values a kept result follows from, each with its count of writes then, or None.
-        self._watched = dict.fromkeys(names[b] for b in sources if b is plan.inputs[names[b]].buffers[0])
+        self._versions = Versions(plan, counts_writes) if plan.program.reused else None
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
         backward = {b for wave in plan.program.phases["backward"] for task in wave for b in task.reads}
         self._read_back = [key for key, parts in self._makes["forward"] if parts.buffers[0] in backward]
@@ -102,7 +104,7 @@ class Runner:
 
     def with_program(self, program: Program) -> Runner:
         """A runner of a variation of the program, on the same inputs and with results of its own."""
-        other = Runner(replace(self.plan, program=program), behind=self._behind)
+        other = Runner(replace(self.plan, program=program), allocate, self._behind, self._counts_writes)
         other.attach(self.stores, {})
         return other
 
@@ -206,8 +208,8 @@ class Runner:
     def run(self, phase: str) -> None:
         """Run a phase that `serves` accepted. A backward pass first repeats a forward pass that has gone stale."""
         machine, results = self.machine, self.results
-        if self._watched:
-            self._check_kept_values()
+        for name in self._versions.changed(self.stores) if self._versions else ():
+            machine.bind_all(self.plan.inputs[name].buffers[:1], self.stores[name].buffers)
         while True:
             if not self._planned:
                 machine.plan()
@@ -242,13 +244,6 @@ class Runner:
         for key, count in self._counted[phase]:
             results[key].count = machine.value(count)
             results[key].touch()
-
-    def _check_kept_values(self) -> None:
-        """They are stale once a weight has been written, and may be for as long as another library has its memory."""
-        for name, writes in self._watched.items():
-            if (owner := self.stores[name].owner).writes != writes or owner.exports:
-                self._watched[name] = None if owner.exports else owner.writes
-                self.machine.bind_all(self.plan.inputs[name].buffers[:1], self.stores[name].buffers)
 
     def _make_room_for_keys(self, phase: str) -> None:
         """A keyed table moves when it grows, here or for another caller. The caller holds the tables' locks."""

@@ -26,9 +26,8 @@ from graphc.runtime.ir.loops import (
     Transposition,
 )
 
-_WORTH_WATCHING = (
-    1 << 14
-)  # elements that need not be read or written for each weight, whose version every call then looks at
+# Elements that need not be read or written for each weight, whose version every call then looks at.
+_WORTH_WATCHING = 1 << 14
 
 
 def _expressions(x: Any) -> Iterator[Expr]:
@@ -69,6 +68,10 @@ def _following(
     return found
 
 
+def elements_touched(task: Task) -> int:
+    return sum(expr.hint(expr.product(b.shape)) for b in {*task.reads, *task.writes})
+
+
 def reusable(
     phases: Mapping[str, Sequence[Sequence[Task]]],
     patterns: Collection[Buffer],
@@ -78,6 +81,6 @@ def reusable(
     """Each such task, with the `patterns` and `weights` that it follows from. It holds until one of them changes."""
     tasks = [task for waves in phases.values() for wave in waves for task in wave]
     found = _following(tasks, {*patterns, *weights}, supplied)
-    saved = sum(expr.hint(expr.product(b.shape)) for task in found for b in {*task.reads, *task.writes})
+    saved = sum(map(elements_touched, found))
     watched = {b for sources in found.values() for b in sources}.difference(patterns)
     return found if saved >= _WORTH_WATCHING * len(watched) else _following(tasks, patterns, supplied)
