@@ -129,12 +129,19 @@ def _skipped(subset: Subset, order: Sequence[Node], roots: Sequence[Node], stora
     return rewriter
 
 
-def _stored_in_part(done: _Rewriter, order: Sequence[Node]) -> SkippedPositions:
-    """A node of the user's counts if all its work for each position is done inside the subset."""
+def _stored_in_part(done: _Rewriter, order: Sequence[Node], roots: Sequence[Node]) -> SkippedPositions:
+    """A node of the user's counts if all its work for each position is done inside the subset.
+
+    What chooses the subset is computed everywhere, and a result is stored whole.
+    """
+    whole = {*ordered([done.subset.inside]), *roots}
+    for node in reversed(order):
+        if node in whole and node.op in ("reshape", "transpose"):
+            whole.update(node.inputs)
     is_short: dict[Origin, bool] = {}
     for node in order:
         if costs.work(node) and not costs.is_broadcast(node) and done.grid.places(node.shape):
-            is_short[node.origin] = is_short.get(node.origin, True) and node in done.chosen
+            is_short[node.origin] = is_short.get(node.origin, True) and node in done.chosen and node not in whole
     examples, steps = map(expr.hint, done.grid)
     return SkippedPositions(done.subset.origin, (examples, steps), tuple(filter(is_short.get, is_short)))
 
@@ -154,7 +161,7 @@ def skip_positions(
             break
         shortened = (node for node in order if node in done.packs or (node in done.chosen and node.op == "matmul"))
         applied += [Applied("skip_positions", node.origin) for node in shortened]
-        skipped += [found] if (found := _stored_in_part(done, order)).nodes else []
+        skipped += [found] if (found := _stored_in_part(done, order, ends)).nodes else []
         merged = simplify(done.whole[end] for end in ends)
         new = {root: merged[done.whole[end]] for root, end in new.items()}
     return new

@@ -164,3 +164,18 @@ def test_the_report_and_the_explanation_name_the_values_that_are_stored_in_part(
     assert not any("bent" in r.nodes for r in shown.explain(**binding(shown)).fallbacks.skipped_positions)
     with without("skip_positions"):
         assert not masked.explain(**binding(masked)).fallbacks.skipped_positions
+
+
+def test_the_report_names_neither_the_mask_nor_a_result_since_both_are_whole():
+    ids = sym.var("ids")
+    hidden = sym.FullyConnected(sym.Embedding(ids, input_dim=50_000, output_dim=64), num_hidden=256, flatten=False)
+    layers = sym.FullyConnected(sym.relu(hidden), num_hidden=64, flatten=False, name="down")
+    mask = ids > 0
+    masked = sym.broadcast_mul(layers, sym.expand_dims(mask, 2), name="masked")
+
+    def named(net):
+        [record] = net.explain(ids=(256, 50)).fallbacks.skipped_positions
+        return {"down", "masked", mask.name} & set(record.nodes)
+
+    assert named(masked) == named(sym.reshape(masked, (-1, 64))) == named(layers[:, -1]) == {"down"}
+    assert named(sym.sum(masked, axis=1)) == {"down", "masked"}
