@@ -91,7 +91,7 @@ def _tables(found: Explanation) -> Iterator[Table]:
         "Stored as a row for each position that is kept",
         ("kept by", "location", "positions", "nodes"),
         [
-            (r.node, r.location, f"{r.examples} x {r.steps}", ", ".join(r.nodes))
+            (r.node, r.location, " x ".join(map(str, r.shape)), ", ".join(r.nodes))
             for r in found.fallbacks.skipped_positions
         ],
     )

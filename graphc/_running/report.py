@@ -108,15 +108,14 @@ class PositionsRecord:
     op: str
     location: str
     source: str
-    examples: int
-    steps: int
+    shape: tuple[int, int]
     nodes: tuple[str, ...]
 
     def __str__(self) -> str:
         more = f" and {len(self.nodes) - _MOST_NAMED} more" * (len(self.nodes) > _MOST_NAMED)
         lines = (
             f"{self.location}  {self.source}".rstrip(),
-            f"  {self.node} ({self.op}) may leave out some of the {self.examples} x {self.steps} positions.",
+            f"  {self.node} ({self.op}) may leave out some of the {self.shape[0]} x {self.shape[1]} positions.",
             f"  Stored as a row for each position that it keeps: {', '.join(self.nodes[:_MOST_NAMED])}{more}.",
         )
         return "\n".join(map(printable, lines))
@@ -160,7 +159,7 @@ def _scan_record(scan: Scan) -> TableScanRecord:
 def _positions_record(skipped: SkippedPositions) -> PositionsRecord:
     origin, names = skipped.reader, tuple(dict.fromkeys(map(worked_for, skipped.nodes)))
     cited = str(origin.location), source_line(origin.location)
-    return PositionsRecord(origin.name, origin.op, *cited, *skipped.grid, names)
+    return PositionsRecord(origin.name, origin.op, *cited, skipped.grid, names)
 
 
 class FallbackReport(Sequence[FallbackRecord]):

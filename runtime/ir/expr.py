@@ -194,8 +194,8 @@ def make(op: str, args: tuple[Expr, ...], dtype: str, value: Any = None) -> Expr
 
 def made_since(serial: int) -> list[Expr]:
     """The expressions that are still in use, from that one on, in the order in which they were made."""
-    with _interning:
-        return sorted((e for e in _interned.values() if e.serial >= serial), key=_serial)
+    alive = (reference() for reference in _interned.valuerefs())  # a copy, since another thread's lookup may prune it
+    return sorted((e for e in alive if e is not None and e.serial >= serial), key=_serial)
 
 
 def const(value: Any, dtype: str) -> Expr:

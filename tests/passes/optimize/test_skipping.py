@@ -154,7 +154,7 @@ def test_the_report_and_the_explanation_name_the_values_that_are_stored_in_part(
     masked = sym.broadcast_mul(sym.dot(hidden, down, name="second"), sym.expand_dims(seen, 2), name="masked")
     found = masked.explain(**binding(masked))
     [record] = found.fallbacks.skipped_positions
-    assert (record.node, record.examples, record.steps) == ("masked", BATCH, STEPS)
+    assert (record.node, record.shape) == ("masked", (BATCH, STEPS))
     assert {"first", "bent", "second", "grad(first)", "grad(bent)"} <= set(record.nodes)
     assert "sym.broadcast_mul" in str(found.fallbacks) and "bent" in str(found.fallbacks) and not found.fallbacks
     assert all("row for each position" in text for text in (str(found), found.to_html()))

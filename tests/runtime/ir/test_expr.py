@@ -50,3 +50,16 @@ def test_zero_times_a_stored_value_is_not_folded_but_an_unstored_zero_is():
     assert [algebra.vanishes(x / y, [k]) for k in (0, 1)] == [True, False]
     assert not algebra.vanishes(x + y, [0])
     assert algebra.vanishes(x + y, [0, 1])
+
+
+def test_expressions_are_listed_while_others_die_and_are_looked_up():
+    """Another thread may do that at any moment. Here each comparison with the serial number does."""
+    kept, dying = expr.var(3), [expr.var(n) for n in range(4, 9)]
+
+    class Serial(int):
+        def __le__(self, other):
+            dying.clear()
+            expr.as_index(kept.value.extent)
+            return int(self) <= other
+
+    assert expr.made_since(Serial(kept.serial))[0] is kept
