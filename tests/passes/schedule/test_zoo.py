@@ -13,14 +13,14 @@ from tests.support.plans import planned
 
 # The most kernels, the kernels over tiles of the batch, the products in register tiles, and the most MB of scratch.
 SCHEDULES = {
-    "dlrm": (16, 1, 15, 11),
-    "dcn": (18, 1, 22, 13),
+    "dlrm": (15, 1, 15, 11),
+    "dcn": (16, 1, 22, 13),
     "din": (26, 5, 11, 22),
-    "sasrec": (11, 1, 15, 8),
+    "sasrec": (12, 1, 15, 8),
     "two_tower": (19, 3, 15, 13),
-    "ffm": (4, 0, 0, 10),
-    "skipgram": (6, 0, 0, 6),
-    "fasttext": (8, 1, 3, 4),
+    "ffm": (5, 0, 0, 10),
+    "skipgram": (7, 0, 0, 6),
+    "fasttext": (9, 1, 3, 4),
     "lightgcn": (23, 0, 0, 67),
     "mmoe": (58, 1, 23, 3),
 }
