@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from operator import attrgetter
 
+import numpy as np
 import torch
+import xxhash
 
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.memory.store import Store
@@ -21,10 +23,14 @@ def _kind(x: torch.Tensor) -> tuple[object, ...]:
     return x.shape, x.dtype, x.layout, x.device, x.requires_grad, hooked
 
 
-def _versions(x: torch.Tensor) -> tuple[int, int]:
-    if x.is_inference():
-        return 0, 0
-    return x._version, (x._values() if x.is_sparse else x.values())._version
+def _digests(matrix: torch.Tensor) -> list[bytes]:
+    """Of a sparse matrix's parts. PyTorch counts no write through `.data` or NumPy, and none in inference mode."""
+    if matrix.is_sparse:
+        parts = [matrix._values(), matrix._indices()]
+    else:
+        parts = [matrix.values(), matrix.col_indices(), matrix.crow_indices()]
+    # After `numpy()`, PyTorch would refuse to resize them.
+    return [xxhash.xxh3_128_digest(np.from_dlpack(part.contiguous()).data) for part in parts]
 
 
 class Held:
@@ -33,7 +39,7 @@ class Held:
     def __init__(self, tensors: Mapping[str, torch.Tensor], read: Collection[str], written: Collection[str]) -> None:
         self.tensors, self._read, self._written = dict(tensors), read, written
         self._kinds = {name: _kind(x) for name, x in tensors.items()}
-        self._converted: dict[str, tuple[torch.Tensor, tuple[int, int], Store]] = {}
+        self._converted: dict[str, tuple[list[bytes], Store]] = {}  # the sparse ones
         self.bind({})
 
     def holds(self) -> bool:
@@ -44,8 +50,12 @@ class Held:
             and list(map(_facts, dense)) == self._seen
             and all(map(_is_contiguous, self._shared))
             and not any(map(any, self._hooks))
-            and all(_versions(x) == versions for x, versions, _ in self._converted.values())
+            and all(map(self._is_converted, self._converted))
         )
+
+    def _is_converted(self, name: str) -> bool:
+        x = self.tensors[name]
+        return _kind(x) == self._kinds[name] and _digests(x) == self._converted[name][0]
 
     def changed(self, replaced: Mapping[int, torch.Tensor]) -> str | None:
         """The name of a tensor for which the capture would be wrong, with those replaced by their ids."""
@@ -72,10 +82,10 @@ class Held:
         self.stores = {n: shared(x) for n, x in dense.items() if n in self._read and n not in self.copied}
         self._shared = [tensors[name] for name in self.stores]
         for name in tensors.keys() - dense.keys():
-            x, before = tensors[name], self._converted.get(name)
-            if before is None or before[0] is not x or before[1] != _versions(x):
-                before = self._converted[name] = x, _versions(x), copied(x).frozen()
-            self.stores[name] = before[2]
+            digests, before = _digests(tensors[name]), self._converted.get(name)
+            if before is None or before[0] != digests:
+                before = self._converted[name] = digests, copied(tensors[name]).frozen()
+            self.stores[name] = before[1]
         self.overwritten = {x.untyped_storage().data_ptr() for x in self.written}
         self._seen = list(map(_facts, self._dense))
         self._hooks = [hooks.values() for facts in self._seen for hooks in facts[2:] if hooks is not None and not hooks]

@@ -50,9 +50,9 @@ def copied(tensor: torch.Tensor) -> Store:
             parts = tensor.crow_indices(), tensor.col_indices(), tensor.values()
             tensor = torch.sparse_csr_tensor(*parts, tensor.shape).to_sparse_coo()
         entries = torch.sparse_coo_tensor(tensor._indices().long(), tensor._values(), tensor.shape).coalesce()
-    rows, columns = entries.indices().numpy()
+    rows, columns = entries._indices().numpy()
     indptr = np.searchsorted(rows, np.arange(tensor.shape[0] + 1))
-    return Store("csr", tensor.shape, [entries.values().numpy().copy(), columns.copy(), indptr], len(rows))
+    return Store("csr", tensor.shape, [entries._values().numpy().copy(), columns.copy(), indptr], len(rows))
 
 
 def zeros_like(tensor: torch.Tensor) -> torch.Tensor:

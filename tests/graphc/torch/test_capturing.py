@@ -197,6 +197,8 @@ def test_a_sparse_matrix_may_be_a_constant_or_part_of_the_batch(layout):
     twins(matrix(5)), twins(matrix(5))
     graph.mul_(2)
     twins(matrix(5))
+    (graph._values() if layout == "coo" else graph.values()).data[::2] = 0.5
+    twins(matrix(5))
     graph = matrix(20)
     twins(matrix(5))
     assert twins.step.captures == 1

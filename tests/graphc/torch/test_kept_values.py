@@ -69,3 +69,49 @@ def test_the_work_on_the_whole_graph_is_left_out_until_a_write(name):
         assert skipped_tasks(predict) >= 3
         WRITES[name](model, shift)
     assert (results[0] - results[1]).abs().max() > 1e-3
+
+
+def values_of(graph):
+    return graph._values() if graph.is_sparse else graph.values()
+
+
+def move_entries(graph):
+    """Each row's first entry, to the first column."""
+    if graph.is_sparse:
+        graph._indices().numpy()[1, ::5] = 0
+    else:
+        starts = graph.crow_indices()
+        graph.col_indices().numpy()[starts[:-1][starts.diff() > 0]] = 0
+
+
+GRAPH_WRITES = {
+    "in place": lambda graph: graph.mul_(0.5),
+    "through .data": lambda graph: values_of(graph).data.mul_(0.5),
+    "through NumPy": lambda graph: values_of(graph).numpy().fill(0.25),
+    "the indices": move_entries,
+    "no entries": lambda graph: graph.zero_(),
+}
+
+
+@pytest.mark.filterwarnings("ignore::graphc.FallbackWarning", "ignore:Sparse CSR tensor support")
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.slow
+def test_any_write_to_a_sparse_constant_is_seen(layout, inference):
+    torch.manual_seed(0)
+    model, shift = Averages(), torch.tensor(0.0)
+    with torch.inference_mode(inference):
+        model.graph = model.graph.to_sparse(layout=layout).clone()
+    predict = compile_forward(model)
+    writes = GRAPH_WRITES
+    if layout is torch.sparse_coo:
+        writes = {"new memory": lambda graph: setattr(graph, "data", Averages().graph)} | writes
+    for name, write in writes.items():
+        before = predict(IDS, shift)
+        with torch.inference_mode(inference):
+            write(model.graph)
+        with torch.no_grad():
+            expected = model(IDS, shift)
+        assert (expected - before).abs().max() > 1e-3, name
+        torch.testing.assert_close(predict(IDS, shift), expected, atol=1e-4, rtol=1e-4, msg=name)
+    assert predict.captures == 1
