@@ -23,11 +23,13 @@ class Versions:
     """
 
     def __init__(self, plan: Plan, counts_writes: bool) -> None:
-        names = {parts.buffers[0]: name for name, parts in plan.inputs.items()}
+        # A csr pattern changes only with its store's stamp. A table's bitmap is written in place, as its values are.
+        self.written = {name: p.buffers[:1] if p.layout == "csr" else p.buffers for name, p in plan.inputs.items()}
+        names = {b: name for name, buffers in self.written.items() for b in buffers}
         saved = Counter[str]()
         for task, sources in plan.program.reused.items():
             saved.update({names[b]: elements_touched(task) for b in sources if b in names})
-        sizes = {name: expr.hint(expr.product(b.shape)) for b, name in names.items()}
+        sizes = {name: expr.hint(expr.product(self.written[name][0].shape)) for name in saved}
         self._digested = {name for name in saved if saved[name] >= _WORTH_READING * sizes[name]}
         self._seen: dict[str, object] = dict.fromkeys(saved)
         self._counts_writes = counts_writes

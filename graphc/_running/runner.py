@@ -208,8 +208,9 @@ class Runner:
     def run(self, phase: str) -> None:
         """Run a phase that `serves` accepted. A backward pass first repeats a forward pass that has gone stale."""
         machine, results = self.machine, self.results
-        for name in self._versions.changed(self.stores) if self._versions else ():
-            machine.bind_all(self.plan.inputs[name].buffers[:1], self.stores[name].buffers)
+        if versions := self._versions:
+            for name in versions.changed(self.stores):
+                machine.bind_all(versions.written[name], self.stores[name].buffers)
         while True:
             if not self._planned:
                 machine.plan()

@@ -116,3 +116,31 @@ def test_a_result_made_during_a_write_is_not_kept(name, exe, monkeypatch):
     monkeypatch.setattr(Store, "write", with_a_prediction)
     WRITES[name](exe)
     check(exe)
+
+
+def ones_at(rows):
+    return nd.sparse.row_sparse_array((np.ones((len(rows), WIDTH), "float32"), rows), shape=(NODES, WIDTH))
+
+
+NEW_ROWS = {
+    "a step": lambda exe, rows: exe.step(ids=rows),
+    "an updater": lambda exe, rows: graphc.optimizer.get_updater(graphc.optimizer.SGD(learning_rate=1))(
+        0, ones_at(rows), exe.arg_dict["table"]
+    ),
+    "an operator": lambda exe, rows: nd.sgd_update(table := exe.arg_dict["table"], ones_at(rows), lr=1, out=table),
+}
+
+
+@pytest.mark.parametrize("name", NEW_ROWS)
+def test_the_list_of_stored_rows_is_not_kept_once_a_table_gains_some(name):
+    table = sym.var("table", shape=(NODES, WIDTH), stype="row_sparse")
+    outputs = [sym.BlockGrad(sym.sum(sym.square(table), axis=0) + table[ids := sym.var("ids")]), table[ids]]
+    exe = sym.Group(outputs).simple_bind(ids=(8,), grad_req={"table": "write"}, optimizer="sgd", fallback="ignore")
+    exe.arg_dict["table"][:] = ones_at(np.arange(100))
+    for start in (200, 300, 400):
+        NEW_ROWS[name](exe, np.arange(8) + start)
+        values = exe.arg_dict["table"].asnumpy()
+        for _ in range(2):
+            found = exe.forward(ids=np.arange(8))[0].asnumpy()
+            np.testing.assert_allclose(found, np.square(values).sum(0) + values[:8], rtol=1e-6)
+        assert skipped_tasks(exe) > 0
