@@ -158,6 +158,8 @@ def _measured(planned: Runner, phases: Sequence[str], data: set[str]) -> Profile
     finally:
         uninterrupted(undo.restore)
         for store, count, saved in writes:
+            if store.writes != count:  # another thread may have kept a result under a count that will come again
+                store.touch()
             store.writes = count
             if store.saved:
                 store.saved.writes = saved

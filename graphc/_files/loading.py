@@ -111,6 +111,7 @@ def _patch(old: Store, changed: Store, gone: Store) -> None:
     for bitmap in marks:
         np.bitwise_and.at(bitmap, dropped >> 3, ~(1 << (dropped & 7)).astype(np.uint8))
         np.bitwise_or.at(bitmap, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
+    old.end_write()
 
 
 def _fit(old: Store, changed: Store, gone: Store) -> bool:

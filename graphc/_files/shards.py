@@ -94,6 +94,7 @@ class Unread:
             return
         with self.pieces[0].file.opened() as source:
             source.read_into(store.write()[0], self.pieces[0].listed.spans[0])
+        store.end_write()
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class Runner:
             phase: [(key, p) for key, p in made if any(map(dims.found_sizes, p.shape))]
             for phase, made in self._makes.items()
         }
-        self._versions = Versions(plan, counts_writes) if plan.program.reused else None
+        self._versions = Versions(plan, self.machine, counts_writes) if plan.program.reused else None
         self.misfits: set[str] = set()  # inputs whose shapes disagree with the newer ones
         backward = {b for wave in plan.program.phases["backward"] for task in wave for b in task.reads}
         self._read_back = [key for key, parts in self._makes["forward"] if parts.buffers[0] in backward]
@@ -207,10 +207,7 @@ class Runner:
 
     def run(self, phase: str) -> None:
         """Run a phase that `serves` accepted. A backward pass first repeats a forward pass that has gone stale."""
-        machine, results = self.machine, self.results
-        if versions := self._versions:
-            for name in versions.changed(self.stores):
-                machine.bind_all(versions.written[name], self.stores[name].buffers)
+        machine, results, versions = self.machine, self.results, self._versions
         while True:
             if not self._planned:
                 machine.plan()
@@ -227,7 +224,8 @@ class Runner:
                     store.writes += 1
             if phase in self.updates:
                 self._count_writes(phase, 1)
-            if not (fault := machine.run(*machine.spans[phase])):
+            span = machine.spans[phase]
+            if not (fault := versions.run(self.stores, *span) if versions else machine.run(*span)):
                 break
             if phase in self.updates:
                 self._count_writes(phase, -1)

@@ -196,6 +196,7 @@ def _overwrite(target: Store, source: Any) -> None:
         elif values.shape != target.shape:
             target.make_room("dense", values.shape)
         target.write()[0][...] = values
+        target.end_write()
     elif target.layout == "csr":
         target.copy_csr(source)
     else:

@@ -75,7 +75,11 @@ def call_ufunc(front: Any, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...]
         options["where"] = options["where"].asnumpy() != 0
     if targets:
         options["out"] = tuple(_writable(target, ufunc) for target in targets)
-    result = getattr(ufunc, method)(*arrays, **options)
+    try:
+        result = getattr(ufunc, method)(*arrays, **options)
+    finally:  # NumPy raises its errors of floating point after it has written
+        for target in filter(_is_array, inputs[:1] if method == "at" else targets):
+            target._store.end_write()
     if not isinstance(result, tuple):
         return targets[0] if targets else _result(result)
     return tuple(_result(r) if t is None else t for r, t in itertools.zip_longest(result, targets))

@@ -60,4 +60,6 @@ def clip_global_norm(grads: Iterable[Any] | Mapping[str, Any], max_norm: float) 
             eager.evaluate(
                 "scale", _scaled_rows if part.layout == "table" else _scaled, [part, factor], "clip_global_norm"
             )
+        for store in stores.values():
+            store.end_write()
     return norm

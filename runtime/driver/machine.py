@@ -173,7 +173,7 @@ class Machine:
         self.bind_all((buffer,), (array,))
 
     def bind_all(self, keys: Sequence[Buffer], arrays: Sequence[np.ndarray]) -> None:
-        """The caller binds what a reused result follows from again, whenever it may have changed."""
+        """The results that follow from these buffers are not reused."""
         bound, words = self.arrays, self._words
         for k, buffer in enumerate(keys):
             array = arrays[k]
@@ -182,6 +182,16 @@ class Machine:
             if bound.get(buffer) is not array:
                 slot = self._slots[buffer]
                 bound[buffer], words[slot], words[slot + 1] = array, buffers.address(array), array.size
+
+    def forget(self, written: Iterable[Buffer]) -> None:
+        """Reuse no result that follows from these buffers. The caller says so whenever they may have been written."""
+        for buffer in written:
+            for flag in self._valid_flags.get(buffer, ()):
+                self._cells[flag] = 0
+
+    def keeps(self, buffer: Buffer) -> bool:
+        """Whether the next run reuses all the results that it could, of those that follow from the buffer."""
+        return all(map(self._cells.__getitem__, self._valid_flags.get(buffer, ())))
 
     def replace(self, old: np.ndarray, new: np.ndarray) -> None:
         """Follow an array that has moved while the program runs."""

@@ -1,11 +1,18 @@
 """A prediction keeps what only the weights decide, and never past a write."""
 
+import tempfile
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import graphc
 from graphc import nd, sym
+from graphc._distributed.module import Alone
+from graphc._explain.undo import Undo
+from graphc._files import updating
+from graphc.gluon.utils import clip_global_norm
+from graphc.module._parameters import assign_all
 from graphc.runtime.driver import dispatch
 from graphc.runtime.driver.machine import Machine
 from graphc.runtime.memory.store import Store
@@ -103,19 +110,75 @@ def test_a_result_made_during_a_step_is_not_kept(exe, monkeypatch):
     check(server)
 
 
-@pytest.mark.parametrize("name", ["an assignment", "some rows", "a view", "a copy"])
+def loaded(exe):
+    """As a module that serves takes a checkpoint."""
+    with tempfile.TemporaryDirectory() as folder:
+        nd.save(path := f"{folder}/turn.params", {"turn": nd.ones((WIDTH, WIDTH)) / 8})
+        with updating.opened(path, {"turn": exe.arg_dict["turn"]._store}) as contents:
+            assign_all({"turn": exe.arg_dict["turn"]}, dict(contents.stores), Alone())
+
+
+def fed_to_another(exe):
+    network().bind(args=dict(exe.arg_dict), fallback="ignore").forward(turn=np.eye(WIDTH, dtype="float32"))
+
+
+UNDER_WAY = {name: WRITES[name] for name in ("an assignment", "some rows", "a view", "a copy")} | {
+    "a ufunc's out": lambda exe: np.negative(turn := exe.arg_dict["turn"], out=turn),
+    "a ufunc at indices": lambda exe: np.add.at(exe.arg_dict["turn"], [0, 3], 1),
+    "a brief export": lambda exe: np.asarray(exe.arg_dict["turn"]).fill(0.1),
+    "clipping": lambda exe: clip_global_norm([exe.arg_dict["turn"]], 0.1),
+    "a file": loaded,
+    "another executor's feed": fed_to_another,
+}
+
+
+@pytest.mark.parametrize("name", UNDER_WAY)
 def test_a_result_made_during_a_write_is_not_kept(name, exe, monkeypatch):
-    write = Store.write
+    write, weights = Store.write, [exe.arg_dict[name]._store for name in ("nodes", "turn")]
 
     def with_a_prediction(store):
-        monkeypatch.undo()
         buffers = write(store)
-        check(exe)
+        if store.owner in weights:
+            monkeypatch.undo()
+            check(exe)
         return buffers
 
     monkeypatch.setattr(Store, "write", with_a_prediction)
-    WRITES[name](exe)
+    UNDER_WAY[name](exe)
+    assert Store.write is write
     check(exe)
+
+
+def test_a_result_made_while_shared_memory_briefly_held_other_values_is_not_kept(exe, monkeypatch):
+    """As when another thread swaps averaged weights in, and out again."""
+    shared, run = np.asarray(exe.arg_dict["turn"]), Machine.run
+
+    def after_a_write(machine, *span):
+        monkeypatch.undo()
+        np.negative(shared, out=shared)
+        return run(machine, *span)
+
+    monkeypatch.setattr(Machine, "run", after_a_write)
+    exe.forward(ids=np.arange(8))
+    np.negative(shared, out=shared)
+    check(exe), check(exe)
+    assert skipped_tasks(exe) > 0
+
+
+def test_a_result_made_during_a_profile_is_not_kept(exe, monkeypatch):
+    """A profile takes steps, and then puts the weights and their counts of writes back."""
+    server, restore = network().bind(args=dict(exe.arg_dict), fallback="ignore"), Undo.restore
+    exe.step(ids=np.arange(8))
+
+    def after_a_prediction(undo):
+        server.forward(ids=np.arange(8) * 7)
+        restore(undo)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Undo, "restore", after_a_prediction)
+        exe.profile()
+    exe.step(ids=np.arange(8) * 7)
+    check(server)
 
 
 def ones_at(rows):
