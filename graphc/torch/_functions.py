@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from numbers import Real
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -48,6 +48,9 @@ class _Captured(Described):
         self._lock = new_lock()
         self._count = 0
         self._fixes_integers = False  # as a model needs that takes a size from a tensor's values
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a compiled function cannot be pickled or copied. Send the model, and compile it again.")
 
     @property
     def captures(self) -> int:

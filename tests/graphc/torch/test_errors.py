@@ -1,6 +1,7 @@
 import copy
 import functools
 import itertools
+import pickle
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 
 import graphc
-from graphc.torch import compile_step
+from graphc.torch import compile_forward, compile_step
 from tests.support.twins import Clicks, Twins, click_loss, clicks, sgd
 
 
@@ -183,3 +184,11 @@ def test_a_difference_that_rounding_explains_is_no_error():
     model = nn.Linear(1, 1)
     nn.init.ones_(model.weight)
     assert compile_step(model, loss_fn, sgd(model))(torch.ones(1)) == 0
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.copy, copy.deepcopy])
+def test_a_compiled_function_is_not_copied(duplicate):
+    model = Clicks()
+    for function in compile_step(model, click_loss, sgd(model)), compile_forward(model):
+        with pytest.raises(graphc.UnsupportedError, match="Send the model"):
+            duplicate(function)
