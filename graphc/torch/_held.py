@@ -23,14 +23,15 @@ def _kind(x: torch.Tensor) -> tuple[object, ...]:
     return x.shape, x.dtype, x.layout, x.device, x.requires_grad, hooked
 
 
-def _digests(matrix: torch.Tensor) -> list[bytes]:
+def _digests(matrix: torch.Tensor) -> list[object]:
     """Of a sparse matrix's parts. PyTorch counts no write through `.data` or NumPy, and none in inference mode."""
     if matrix.is_sparse:
         parts = [matrix._values(), matrix._indices()]
     else:
         parts = [matrix.values(), matrix.col_indices(), matrix.crow_indices()]
-    # After `numpy()`, PyTorch would refuse to resize them.
-    return [xxhash.xxh3_128_digest(np.from_dlpack(part.contiguous()).data) for part in parts]
+    arrays = map(np.from_dlpack, parts)  # after `numpy()`, PyTorch would refuse to resize them
+    # Indices are often a transposed list of pairs. In the order of their memory, they are read without a copy.
+    return [(x.strides, xxhash.xxh3_128_digest(x.ravel("K").data)) for x in arrays]
 
 
 class Held:
@@ -39,7 +40,7 @@ class Held:
     def __init__(self, tensors: Mapping[str, torch.Tensor], read: Collection[str], written: Collection[str]) -> None:
         self.tensors, self._read, self._written = dict(tensors), read, written
         self._kinds = {name: _kind(x) for name, x in tensors.items()}
-        self._converted: dict[str, tuple[list[bytes], Store]] = {}  # the sparse ones
+        self._converted: dict[str, tuple[list[object], Store]] = {}  # the sparse ones
         self.bind({})
 
     def holds(self) -> bool:

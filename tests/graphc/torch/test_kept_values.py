@@ -84,6 +84,11 @@ def move_entries(graph):
         graph.col_indices().numpy()[starts[:-1][starts.diff() > 0]] = 0
 
 
+def read_as_pairs(graph):
+    """The same bytes, as a transposed list of pairs."""
+    graph.data = torch.sparse_coo_tensor(graph._indices().view(-1, 2).T, graph._values(), graph.shape)
+
+
 GRAPH_WRITES = {
     "in place": lambda graph: graph.mul_(0.5),
     "through .data": lambda graph: values_of(graph).data.mul_(0.5),
@@ -105,7 +110,8 @@ def test_any_write_to_a_sparse_constant_is_seen(layout, inference):
     predict = compile_forward(model)
     writes = GRAPH_WRITES
     if layout is torch.sparse_coo:
-        writes = {"new memory": lambda graph: setattr(graph, "data", Averages().graph)} | writes
+        moves = {"new memory": lambda graph: setattr(graph, "data", Averages().graph), "pairs": read_as_pairs}
+        writes = moves | writes
     for name, write in writes.items():
         before = predict(IDS, shift)
         with torch.inference_mode(inference):
