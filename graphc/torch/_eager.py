@@ -35,6 +35,7 @@ from graphc.torch._tensors import require_supported
 _TO_PYTHON = frozenset({"__bool__", "__int__", "__index__", "__float__", "item", "tolist"})
 _GLOBAL_HOOKS = [f"_global_{way}{when}_hooks" for way in ("forward", "backward") for when in ("", "_pre")]
 _TO_NUMPY = frozenset({"numpy", "__array__", "__dlpack__"})
+_NO_MEMORY = ("DefaultCPUAllocator", "std::bad_alloc")
 _OWN_GRADIENTS = frozenset({"register_hook", "backward", "grad", "retain_grad"})
 
 
@@ -174,7 +175,7 @@ def try_out(
             _require_capturable(reach, calls.refused)
             grads = {} if trained is None else _gradients(loss_of(result), trained)
     except (RuntimeError, IndexError) as error:
-        if isinstance(error, GraphcError):
+        if isinstance(error, GraphcError) or is_out_of_memory(error):
             raise
         _require_capturable(reach, calls.refused)
         raise _failure(error, calls.current) from error
@@ -266,6 +267,11 @@ def failing_line(error: BaseException) -> Location:
     """The innermost line of the model's own code that the error came through."""
     lines = [(f, n) for f, n in traceback.walk_tb(error.__traceback__) if not is_library(f.f_globals)]
     return Location(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else UNKNOWN
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch's allocator raises a plain `RuntimeError`."""
+    return isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY)
 
 
 def _failure(error: Exception, called: str) -> GraphcError:

@@ -17,11 +17,20 @@ import torch
 from graphc._engine.compiled import Compiled
 from graphc._explain import Described
 from graphc.passes.model.inputs import Spec
-from graphc.runtime.errors import IdError, InvalidTypeError, InvalidValueError, UnsupportedError, user_location
+from graphc.runtime.errors import (
+    GraphcError,
+    IdError,
+    InvalidTypeError,
+    InvalidValueError,
+    OutOfMemoryError,
+    UnsupportedError,
+    user_location,
+)
 from graphc.runtime.process import collector
 from graphc.runtime.process.forking import new_lock
 from graphc.torch._aten import ASSUMED, SIZE_FROM_VALUES
 from graphc.torch._capture import Call, Capture
+from graphc.torch._eager import is_out_of_memory
 from graphc.torch._nests import Setting, described, flatten
 from graphc.torch._optimizers import Optimizers
 from graphc.torch._tensors import require_supported
@@ -104,7 +113,7 @@ class _Captured(Described):
         paths, settings = self._named(call)
         function = self._model if self._function is None else partial(self._function, self._model)
         roots = [("model", self._model), ("the function", self._function), *settings]
-        with torch.inference_mode(False), collector.paused():
+        with torch.inference_mode(False), collector.paused(), _explaining_memory():
             made = partial(Capture, function, self._model, self._optimizers, call, paths, roots)
             try:
                 capture = made(self._fixes_integers)
@@ -148,6 +157,20 @@ class _Captured(Described):
             elif not self._captures:
                 raise InvalidValueError("nothing has been compiled yet. Call it once, or pass a batch here.")
             return self._captures[0].function
+
+
+@contextmanager
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, GraphcError) or not is_out_of_memory(error):
+            raise
+        raise OutOfMemoryError(
+            "there is not enough memory to capture the model, which runs it once in eager PyTorch. Nothing was "
+            "updated. If it is the batch that takes the memory, make the first call with a few rows: later batches "
+            f"may be larger.\n  {error}"
+        ) from error
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:
