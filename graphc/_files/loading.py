@@ -103,6 +103,13 @@ class Change(NamedTuple):
         old.make_table()
         return lambda: _patch(old, changed, gone)
 
+    def room(self, old: Store) -> int:
+        """The most bytes that applying it needs, once it has been prepared."""
+        if not isinstance(old, KeyedStore):
+            return sum(part.room_to_list(part.dtype) for part in self.parts.values())
+        keys, candidates, held = (self.parts[part_name(self.name, x)] for x in ("keys", "candidates", keyed.HELD))
+        return old.prepare_to_patch(keys.shape[0] + candidates.shape[0], held.buffers[0])
+
 
 def _patch(old: Store, changed: Store, gone: Store) -> None:
     (values, rows), dropped = changed.stored_rows(), gone.stored_rows()[1]

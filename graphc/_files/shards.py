@@ -22,11 +22,12 @@ from graphc._disk.access import blaming
 from graphc._files import chains, headers, keyed, loading
 from graphc._files.container import Contents, Listed, field
 from graphc._files.headers import Header
+from graphc._files.source import is_read_as_table
 from graphc.ndarray._values import checked_shape, nearest_dtype, row_blocks
 from graphc.runtime.errors import FormatError
 from graphc.runtime.keyed import shares
 from graphc.runtime.keyed.store import KeyedStore
-from graphc.runtime.memory.store import Store
+from graphc.runtime.memory.store import INDEXING_BYTES, Store
 from graphc.runtime.routines.keys import SLOTS
 
 VERSION = 1
@@ -85,10 +86,20 @@ class Unread:
             source.check(self.shape, spans)
         return True
 
+    def room(self, store: Store) -> int:
+        """The most bytes that `read_into` needs."""
+        store.read()
+        if store.layout == "dense":
+            return 0
+        values, indices = self.pieces[0].listed.spans
+        if is_read_as_table(self.shape[0], indices.shape[0]):
+            return store.room_for_another() + 2 * indices.nbytes
+        return 2 * store.room_for_another() + values.nbytes + INDEXING_BYTES * indices.shape[0]
+
     def read_into(self, store: Store) -> None:
         """Replace the store's values, without holding the old and the new at once."""
         if store.layout == "table":
-            store.adopt(Store.zeros("table", store.shape, store.dtype))
+            store.adopt(Store.zeros("rows", store.shape, store.dtype))
             store.adopt(self.rows())
             store.make_table()
             return

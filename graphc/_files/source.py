@@ -39,6 +39,10 @@ class Span(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+def is_read_as_table(height: int, stored_rows: int) -> bool:
+    return 0 < height <= stored_rows * _TABLE_SHARE
+
+
 def _check_rows(height: int, rows: np.ndarray) -> None:
     check_format(Store("rows", (height, 0), [np.empty((len(rows), 0)), rows], len(rows)))
 
@@ -88,7 +92,7 @@ class Source:
         count = len(indices[0])
         if not shape or spans[0].shape != ((count,) if stype == "csr" else (count, *shape[1:])):
             raise FormatError(f"a {stype} array of shape {shape} has {count} indices and data of {spans[0].shape}")
-        if stype == "row_sparse" and 0 < shape[0] <= count * _TABLE_SHARE and spans[0].dtype.name in DTYPES:
+        if stype == "row_sparse" and is_read_as_table(shape[0], count) and spans[0].dtype.name in DTYPES:
             return self._table(shape, spans[0], indices[0])
         store = Store("csr" if stype == "csr" else "rows", shape, [self._values(spans[0]), *indices], count)
         check_format(store)

@@ -32,6 +32,9 @@ class Changes:
         self._patches = [change.prepared(store) for change in self.in_order]
         return True
 
+    def room(self, store: Store) -> int:
+        return sum(change.room(store) for change in self.in_order)
+
     def read_into(self, store: Store) -> None:
         for patch in self._patches:
             patch()

@@ -17,9 +17,10 @@ from graphc._files import arrays
 from graphc.autograd import _computing
 from graphc.autograd._interface import attach_grad, checked_request, checked_stype
 from graphc.autograd._tape import state
-from graphc.ndarray._convert import as_store, assign, wrap
+from graphc.ndarray._convert import as_store, assign, prepare_to_assign, wrap
 from graphc.ndarray._values import check_cast, checked_dtype
 from graphc.runtime.errors import FormatError, InvalidTypeError, InvalidValueError, ShapeError
+from graphc.runtime.memory.buffers import require_room
 from graphc.runtime.memory.store import ARGUMENT_LAYOUT, LAYOUT_OF_STYPE, Store
 
 
@@ -309,7 +310,7 @@ def read(filename: PathLike) -> dict[str, Any]:
 def restore(
     params: Mapping[str, Parameter], saved: Mapping[str, Any], source: Any, allow_missing: bool, ignore_extra: bool
 ) -> None:
-    """All of them, or on an error none."""
+    """All of them, or on an error none that had values."""
     found = {params[name]: array for name, array in saved.items() if name in params}
     if not allow_missing and (missing := [name for name, param in params.items() if param not in found]):
         raise InvalidValueError(f"{source} lacks {', '.join(missing[:10])}. To leave those, say allow_missing=True.")
@@ -317,5 +318,13 @@ def restore(
         raise InvalidValueError(f"{source} also has {', '.join(extra[:10])}. To skip those, say ignore_extra=True.")
     for param, array in found.items():
         param._checked(array)
+    replaced = {param: param._data._store for param in found if param._data is not None}
+    if replaced:
+        _computing.flush()
     for param, array in found.items():
-        param.set_data(array)
+        if param not in replaced:  # these take new memory, and have no values to lose
+            param.set_data(array)
+    needs = (prepare_to_assign(store, found[param], param._full_name) for param, store in replaced.items())
+    require_room(sum(needs), "replace the parameters, so they keep their values")
+    for param in replaced:
+        param.set_data(found[param])

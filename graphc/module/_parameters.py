@@ -13,24 +13,31 @@ from graphc._engine.compiled import Compiled
 from graphc._files.shards import Unread
 from graphc._files.updating import Changes
 from graphc.module import _growing
-from graphc.ndarray._convert import assign, existing_store, wrap
+from graphc.ndarray._convert import assign, existing_store, prepare_to_assign, wrap
 from graphc.ndarray._values import as_numpy, check_cast
 from graphc.passes.ir.graph import Variable
 from graphc.runtime.errors import InvalidValueError, ShapeError
 from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.memory.buffers import require_room
 from graphc.runtime.memory.store import STYPE_OF_LAYOUT, Store
 from graphc.runtime.process.signals import uninterrupted
 
 
 def assign_all(parameters: Mapping[str, Any], given: dict[str, Any], ranks: Alone) -> None:
-    """Copy each one's value in. All are checked before the first is written."""
+    """Copy each one's value in. All are checked, and so is the memory for them, before the first is written."""
     for name, array in parameters.items():
         if isinstance(value := given[name], Unread | Changes) and not value.fits(array._store):
             given[name] = wrap(value.rows())
         if not isinstance(given[name], Unread | Changes):
             _check_fit(name, given[name], array._store)
+    if needs := [_room(name, given[name], array._store) for name, array in parameters.items()]:
+        require_room(sum(needs), "replace the parameters, so they keep their values")
     ranks.agree()
     uninterrupted(_assign_checked, parameters, given)
+
+
+def _room(name: str, value: Any, store: Store) -> int:
+    return value.room(store) if isinstance(value, Unread | Changes) else prepare_to_assign(store, value, name)
 
 
 def _assign_checked(parameters: Mapping[str, Any], given: Mapping[str, Any]) -> None:

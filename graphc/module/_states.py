@@ -20,6 +20,7 @@ from graphc.optimizer import Optimizer, _settings
 from graphc.optimizer._parts import ByPattern, title
 from graphc.runtime.errors import FormatError
 from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.memory.buffers import require_room
 from graphc.runtime.memory.store import Store
 
 _VERSION = 3  # version 1 lacks the optimizer's settings, and version 2 the class that trained each parameter
@@ -103,15 +104,24 @@ def restore(model: Model, fname: PathLike, states: Contents, grow: bool) -> Posi
         for name in sorted(stores.keys() | needed.keys()):
             if (found := _kind(stores.get(name))) != (expected := _kind(needed.get(name))):
                 raise FormatError(f"its {name} is {found}, and the optimizer's is {expected}")
+        pairs = [(target, stores.get(name) or _zeros_like(target)) for name, target in training.states().items()]
+        require_room(sum(_prepare_to_adopt(*pair) for pair in pairs), "replace the states, so they keep their values")
         seeds.set_state(notes["random"])
     model.ranks.agree()
-    for name, target in training.states().items():
-        source = stores.get(name) or _zeros_like(target)
-        source.make_table()
+    for target, source in pairs:
         target.adopt(source)
     for weight in training.weights.values():
         weight.steps = weight.optimizer.num_update = notes["updates"]
     return Position(notes["epochs"], notes.get("shuffle_seed"), resumed=True)
+
+
+def _prepare_to_adopt(target: Store, source: Store) -> int:
+    """Do what may fail and changes no value. Returns the most bytes that `adopt` then needs."""
+    if isinstance(target, KeyedStore):
+        return target.prepare_to_adopt(target.require_like(source, "the optimizer's state"))
+    target.read()
+    source.make_table()
+    return 0
 
 
 def _zeros_like(store: Store) -> Store:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphc.ndarray._parts import csr_from_frame, csr_from_scipy
 from graphc.ndarray._values import as_numpy, check_cast, converted, copied, nearest_dtype, row_blocks
 from graphc.runtime.errors import ShapeError
 from graphc.runtime.keyed.store import KeyedStore
-from graphc.runtime.memory.store import Store
+from graphc.runtime.memory.store import INDEXING_BYTES, Store
 
 if TYPE_CHECKING:
     from graphc.ndarray._array import NDArray
@@ -89,6 +90,34 @@ def assign(target: Store, value: Any, name: str) -> None:
         check_cast(values, target.dtype, name)
         _assign_dense(target, padded)
     target.end_write()
+
+
+def prepare_to_assign(target: Store, value: Any, name: str) -> int:
+    """Do what may fail and changes no value. Returns the most bytes that `assign` then needs, for a value that fits."""
+    source = existing_store(value)
+    if isinstance(target, KeyedStore):
+        return target.prepare_to_adopt(target.require_like(source, name))
+    target.read()
+    if source is target:
+        return 0
+    if source is not None and source.layout != "dense":
+        in_place = target.layout == "dense" or (target.layout == "table" and source.is_full())
+        return source.room_to_list(target.dtype) + (0 if in_place else _room_for_new(target, source.stored_count()))
+    if target.layout == "dense":
+        return 0
+    values = as_numpy(value, name) if source is None else source.read()[0]
+    used = _layouts.nonzero_rows(values)
+    if target.layout == "table" and used.all():
+        return used.nbytes
+    return used.nbytes + _room_for_new(target, np.count_nonzero(values if target.layout == "csr" else used))
+
+
+def _room_for_new(like: Store, count: int) -> int:
+    """For a sparse store of so many rows or values."""
+    width = 1 if like.layout == "csr" else math.prod(like.shape[1:])
+    return like.room_for_another() + (like.layout != "table") * count * (
+        INDEXING_BYTES + width * like.buffers[0].itemsize
+    )
 
 
 def _assign_sparse(target: Store, source: Store) -> None:

@@ -19,10 +19,11 @@ from graphc.runtime.process.signals import uninterrupted
 from graphc.runtime.routines import keys as routines
 from graphc.runtime.routines.keys import CAPACITY, CLOCK, FULL, JOURNAL_LENGTH, MODE, ROWS, SLOTS, TOP, WRITTEN
 
-_BYTES_PER_KEY = 32
+BYTES_PER_KEY = 32
 _HUGE_FROM = 1 << 16  # rows. A huge page for each array would be most of a smaller table's memory.
 _FEWEST_SLOTS = 64  # one word of the bitmap
 _GROWTH = 4  # a table that grows gets addresses for at least so many times its rows
+MOST_SLOTS_PER_ROW = 2 * _GROWTH  # since that is rounded up to a power of two
 _ENTRIES_PER_KEY = routines.ENTRIES_PER_KEY + 1  # a search has no more parts than keys
 
 
@@ -96,7 +97,7 @@ class KeyIndex:
             self._write_addresses()
         self._huge = False
         row_bytes = sum(s.buffers[0][0].nbytes for s in self._stores)
-        self.words[routines.MOST_ROWS] = min(SLOTS - 1, memory_limit() // (row_bytes + _BYTES_PER_KEY))
+        self.words[routines.MOST_ROWS] = min(SLOTS - 1, memory_limit() // (row_bytes + BYTES_PER_KEY))
         return store
 
     def admit(self, min_count: int, max_rows: int | None) -> None:
@@ -273,7 +274,14 @@ class KeyIndex:
         return np.stack([slots, stamps[slots]], 1)
 
     def roster(self) -> Roster:
-        return self._roster(self.slots(), np.flatnonzero(self._candidates[:, 1]))
+        return self._roster(self.slots(), self._places_in_use())
+
+    def _places_in_use(self) -> np.ndarray:
+        return np.flatnonzero(self._candidates[:, 1])
+
+    def extent(self) -> int:
+        """The slots and the candidates that a pass over all of it meets."""
+        return self.words[TOP] + np.count_nonzero(self._candidates[:, 1])
 
     def roster_since(self, clock: int, entries: np.ndarray) -> Roster:
         """Of the rows and the candidates, those that a later step than `clock` has met, and those that a log names."""
@@ -292,9 +300,12 @@ class KeyIndex:
 
     def differences(self, roster: Roster) -> np.ndarray:
         """The slots and candidates at which this index is not as `roster` has it, as a log's entries."""
-        own = self.roster()
-        rows = (np.column_stack(listed[:3]) for listed in (own, roster))
-        return np.concatenate([_unlike(*rows), ~_unlike(own.candidates, roster.candidates)])
+        keys, stamps = self._records[: self.words[TOP]].T
+        count = roster.slots.searchsorted(len(keys))
+        differs, slots = stamps != 0, roster.slots[:count]
+        differs[slots] = (keys[slots] != roster.keys[:count]) | (stamps[slots] != roster.stamps[:count])
+        candidates = self._roster(slots[:0], self._places_in_use()).candidates
+        return np.concatenate([np.flatnonzero(differs), roster.slots[count:], ~_unlike(candidates, roster.candidates)])
 
     def restore(self, roster: Roster) -> None:
         """Hold exactly those keys, with zeros for all their rows."""
@@ -302,7 +313,7 @@ class KeyIndex:
         for values in (self._records, *(store.buffers[0] for store in self._stores)):
             values[: words[TOP]] = 0
         self.marks()[:] = 0
-        self._candidates[np.flatnonzero(self._candidates[:, 1])] = 0
+        self._candidates[self._places_in_use()] = 0
         self._huge_pages(len(roster.slots))
         self._records[roster.slots, 0], self._records[roster.slots, 1] = roster.keys, roster.stamps
         used = self._records[:top, 1] != 0
@@ -375,6 +386,12 @@ class KeyIndex:
 
     def _call(self, function: Callable[..., int], *arguments: int) -> None:
         native.function(function, 1 + len(arguments))(address(self.header.buffers[0]), *arguments)
+
+
+def load_routines(*functions: Callable[..., int]) -> None:
+    """Ahead of work that must not fail halfway, since the first use of one may compile it."""
+    for function in functions:
+        native.function(function, function.__code__.co_argcount)
 
 
 def _unlike(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -11,14 +11,17 @@ import numpy as np
 from graphc.runtime.errors import InvalidTypeError, InvalidValueError, ShapeError
 from graphc.runtime.keyed import shares
 from graphc.runtime.keyed.changes import ChangeLog
-from graphc.runtime.keyed.index import KeyIndex, Roster
+from graphc.runtime.keyed.index import BYTES_PER_KEY, MOST_SLOTS_PER_ROW, KeyIndex, Roster, load_routines
 from graphc.runtime.memory.store import Store
+from graphc.runtime.routines import keys as routines
 from graphc.runtime.routines.keys import TOP
 
 _BY_KEY_ONLY = (
     "a keyed table has no height, so it cannot be read or written whole. Use table[keys], or its indices and data."
 )
 _NO_KEYS = np.zeros(0, np.int64)
+_KEY_BYTES = 8
+_TEMPORARY_BYTES = 128  # for each key, a bound on the rosters, masks and lists of slots that replacing it takes
 _COMPARED_AT_ONCE = 1 << 12  # rows
 
 
@@ -145,12 +148,15 @@ class KeyedStore(Store):
 
     def _differences(self, roster: Roster, rows: np.ndarray) -> np.ndarray:
         """The log's entries for becoming that snapshot."""
-        found, count = [self.index.differences(roster)], roster.slots.searchsorted(self.index.words[TOP])
+        entries, top = self.index.differences(roster), self.index.words[TOP]
+        found, count, unlisted = [entries], roster.slots.searchsorted(top), np.ones(top, bool)
+        unlisted[entries[(entries >= 0) & (entries < top)]] = False
         for start in range(0, count, _COMPARED_AT_ONCE):
             block = slice(start, min(start + _COMPARED_AT_ONCE, count))
-            old, new = self._rows[roster.slots[block]], rows[block].astype(self.dtype)
-            found.append(roster.slots[block][(old.view(np.uint8) != new.view(np.uint8)).any(axis=1)])
-        return np.unique(np.concatenate(found))
+            slots = roster.slots[block]
+            old, new = self._rows[slots], rows[block].astype(self.dtype)
+            found.append(slots[(old.view(np.uint8) != new.view(np.uint8)).any(axis=1) & unlisted[slots]])
+        return np.concatenate(found)
 
     def patch(self, roster: Roster, rows: np.ndarray, held: np.ndarray) -> None:
         """Take in what `changes_since` gave for a file that this store equals. `held` is the index's `marks` then."""
@@ -197,6 +203,28 @@ class KeyedStore(Store):
             self.restore(roster, rows.copy() if source.index is self.index else rows)
             if self._is_all_of(source, roster):
                 self.changes.inherit(source.changes)
+
+    def prepare_to_adopt(self, source: KeyedStore) -> int:
+        """Take the addresses that `adopt` will keep. Returns the most bytes that it needs beside those."""
+        if source is self:
+            return 0
+        load_routines(routines.resolve, routines.rehash)
+        with holding([self, source]):
+            roster, row_bytes = self._share_of(source)[0], source._rows[0].nbytes
+            copies = 1 + (self.dtype != source.dtype) * 2 + (self.index.share[1] > 1)
+            per_key = _TEMPORARY_BYTES + copies * row_bytes
+            if not self.is_companion:
+                self.index.reserve_for(roster)
+                per_key += sum(_KEY_BYTES + state._rows[0].nbytes for state in self._companions)
+            elif not self.index.find(roster.keys).all():
+                per_key += MOST_SLOTS_PER_ROW * (BYTES_PER_KEY + row_bytes)  # for the copy that waits
+            return per_key * max(self.index.extent(), source.index.extent())
+
+    def prepare_to_patch(self, changes: int, held: np.ndarray) -> int:
+        """Load the code that `patch` runs. Returns the most bytes that it needs, for so many rows and candidates."""
+        load_routines(routines.resolve, routines.remove, routines.link)
+        gone = max(0, len(self.index) - int(np.bitwise_count(held).sum())) + changes
+        return _TEMPORARY_BYTES * (changes + gone) + 4 * max(len(held), len(self.index.marks()))
 
     def _is_all_of(self, source: KeyedStore, share: Roster) -> bool:
         """Whether taking that share of it gives this store the same slots and the same bits."""

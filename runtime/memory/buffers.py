@@ -20,11 +20,14 @@ Allocator = Callable[[Sequence[int], Any], np.ndarray]
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_MAPPED_FROM = _HUGE_PAGE // 8
 _MOVED_AT_ONCE = 8 * _HUGE_PAGE
+_FOR_SMALL_THINGS = 8 * _HUGE_PAGE  # Python's objects, and the temporaries of a pass that goes by blocks
 _MOST_RECYCLED = 32 << 20  # glibc gives anything larger back to the system
 # A weight and its states are read at the same offsets. Each starts elsewhere in a page, or they would compete for the
 # same sets of the caches, and a load from one would wait for a store to another.
-_skews = itertools.cycle(range(0, 16 * 1280, 1280))
+_MOST_SKEW = 15 * 1280
+_skews = itertools.cycle(range(0, _MOST_SKEW + 1, 1280))
 _HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
@@ -43,19 +46,36 @@ def reserve(shape: Sequence[int], dtype: Any) -> np.ndarray:
     """Zeros that take up memory only where they are written. They may be larger than the machine's memory."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     counters.totals["allocated_bytes"] += nbytes
-    if nbytes < _HUGE_PAGE // 8:
+    if nbytes < _MAPPED_FROM:
         raw, alignment, skew = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT, 0
     else:
         skew = next(_skews)
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
-        try:
-            mapping = mmap.mmap(-1, nbytes + skew + _HUGE_PAGE, flags)
-        except (OSError, OverflowError) as error:
-            raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes for an array of shape {tuple(shape)}") from error
+        if (mapping := _mapped(nbytes + skew + _HUGE_PAGE)) is None:
+            raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes for an array of shape {tuple(shape)}")
         _advise(mapping, "MADV_NOHUGEPAGE")  # some systems use huge pages unasked, and each written row would take one
         raw, alignment = np.frombuffer(mapping, np.uint8), _HUGE_PAGE
     start = -address(raw) % alignment + skew
     return raw[start : start + nbytes].view(dtype).reshape(shape)
+
+
+def with_padding(nbytes: int) -> int:
+    """The most addresses that `reserve` takes for so many bytes."""
+    return nbytes + (ALIGNMENT if nbytes < _MAPPED_FROM else _HUGE_PAGE + _MOST_SKEW + mmap.PAGESIZE)
+
+
+def require_room(nbytes: int, purpose: str) -> None:
+    """Before work that must not fail halfway: refuse it unless the system would grant so many bytes, and some more."""
+    if (mapping := _mapped(nbytes := nbytes + _FOR_SMALL_THINGS)) is None:
+        raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes to {purpose}")
+    mapping.close()
+
+
+def _mapped(nbytes: int) -> mmap.mmap | None:
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", _NO_RESERVE)
+    try:
+        return mmap.mmap(-1, nbytes, flags)
+    except (OSError, OverflowError):
+        return None
 
 
 def allocate(shape: Sequence[int], dtype: Any) -> np.ndarray:

@@ -11,13 +11,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphc.runtime.errors import InvalidValueError
-from graphc.runtime.memory.buffers import Allocator, allocate, reserve, use_huge_pages
+from graphc.runtime.memory.buffers import Allocator, allocate, reserve, use_huge_pages, with_padding
 
 DTYPES = ("float32", "float64", "int64", "int32", "int8", "uint8", "bool")
 STYPE_OF_LAYOUT = {"dense": "default", "rows": "row_sparse", "table": "row_sparse", "csr": "csr"}
 LAYOUT_OF_STYPE = {"default": "dense", "row_sparse": "rows", "csr": "csr"}
 ARGUMENT_LAYOUT = {**LAYOUT_OF_STYPE, "row_sparse": "table"}  # an update may add rows to an argument
 _NAMES = {np.dtype(name): name for name in DTYPES}  # NumPy works a dtype's name out in Python
+INDEXING_BYTES = 48  # for each row, the most that the temporaries of indexing by a list of rows take
 _stamps = itertools.count(1)
 
 
@@ -228,9 +229,22 @@ class Store:
 
     def is_full(self) -> bool:
         """Whether every element is stored."""
-        if self.layout == "table":
-            return int(np.bitwise_count(self.buffers[1]).sum()) == self.shape[0]
-        return self.layout == "dense" or self.count == (self.shape[0] if self.layout == "rows" else self.size)
+        return self.layout == "dense" or self.stored_count() == (self.size if self.layout == "csr" else self.shape[0])
+
+    def stored_count(self) -> int:
+        """The rows or the values that a sparse store holds."""
+        return int(np.bitwise_count(self.buffers[1]).sum()) if self.layout == "table" else self.count
+
+    def room_to_list(self, dtype: str) -> int:
+        """The most bytes that it takes to list what a sparse store holds, in that dtype, and write it elsewhere."""
+        copies = (self.layout != "rows" and not self.is_full()) + (dtype != self.dtype)
+        width = 1 if self.layout == "csr" else math.prod(self.shape[1:])
+        itemsize = max(self.buffers[0].itemsize, np.dtype(dtype).itemsize)
+        return self.stored_count() * (INDEXING_BYTES + copies * width * itemsize)
+
+    def room_for_another(self) -> int:
+        """The addresses that a store with such buffers takes."""
+        return sum(map(with_padding, (buffer.nbytes for buffer in self.buffers)))
 
     @property
     def size(self) -> int:

@@ -1,6 +1,8 @@
 """What Linux says of this process's memory."""
 
+import contextlib
 import mmap
+import resource
 from pathlib import Path
 
 
@@ -18,3 +20,17 @@ def mapping_of(array):
         elif inside:
             fields[first[:-1]] = rest
     return fields
+
+
+@contextlib.contextmanager
+def spare_addresses(nbytes):
+    """Inside, the process can take only so many more. It is for a child process."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (address_space() + nbytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+EXACT_MALLOC = {"MALLOC_MMAP_THRESHOLD_": 1 << 17, "MALLOC_ARENA_MAX": 1}  # freed arrays leave no addresses behind
