@@ -236,8 +236,10 @@ class Compiled(Programs):
 
     def _transact(self, kind: str, runner: Runner, training: Training, lags: Mapping[str, Lag]) -> None:
         with Transaction(self.keyed, lags, self.wanted if kind == "step" else ()):
-            self._take_step(kind, runner, training)
             settings = self.stores[SETTINGS].buffers[0]
+            for lag in lags.values():
+                lag.prepare(settings)
+            self._take_step(kind, runner, training)
             for name, lag in lags.items():
                 lag.record(settings, self.results["missed", name] if lag.rule.missed == "linear" else None)
 

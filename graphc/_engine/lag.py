@@ -17,8 +17,8 @@ from graphc.passes.model.update import USUAL_SETTINGS, Rule, state_name
 from graphc.passes.pipeline import plan
 from graphc.runtime.errors import UNKNOWN, InvalidValueError
 from graphc.runtime.jit import native
-from graphc.runtime.memory.buffers import address, allocate, reserve
-from graphc.runtime.memory.store import Store
+from graphc.runtime.memory.buffers import address, allocate, require_room, reserve
+from graphc.runtime.memory.store import INDEXING_BYTES, Store
 from graphc.runtime.process.forking import new_lock
 from graphc.runtime.process.signals import uninterrupted
 from graphc.runtime.routines import history
@@ -50,6 +50,10 @@ class Lag:
             self._step, self._work = np.zeros(5), allocate((history.WINDOW, history.WORK_WIDTH), "float64")
             self._words = np.array([*self._addresses, address(self._work), 0])
             self._addresses = address(self._step), address(self._words)
+            self._routine = native.function(history.advance_adam, 5)
+        elif rule.missed is not None:
+            self._routine = native.function(history.advance, 4)
+        self._starts_anew = False  # the history cannot take the step that has been prepared
         self._flusher: Runner | None = None
         self._restart()
 
@@ -71,22 +75,34 @@ class Lag:
             tails[:2], heads[0], series[:2] = 1, 1, np.eye(1, history.SERIES_WIDTH)
         self._clock[0] = 0
 
-    def _advance(self, settings: np.ndarray, matrix: Store | None) -> None:
-        rule, clock, own = self.rule, self._clock[0], settings[self._own_settings]
-        if matrix is not None:
-            native.function(history.advance, 4)(address(matrix.buffers[0]), *self._addresses, clock)
-        elif callable(rule.missed):
-            lr, wd, _, *rest = own.tolist()
+    def prepare(self, settings: np.ndarray) -> None:
+        """Before a step: whatever could keep `record` from noting it fails here, while nothing has been written."""
+        rule, clock = self.rule, self._clock[0]
+        if callable(rule.missed):
+            lr, wd, _, *rest = settings[self._own_settings].tolist()
             self._step[:] = rule.missed(lr * rule.lr_mult, wd * rule.wd_mult, *rest)
-            if native.function(history.advance_adam, 4)(*self._addresses, clock, self._past[2].itemsize):
-                self.flush()  # the step is then the first of a history, and the series of one step is exact
-                return self._advance(settings, None)
+            self._starts_anew = bool(self._routine(*self._addresses, clock, self._past[2].itemsize, False))
+        if self._starts_anew or clock + 1 == self._most_steps:
+            self._compiled_flusher()
+            tables = (store for store in self._memory.values() if store.layout == "table")
+            room = sum(x.stored_count() * (INDEXING_BYTES + 2 * x.buffers[0][:1].nbytes) for x in tables)
+            require_room(room, f"bring the rows of {self.name} up to date. Nothing was updated.")
+
+    def _advance(self, settings: np.ndarray, matrix: Store | None) -> None:
+        if self._starts_anew:
+            self.flush()  # the step is then the first of a history, and the series of one step is exact
+        clock = self._clock[0]
+        if matrix is not None:
+            self._routine(address(matrix.buffers[0]), *self._addresses, clock)
+        elif callable(self.rule.missed):
+            self._routine(*self._addresses, clock, self._past[2].itemsize, True)
         else:
+            own = settings[self._own_settings]
             self._past[0][clock * len(own) : (clock + 1) * len(own)] = own
         self._clock[0] += 1
 
     def record(self, settings: np.ndarray, matrix: Store | None) -> None:
-        """Note a step that the rows outside its batch have missed. That of a linear rule comes with its `matrix`."""
+        """Note the prepared step, which the rows outside its batch have missed. A linear rule gives its `matrix`."""
         self._advance(settings, matrix)
         if not self._memory:  # nothing replaces a store's buffers without flushing it first
             self._memory = {key: Store(s.layout, s.shape, s.buffers, s.count) for key, s in self._arrays.items()}
@@ -99,7 +115,7 @@ class Lag:
             if self._clock[0]:
                 uninterrupted(self._apply, self._loaded_flusher())
 
-    def _loaded_flusher(self) -> Runner:
+    def _compiled_flusher(self) -> Runner:
         if self._flusher is None:
             origin = Origin(self.name, "catch up", UNKNOWN, "update")
 
@@ -109,10 +125,13 @@ class Lag:
 
             specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in self._memory.items()}
             self._flusher = Runner(plan(specs, build))
-        self._flusher.attach(self._memory | self.stores | self._present(), {})
-        if not self._flusher.serves("step"):
-            raise InvalidValueError(f"{self.name} or its optimizer state changed its shape or storage during training")
         return self._flusher
+
+    def _loaded_flusher(self) -> Runner:
+        (flusher := self._compiled_flusher()).attach(self._memory | self.stores | self._present(), {})
+        if not flusher.serves("step"):
+            raise InvalidValueError(f"{self.name} or its optimizer state changed its shape or storage during training")
+        return flusher
 
     def _present(self) -> dict[str, Store]:
         """The rows that are stored. The bitmaps give them eight at a time, whereas a kernel would visit each row."""

@@ -63,8 +63,8 @@ def _decay(step: Any, products: Any, first: int, last: int) -> None:
             products[k + j] = 0.0 if abs(product) < 1e-150 else product
 
 
-def advance_adam(step_address: int, addresses: int, clock: int, itemsize: int) -> int:
-    """Record an `AdamStep`, and return 0. If the series would not be exact to rounding, return 1 and record nothing.
+def advance_adam(step_address: int, addresses: int, clock: int, itemsize: int, recording: int) -> int:
+    """Record an `AdamStep`. Without `recording` only check it, and return 1 if the series would not be exact.
 
     `addresses` holds those of the tails, the heads, the series and the work, and the first step whose sums still grow.
     """
@@ -84,30 +84,31 @@ def advance_adam(step_address: int, addresses: int, clock: int, itemsize: int) -
     for j in range(WORK_WIDTH):
         work[newest + j] = 1.0 if j in (_ROOT, _SHARE) else 0.0
     work[newest + _FIRST_X] = epsilon / root
-    for recording in range(2):  # the first round only checks
-        for s in range(first, clock + 1):
-            at = s % WINDOW * WORK_WIDTH
-            x0, x, kept = work[at + _FIRST_X], epsilon / (work[at + _ROOT] * root), work[at + _SHARE] * share
-            y, ratio = ((x - x0) / (x + x0), x0 / x) if x > 0 else (-1.0 if x0 > 0 else 0.0, 1.0)
-            cube = y * y * y
-            whole = work[at + _WHOLE] + abs(rate * kept) * min(1.0, ratio)
-            error = work[at + _ERROR] + abs(rate * kept) * max(1.0, ratio) * (cube * cube) * (cube * cube)
-            if not recording:
-                if s < clock and not (error <= rounding * whole and abs(kept) < 1e6 and x < 1e18):
-                    return 1
-                continue
-            work[at + _ROOT] *= root
-            work[at + _SHARE], work[at + _WHOLE], work[at + _ERROR] = kept, whole, error
-            term = rate * kept * (1 - y)
-            for j in range(TERMS):
-                work[at + _SUMS + j] += term
-                term *= y
-            for j in range(TERMS + 1):
-                value = work[at + _SUMS + j - 1] if j else x0
-                if itemsize == 4:
-                    narrow[s * SERIES_WIDTH + j] = value if abs(value) > 1e-30 or j < 2 else 0.0
-                else:
-                    wide[s * SERIES_WIDTH + j] = value
+    for s in range(first, clock + 1):
+        at = s % WINDOW * WORK_WIDTH
+        x0, x, kept = work[at + _FIRST_X], epsilon / (work[at + _ROOT] * root), work[at + _SHARE] * share
+        y, ratio = ((x - x0) / (x + x0), x0 / x) if x > 0 else (-1.0 if x0 > 0 else 0.0, 1.0)
+        cube = y * y * y
+        whole = work[at + _WHOLE] + abs(rate * kept) * min(1.0, ratio)
+        error = work[at + _ERROR] + abs(rate * kept) * max(1.0, ratio) * (cube * cube) * (cube * cube)
+        if not recording:
+            if s < clock and not (error <= rounding * whole and abs(kept) < 1e6 and x < 1e18):
+                return 1
+            continue
+        work[at + _ROOT] *= root
+        work[at + _SHARE], work[at + _WHOLE], work[at + _ERROR] = kept, whole, error
+        term = rate * kept * (1 - y)
+        for j in range(TERMS):
+            work[at + _SUMS + j] += term
+            term *= y
+        for j in range(TERMS + 1):
+            value = work[at + _SUMS + j - 1] if j else x0
+            if itemsize == 4:
+                narrow[s * SERIES_WIDTH + j] = value if abs(value) > 1e-30 or j < 2 else 0.0
+            else:
+                wide[s * SERIES_WIDTH + j] = value
+    if not recording:
+        return 0
     while first < clock and abs(work[first % WINDOW * WORK_WIDTH + _SHARE]) < rounding / 1024:
         first += 1
     words[4] = first
