@@ -109,7 +109,7 @@ def prepare_to_assign(target: Store, value: Any, name: str) -> int:
     used = _layouts.nonzero_rows(values)
     if target.layout == "table" and used.all():
         return used.nbytes
-    return used.nbytes + _room_for_new(target, np.count_nonzero(values if target.layout == "csr" else used))
+    return used.nbytes + _room_for_new(target, int(np.count_nonzero(values if target.layout == "csr" else used)))
 
 
 def _room_for_new(like: Store, count: int) -> int:

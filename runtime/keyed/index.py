@@ -281,7 +281,7 @@ class KeyIndex:
 
     def extent(self) -> int:
         """The slots and the candidates that a pass over all of it meets."""
-        return self.words[TOP] + np.count_nonzero(self._candidates[:, 1])
+        return self.words[TOP] + int(np.count_nonzero(self._candidates[:, 1]))
 
     def roster_since(self, clock: int, entries: np.ndarray) -> Roster:
         """Of the rows and the candidates, those that a later step than `clock` has met, and those that a log names."""
