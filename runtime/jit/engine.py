@@ -15,10 +15,14 @@ import llvmlite.binding as llvm
 
 from graphc._version import __version__
 from graphc.runtime.jit import cache
+from graphc.runtime.memory.buffers import require_room
 from graphc.runtime.process import counters
 from graphc.runtime.process.target import Target, host, llvm_lock
 
 ENTRY = "graphc_entry"  # the one function that a module exports
+
+# LLVM aborts the process when it runs out of memory, so there has to be room for each byte of source or of code.
+_BYTES_TO_COMPILE, _BYTES_TO_LOAD, _LEAST_TO_LOAD = 200, 8, 2 << 20
 
 _C_LIBRARY = ctypes.CDLL(
     ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "tgamma") else None, os.RTLD_GLOBAL
@@ -69,6 +73,7 @@ def cache_key(identity: str, target: Target) -> str:
 
 
 def _compiled(source: str) -> bytes:
+    require_room(_BYTES_TO_COMPILE * len(source), "compile a kernel")
     counters.totals["compilations"] += 1
     module = _optimized(source, host())
     # The cached code must load in any process, and LLVM aborts on a name that it cannot find.
@@ -79,6 +84,7 @@ def _compiled(source: str) -> bytes:
 
 
 def _installed(key: str, code: bytes) -> int:
+    require_room(_BYTES_TO_LOAD * len(code), "load a kernel", more=_LEAST_TO_LOAD)
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
     return _addresses.setdefault(key, _engine().get_function_address(f"{ENTRY}_{key}"))

@@ -63,9 +63,9 @@ def with_padding(nbytes: int) -> int:
     return nbytes + (ALIGNMENT if nbytes < _MAPPED_FROM else _HUGE_PAGE + _MOST_SKEW + mmap.PAGESIZE)
 
 
-def require_room(nbytes: int, purpose: str) -> None:
-    """Before work that must not fail halfway: refuse it unless the system would grant so many bytes, and some more."""
-    if (mapping := _mapped(nbytes := nbytes + _FOR_SMALL_THINGS)) is None:
+def require_room(nbytes: int, purpose: str, more: int = _FOR_SMALL_THINGS) -> None:
+    """Before work that must not fail halfway: refuse it unless the system would grant so many bytes, and `more`."""
+    if (mapping := _mapped(nbytes := nbytes + more)) is None:
         raise OutOfMemoryError(f"cannot reserve {nbytes:,} bytes to {purpose}")
     mapping.close()
 

@@ -34,6 +34,25 @@ def catch_up_under_a_limit_on_addresses():
     np.testing.assert_array_equal(got, want)
 
 
+def compile_under_a_limit_on_addresses():
+    def bound(width):
+        net = sym.tanh(sym.FullyConnected(sym.var("x"), sym.var("w", init="ones"), no_bias=True, num_hidden=width))
+        exe = net.simple_bind(optimizer=graphc.optimizer.SGD(learning_rate=1.0), x=(1, width))
+        exe.step(x=np.eye(1, width, dtype="float32"))
+        return exe
+
+    bound(8)
+    for megabytes in (1, 2, 3):
+        with pytest.raises(graphc.OutOfMemoryError, match="compile a kernel"), spare_addresses(megabytes << 20):
+            bound(37)
+    np.testing.assert_allclose(bound(37).arg_dict["w"].asnumpy()[:, 0], np.tanh(1) ** 2, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_too_little_memory_to_compile_is_an_error_and_no_abort(tmp_path):
+    child.run(compile_under_a_limit_on_addresses, GRAPHC_CACHE_DIR=tmp_path, **EXACT_MALLOC)
+
+
 @pytest.mark.slow
 def test_a_step_after_which_all_rows_catch_up_is_taken_whole_or_not_at_all():
     child.run(catch_up_under_a_limit_on_addresses, **EXACT_MALLOC)
