@@ -12,6 +12,7 @@ from graphc.passes.ir.graph import Variable
 from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import InvalidTypeError, OutOfMemoryError
 from graphc.runtime.keyed.store import KeyedStore
+from graphc.runtime.memory.buffers import require_room
 from graphc.runtime.memory.store import Store
 from graphc.symbol._keyed import admission
 
@@ -59,6 +60,8 @@ class Transaction:
         self._keeps = keeps
 
     def __enter__(self) -> None:
+        if self._keeps and (needs := [x.prepare_to_trim() for x in self._indexes.values() if x.max_rows is not None]):
+            require_room(sum(needs), "evict rows after the step. Nothing was updated.")
         for lock in self._locks:
             lock.acquire()
         for index in self._indexes.values():

@@ -21,6 +21,7 @@ from graphc.runtime.routines.keys import CAPACITY, CLOCK, FULL, JOURNAL_LENGTH, 
 
 BYTES_PER_KEY = 32
 _HUGE_FROM = 1 << 16  # rows. A huge page for each array would be most of a smaller table's memory.
+_SCAN_BYTES = 48  # for each slot, a bound on the masks and lists that finding the oldest rows takes
 _FEWEST_SLOTS = 64  # one word of the bitmap
 _GROWTH = 4  # a table that grows gets addresses for at least so many times its rows
 MOST_SLOTS_PER_ROW = 2 * _GROWTH  # since that is rounded up to a power of two
@@ -250,6 +251,11 @@ class KeyIndex:
         idle = np.flatnonzero((stamps != 0) & (stamps // 2 <= self.clock - idle_steps))
         self._remove(idle)
         return len(idle)
+
+    def prepare_to_trim(self) -> int:
+        """Load the code that `trim` runs. Returns the most bytes that it needs."""
+        load_routines(routines.remove)
+        return _SCAN_BYTES * self.words[TOP]
 
     def trim(self) -> None:
         """Evict down to this rank's part of `max_rows`, the longest unused first, but no row of the last step."""

@@ -34,6 +34,22 @@ def catch_up_under_a_limit_on_addresses():
     np.testing.assert_array_equal(got, want)
 
 
+def evict_under_a_limit_on_addresses():
+    ids, tables = sym.var("ids"), [sym.KeyedTable(name, 1, init="zeros", max_rows=ROWS) for name in "ab"]
+    exe = (
+        (tables[0][ids] + tables[1][ids]).sum().simple_bind(optimizer=graphc.optimizer.SGD(learning_rate=1.0), ids=(2,))
+    )
+    for keys in np.array_split(np.arange(ROWS), 100):
+        exe.step(ids=keys)
+    keys = np.array([ROWS - 1, ROWS])
+    with pytest.raises(MemoryError), spare_addresses(2 << 20):
+        exe.step(ids=keys)
+    exe.step(ids=keys)
+    for name in "ab":
+        table = exe.arg_dict[name]
+        assert len(table.indices) == ROWS and table[keys].asnumpy().tolist() == [[-2], [-1]]
+
+
 def compile_under_a_limit_on_addresses():
     def bound(width):
         net = sym.tanh(sym.FullyConnected(sym.var("x"), sym.var("w", init="ones"), no_bias=True, num_hidden=width))
@@ -56,3 +72,8 @@ def test_too_little_memory_to_compile_is_an_error_and_no_abort(tmp_path):
 @pytest.mark.slow
 def test_a_step_after_which_all_rows_catch_up_is_taken_whole_or_not_at_all():
     child.run(catch_up_under_a_limit_on_addresses, **EXACT_MALLOC)
+
+
+@pytest.mark.slow
+def test_a_step_after_which_rows_are_evicted_is_taken_whole_or_not_at_all():
+    child.run(evict_under_a_limit_on_addresses, **EXACT_MALLOC)
