@@ -126,19 +126,22 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
 
 
 def _model_plan(model: Model, guards: list[Expr]) -> ModelPlan:
-    roots, hardware = model.roots, _hardware()
     fixed = (name for name, x in model.variables.items() if Expr not in map(type, x.shape) and "keyed" not in x.attrs)
     weights = [*fixed, *model.constants] if model.request.keeps_values else []
-    make = partial(_planned, roots, model.variables, guards, {}, hardware, None, weights)
-    if verifying or settings.debugging() or settings.checked():
-        plan = make()
-    else:
-        given = [(name, x.shape) for name, x in model.variables.items()]
-        phases = [(key, phase) for key, (phase, _) in roots.results.items()], [phase for phase, _ in roots.effects]
-        facts = given, phases, roots.applied, guards, hardware, weights, sorted(choices.switched_off())
-        plan = plan_cache.remembered(roots.nodes(), facts, make)
+    plan = _remembered(model.roots, model.variables, guards, weights)
     plan = replace(plan, fallbacks=[*plan.fallbacks, *model.sweeps], constants=model.constants)
     return ModelPlan(**vars(plan), **_facts(model))
+
+
+def _remembered(roots: Roots, variables: Mapping[str, Node], guards: list[Expr], weights: Sequence[str]) -> Plan:
+    hardware = _hardware()
+    make = partial(_planned, roots, variables, guards, {}, hardware, None, weights)
+    if verifying or settings.debugging() or settings.checked():
+        return make()
+    given = [(name, x.shape) for name, x in variables.items()]
+    phases = [(key, phase) for key, (phase, _) in roots.results.items()], [phase for phase, _ in roots.effects]
+    facts = given, phases, roots.applied, guards, hardware, weights, sorted(choices.switched_off())
+    return plan_cache.remembered(roots.nodes(), facts, make)
 
 
 def _hardware() -> Hardware:
@@ -167,11 +170,14 @@ def plan_update(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
 
 
 @collector.paused()
-def plan(specs: Mapping[str, Spec], build: Callable[[dict[str, Node]], Roots]) -> Plan:
-    """The plan of a core graph that `build` writes directly, from the variables."""
+def plan(specs: Mapping[str, Spec], build: Callable[[dict[str, Node]], Roots], on_disk: bool = False) -> Plan:
+    """The plan of a core graph that `build` writes directly, from the variables. It may be kept `on_disk`."""
     variables = flexible_variables(specs, build if any(spec.flexible for spec in specs.values()) else lambda _: None)
     with dims.recording() as guards:
-        return _planned(build(variables), variables, guards, {}, _hardware())
+        roots = build(variables)
+        if on_disk:
+            return _remembered(roots, variables, guards, ())
+        return _planned(roots, variables, guards, {}, _hardware())
 
 
 def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from graphc.runtime.memory.store import INDEXING_BYTES, Store
 from graphc.runtime.process.forking import new_lock
 from graphc.runtime.process.signals import uninterrupted
 from graphc.runtime.routines import history
+
+_FLUSHED = "weight"  # what the program that catches up calls any weight, so that those of one shape share its plan
 
 
 def _names(weight: str, rule: Rule) -> list[str]:
@@ -64,6 +66,9 @@ class Lag:
     def inputs(self, name: str) -> dict[str, Store]:
         """What a program reads the weight through, if it knows the weight by that name."""
         arrays = [self._arrays.get(key) or self._memory[key] for key in _names(self.name, self.rule)]
+        return self._named(name, arrays)
+
+    def _named(self, name: str, arrays: Iterable[Store]) -> dict[str, Store]:
         names = *_names(name, self.rule), *lag.history_arrays(name, self.rule, 0, "")
         return dict(zip(names, (*arrays, *self.stores.values()), strict=True))
 
@@ -117,18 +122,20 @@ class Lag:
 
     def _compiled_flusher(self) -> Runner:
         if self._flusher is None:
-            origin = Origin(self.name, "catch up", UNKNOWN, "update")
+            origin = Origin(_FLUSHED, "catch up", UNKNOWN, "update")
 
             def build(nodes: dict) -> Roots:
-                effects = lag.settled(self.name, self.rule, list(nodes.values()), origin)
+                effects = lag.settled(_FLUSHED, self.rule, list(nodes.values()), origin)
                 return Roots(effects=[("step", effect) for effect in effects])
 
-            specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in self._memory.items()}
-            self._flusher = Runner(plan(specs, build))
+            held = zip(_names(_FLUSHED, self.rule), self._memory.values(), strict=True)
+            specs = {name: Spec(store.shape, store.dtype, store.layout) for name, store in held}
+            self._flusher = Runner(plan(specs, build, on_disk=True))
         return self._flusher
 
     def _loaded_flusher(self) -> Runner:
-        (flusher := self._compiled_flusher()).attach(self._memory | self.stores | self._present(), {})
+        flusher = self._compiled_flusher()
+        flusher.attach(self._named(_FLUSHED, self._memory.values()) | self._present(), {})
         if not flusher.serves("step"):
             raise InvalidValueError(f"{self.name} or its optimizer state changed its shape or storage during training")
         return flusher

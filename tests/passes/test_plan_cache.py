@@ -33,6 +33,28 @@ def test_a_second_bind_plans_nothing(planned):
         second.step(ids=np.full((7, 2), 5000))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, options, stype",
+    [("adam", {}, "row_sparse"), ("adam", {"wd": 0.1}, "default"), ("sgd", {"momentum": 0.5}, "default")],
+)
+def test_tables_of_one_shape_share_the_plan_that_catches_up(planned, name, options, stype):
+    def trained(dense):
+        tables = [sym.var(table, shape=(1 << 18, 4), stype=stype, init="ones") for table in "abc"]
+        loss = sum(sym.sum(sym.square(table[sym.var("ids")])) * (k + 1) for k, table in enumerate(tables))
+        optimizer = graphc.optimizer.create(name, learning_rate=0.01, lazy_update=False, **options)
+        loss += sum(map(sym.sum, tables)) * 0 if dense else 0
+        exe = loss.simple_bind(ids=(2,), optimizer=optimizer, fallback="ignore")
+        for step in range(3):
+            exe.step(ids=np.array([step, 7]))
+        planned.clear()
+        return [exe.arg_dict[table].asnumpy()[:9] for table in "abc"]
+
+    found = trained(False)
+    assert len(planned) == 1
+    np.testing.assert_allclose(found, trained(True), rtol=1e-5)
+
+
 def test_another_number_shape_choice_or_compiler_is_planned_anew(planned, monkeypatch):
     table = sym.var("table_weight", shape=(50, 3))
 
