@@ -61,7 +61,7 @@ def weight(g: Graph, node: Node, store: Store) -> Value:
         rows = g.array(name, dtype, store.used_memory)
         return _table(g, node, rows, len(store.used_memory()), store.index.marks())
     buffers = store.read()
-    if store.layout == "table" and _MOSTLY_ABSENT * int(np.bitwise_count(buffers[1]).sum()) < store.shape[0]:
+    if store.layout == "table" and _MOSTLY_ABSENT * store.stored_count() < store.shape[0]:
         return _stored_rows(g, node, *buffers)
     values = g.array(name, dtype, lambda: buffers[0])
     if store.layout == "dense":

@@ -174,11 +174,11 @@ class Machine:
 
     def bind_all(self, keys: Sequence[Buffer], arrays: Sequence[np.ndarray]) -> None:
         """The results that follow from these buffers are not reused."""
+        if self._valid_flags:
+            self.forget(keys)
         bound, words = self.arrays, self._words
         for k, buffer in enumerate(keys):
             array = arrays[k]
-            for flag in self._valid_flags.get(buffer, ()):
-                self._cells[flag] = 0
             if bound.get(buffer) is not array:
                 slot = self._slots[buffer]
                 bound[buffer], words[slot], words[slot + 1] = array, buffers.address(array), array.size

@@ -1,5 +1,3 @@
-import resource
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ from graphc.optimizer import SGD, AdaGrad, Adam, AdamW, Ftrl, RMSProp
 from graphc.optimizer.contrib import GroupAdaGrad
 from graphc.runtime.routines.keys import MOST_ROWS
 from tests.support import child
-from tests.support.memory import address_space
+from tests.support.memory import spare_addresses
 
 EDGES = np.array([0, -1, 1, 2**63 - 1, -(2**63), 2**32, 2**33, 3 * 2**32])
 START = [0.5, -1.0, 2.0]
@@ -323,12 +321,12 @@ def grow_under_a_limit_on_addresses():
     table = exe.arg_dict["items"]
     train(exe, [1, 2])
     before, keys = rows_of(table), np.arange(3_000_000)
-    resource.setrlimit(resource.RLIMIT_AS, (address_space() + (200 << 20), resource.RLIM_INFINITY))
-    with pytest.raises(graphc.OutOfMemoryError, match="cannot reserve"):
-        table[keys] = 1
-    assert rows_of(table) == before
-    train(exe, np.arange(1000))
-    assert len(table) == 1000
+    with spare_addresses(200 << 20):
+        with pytest.raises(graphc.OutOfMemoryError, match="cannot reserve"):
+            table[keys] = 1
+        assert rows_of(table) == before
+        train(exe, np.arange(1000))
+        assert len(table) == 1000
 
 
 @pytest.mark.slow
