@@ -70,6 +70,7 @@ class Plan:
     origins: dict[Task, tuple[Origin, ...]]
     shapes: dict[str, Shape]  # of every input, including those that lend only their shape
     guards: tuple[Expr, ...]  # the conditions on those shapes under which the program is right
+    choices: frozenset[str]  # those that have changed the program
     constants: dict[str, Store] = field(default_factory=dict, kw_only=True)  # inputs that the graph brings along
 
 
@@ -96,12 +97,12 @@ class RankPlan(ModelPlan):
 @collector.paused()
 def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
     variables = flexible_variables(specs, partial(assembly.probe, request))
-    with dims.recording() as guards:
+    with dims.recording() as guards, choices.recording() as taken:
         model = differentiated(request, variables)
         if request.may_lag and (lagging := assembly.can_lag(model)):  # the forward pass has to read those differently
             model = differentiated(replace(request, lagging=lagging), variables)
         _run(model, assembly.clip, assembly.add_updates)
-        return _model_plan(model, guards)
+        return _model_plan(model, guards, taken)
 
 
 @collector.paused()
@@ -125,11 +126,12 @@ def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, t
     )
 
 
-def _model_plan(model: Model, guards: list[Expr]) -> ModelPlan:
+def _model_plan(model: Model, guards: list[Expr], taken: set[str]) -> ModelPlan:
     fixed = (name for name, x in model.variables.items() if Expr not in map(type, x.shape) and "keyed" not in x.attrs)
     weights = [*fixed, *model.constants] if model.request.keeps_values else []
     plan = _remembered(model.roots, model.variables, guards, weights)
-    plan = replace(plan, fallbacks=[*plan.fallbacks, *model.sweeps], constants=model.constants)
+    fallbacks = [*plan.fallbacks, *model.sweeps]
+    plan = replace(plan, fallbacks=fallbacks, choices=plan.choices | taken, constants=model.constants)
     return ModelPlan(**vars(plan), **_facts(model))
 
 
@@ -164,9 +166,9 @@ def _facts(model: Model) -> dict[str, Any]:
 def plan_update(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
     """The optimizer's step alone. `specs` describe the weights, their gradients and their states."""
     variables = flexible_variables(specs, lambda _: None)
-    with dims.recording() as guards:
+    with dims.recording() as guards, choices.recording() as taken:
         model = _run(assembly.from_gradients(request, variables), assembly.clip, assembly.add_updates)
-        return _model_plan(model, guards)
+        return _model_plan(model, guards, taken)
 
 
 @collector.paused()
@@ -214,11 +216,14 @@ def _primitives(roots: Roots, linker: Linker | None, skipped: list[SkippedPositi
     }
     passes |= {name: optional[name] for name in (["merge_lookups"] if linker else optional) if choices.is_on(name)}
     for name, rewrite in passes.items():
-        new = new.through(rewrite(new.nodes()))
+        before = new.nodes()
+        new = new.through(rewrite(before))
+        if name in optional and new.nodes() != before:
+            choices.take(name)
         _show(name, new.nodes())
     lowered = lower(new, storages)
     graph = _checked("lower", lowered.graph if linker is None else linker.prepare(lowered))
-    graph = push_gathers(graph, roots.applied, choices.is_on("push_gathers"))
+    graph = push_gathers(graph, roots.applied)
     return replace(lowered, graph=_checked("push_gathers", graph))
 
 
@@ -240,11 +245,19 @@ def _loops(
         split_frequent_ids,
     )
     for run in passes:
-        if run is steps_first or choices.is_on(run.__name__):
-            graph = _checked(run.__name__, run(graph))
-    phases, origins = fuse(graph, choices.is_on("fuse"))
-    reused = reusable(phases, patterns, weights, supplied) if choices.is_on("reuse_results") else {}
+        is_choice = run.__name__ in choices.CHOICES
+        if not is_choice or choices.is_on(run.__name__):
+            before, graph = graph, _checked(run.__name__, run(graph))
+            if is_choice and _differ(before, graph):
+                choices.take(run.__name__)
+    phases, origins = fuse(graph, choices.take("fuse"))
+    reused = reusable(phases, patterns, weights, supplied)
+    reused = reused if reused and choices.take("reuse_results") else {}
     return graph, Program(phases, plan_memory(phases, supplied, reused), reused), origins
+
+
+def _differ(a: Graph, b: Graph) -> bool:
+    return set(a.primitives) != set(b.primitives) or a.partitions != b.partitions
 
 
 def _planned(
@@ -258,19 +271,21 @@ def _planned(
 ) -> Plan:
     """From a core graph to its plan. The passes add to `guards` as they run. What only `weights` decide is kept."""
     skipped: list[SkippedPositions] = []
-    lowered = _primitives(roots, linker, skipped)
+    with choices.recording() as early:
+        lowered = _primitives(roots, linker, skipped)
     fallbacks = _fallbacks(lowered.graph)
     if linker is not None:
         lowered = linker.link(lowered)
         _checked("link", lowered.graph)
     supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
     patterns = {b for parts in lowered.inputs.values() if parts.layout == "csr" for b in parts.buffers[1:]}
-    graph, program, origins = _loops(
-        replace(lowered.graph, hardware=hardware),
-        supplied if linker is None else supplied | linker.supplied(),
-        patterns,
-        {b for name in lowered.inputs.keys() & weights for b in lowered.inputs[name].buffers},
-    )
+    with choices.recording() as late:
+        graph, program, origins = _loops(
+            replace(lowered.graph, hardware=hardware),
+            supplied if linker is None else supplied | linker.supplied(),
+            patterns,
+            {b for name in lowered.inputs.keys() & weights for b in lowered.inputs[name].buffers},
+        )
     _show_program(program)
     for p in graph.primitives:
         if any(size.value.found and size not in graph.producers for size in p.sizes):
@@ -289,6 +304,7 @@ def _planned(
         origins,
         {name: x.shape for group in (variables, lowered.inputs) for name, x in group.items() if _is_given(x.shape)},
         tuple(guard for guard in dict.fromkeys(guards) if not dims.found_sizes(guard)),
+        frozenset(early | late),
         constants=constants,
     )
 

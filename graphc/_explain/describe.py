@@ -14,6 +14,7 @@ from graphc._explain.picture import Picture
 from graphc._explain.records import KernelRecord, NodeRecord, NoteRecord, RewriteRecord, ShardRecord, ValueRecord
 from graphc._running.report import FallbackRecord, FallbackReport, TableScanRecord, source_line, worked_for
 from graphc.passes.ir import dims, graph
+from graphc.passes.ir.choices import CHOICES
 from graphc.passes.ir.graph import Call, Entry, Variable
 from graphc.passes.ir.keyed import tables_of
 from graphc.passes.model.assembly import grad_name
@@ -65,6 +66,7 @@ def _explained(function: Compiled, plan: ModelPlan, report: FallbackReport) -> E
         fallbacks=report,
         notes=tuple(sorted(_notes(function, chains, values), key=lambda note: -note.nbytes)),
         rewrites=tuple(dict.fromkeys(rewrites)),
+        choices=tuple(name for name in CHOICES if name in plan.choices),
         memory=sizes.memory_bytes(function, plan, nbytes),
         sharding=tuple(ShardRecord(*shard) for shard in function.shards()),
         _chain=lambda name: [updates[name]] if name in updates else chains.why(name),

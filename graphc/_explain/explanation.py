@@ -25,6 +25,7 @@ class Explanation:
     fallbacks: FallbackReport
     notes: tuple[NoteRecord, ...]
     rewrites: tuple[RewriteRecord, ...]
+    choices: tuple[str, ...]
     memory: Mapping[str, int]
     sharding: tuple[ShardRecord, ...]
     _chain: Callable[[str], list[Link]]
@@ -66,6 +67,7 @@ class Explanation:
             "values": [asdict(value) | {"why": self.why(name)} for name, value in self.values.items()],
             "kernels": [asdict(kernel) for kernel in self.kernels],
             "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
+            "choices": list(self.choices),
         }
         if self.fallbacks.skipped_positions:
             document["skipped_positions"] = [asdict(record) for record in self.fallbacks.skipped_positions]

@@ -110,6 +110,7 @@ def _tables(found: Explanation) -> Iterator[Table]:
         ("rewrite", "node", "phase", "location", "effect"),
         [(r.rewrite, r.node, r.phase, r.location, _REWRITES.get(r.rewrite, "")) for r in found.rewrites],
     )
+    yield Table("Choices", ("taken, unless GRAPHC_WITHOUT names them",), [(name,) for name in found.choices])
     yield Table(
         "Sharding",
         ("parameter", "placement", "bytes per rank", "bytes exchanged"),

@@ -20,13 +20,11 @@ CHOICES = (
     "merge_lookups",
     "spread_narrow_gradients",
     "push_gathers",
-    "inline_views",
     "order_axes",
     "find_products",
     "find_transpositions",
     "partition_batches",
     "sum_in_sweeps",
-    "split_reductions",
     "inline_arithmetic",
     "factor_outer_products",
     "split_frequent_ids",
@@ -35,6 +33,7 @@ CHOICES = (
     "reuse_results",
 )
 _off: ContextVar[frozenset[str]] = ContextVar("choices that are off", default=frozenset())
+_taken: ContextVar[set[str] | None] = ContextVar("choices that a plan has taken", default=None)
 
 
 def switched_off() -> frozenset[str]:
@@ -50,6 +49,24 @@ def switched_off() -> frozenset[str]:
 def is_on(name: str) -> bool:
     assert name in CHOICES, name
     return name not in switched_off()
+
+
+def take(name: str) -> bool:
+    """Whether the choice is on. Ask only once it is known to apply, since the plan then lists it."""
+    if (on := is_on(name)) and (taken := _taken.get()) is not None:
+        taken.add(name)
+    return on
+
+
+@contextmanager
+def recording() -> Iterator[set[str]]:
+    """The choices that are taken inside the block."""
+    taken = set[str]()
+    token = _taken.set(taken)
+    try:
+        yield taken
+    finally:
+        _taken.reset(token)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from graphc.passes.buffers.builder import Builder
 from graphc.passes.buffers.patterns import Entries, RowList, RowMask
 from graphc.passes.buffers.supports import Supports
 from graphc.passes.buffers.values import Index, Value, merged, tabulate
-from graphc.passes.ir import dims
+from graphc.passes.ir import costs, dims
 from graphc.passes.ir.keyed import KEYS
 from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, Write, axes_for
@@ -27,7 +27,6 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.dtypes import EXACT_BELOW
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr, Shape, as_index
 
-_TYPICAL_ROW = 32  # stored values in a csr row, for estimates made before any data is seen
 _OTHER_LENGTH = (
     "The operations on the selection need another number: one that fits their other operands, or for a maximum or a "
     "minimum at least 1."
@@ -175,7 +174,7 @@ class _Lowering:
 
             return Value("rows", shape, values, RowMask(builder, shape[0], present))
         height = expr.hint(shape[0])
-        typical = height // 16 if layout == "rows" else height * min(_TYPICAL_ROW, expr.hint(shape[1]) // 2)
+        typical = height // 16 if layout == "rows" else height * min(costs.ENTRIES, expr.hint(shape[1]) // 2)
         count = expr.size(f"{name}.stored", max(1, typical))
         indices = Buffer(f"{name}.indices", (count,), "int64")
         if layout == "rows":

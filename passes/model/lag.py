@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphc.passes.ir import choices, core
+from graphc.passes.ir import choices, core, costs
 from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
 from graphc.passes.model import update
 from graphc.passes.model.update import USUAL_SETTINGS, Rule, state_name
@@ -25,8 +25,6 @@ from graphc.runtime.routines import history
 
 PRESENT = "<present>"  # a vector that stores the rows which a row_sparse weight or its state stores
 REPEATED = 4
-_UNCACHED = 1 << 20  # elements of a table from which a sweep waits for the memory
-_FEW_ROWS = 16  # a batch that reads less than one row in so many adds little by repeating their steps
 
 
 def most_steps(rule: Rule) -> int:
@@ -39,8 +37,9 @@ def pays(rule: Rule, weight: Node, grad: Node) -> bool:
         return True
     terms = ordered([grad], lambda node: () if node.op == "segment_sum" else node.inputs)
     ids = sum(expr.hint(expr.product(node.inputs[1].shape)) for node in terms if node.op == "segment_sum")
-    is_large = weight.attrs["layout"] == "dense" and expr.hint(expr.product(weight.shape)) >= _UNCACHED
-    return choices.is_on("repeat_missed_steps") and is_large and 0 < ids * _FEW_ROWS < expr.hint(weight.shape[0])
+    saved = expr.hint(weight.shape[0]) * costs.spill(weight.shape) * (1 - 1 / REPEATED)
+    price = ids * 2 * (REPEATED - 1) * (costs.UPDATE + costs.GATHER)  # for the forward pass, and for the update
+    return weight.attrs["layout"] == "dense" and 0 < price < saved and choices.take("repeat_missed_steps")
 
 
 def history_arrays(name: str, rule: Rule, rows: Any, dtype: str) -> dict[str, tuple[tuple[int, ...], str]]:

@@ -13,15 +13,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.passes.ir import core
+from graphc.passes.ir import choices, core, costs
 from graphc.passes.ir.nodes import Node, ordered, working_for
 from graphc.passes.model.rewrites import Applied
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Expr, call
 
-FEWEST_SCORES, FEWEST_ITEMS = 1 << 21, 4096  # fewer stay in the cache
-_WIDEST = 192  # of the vectors. For wider ones the further product costs more than the memory does
+FEWEST_ITEMS = 4096  # of a catalogue, as against the units of a layer
+_STORED = 4  # arrays of the scores' size, as written: the scores, their powers, their gradient and its transpose
 _BLOCK = 1 << 15  # scores
 
 
@@ -78,8 +78,8 @@ def _scores(x: Node, readers: Counter[Node], storages: Storages) -> _Scores | No
         maps[:0], x = [(x, whole[0])] * is_map, x.inputs[whole[0]]
     if x.ndim != 2 or x.dtype not in FLOATS or any(storages[y].layout != "dense" for y in x.inputs):
         return None
-    is_large = expr.hint(expr.product(x.shape)) >= FEWEST_SCORES and expr.hint(x.inputs[0].shape[1]) <= _WIDEST
-    return _Scores(x.inputs[0], core.transpose(x.inputs[1]), maps) if is_large else None
+    pays = _STORED * costs.spill(x.shape) >= max(1, expr.hint(x.inputs[0].shape[1]))  # for the further product
+    return _Scores(x.inputs[0], core.transpose(x.inputs[1]), maps) if pays else None
 
 
 def _power(x: Expr, top: Expr) -> Expr:
@@ -142,7 +142,7 @@ def softmax_by_blocks(
             logits, ids, sign = found
             with working_for(node.origin):
                 is_alone = counts[logits] == 1 and (sign == 1 or counts[made.inputs[0]] == 1)
-                if is_alone and (scores := _scores(logits, counts, storages)):
+                if is_alone and (scores := _scores(logits, counts, storages)) and choices.take("softmax_by_blocks"):
                     loss = _surprise(
                         scores, core.checked_ids(core.reshape(ids, scores.queries.shape[:1]), logits.shape[-1])
                     )

@@ -85,6 +85,7 @@ class _Product:
     def __init__(self, left: Node, right: Node, storages: Storages) -> None:
         self.rows, self.left, self.right, self.storages = left.shape[0], left, right, storages
         self.each = expr.hint(self.rows) * expr.hint(right.shape[1])  # the multiply-adds for one column of the factor
+        self.used = ["split_products"]  # the choices that the split is made of
 
     def _width(self, part: _Part) -> Dim:
         k = _leading(core.broadcast(part.source, part.shape), self.rows)
@@ -129,6 +130,7 @@ class _Product:
         repeats = 1 - expr.hint(table.shape[0]) / max(1, expr.hint(self.rows))
         if expr.hint(width) * repeats < costs.GATHER:
             return None
+        self.used.append("multiply_distinct_ids")
         return core.take(core.matmul(selections.named_rows(table, ids), weights), ids)
 
     def split(self) -> Node | None:
@@ -204,9 +206,12 @@ def split_products(
         if siblings := layers.get(node):
             with working_for(node.origin):
                 left, right = new[node.inputs[0]], _joined([new[x.inputs[1]] for x in siblings], 1)
-                product = _Product(left, right, storages).split() if choices.is_on("split_products") else None
+                whole = _Product(left, right, storages)
+                product = whole.split() if choices.is_on("split_products") else None
                 if product and _gradient_layout(node, storages, gradients) in (None, "dense"):
                     applied.append(Applied("split_product", node.origin))
+                    for name in whole.used:
+                        choices.take(name)
                 elif len(siblings) > 1:
                     product = core.matmul(left, right)
                 else:
@@ -215,6 +220,7 @@ def split_products(
             for sibling in siblings:
                 with working_for(sibling.origin):
                     new[sibling] = core.slice_axis(product, 1, start, sibling.shape[1])
-                applied += [Applied("merge_sibling_layers", sibling.origin)] * (len(siblings) > 1)
+                if len(siblings) > 1 and choices.take("merge_sibling_layers"):
+                    applied.append(Applied("merge_sibling_layers", sibling.origin))
                 start += expr.hint(sibling.shape[1])
     return new if len(applied) > before else None

@@ -18,7 +18,6 @@ from graphc.runtime.ir.loops import listed_starts
 from graphc.runtime.routines import patterns
 
 BLOCK = 1024
-_TASKS = 8  # the sum must be worth so many further tasks, since most batches have no such id
 
 
 def _long_sums(p: Compute | Write, sorted_ids: Collection[Buffer]) -> Iterator[Expr]:
@@ -31,7 +30,7 @@ def _long_sums(p: Compute | Write, sorted_ids: Collection[Buffer]) -> Iterator[E
         ):
             terms = expr.hint(e.args[0].value.extent)
             width = expr.hint(expr.product(axis.value.extent for axis in p.axes[1:] if axis in e.free))
-            if terms >= 4 * BLOCK and terms * width * costs.GATHER >= _TASKS * costs.TASK:
+            if terms >= 4 * BLOCK and terms * width * costs.GATHER >= costs.WAVE:
                 yield e
 
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphc.passes.ir import dims
+from graphc.passes.ir import choices, costs, dims
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, axes_for, replace_loads, uses
 from graphc.passes.model.rewrites import Applied
 from graphc.passes.optimize import products
@@ -18,8 +18,9 @@ from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import buffers_read, is_indirect
 
-_SLACK = 16
-_SMALL = 1 << 18  # elements
+# These two bound the work that a call can waste, whatever the prices say.
+_SLACK = 16  # times as many elements as it needs
+_SMALL = 1 << 18  # elements, up to which any waste is allowed
 
 
 class _Demand(NamedTuple):
@@ -85,7 +86,7 @@ def _gathered(whole: Compute, demand: _Demand) -> Compute:
     return Compute(target, index, value, whole.origins)
 
 
-def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bool, graph: Graph) -> bool:
+def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, graph: Graph) -> bool:
     wanted, whole = sum(expr.product(d.shape) for d in demands), expr.product(p.target.shape)
     if all(graph.permutations.isdisjoint(buffers_read(*d.load.args)) for d in demands):
         # A lookup of rows never needs a fallback. A sparse value is not made dense to save a little work.
@@ -96,8 +97,9 @@ def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bo
     # Single elements of a product, or rows from a stack of them, cost many times as much as in a register tile.
     scattered = products.match(p) is not None and not isinstance(whole, int)
     scattered = scattered and any(d.fixed[-1] or products.match(_gathered(p, d)) is None for d in demands)
-    if not optional or expr.hint(wanted) * (_SLACK // 4 if scattered else 1) < expr.hint(whole):
-        return optional
+    price = expr.hint(wanted) * (costs.OPERATION + costs.GATHER * scattered)
+    if not choices.is_on("push_gathers") or price < expr.hint(whole) * costs.OPERATION:
+        return choices.take("push_gathers")
     # A large table is computed whole only while the batch stays near the size that justified it.
     known = all(e.value.given for e in expr.walk(expr.as_index(wanted + whole)) if e.op == "size")
     if known and expr.hint(whole) > _SMALL:
@@ -105,8 +107,8 @@ def _pays(p: Compute, demands: list[_Demand], after_fallback: bool, optional: bo
     return False
 
 
-def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) -> Graph:
-    """With `optional`, also where it only saves time: where fewer elements are asked for than there are."""
+def push_gathers(graph: Graph, applied: list[Applied]) -> Graph:
+    """The choice of this name decides only where it merely saves time: where few of the elements are asked for."""
     after_fallback: set[Buffer] = set()
     for p in graph.primitives:
         if isinstance(p, Compute) and (p.fallback or not after_fallback.isdisjoint(p.reads)):
@@ -137,7 +139,7 @@ def push_gathers(graph: Graph, applied: list[Applied], optional: bool = True) ->
         asked = [(reader, use.load, _demand(current(reader, use))) for reader, use in demands[p.target]]
         parts = {d.key(): d for _, _, d in asked if d is not None}
         only_gathered = all(d is not None for _, _, d in asked)
-        if not only_gathered or not _pays(p, list(parts.values()), p.target in after_fallback, optional, graph):
+        if not only_gathered or not _pays(p, list(parts.values()), p.target in after_fallback, graph):
             keep(p)
             continue
         made = {key: _gathered(p, d) for key, d in parts.items()}

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from graphc.passes.ir import costs
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, Write, replace_loads, typical, uses
 from graphc.passes.optimize import attribution, products
 from graphc.runtime.ir import expr
@@ -13,7 +14,6 @@ from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import is_indirect
 
 _LARGEST = 48  # operations in a value that is still worth moving; it also bounds the depth of recursion
-_CHEAP = 3  # operations in a value that is computed again rather than stored
 
 Readers = list[tuple[Compute | Write, Use]]
 
@@ -28,6 +28,11 @@ def _operations(value: Expr) -> list[Expr]:
             found[e] = None
             stack += e.args
     return list(found)
+
+
+def _is_cheap(operations: list[Expr]) -> bool:
+    """Whether computing an element again costs less than fetching a stored one."""
+    return costs.arithmetic(operations) < costs.GATHER
 
 
 def _reads_stale_rows(p: Compute, graph: Graph) -> bool:
@@ -89,7 +94,7 @@ def _repeats_for_product(reader: Compute | Write, use: Use, size: int, graph: Gr
 
 def _views(p: Compute, readers: Readers, graph: Graph) -> Readers:
     """A value that only renames elements, or reads nothing, goes wherever it can."""
-    is_view = p.value.op == "load" or (not p.reads and len(_operations(p.value)) <= _CHEAP)
+    is_view = p.value.op == "load" or (not p.reads and _is_cheap(_operations(p.value)))
     if p.stays_stored or not is_view:
         return []
     gathers = any(map(is_indirect, p.value.args))
@@ -143,10 +148,9 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
     if once:  # gathering from one stored array is cheaper than from several
         computed = sum(b in graph.producers and math.prod(map(typical, b.shape)) >= size for b in p.reads)
         return [] if gathers and computed > 1 else readers
-    cheap = sum(e.op != "cast" for e in operations) <= _CHEAP and not kinds & {"call", "div", "search"}
     as_large = sum(math.prod(map(typical, b.shape)) >= size for b in p.reads)
     rereads = gathers and any(math.prod(typical(v.value.extent) for v in u.load.free) > size for _, u in readers)
-    return readers if cheap and (as_large == 0 or (as_large == 1 and not rereads) or size == 1) else []
+    return readers if _is_cheap(operations) and (as_large == 0 or (as_large == 1 and not rereads) or size == 1) else []
 
 
 def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) -> Graph:

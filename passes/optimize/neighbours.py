@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphc.passes.ir import selections
+from graphc.passes.ir import costs, selections
 from graphc.passes.ir.nodes import Node, transform
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 
 _BY_ROW = ("map", "reshape", "transpose", "slice", "concat", "reduce")
-_FEWEST_IDS = 256  # fewer seldom repeat
 
 
 def sum_distinct_neighbours(roots: Iterable[Node], storages: Storages) -> dict[Node, Node]:
@@ -22,7 +21,8 @@ def sum_distinct_neighbours(roots: Iterable[Node], storages: Storages) -> dict[N
             sums.add(node)
         elif node.op == "take" and (x := node.inputs[0]) in sums and storages[x].layout == "dense":
             ids = node.inputs[1]
-            if expr.hint(expr.product(ids.shape)) >= _FEWEST_IDS and x.dtype in expr.FLOATS:
+            saved = costs.elements(node) * (1 - costs.FILL) * costs.ENTRIES * costs.GATHER
+            if saved > costs.TASK + costs.SORT * costs.elements(ids) and x.dtype in expr.FLOATS:
                 return node.with_inputs([selections.named_rows(x, ids), ids])
         return node
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from graphc.passes.ir import costs
 from graphc.passes.ir.heights import Height
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical, uses
 from graphc.passes.optimize import products
@@ -17,8 +18,6 @@ from graphc.passes.optimize.inline import inline_views
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim, Expr
 from graphc.runtime.ir.loops import is_consecutive, is_indirect, joined_length
-
-_SHORTEST_ROW = 8  # a last axis that is shorter fills no vector
 
 
 def _varies(axis: Expr) -> bool:
@@ -109,7 +108,7 @@ def _order(value: Expr, axes: list[Expr], keeps_rows: bool) -> list[Expr]:
     elif whole := [lying for lying in map(order_in, loads) if lying and len(lying) + len(parts) == len(axes)]:
         lying = next((lying for lying in whole if _varies(lying[0])), whole[0])
         lengths = [typical(axis.value.extent) for axis in (lying[-1], axes[-1])]
-        if not keeps_rows and lengths[0] >= min(_SHORTEST_ROW, lengths[1]) and len(lying) > 1:
+        if not keeps_rows and lengths[0] >= min(costs.LANES, lengths[1]) and len(lying) > 1:
             order = [*lying[:-1], *parts, lying[-1]]
     if _is_bounded(order[0].value.extent):
         batch = [axis for axis in order if _varies(axis) and any(order_in(load)[:1] == [axis] for load in loads)][:1]

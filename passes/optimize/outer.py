@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from graphc.passes.ir import costs
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical, uses
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import is_indirect
-
-_SHORTEST_ROW = 16
 
 
 def _factors(value: Expr, column: Expr) -> tuple[Expr, Expr] | None:
@@ -40,7 +39,8 @@ def _is_read_through_ids(p: Compute, graph: Graph) -> bool:
 def _split(p: Primitive, graph: Graph) -> list[Compute]:
     if not isinstance(p, Compute) or len(p.axes) < 3 or p.stays_stored or p.fallback or p.check or p.on_demand:
         return []
-    found = _factors(p.value, p.axes[-1]) if typical(p.axes[-1].value.extent) >= _SHORTEST_ROW else None
+    saved = typical(p.axes[-1].value.extent) * (costs.MOVE - costs.GATHER - costs.OPERATION)  # for one id
+    found = _factors(p.value, p.axes[-1]) if saved >= costs.LINE * costs.GATHER else None  # its number takes a line
     if found is None or any(p.axes[0] not in f.free or f.free >= set(p.axes) for f in found):
         return []
     done = []

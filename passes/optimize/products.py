@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from graphc.passes.ir import costs
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, replace_loads, typical
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import FLOATS, Buffer, Dim, Expr
 from graphc.runtime.ir.loops import is_indirect
 from graphc.runtime.rounding import ceil_div
 
-_FEWEST_COLUMNS = 4
-_LEAST_WORK = 512  # in one matrix of a stack. Below these a plain loop is as fast.
-_THIN = 8  # rows that are multiplied by a transposed operand where it lies, since turning it would cost more
-_SHORTEST_SIDE = 8  # of a matrix that is worth transposing in blocks
+MOST_ROWS = 8  # of a register tile. Each has its address in a general register
 
 
 class Factors(NamedTuple):
@@ -51,6 +49,11 @@ def factors(axes: Sequence[Expr], value: Expr) -> Factors | None:
     return None
 
 
+def _thin() -> int:
+    """The most rows that are multiplied by a transposed operand where it lies, since turning it would cost more."""
+    return costs.MOVE // costs.OPERATION
+
+
 def match(p: Primitive) -> Factors | None:
     """The factors of a product that is large enough for register tiles."""
     if not isinstance(p, Compute) or p.form != "loops" or (found := factors(p.axes, p.value)) is None:
@@ -60,8 +63,9 @@ def match(p: Primitive) -> Factors | None:
         return None
     m, n, terms = (typical(extent(group)) for group in (found.rows, [found.column], [k]))
     one_row = len(p.axes) == 1 and stride(found.right, found.column) == 1
-    few_rows = m <= _THIN and stride(found.right, k) == 1 and stride(found.left, k) == 1 and terms >= 4 * _THIN
-    large = n >= _FEWEST_COLUMNS and n * terms >= _LEAST_WORK // 8 and m * n * terms >= _LEAST_WORK
+    few_rows = m <= _thin() and stride(found.right, k) == 1 == stride(found.left, k) and terms >= 4 * costs.LANES
+    saved = min(m, MOST_ROWS) * n * terms * (costs.OPERATION - 1)  # by one register tile, against a plain loop
+    large = 2 * n >= costs.LANES and saved >= costs.CALL
     return found if large and (m > 1 or one_row) and not few_rows else None
 
 
@@ -120,7 +124,7 @@ def _as_product(p: Compute, found: Factors, packer: _Packer) -> Compute:
         return replace(p, value=summed(left, right), form="product", stays_stored=True)
     axes = [*stack, k, column]
     may_be_thin = not stack and stride(left, k) == 1 == stride(right, k) and _turns(right, axes)
-    thin = expr.as_index(extent(rows)) <= _THIN if may_be_thin and not isinstance(extent(rows), int) else None
+    thin = expr.as_index(extent(rows)) <= _thin() if may_be_thin and not isinstance(extent(rows), int) else None
     value = summed(left, packer.copied(right, axes, p, thin))
     value = value if thin is None else expr.branch(thin, summed(left, right), value)
     return replace(p, value=value, form="product", stays_stored=True)
@@ -140,7 +144,8 @@ def _is_worth_transposing(load: Expr, p: Compute) -> bool:
         return False
     along = next(a for a in axes if stride(load, a) == 1)
     sides = [typical(a.value.extent) for a in (along, axes[-1])]
-    return min(sides) >= _SHORTEST_SIDE and math.prod(sides) >= _LEAST_WORK // 2
+    saved = math.prod(sides) * (costs.GATHER - 2 * costs.OPERATION)  # a copy is written and read in vectors
+    return min(sides) >= costs.LANES and saved >= costs.CALL
 
 
 def find_transpositions(graph: Graph) -> Graph:

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphc.passes.ir import costs
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, Write, axes_for
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer
 from graphc.runtime.ir.loops import row_axis
 
 _BLOCK = 128
-_UNCACHED = 1 << 20  # elements
 
 
 def _runs_across_rows(p: Compute) -> bool:
@@ -56,7 +56,7 @@ def _by_row(p: Compute, table: Buffer) -> list[Compute]:
 def sum_in_sweeps(graph: Graph) -> Graph:
     """A penalty on a table that the step sweeps can then be made in the update's kernel, which reads the table once."""
     writes = (p for p in graph.primitives if isinstance(p, Write) and p.axes and p.index[0] is p.axes[0])
-    tables = {p.target: p.target for p in writes if expr.hint(expr.product(p.target.shape)) > _UNCACHED}
+    tables = {p.target: p.target for p in writes if costs.spill(p.target.shape)}
     done: list[Primitive] = []
     for p in graph.primitives:
         if (

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from graphc.passes.ir import costs
 from graphc.passes.ir.nodes import Node, ordered
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
 
-_NARROW = 4  # elements in a row
-_FEWEST_ROWS = 2048
 _BY_ELEMENT = ("map", "reshape", "convert")
 
 
 def _is_narrow_table(x: Node) -> bool:
     width = expr.product(x.shape[1:])
-    return bool(x.ndim) and isinstance(width, int) and 0 < width <= _NARROW and expr.hint(x.shape[0]) >= _FEWEST_ROWS
+    if not x.ndim or not isinstance(width, int) or not width:
+        return False
+    saved = (costs.LANES - width) * costs.UPDATE - 2 * width * costs.MOVE  # a row's idle lanes, less its zeros
+    return expr.hint(x.shape[0]) * saved > costs.TASK
 
 
 def spread_narrow_gradients(roots: Iterable[Node], storages: Storages) -> dict[Node, Node]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
+from graphc.passes.ir import costs
 from graphc.passes.ir.nodes import Origin, ordered
 from graphc.passes.ir.primitives import Compute, Graph, Primitive, Recurrence, RoutineCall, Use, Write, uses
 from graphc.passes.schedule import batches, matrices, recurrences, tiles
@@ -27,7 +28,6 @@ from graphc.runtime.routines import patterns
 PHASES = ("forward", "states", "backward", "step")
 
 _MOST_STAGES = 40  # LLVM's time grows faster than a kernel's length
-_LONG_SORT = 1 << 15
 _LONGEST_TEMPORARY, _STACK = 4096, 40 << 10  # elements of one of a kernel's temporaries and of all, on its stack
 
 
@@ -155,7 +155,9 @@ def _beside_late_sort(edges: nx.DiGraph, order: Sequence[Primitive], level: dict
     """If the ids of a long sort take some waves to list, the sums wait for it, so that all threads have work then."""
     sorts = [p for p in order if isinstance(p, RoutineCall) and p.routine.function is patterns.group and level[p] > 1]
     sort = max(sorts, key=lambda p: expr.hint(p.routine.sizes[0]), default=None)
-    if sort is None or expr.hint(sort.routine.sizes[0]) < _LONG_SORT or any(map(_has_sums, nx.ancestors(edges, sort))):
+    if sort is None or expr.hint(sort.routine.sizes[0]) * costs.SORT < costs.WAVE:
+        return level
+    if any(map(_has_sums, nx.ancestors(edges, sort))):
         return level
     return _earliest(edges, order, lambda p: max(level[p], level[sort] * _has_sums(p)))
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.passes.optimize.products import extent, factors, stride
+from graphc.passes.optimize.products import MOST_ROWS, extent, factors, stride
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Dim, Expr
 from graphc.runtime.ir.loops import Matrix, Product, RegisterTile, Stage, Transposition
 from graphc.runtime.process.target import Hardware
 from graphc.runtime.rounding import ceil_div
 
-_MOST_ROWS = 8  # each has its address in a general register
 _FALSE = expr.const(False, "bool")
 
 
@@ -34,7 +33,7 @@ def _adjoining(rows: Sequence[Expr], loads: Sequence[Expr]) -> Sequence[Expr]:
 
 def _tile(vectors: int, registers: int) -> RegisterTile:
     """Beside the sums, the registers hold one row of the panel and the factor that it is multiplied by."""
-    return RegisterTile(min(_MOST_ROWS, (registers - vectors - 1) // vectors), vectors)
+    return RegisterTile(min(MOST_ROWS, (registers - vectors - 1) // vectors), vectors)
 
 
 def register_tiles(n: Dim, lanes: int, registers: int) -> tuple[RegisterTile, RegisterTile]:

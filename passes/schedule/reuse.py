@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from graphc.passes.ir import costs
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import (
@@ -25,9 +26,6 @@ from graphc.runtime.ir.loops import (
     Tiled,
     Transposition,
 )
-
-# Elements that need not be read or written for each weight, whose version every call then looks at.
-_WORTH_WATCHING = 1 << 14
 
 
 def _expressions(x: Any) -> Iterator[Expr]:
@@ -81,6 +79,6 @@ def reusable(
     """Each such task, with the `patterns` and `weights` that it follows from. It holds until one of them changes."""
     tasks = [task for waves in phases.values() for wave in waves for task in wave]
     found = _following(tasks, {*patterns, *weights}, supplied)
-    saved = sum(map(elements_touched, found))
+    saved = costs.OPERATION * sum(map(elements_touched, found))
     watched = {b for sources in found.values() for b in sources}.difference(patterns)
-    return found if saved >= _WORTH_WATCHING * len(watched) else _following(tasks, patterns, supplied)
+    return found if saved >= costs.WATCH * len(watched) else _following(tasks, patterns, supplied)

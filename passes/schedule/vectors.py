@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphc.passes.ir import choices
+from graphc.passes.ir import choices, costs
 from graphc.passes.ir.nodes import ordered
 from graphc.passes.ir.primitives import typical
 from graphc.runtime.ir import expr
@@ -12,9 +12,7 @@ from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import Kernel, Stage, is_consecutive, is_indirect, joined_length, pieces, vectorises
 
 _WHOLE_VECTORS = 16  # a row of a multiple of this many elements leaves no lane idle on any target
-_FEWEST_GATHERED = 8
-
-_ABREAST, _SHORT_ROW, _MANY_ROWS, _LONG_CHAIN = 4, 32, 4096, 4
+_ABREAST = 4  # rows
 
 
 def _with_own_axes(stages: list[Stage]) -> list[Stage]:
@@ -56,7 +54,7 @@ def _parted(stage: Stage) -> Stage:
     axis = stage.axes[-1]
     loads = (e for e in expr.walk(stage.value) if e.op == "load" and axis in e.free)
     inner = next((n for load in loads if (n := joined_length(load, axis)) is not None), None)
-    if inner is None or typical(inner) < _FEWEST_GATHERED:
+    if inner is None or typical(inner) < costs.LANES:
         return stage
     halves = expr.var(expr.as_index(axis.value.extent) // inner), expr.var(inner)
     parted = replace(stage.renamed({axis: halves[0] * inner + halves[1]}), axes=(*stage.axes[:-1], *halves))
@@ -69,7 +67,7 @@ def _is_worth_gathering(stage: Stage, variable: Expr) -> bool:
     walked = [e for e in expr.walk(stage.value) if variable in e.free]
     scattered = [e for e in walked if e.op == "load" and not is_consecutive(e, variable)]
     own_ids = any(is_indirect(a) and a.free != {variable} for e in scattered for a in e.args)
-    if typical(variable.value.extent) < _FEWEST_GATHERED or own_ids:
+    if typical(variable.value.extent) < costs.LANES or own_ids:
         return False
     return any(e.op in ("call", "div") for e in walked) and _fits(stage, variable, gathers=True)
 
@@ -89,11 +87,13 @@ def _waits(kernel: Kernel) -> int:
 def _abreast(kernel: Kernel) -> int:
     """Short rows with a long chain of slow operations leave the CPU waiting, unless some go side by side."""
     lengths = [expr.product(a.value.extent for a in stage.axes) for stage in kernel.stages]
-    is_short = all(isinstance(n, int) and n <= _SHORT_ROW for n in lengths)
-    if not is_short or expr.hint(kernel.row.value.extent) < _MANY_ROWS or not choices.is_on("rows_abreast"):
+    is_short = all(
+        isinstance(n, int) and n <= _ABREAST * costs.LANES for n in lengths
+    )  # else one row's vectors overlap
+    if not is_short or expr.hint(kernel.row.value.extent) * costs.LANES * costs.SLOW < costs.TASK:
         return 1
     is_plain = not any(e.op in ("reduce", "search", "branch") for s in kernel.stages for e in expr.walk(s.value))
-    return _ABREAST if is_plain and _waits(kernel) >= _LONG_CHAIN else 1
+    return _ABREAST if is_plain and _waits(kernel) >= _ABREAST and choices.take("rows_abreast") else 1
 
 
 def with_vectors(kernel: Kernel) -> Kernel:

@@ -149,7 +149,7 @@ def test_so_they_do_after_a_loop_or_a_window(seed, first):
 @pytest.mark.sampled(10)
 def test_so_they_do_where_every_saving_is_taken_however_small(seed, first):
     with (
-        mock.patch.multiple(costs, GATHER=0, MOVE=0, TASK=0),
+        mock.patch.multiple(costs, GATHER=0, MOVE=0, SORT=0, TASK=0, WAVE=0),
         mock.patch.object(frequent, "BLOCK", 2),
         mock.patch.object(analysis, "nanoseconds", return_value=10**6),
     ):
@@ -159,7 +159,7 @@ def test_so_they_do_where_every_saving_is_taken_however_small(seed, first):
 @pytest.mark.parametrize("seed", range(701, 711))
 @pytest.mark.sampled(10)
 def test_so_they_do_where_every_repeated_id_counts_as_frequent(seed):
-    with mock.patch.object(costs, "TASK", 0), mock.patch.object(frequent, "BLOCK", 1):
+    with mock.patch.object(costs, "WAVE", 0), mock.patch.object(frequent, "BLOCK", 1):
         check_against_numpy(seed)
         check_fused_against_unfused(seed)
 

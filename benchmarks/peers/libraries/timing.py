@@ -11,6 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,6 +34,10 @@ def build(m: Model) -> tuple[torch.nn.Module, Loss, list[Batch]]:
     return model.train(), loss_fn, [{key: value.contiguous() for key, value in batch.items()} for batch in drawn]
 
 
+def optimizer(m: Model, model: torch.nn.Module, **options: Any) -> torch.optim.Optimizer:
+    return torch.optim.Adam(model.parameters(), lr=LEARNING_RATE, weight_decay=m.weight_decay, **options)
+
+
 def measure(m: Model, prepare: Callable[..., Step]) -> dict[str, float]:
     """The figures of a `Result`. A step's time is the mean over three seconds, without the first third of the steps."""
     warnings.simplefilter("ignore")
@@ -43,9 +48,8 @@ def measure(m: Model, prepare: Callable[..., Step]) -> dict[str, float]:
         with FlopCounterMode(display=False) as counter:
             loss_fn(model, batches[0]).backward()
         figures["operations"] = counter.get_total_flops()
-    adam = functools.partial(torch.optim.Adam, model.parameters(), lr=LEARNING_RATE, weight_decay=m.weight_decay)
     start = time.perf_counter()
-    step = prepare(model, loss_fn, adam)
+    step = prepare(model, loss_fn, functools.partial(optimizer, m, model))
     float(step(batches[0]))
     figures["first_step_seconds"] = time.perf_counter() - start
     times: list[float] = []

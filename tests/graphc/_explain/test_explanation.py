@@ -49,7 +49,8 @@ def test_every_key_of_the_json_is_in_the_manual():
     )
     document = json.loads(found.to_json())
     assert document["version"] == 1 and document["nbytes"] == found.nbytes
-    keys = {*document, *document["memory"], *(k for v in document.values() if isinstance(v, list) for k in v[0])}
+    records = [v[0] for key, v in document.items() if isinstance(v, list) and key != "choices"]
+    keys = {*document, *document["memory"], *(key for record in records for key in record)}
     manual = (Path(__file__).parents[3] / "docs/reports.md").read_text()
     assert not [key for key in keys if f"`{key}`" not in manual]
 
