@@ -127,11 +127,15 @@ class Programs:
         """Each variable's store, as it was given."""
         return {name: self.keyed.get(name) or self.stores[name] for name in self.specs if name in self.stores}
 
-    def release(self) -> None:
-        """Hold on to no store but the trained ones, and to no scratch memory."""
+    def release_scratch(self) -> None:
+        """The next call takes new scratch memory."""
         for runners in self._runners.values():
             for runner in runners:
                 runner.release()
+
+    def release(self) -> None:
+        """Hold on to no store but the trained ones, and to no scratch memory."""
+        self.release_scratch()
         self.keyed, self.grads, self._followed = {}, {}, {}
         self.results.clear()
         self.stores.clear()

@@ -22,6 +22,7 @@ from graphc.passes.model.inputs import Spec
 from graphc.runtime.errors import InvalidValueError, UnsupportedError
 from graphc.runtime.memory.buffers import allocate, recycled
 from graphc.runtime.memory.store import Store
+from graphc.runtime.process import collector
 from graphc.runtime.process.signals import uninterrupted
 from graphc.torch import _behind
 from graphc.torch._aten import checking, storing, translate
@@ -133,9 +134,11 @@ class Capture:
         if optimizers is not None:
             optimizers.require_rows(trained, self.function.main.stypes)
         self.function.accept()
+        collector.give_back()
         compare(exported, inputs, call.batch, trial, eagerly)
         trial.result = None  # its graph holds the parameters, which would then seem to be shared
         trial.grads.clear()
+        collector.give_back()
 
     def _use_stores(self) -> None:
         function, self._falls_seen = self.function, -1

@@ -48,14 +48,18 @@ def compare(
     errors = {name: _distance(value, want[name]) for name, value in zip(want, got, strict=True)}
     floors = dict.fromkeys(want, 1e-6) | {f"the gradient of {name}": floor for name in trained}
     wrong = [name for name in want if not errors[name] <= _OF_OWN * norms[name] + floors[name]]
-    again = _eager_values(try_again(), trained) if wrong else {}
-    repeats = all(
-        name in again and _distance(again[name], want[name]) <= errors[name] / 100 < math.inf for name in wrong
-    )
+    del got  # each run's gradients take as much memory as the model
+
+    def movements() -> dict[str, float]:
+        again = _eager_values(try_again(), trained)
+        return {name: _distance(again[name], want[name]) for name in wrong if name in again}
+
+    moved = movements() if wrong else {}
+    repeats = all(moved.get(name, math.inf) <= errors[name] / 100 < math.inf for name in wrong)
     for seed in range(_NUDGES if wrong and repeats else 0):
         with _nudged([x for x in inputs.held.values() if isinstance(x, torch.nn.Parameter)], seed):
-            moved = _eager_values(try_again(), trained)
-        wrong = [n for n in wrong if errors[n] > _OF_MOVEMENT * _distance(moved.get(n, want[n]), want[n])]
+            moved = movements()
+        wrong = [name for name in wrong if errors[name] > _OF_MOVEMENT * moved.get(name, 0)]
         if not wrong:
             break
     if wrong:

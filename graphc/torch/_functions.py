@@ -113,6 +113,8 @@ class _Captured(Described):
         paths, settings = self._named(call)
         function = self._model if self._function is None else partial(self._function, self._model)
         roots = [("model", self._model), ("the function", self._function), *settings]
+        for capture in captures:  # it may never serve again, as when the first call has given the model an attribute
+            capture.function.release_scratch()
         with torch.inference_mode(False), collector.paused(), _explaining_memory():
             made = partial(Capture, function, self._model, self._optimizers, call, paths, roots)
             try:
