@@ -79,7 +79,7 @@ def _gains(trained: _Trained, wanted: Sequence[str]) -> dict[str, float]:
     def planned(*off: str) -> dict[str, Any]:
         function._forget_programs()
         seconds({}, *off)
-        return {"_main": function._main, "_runners": function._runners}
+        return {"_main": function._main, "_runners": function._runners, "_probes": function._probes}
 
     usual, gains = planned(), {}
     for choice in _taken(function).intersection(wanted):

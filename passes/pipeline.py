@@ -15,7 +15,7 @@ from graphc.passes.ir.nodes import Node, Origin, blaming, ordered
 from graphc.passes.ir.primitives import Check, Compute, Graph, RoutineCall
 from graphc.passes.ir.verify import verify
 from graphc.passes.lowering.lower import Lowered, Parts, lower
-from graphc.passes.model import assembly, exact_ids
+from graphc.passes.model import assembly, exact_ids, probes
 from graphc.passes.model.assembly import Model, Request
 from graphc.passes.model.inputs import Spec, flexible_variables
 from graphc.passes.model.rewrites import Applied, simplify
@@ -31,6 +31,7 @@ from graphc.passes.optimize.outer import factor_outer_products
 from graphc.passes.optimize.products import find_products, find_transpositions
 from graphc.passes.optimize.reductions import split_reductions, sum_in_sweeps
 from graphc.passes.optimize.skipping.rewrite import skip_positions
+from graphc.passes.optimize.skipping.subsets import OneStep, Subset
 from graphc.passes.optimize.sweeps import spread_narrow_gradients
 from graphc.passes.schedule.batches import partition_batches
 from graphc.passes.schedule.fuse import fuse
@@ -71,6 +72,7 @@ class Plan:
     shapes: dict[str, Shape]  # of every input, including those that lend only their shape
     guards: tuple[Expr, ...]  # the conditions on those shapes under which the program is right
     choices: frozenset[str]  # those that have changed the program
+    probes: dict[str, Plan]  # each asks whether a batch is better served by the plan with that name in its `facts`
     constants: dict[str, Store] = field(default_factory=dict, kw_only=True)  # inputs that the graph brings along
 
 
@@ -97,7 +99,8 @@ class RankPlan(ModelPlan):
 @collector.paused()
 def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
     variables = flexible_variables(specs, partial(assembly.probe, request))
-    with dims.recording() as guards, choices.recording() as taken:
+    off = ["skip_positions"] if probes.FULL in request.facts else []
+    with dims.recording() as guards, choices.recording() as taken, choices.without(*off):
         model = differentiated(request, variables)
         if request.may_lag and (lagging := assembly.can_lag(model)):  # the forward pass has to read those differently
             model = differentiated(replace(request, lagging=lagging), variables)
@@ -109,18 +112,20 @@ def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
 def plan_rank(request: Request, specs: Mapping[str, Spec], sharding: Sharding, transport: Transport) -> RankPlan:
     """`specs` have the shapes of the joined batch and of whole tables."""
     variables = flexible_variables(specs, partial(assembly.probe, request))
-    with dims.recording() as guards:
-        model = as_written(halves.unsharded(request), variables)
+    with dims.recording() as guards, choices.recording() as taken:
+        with choices.without("multiply_distinct_ids"):  # no rank has the rows that the joined batch names
+            model = differentiated(halves.unsharded(request), variables)
         placement, linker = halves.work_on_examples(model, sharding, transport)
         _show("work_on_examples", model.nodes())
-        lowered = _primitives(replace(model.roots, applied=[]), linker, [])  # to see which tables share their ids
+        lowered = _primitives(replace(model.roots, applied=[]), linker, [], [])  # to see which tables share their ids
         counts = halves.number_routes(lowered, _fallbacks(lowered.graph), linker, sharding)
         halves.serve_rows(model, request, sharding, placement, linker, counts)
         _show("serve_rows", model.nodes())
         _run(model, assembly.add_updates)
         whole = _planned(model.roots, variables, guards, model.constants, _hardware(), linker)
     shapes = whole.shapes | halves.local_shapes(sharding, placement)
-    local = replace(whole, shapes=shapes, guards=tuple(guard for guard in whole.guards if guard.op == "eq"))
+    equalities = tuple(guard for guard in whole.guards if guard.op == "eq")
+    local = replace(whole, shapes=shapes, guards=equalities, choices=whole.choices | taken)
     return RankPlan(
         **vars(local), **_facts(model), joined=placement.joined, joined_guards=whole.guards, exchanges=linker.exchanges
     )
@@ -132,7 +137,22 @@ def _model_plan(model: Model, guards: list[Expr], taken: set[str]) -> ModelPlan:
     plan = _remembered(model.roots, model.variables, guards, weights)
     fallbacks = [*plan.fallbacks, *model.sweeps]
     plan = replace(plan, fallbacks=fallbacks, choices=plan.choices | taken, constants=model.constants)
+    # The prices of repeats do not allow for a layer that is already computed only in part.
+    shortened = {a.origin for a in plan.applied if a.rewrite in ("skip_positions", "push_gather")}
+    layers = model.undecided if shortened.isdisjoint(layer.origin for layer in model.undecided) else []
+    if probe := _probe(partial(probes.repeats, layers), model.variables, guards):
+        applied = dict.fromkeys(Applied("distinct_ids_by_batch", layer.origin) for layer in layers)
+        plan = replace(plan, applied=[*plan.applied, *applied], choices=plan.choices | {"multiply_distinct_ids"})
+        plan = replace(plan, probes=plan.probes | {probes.REPEATS: probe})
     return ModelPlan(**vars(plan), **_facts(model))
+
+
+def _probe(ask: Callable[[], Node | None], variables: Mapping[str, Node], guards: list[Expr]) -> Plan | None:
+    sized = {name: x for name, x in variables.items() if Expr in map(type, x.shape)}
+    with dims.recording() as own:
+        own += guards
+        answer = ask()
+        return answer and _remembered(Roots({probes.ANSWER: ("forward", answer)}), sized, own, ())
 
 
 def _remembered(roots: Roots, variables: Mapping[str, Node], guards: list[Expr], weights: Sequence[str]) -> Plan:
@@ -189,7 +209,7 @@ def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
 
 
 def as_written(request: Request, variables: Mapping[str, Node]) -> Model:
-    """As `differentiated`, with the products that the user wrote: for a graph that is split or exported."""
+    """As `differentiated`, with the products that the user wrote: for a graph that is exported."""
     with choices.without("split_products", "merge_sibling_layers"):
         return differentiated(request, variables)
 
@@ -204,17 +224,18 @@ def settling_passes(storages: Storages) -> dict[str, Callable[[list[Node]], dict
     }
 
 
-def _primitives(roots: Roots, linker: Linker | None, skipped: list[SkippedPositions]) -> Lowered:
+def _primitives(roots: Roots, linker: Linker | None, skipped: list[SkippedPositions], used: list[Subset]) -> Lowered:
     """From a core graph to primitives, in which it is known which rows of each array are read."""
     storages, new = Storages(), roots
     passes = settling_passes(storages)
     optional = {
-        "skip_positions": partial(skip_positions, storages=storages, applied=roots.applied, skipped=skipped),
+        "skip_positions": partial(skip_positions, storages=storages, applied=roots.applied, skipped=skipped, used=used),
         "sum_distinct_neighbours": partial(sum_distinct_neighbours, storages=storages),
         "merge_lookups": partial(merge_lookups, storages=storages),
         "spread_narrow_gradients": partial(spread_narrow_gradients, storages=storages),
     }
-    passes |= {name: optional[name] for name in (["merge_lookups"] if linker else optional) if choices.is_on(name)}
+    usable = ["skip_positions", "merge_lookups"] if linker else optional
+    passes |= {name: optional[name] for name in usable if choices.is_on(name)}
     for name, rewrite in passes.items():
         before = new.nodes()
         new = new.through(rewrite(before))
@@ -270,9 +291,9 @@ def _planned(
     weights: Sequence[str] = (),
 ) -> Plan:
     """From a core graph to its plan. The passes add to `guards` as they run. What only `weights` decide is kept."""
-    skipped: list[SkippedPositions] = []
+    skipped, used = list[SkippedPositions](), list[Subset]()
     with choices.recording() as early:
-        lowered = _primitives(roots, linker, skipped)
+        lowered = _primitives(roots, linker, skipped, used)
     fallbacks = _fallbacks(lowered.graph)
     if linker is not None:
         lowered = linker.link(lowered)
@@ -291,6 +312,8 @@ def _planned(
         if any(size.value.found and size not in graph.producers for size in p.sizes):
             with blaming(p.origins[0]):
                 raise UnsupportedError("it needs only the length of a selection, which this program does not find")
+    masks = [] if linker or OneStep in map(type, used) else [subset.inside for subset in used]
+    probe = _probe(partial(probes.full, masks), variables, guards)
     unstored = {b for task in program.tasks() for b in temporaries(task)}
     return Plan(
         program,
@@ -305,6 +328,7 @@ def _planned(
         {name: x.shape for group in (variables, lowered.inputs) for name, x in group.items() if _is_given(x.shape)},
         tuple(guard for guard in dict.fromkeys(guards) if not dims.found_sizes(guard)),
         frozenset(early | late),
+        {probes.FULL: probe} if probe else {},
         constants=constants,
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import weakref
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
@@ -25,10 +26,11 @@ from graphc.passes.model import update
 from graphc.passes.model.assembly import Request, Wanted, grad_name
 from graphc.passes.model.expand import Expander
 from graphc.passes.model.inputs import Spec
+from graphc.passes.model.probes import ANSWER
 from graphc.passes.model.update import Rule
 from graphc.passes.pipeline import ModelPlan, plan_model, plan_update
 from graphc.passes.schedule.scans import Scan
-from graphc.runtime.errors import InvalidValueError, ShapeError, user_location
+from graphc.runtime.errors import IdError, InvalidValueError, ShapeError, user_location
 from graphc.runtime.ir.expr import Shape
 from graphc.runtime.keyed.store import KeyedStore, by_slot
 from graphc.runtime.memory.buffers import Allocator, allocate
@@ -37,6 +39,7 @@ from graphc.runtime.memory.store import Store
 from graphc.runtime.process.forking import new_lock
 
 Stores: TypeAlias = Mapping[str, Store]
+Facts: TypeAlias = tuple[str, ...]
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -53,6 +56,7 @@ class Variant(NamedTuple):
     rules: tuple[Rule, ...] = ()  # of those, where the program only reads them
     marked: tuple[str, ...] = ()
     finite: bool = False
+    facts: Facts = ()  # about the batch, as probes have found them
 
 
 def remember(cache: dict[K, V], key: K, value: V, most: int = _KEPT) -> V:
@@ -65,6 +69,16 @@ def remember(cache: dict[K, V], key: K, value: V, most: int = _KEPT) -> V:
 def _identity(f: Fallback) -> tuple:
     """An update's fallback is the same whether it follows its backward pass in one program, or has its own."""
     return f.origin.name if f.origin.phase == "update" else f.origin, f.value, f.remedy
+
+
+def _says_yes(probe: Runner) -> bool:
+    if not probe.serves("forward"):
+        return False
+    try:
+        probe.run("forward")
+    except (IdError, InvalidValueError):  # the program itself refuses those ids
+        return False
+    return bool(probe.results[ANSWER].buffers[0].item() > 0)
 
 
 class Programs:
@@ -112,6 +126,7 @@ class Programs:
     def _forget_programs(self) -> None:
         self._main: ModelPlan | None = None
         self._runners: dict[Variant, list[Runner]] = {}
+        self._probes = weakref.WeakKeyDictionary[Runner, dict[str, Runner]]()
         self._admitted: dict[Hashable, Fallback] = {}
         self._scans: dict[Hashable, Scan] = {}
 
@@ -129,9 +144,8 @@ class Programs:
 
     def release_scratch(self) -> None:
         """The next call takes new scratch memory."""
-        for runners in self._runners.values():
-            for runner in runners:
-                runner.release()
+        for runner in itertools.chain(*self._runners.values(), *map(dict.values, self._probes.values())):
+            runner.release()
 
     def release(self) -> None:
         """Hold on to no store but the trained ones, and to no scratch memory."""
@@ -284,6 +298,13 @@ class Programs:
             self._require_read(variant, runner.reads[phase], fed)
         return runner
 
+    def _for_batch(self, variant: Variant, phase: str, fed: Collection[str], facts: Facts | None = None) -> Runner:
+        """As `_runner`, for the batch at hand. That alone decides, so that equal inputs give equal bits."""
+        runner = self._runner(variant, phase, fed)
+        if facts is None and runner.plan.probes:
+            facts = tuple([name for name, probe in self._probes[runner].items() if _says_yes(probe)])
+        return self._runner(variant._replace(facts=facts), phase, fed) if facts else runner
+
     def _require_read(self, variant: Variant, read: Collection[str], fed: Collection[str]) -> None:
         """Until some of the data has been fed, a pass that trains nothing reads all of it as zeros."""
         self._was_fed = self._was_fed or not self.data.isdisjoint(fed)
@@ -354,7 +375,7 @@ class Programs:
             rules = dict(zip(variant.lagging, variant.rules, strict=True))
             request = Request(outputs, variant.training, wanted, variant.heads, False, rules, None, lagging)
             keeps = not wanted and not variant.training
-            return replace(request, losses=self.losses, keeps_values=keeps)
+            return replace(request, losses=self.losses, keeps_values=keeps, facts=variant.facts)
         assert training is not None
         request = Request(
             stepping=True,
@@ -369,7 +390,7 @@ class Programs:
         if variant.kind == "update":
             return request
         wanted = {name: want._replace(kept=name in self.kept) for name, want in self.wanted.items()}
-        return replace(request, outputs=outputs, training=True, wanted=wanted, losses=self.losses)
+        return replace(request, outputs=outputs, training=True, wanted=wanted, losses=self.losses, facts=variant.facts)
 
     def _start(self, variant: Variant, plan: ModelPlan) -> Runner:
         self.require_stores({})
@@ -380,4 +401,8 @@ class Programs:
         behind = {key for n in variant.lagging for key in (n, *(update.state_name(n, s) for s in rules[n].states))}
         runner = Runner(plan, self._memory, behind, self.counts_writes)
         runner.attach(self.stores, self.results)
+        if plan.probes and not variant.facts:
+            self._probes[runner] = {name: Runner(probe, self._memory, behind) for name, probe in plan.probes.items()}
+            for probe in self._probes[runner].values():
+                probe.attach(self.stores, {})
         return runner

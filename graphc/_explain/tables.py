@@ -22,6 +22,7 @@ _REWRITES = {
     "pick_from_product": "a product was computed only at the chosen rows and columns",
     "skip_positions": "computed only at the positions that are read",
     "split_product": "a product was split over the parts of a concatenation",
+    "distinct_ids_by_batch": "a second program, for batches whose ids repeat, multiplies each distinct row once",
     "merge_sibling_layers": "layers with the same input became one product",
     "softmax_by_blocks": "the scores are made a block at a time, and never stored",
     "cancel_transposes": "two transposes became one, or none",

@@ -18,6 +18,7 @@ from graphc.passes.model import keyed, lag, update
 from graphc.passes.model.expand import Expander, Expansion
 from graphc.passes.model.gradient import gradients
 from graphc.passes.model.large_softmax import softmax_by_blocks
+from graphc.passes.model.probes import REPEATS, Layer
 from graphc.passes.model.rewrites import before_gradient, simplify
 from graphc.passes.model.roots import Roots
 from graphc.passes.model.split_products import split_products
@@ -59,6 +60,7 @@ class Request:
     losses: int | None = None  # how many of the outputs, from the first, are differentiated. None is all
     largest_norm: float | None = None  # a step whose gradients have a larger joint norm, or a NaN, is refused
     keeps_values: bool = False  # what only inputs of fixed shapes decide is kept, until one of those is written
+    facts: tuple[str, ...] = ()  # it is for the batches for which those probes of the usual plan say yes
 
 
 @dataclass
@@ -77,6 +79,7 @@ class Model:
     replaced: dict[Node, Node] = field(default_factory=dict)  # by rewrites. A gradient's rule still names the old nodes
     written: Model | None = None  # before a rewrite bypassed some of the user's values, which the report still has
     sweeps: list[Fallback] = field(default_factory=list)  # those that are made between two steps
+    undecided: list[Layer] = field(default_factory=list)  # those whose best form depends on the batch
 
     def nodes(self) -> list[Node]:
         weights = (x for group in (*self.arrays.values(), *self.caught_up.values()) for x in group)
@@ -186,7 +189,9 @@ def rewrite(model: Model) -> None:
     nodes = [*model.roots.nodes(), *model.named.values()]
     model.substitute(replaced := before_gradient(nodes, model.inputs().values(), model.roots.applied))
     written = replace(model)
-    split = functools.partial(split_products, gradients=functools.cache(lambda: _all_gradients(model)[0]))
+    as_written = functools.cache(lambda: _all_gradients(model)[0])
+    undecided = None if REPEATS in model.request.facts else model.undecided
+    split = partial(split_products, gradients=as_written, undecided=undecided)
     rules: list[Any] = [*[softmax_by_blocks] * choices.is_on("softmax_by_blocks"), split]
     for rule in rules:
         if new := rule(model.roots.nodes(), list(model.named.values()), model.storages, model.roots.applied):

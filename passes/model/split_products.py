@@ -1,7 +1,7 @@
 """Products whose left factor repeats itself, as the first layer over a concatenation often does.
 
-A part of that factor which is broadcast, or is looked up in a small table, is multiplied once for each distinct row. A
-part that is a sum of other parts only adds its weights to theirs. Layers with the same input are one product.
+A part of that factor which is broadcast, or is looked up by ids that repeat, is multiplied once for each distinct row.
+A part that is a sum of other parts only adds its weights to theirs. Layers with the same input are one product.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphc.passes.ir import choices, core, costs, dims, keyed, selections
-from graphc.passes.ir.nodes import Node, ordered, working_for
+from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
 from graphc.passes.model.large_softmax import FEWEST_ITEMS
+from graphc.passes.model.probes import Layer
 from graphc.passes.model.rewrites import Applied
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.ir import expr
@@ -82,7 +83,11 @@ def _columns(x: Node, rows: Dim) -> Iterator[_Part]:
 
 
 class _Product:
-    def __init__(self, left: Node, right: Node, storages: Storages) -> None:
+    """With `repeats`, the batch is known to repeat the ids of every layer that `may_pay`, whatever a table's height."""
+
+    def __init__(self, left: Node, right: Node, origin: Origin, storages: Storages, repeats: bool) -> None:
+        self.origin, self.repeats = origin, repeats
+        self.undecided: list[Layer] = []  # the parts that are left as they are, for want of that knowledge
         self.rows, self.left, self.right, self.storages = left.shape[0], left, right, storages
         self.each = expr.hint(self.rows) * expr.hint(right.shape[1])  # the multiply-adds for one column of the factor
         self.used = ["split_products"]  # the choices that the split is made of
@@ -129,7 +134,12 @@ class _Product:
             return None
         repeats = 1 - expr.hint(table.shape[0]) / max(1, expr.hint(self.rows))
         if expr.hint(width) * repeats < costs.GATHER:
-            return None
+            layer = Layer(ids, table.shape[0], expr.hint(width), expr.hint(weights.shape[1]), self.origin)
+            if not layer.may_pay():
+                return None
+            if not self.repeats:
+                self.undecided.append(layer)
+                return None
         self.used.append("multiply_distinct_ids")
         return core.take(core.matmul(selections.named_rows(table, ids), weights), ids)
 
@@ -192,8 +202,12 @@ def split_products(
     storages: Storages,
     applied: list[Applied],
     gradients: Gradients,
+    undecided: list[Layer] | None,
 ) -> dict[Node, Node] | None:
-    """Each node's replacement, if there are any. Only the `roots` are computed."""
+    """Each node's replacement, if there are any. Only the `roots` are computed.
+
+    `undecided` gains the layers that would be split for a batch whose ids repeat. If it is None, they are split.
+    """
     layers, new, before = _layers(ordered(roots), storages, gradients), dict[Node, Node](), len(applied)
 
     def needed(node: Node) -> Sequence[Node]:
@@ -206,9 +220,13 @@ def split_products(
         if siblings := layers.get(node):
             with working_for(node.origin):
                 left, right = new[node.inputs[0]], _joined([new[x.inputs[1]] for x in siblings], 1)
-                whole = _Product(left, right, storages)
+                whole = _Product(left, right, node.origin, storages, undecided is None)
                 product = whole.split() if choices.is_on("split_products") else None
-                if product and _gradient_layout(node, storages, gradients) in (None, "dense"):
+                is_wanted = product or whole.undecided
+                may_split = is_wanted and _gradient_layout(node, storages, gradients) in (None, "dense")
+                if may_split and undecided is not None:
+                    undecided += whole.undecided
+                if may_split and product:
                     applied.append(Applied("split_product", node.origin))
                     for name in whole.used:
                         choices.take(name)

@@ -317,7 +317,7 @@ class RandomGraph:
         small = self.shaped((x.shape[0], *[1] * (len(x.shape) - 2), x.shape[-1]))
         symbol = sym.broadcast_like(small.symbol, x.symbol)
         wide = _made(symbol, lambda a, b: (a + 0 * b, lambda g: [_unbroadcast(g, a.shape), 0 * b]), small, x)
-        table, ids = self.variable((3, 5), "default"), self.ids(x.shape[:-1], 3)
+        table, ids = self.variable((self.choose.choice([3, 401]), 5), "default"), self.ids(x.shape[:-1], 3)
         rows = _moved(table.symbol[ids.symbol], lambda a, i: a[i], table, ids=[ids])
         parts = [x, wide, self.combined(*self.choose.sample([x, wide], 2), *self.choose.choice(_BINARY)), rows]
         parts = self.choose.sample(parts, self.choose.randint(2, 4))

@@ -147,7 +147,11 @@ def _stored_in_part(done: _Rewriter, order: Sequence[Node], roots: Sequence[Node
 
 
 def skip_positions(
-    roots: Iterable[Node], storages: Storages, applied: list[Applied], skipped: list[SkippedPositions]
+    roots: Iterable[Node],
+    storages: Storages,
+    applied: list[Applied],
+    skipped: list[SkippedPositions],
+    used: list[Subset],
 ) -> dict[Node, Node]:
     new = {root: root for root in roots}
     for _ in range(_MOST_SUBSETS):
@@ -159,6 +163,7 @@ def skip_positions(
         tried = (_skipped(subset, order, ends, storages) for subset in subsets(order, readers))
         if (done := next(filter(None, tried), None)) is None:
             break
+        used.append(done.subset)
         shortened = (node for node in order if node in done.packs or (node in done.chosen and node.op == "matmul"))
         applied += [Applied("skip_positions", node.origin) for node in shortened]
         skipped += [found] if (found := _stored_in_part(done, order, ends)).nodes else []

@@ -12,7 +12,8 @@ import graphc
 from graphc import autograd, gluon, sym
 from graphc import optimizer as opt
 from graphc._distributed import team as teams
-from graphc.passes.ir import dims
+from graphc.passes.ir import costs, dims
+from graphc.passes.optimize.skipping import subsets
 from tests.support import ranks
 from tests.support.mpi_jobs import run_checks
 from tests.support.ranks import assert_same_as_one_process, bag, bound, factorization_machine, head, table
@@ -125,6 +126,34 @@ same(
     fallback="error",
 )
 same("csr_gradient", head(x), lazy_decay, (), fallback="ignore")
+
+
+def saving(name, net, rewrite):
+    """These models are so small that a rewrite pays only at prices of zero."""
+
+    def run(comm, _):
+        with mock.patch.multiple(costs, GATHER=0, MOVE=0, TASK=0), mock.patch.object(subsets, "_FEWEST_STEPS", 2):
+            applied = {record.rewrite for record in bound(net, lazy_decay(), comm).explain().rewrites}
+            assert_same_as_one_process(comm, net, lazy_decay, ("table",))
+        assert rewrite in applied
+
+    CHECKS[f"ranks_save_work_by_{name}"] = run
+
+
+def layer(x, name, width=4):
+    return sym.tanh(sym.dot(x, weight(name, (width, 32))))
+
+
+steps, kept = table()[ids], sym.expand_dims(sym.Variable("padded") >= 0, 2)
+target = sym.broadcast_like(table()[others[:, :1]], steps)
+deep = sym.dot(layer(steps, "up"), weight("down", (32, 4)))
+saving("masks", head((deep * kept).sum(axis=1)), "skip_positions")
+saving("masks_and_dropout", head((sym.Dropout(deep, p=0.3) * kept).sum(axis=1)), "skip_positions")
+saving("the_last_step", head(deep[:, -1]), "skip_positions")
+saving(
+    "splitting", head(layer(sym.concat(steps, target, steps - target, dim=2), "up", 12).sum(axis=1)), "split_product"
+)
+saving("merging", head(layer(pooled := features(), "left") * layer(pooled, "right")), "merge_sibling_layers")
 
 
 def scores():

@@ -9,14 +9,14 @@ from graphc.runtime.ir.loops import Kernel, steps_of
 from tests.support.plans import planned
 
 NODES = 5000
-NET = sym.tanh(sym.dot(sym.var("graph", shape=(NODES, NODES), stype="csr"), sym.var("nodes", shape=(NODES, 8))))
+NET = sym.tanh(sym.dot(sym.var("graph", shape=(NODES, NODES), stype="csr"), sym.var("nodes", shape=(NODES, 32))))
 NET, BINDING = NET[sym.var("ids")], {"ids": (300,), "grad_req": {"nodes": "write"}}
 
 
 @pytest.mark.generated
 def test_repeated_ids_get_their_nodes_sums_and_gradients():
     rng = np.random.default_rng(0)
-    graph, nodes = scipy.sparse.random(NODES, NODES, 0.001, "csr", "float32", rng), rng.normal(size=(NODES, 8))
+    graph, nodes = scipy.sparse.random(NODES, NODES, 0.001, "csr", "float32", rng), rng.normal(size=(NODES, 32))
     exe = NET.simple_bind(fallback="error", **BINDING)
     exe.copy_params_from({"graph": nd.sparse.csr_matrix(graph), "nodes": nodes})
     for ids in (rng.integers(0, 20, 300) ** 2, np.arange(7), np.zeros(0, int)):
