@@ -152,7 +152,7 @@ def _probe(ask: Callable[[], Node | None], variables: Mapping[str, Node], guards
     with dims.recording() as own:
         own += guards
         answer = ask()
-        return answer and _remembered(Roots({probes.ANSWER: ("forward", answer)}), sized, own, ())
+        return None if answer is None else _remembered(Roots({probes.ANSWER: ("forward", answer)}), sized, own, ())
 
 
 def _remembered(roots: Roots, variables: Mapping[str, Node], guards: list[Expr], weights: Sequence[str]) -> Plan:

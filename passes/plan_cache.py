@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import hashlib
 import io
+import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
@@ -31,9 +32,12 @@ _PLAIN = (bool, int, float, str, type(None))
 
 @functools.cache
 def _compiler() -> str:
-    folders = Path(__file__).parent, Path(expr.__file__).parents[1]
-    files = (path for folder in folders for path in sorted(folder.rglob("*.py")))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files) + sys.version.encode()).hexdigest()
+    digest, folders = hashlib.sha256(sys.version.encode()), (Path(__file__).parent, Path(expr.__file__).parents[1])
+    for folder, _, names in sorted(found for top in folders for found in os.walk(top)):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.readall())
+    return digest.hexdigest()
 
 
 class _Description:

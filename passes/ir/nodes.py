@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from graphc.runtime.errors import UNKNOWN, GraphcError, Location
@@ -68,7 +68,9 @@ class Node:
         return len(self.shape)
 
     def with_inputs(self, inputs: Sequence[Node]) -> Node:
-        return self if tuple(inputs) == self.inputs else replace(self, inputs=tuple(inputs))
+        if (inputs := tuple(inputs)) == self.inputs:
+            return self
+        return Node(self.op, inputs, self.shape, self.dtype, self.attrs, self.weak, self.origin)
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.origin.name} {self.dtype}{list(self.shape)}>"
@@ -83,20 +85,23 @@ def ordered(roots: Iterable[T], inputs: Callable[[T], Iterable[T]] = lambda n: n
     seen: set[T] = set()
     stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
     while stack:
-        item = next((i for i in stack[-1][1] if i not in seen), None)
-        if item is not None:
-            seen.add(item)
-            stack.append((item, iter(inputs(item))))
-        elif (done := stack.pop()[0]) is not None:
-            order.append(done)
+        for item in stack[-1][1]:
+            if item not in seen:
+                seen.add(item)
+                stack.append((item, iter(inputs(item))))
+                break
+        else:
+            if (done := stack.pop()[0]) is not None:
+                order.append(done)
     return order
 
 
 def transform(roots: Iterable[Node], rule: Callable[[Node], Node]) -> dict[Node, Node]:
     """Rebuild a graph through `rule`, which sees each node with its inputs already rebuilt."""
     new: dict[Node, Node] = {}
-    for node in ordered(roots):
-        with working_for(node.origin):
+    with working_for(_origin.get()):
+        for node in ordered(roots):
+            _origin.set(node.origin)
             new[node] = rule(node.with_inputs([new[i] for i in node.inputs]))
     return new
 

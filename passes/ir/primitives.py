@@ -7,7 +7,7 @@ all of this kind. A `Write` changes rows of the caller's arrays. A `RoutineCall`
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -55,6 +55,10 @@ class _Loops:
     def sizes(self: Any) -> tuple[Expr, ...]:
         """Those that have to be known before it runs."""
         return _sizes_in(self.value, *self.index, *(a.value.extent for a in self.axes))
+
+    @cached_property
+    def uses(self: Any) -> dict[Buffer, list[Use]]:
+        return _uses(self)
 
 
 def _sizes_in(*roots: Dim) -> tuple[Expr, ...]:
@@ -233,8 +237,12 @@ class Use:
     guarded: bool
 
 
-def uses(primitive: Compute | Write) -> dict[Buffer, list[Use]]:
+def uses(primitive: Compute | Write) -> Mapping[Buffer, Sequence[Use]]:
     """Every load and search, by buffer. A ragged loop stands in for the loops that its bounds depend on."""
+    return defaultdict(list, primitive.uses)
+
+
+def _uses(primitive: Compute | Write) -> dict[Buffer, list[Use]]:
     found = defaultdict(list)
     stack = [(e, primitive.axes, False) for e in (*primitive.index, primitive.value)]
     seen = set()
@@ -249,7 +257,7 @@ def uses(primitive: Compute | Write) -> dict[Buffer, list[Use]]:
             if e.op == "reduce" and k == 3:
                 covered = e.args[1].free | e.args[2].free
                 stack.append((operand, (*(v for v in loops if v not in covered), e.args[0]), guarded))
-            elif operand.args or operand.op == "load":
+            elif operand.reads_memory:
                 stack.append((operand, loops, guarded or (e.op == "branch" and k > 0)))
     return found
 

@@ -48,7 +48,7 @@ def _breaks_vectors(p: Compute, reader: Compute | Write, use: Use) -> bool:
         return False
     moved = p.at(use.load.args)
     loads = (e for e in expr.walk(moved) if e.op == "load")
-    uneven = any(expr.stride(expr.offset(e.value.shape, e.args), use.loops[-1]) is None for e in loads)
+    uneven = any(expr.stride(expr.position(e), use.loops[-1]) is None for e in loads)
     return len(use.loops) > 1 and uneven
 
 
@@ -57,7 +57,7 @@ def _transposes_rows(p: Compute, reader: Compute | Write, use: Use, graph: Graph
     if len(reader.axes) < 2 or expr.stride(expr.offset(p.target.shape, use.load.args), reader.axes[-1]) != 1:
         return False
     loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.producers)
-    return any(expr.stride(expr.offset(e.value.shape, e.args), reader.axes[-1]) not in (0, 1) for e in loads)
+    return any(expr.stride(expr.position(e), reader.axes[-1]) not in (0, 1) for e in loads)
 
 
 def _revisits_rows(p: Compute, use: Use) -> bool:

@@ -35,7 +35,7 @@ def stride(load: Expr, variable: Expr) -> Dim | None:
     """Of a load that walks evenly forwards through memory, or else None."""
     if load.op != "load" or any(map(is_indirect, load.args)):
         return None
-    step = expr.stride(expr.offset(load.value.shape, load.args), variable)
+    step = expr.stride(expr.position(load), variable)
     return None if step is None or expr.as_index(step).free or typical(step) < 0 else step
 
 

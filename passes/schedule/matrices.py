@@ -18,7 +18,7 @@ def _matrix(load: Expr, rows: Sequence[Expr], column: Expr) -> Matrix:
     """`rows` lie one after another, and so count as one axis."""
     row_stride, column_stride = stride(load, rows[-1]) if rows else 0, stride(load, column)
     assert row_stride is not None and column_stride is not None
-    start = expr.substitute(expr.offset(load.value.shape, load.args), dict.fromkeys((*rows, column), expr.as_index(0)))
+    start = expr.substitute(expr.position(load), dict.fromkeys((*rows, column), expr.as_index(0)))
     return Matrix(load.value, start, row_stride, column_stride)
 
 

@@ -155,7 +155,7 @@ class _Ids:
         """Where among the fetched rows is that of the id which `key` loads."""
         route = self.route
         if key.value in self.offsets:
-            return as_index(route.slots[self.offsets[key.value] + expr.offset(key.value.shape, key.args)])
+            return as_index(route.slots[self.offsets[key.value] + expr.position(key)])
         if key.value is route.unique:
             u = key.args[0].args[0] if key.args[0].op == "cast" else key.args[0]
             return u.args[0] if u.op == "load" and u.value is route.senders else as_index(route.places[key.args])

@@ -67,7 +67,7 @@ def _part_of_row(load: Expr, key: Expr, bound: set[Expr]) -> tuple[Expr, int] | 
     """Where the key also chooses among the later axes, as after a reshape: the first element read, and how many."""
     if key not in expr.walk(*load.args[1:]):
         return None
-    position, length = expr.offset(load.value.shape, load.args), 1
+    position, length = expr.position(load), 1
     for v in position.free - bound:
         if (step := expr.stride(position, v)) is None or expr.hint(step) < 0:
             return None

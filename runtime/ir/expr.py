@@ -7,6 +7,7 @@ and cancel the divisions of a reshape.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -32,7 +33,7 @@ _CLOSED: frozenset[Expr] = frozenset()
 
 
 class Expr:
-    __slots__ = ("__weakref__", "args", "depth", "dtype", "free", "op", "serial", "value")
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "free", "op", "position", "reads_memory", "serial", "value")
     __array_ufunc__ = None
     op: str
     args: tuple[Expr, ...]
@@ -40,6 +41,8 @@ class Expr:
     value: Any
     serial: int
     depth: int
+    reads_memory: bool
+    position: Expr | None  # what `position` has found
     free: frozenset[Expr]  # the loop variables that it depends on
 
     def __add__(self, other: Operand) -> Expr:
@@ -181,13 +184,15 @@ def make(op: str, args: tuple[Expr, ...], dtype: str, value: Any = None) -> Expr
         return found
     e = Expr()
     e.op, e.args, e.dtype, e.value, e.serial = op, args, dtype, value, next(_serials)
-    depth, free = 0, frozenset([e]) if op == "var" else _CLOSED
+    depth, free, reads = 0, frozenset([e]) if op == "var" else _CLOSED, op in ("load", "search")
     for a in args:
+        reads = reads or a.reads_memory
         if a.depth > depth:
             depth = a.depth
         if not a.free <= free:
             free = free | a.free if free else a.free
     e.depth, e.free = depth + 1, free - {args[0]} if op == "reduce" else free
+    e.reads_memory, e.position = reads, None
     with _interning:
         return _interned.setdefault(key, e)
 
@@ -198,7 +203,15 @@ def made_since(serial: int) -> list[Expr]:
     return sorted((e for e in alive if e is not None and e.serial >= serial), key=_serial)
 
 
+@functools.lru_cache(1024)
+def _number(value: int) -> Expr:
+    """The same few indices are asked for all the time, and would otherwise be freed and made again."""
+    return make("const", (), "index", value)
+
+
 def const(value: Any, dtype: str) -> Expr:
+    if dtype == "index":
+        return _number(int(value))
     if dtype == "float64":
         return make("const", (), dtype, float(value))
     if dtype == "float32":
@@ -295,7 +308,7 @@ def terms(e: Expr) -> Terms:
 def from_terms(parts: Terms) -> Expr:
     parts = {m: c for m, c in parts.items() if c}
     if not any(parts):
-        return make("const", (), "index", int(parts.get((), 0)))
+        return _number(int(parts.get((), 0)))
     if len(parts) == 1:
         [(monomial, c)] = parts.items()
         if len(monomial) == 1:
@@ -600,6 +613,13 @@ def offset(shape: Shape, index: Sequence[Dim]) -> Expr:
             total = _multiply_terms(total, terms(extent))
         total = _add_terms(total, terms(as_index(i)))
     return from_terms(total)
+
+
+def position(load: Expr) -> Expr:
+    """The `offset` of the element that it reads."""
+    if load.position is None:
+        load.position = offset(load.value.shape, load.args)
+    return load.position
 
 
 def unravel(shape: Shape, position: Dim) -> tuple[Expr, ...]:

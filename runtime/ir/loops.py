@@ -261,7 +261,7 @@ def vectorises(root: Expr, variable: Expr, gathers: bool = False) -> bool:
 
 def joined_length(load: Expr, variable: Expr) -> Dim | None:
     """If the variable runs over two axes of the buffer that are not neighbours in memory, the length of the second."""
-    position, extent = expr.offset(load.value.shape, load.args), expr.as_index(variable.value.extent)
+    position, extent = expr.position(load), expr.as_index(variable.value.extent)
     for e in expr.walk(position) if expr.stride(position, variable) is None else ():
         divides = e.op == "floordiv" and e.args[0] is variable and not e.args[1].free
         if divides and e.args[1] is not extent and extent // e.args[1] * e.args[1] is extent:
@@ -270,11 +270,18 @@ def joined_length(load: Expr, variable: Expr) -> Dim | None:
 
 
 def is_consecutive(load: Expr, variable: Expr) -> bool:
-    return expr.stride(expr.offset(load.value.shape, load.args), variable) in (0, 1)
+    return expr.stride(expr.position(load), variable) in (0, 1)
 
 
 def buffers_read(*roots: Expr) -> Iterator[Buffer]:
-    return (e.value for e in expr.walk(*roots) if e.op in ("load", "search"))
+    seen, stack = set(roots), list(dict.fromkeys(reversed(roots)))  # in the order of `expr.walk`
+    while stack:
+        if (e := stack.pop()).op in ("load", "search"):
+            yield e.value
+        for a in reversed(e.args):
+            if a.reads_memory and a not in seen:
+                seen.add(a)
+                stack.append(a)
 
 
 def row_axis(buffer: Buffer) -> int | None:
@@ -284,7 +291,7 @@ def row_axis(buffer: Buffer) -> int | None:
 
 def is_indirect(index: Expr) -> bool:
     """Whether an index depends on data."""
-    return any(buffers_read(index))
+    return index.reads_memory
 
 
 def listed_starts(reduction: Expr, row: Expr) -> Buffer | None:

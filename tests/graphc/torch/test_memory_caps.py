@@ -30,3 +30,15 @@ def test_so_is_a_comparison_that_does_not_fit(monkeypatch):
         twins.step(*clicks(0, 2))
     assert_close(twins.step(*clicks(0, 2)), twins.eager(1, *clicks(0, 2)).detach())
     twins.compare()
+
+
+def test_an_earlier_capture_gives_up_its_scratch_and_still_serves():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.BatchNorm1d(64)).eval()
+    predict, x = compile_forward(model, lambda model, x, turn: model(x).softmax(0) * turn), torch.randn(300, 8)
+    predict(x, 1)
+    [[runner]] = predict._captures[0].function._runners.values()
+    assert runner.machine._blocks
+    predict(x, 2)
+    assert not runner.machine._blocks
+    torch.testing.assert_close(predict(x, 1), model(x).softmax(0))
+    assert predict.captures == 2
