@@ -99,7 +99,7 @@ class RankPlan(ModelPlan):
 @collector.paused()
 def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
     variables = flexible_variables(specs, partial(assembly.probe, request))
-    off = ["skip_positions"] if probes.FULL in request.facts else []
+    off = ["skip_positions"] if request.facts else []
     with dims.recording() as guards, choices.recording() as taken, choices.without(*off):
         model = differentiated(request, variables)
         if request.may_lag and (lagging := assembly.can_lag(model)):  # the forward pass has to read those differently
@@ -137,13 +137,16 @@ def _model_plan(model: Model, guards: list[Expr], taken: set[str]) -> ModelPlan:
     plan = _remembered(model.roots, model.variables, guards, weights)
     fallbacks = [*plan.fallbacks, *model.sweeps]
     plan = replace(plan, fallbacks=fallbacks, choices=plan.choices | taken, constants=model.constants)
-    # The prices of repeats do not allow for a layer that is already computed only in part.
-    shortened = {a.origin for a in plan.applied if a.rewrite in ("skip_positions", "push_gather")}
-    layers = model.undecided if shortened.isdisjoint(layer.origin for layer in model.undecided) else []
+    # Every program has to leave out the same values, or a NaN among them would spread in some batches only.
+    gathered = {a.origin.name for a in plan.applied if a.rewrite == "push_gather"}
+    is_whole = "skip_positions" not in plan.choices and gathered.isdisjoint(x.origin.name for x in model.undecided)
+    layers = model.undecided if is_whole else []
     if probe := _probe(partial(probes.repeats, layers), model.variables, guards):
         applied = dict.fromkeys(Applied("distinct_ids_by_batch", layer.origin) for layer in layers)
-        plan = replace(plan, applied=[*plan.applied, *applied], choices=plan.choices | {"multiply_distinct_ids"})
-        plan = replace(plan, probes=plan.probes | {probes.REPEATS: probe})
+        taken = {*plan.choices, "split_products", "multiply_distinct_ids"}
+        plan = replace(
+            plan, applied=[*plan.applied, *applied], choices=frozenset(taken), probes={probes.REPEATS: probe}
+        )
     return ModelPlan(**vars(plan), **_facts(model))
 
 

@@ -7,6 +7,7 @@ import itertools
 import weakref
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -288,10 +289,15 @@ class Programs:
         )
 
     def _runner(self, variant: Variant, phase: str, fed: Collection[str]) -> Runner:
-        """A runner that serves the phase at the present shapes. If there can be none, the error says why."""
+        """The oldest runner that serves the phase at the present shapes, so that equal inputs keep their program.
+
+        If there can be none, the error says why.
+        """
         runners = self._runners.get(variant)
-        if not (runners and (runner := runners[0]).serves(phase) and not runner.misfits):
+        fits = runners and (runner := runners[0]).serves(phase) and not runner.misfits
+        if not (runners and fits) or (runner.is_resized and len(runners) > 1):
             runner = self._find(variant, phase, fed)
+        runner.is_resized = False
         if runner.plan.fallbacks and self.policy is None and policies.policy() == "error":
             policies.enforce(runner.plan.fallbacks, "error", self.wording)
         if self.unset:
@@ -319,7 +325,7 @@ class Programs:
         runners = self._runners[variant] if variant in self._runners else remember(self._runners, variant, [])
         new = (self._start(variant, plan) for plan in self._candidates(variant, phase, fed))
         try:
-            for runner in itertools.chain(runners[:], new):
+            for runner in itertools.chain(sorted(runners, key=attrgetter("number")), new):
                 runners[:] = [runner, *(other for other in runners if other is not runner)][:_KEPT]
                 if runner.serves(phase) and runner.misfits.isdisjoint(self._needed(runner, fed)):
                     return runner

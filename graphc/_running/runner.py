@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Hashable, Mapping, MutableMapping
 from dataclasses import replace
 from itertools import chain, compress
@@ -27,6 +28,8 @@ from graphc.runtime.keyed.index import Header, KeyIndex
 from graphc.runtime.memory.buffers import Allocator, allocate
 from graphc.runtime.memory.store import Store
 from graphc.runtime.routines.keys import find_slots
+
+_numbers = itertools.count()
 
 
 class Runner:
@@ -82,6 +85,8 @@ class Runner:
         self._sized = {name for name, shape in plan.shapes.items() if any(isinstance(n, Expr) for n in shape)}
         self._shapes: dict[str, tuple[int, ...]] = {}  # of the inputs, when they were last looked at
         self._passes_guards = True
+        self.number = next(_numbers)  # in the order in which runners are made
+        self.is_resized = False  # an input's shape has changed since the caller last cleared this
         self.attach({}, {})
 
     def attach(self, stores: Mapping[str, Store], results: MutableMapping[Hashable, Store]) -> None:
@@ -149,7 +154,7 @@ class Runner:
             if type(parts.count) is Expr and machine.set_count(parts.count, store.count):
                 self._planned = False
         if resized:
-            self._shapes |= resized
+            self._shapes, self.is_resized = self._shapes | resized, True
             self.misfits = self.misfits - resized.keys()
             self.misfits |= {n for n, shape in resized.items() if n not in self._sized and shape != self.plan.shapes[n]}
             if not self._sized.isdisjoint(resized):

@@ -40,7 +40,7 @@ class Layer(NamedTuple):
         """The ids have to follow cheaply from the inputs."""
         if self.saving(1, _FEWEST_DISTINCT) <= 0 or self.width * self.units < _LEAST_WORK * costs.SORT:
             return False
-        return _follows_from_inputs(self.ids)
+        return not dims.found_sizes(self.height) and _follows_from_inputs(self.ids)
 
 
 def _is_cheap(node: Node) -> bool:

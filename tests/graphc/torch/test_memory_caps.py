@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import graphc
-from graphc.torch import _comparison, compile_step
+from graphc.torch import _comparison, compile_forward, compile_step
 from tests.support.twins import Clicks, Twins, assert_close, clicks
 
 TOO_MANY = 1 << 60  # bytes, for which no machine has addresses

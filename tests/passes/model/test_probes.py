@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from graphc import IdError, init, sym
+from graphc import IdError, init, nd, sym, value_and_grad
 from graphc.optimizer import SGD, Adam
 from graphc.passes.ir.choices import without
 from graphc.runtime.driver.machine import Machine
@@ -104,3 +104,26 @@ def test_a_bad_id_is_refused_before_any_write():
     with pytest.raises(IdError, match=r"ids\[35, 0\] is 20000"):
         exe.step(ids=np.where(ONE_PADDED > 0, REPEATED, ROWS))
     np.testing.assert_array_equal(exe.arg_dict["up"].asnumpy(), before)
+
+
+def test_a_nan_under_a_mask_stays_out_of_a_batch_with_repeats():
+    hidden = sym.tanh(sym.dot(table[ids], up))
+    exe = bound(np.where(sym.expand_dims(ids > 0, 2), hidden, 0), optimizer=SGD())
+    exe.arg_dict["table"][0] = np.nan
+    for batch in (ONE_PADDED, REPEATED * (ONE_PADDED > 0)):
+        exe.step(ids=batch)
+        assert np.isfinite(exe.arg_dict["up"].asnumpy()).all()
+
+
+def test_the_table_may_be_a_selection():
+    exe = bound(sym.dot(table[table[:, 0] > -0.1][ids], up))
+    t, w = (exe.arg_dict[name].asnumpy() for name in ("table", "up"))
+    batch = REPEATED // 2
+    np.testing.assert_allclose(exe.forward(ids=batch)[0].asnumpy(), t[t[:, 0] > -0.1][batch] @ w, atol=1e-5)
+
+
+def test_the_bits_do_not_depend_on_the_shapes_between():
+    t, w = (nd.array(rng.normal(0, 0.1, shape)) for shape in ((ROWS, WIDTH), (WIDTH, UNITS)))
+    function = value_and_grad(lambda w, t, ids: np.tanh(t[ids] @ w).sum())
+    grads = [function(w, t, batch)[1].asnumpy() for batch in (REPEATED, REPEATED[:2, :5], REPEATED)]
+    np.testing.assert_array_equal(grads[2], grads[0])
