@@ -25,11 +25,11 @@ class Explanation:
     fallbacks: FallbackReport
     notes: tuple[NoteRecord, ...]
     rewrites: tuple[RewriteRecord, ...]
-    choices: tuple[str, ...]
     memory: Mapping[str, int]
     sharding: tuple[ShardRecord, ...]
     _chain: Callable[[str], list[Link]]
     _unfused: str | None = None  # the name of an optimizer that overrides update()
+    choices: tuple[str, ...] = ()
 
     @property
     def nbytes(self) -> int:
