@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc.passes import plan_cache
 from graphc.passes.ir import choices, dims
@@ -72,8 +72,15 @@ class Plan:
     shapes: dict[str, Shape]  # of every input, including those that lend only their shape
     guards: tuple[Expr, ...]  # the conditions on those shapes under which the program is right
     choices: frozenset[str]  # those that have changed the program
-    probes: dict[str, Plan]  # each asks whether a batch is better served by the plan with that name in its `facts`
+    probe: Probe | None
     constants: dict[str, Store] = field(default_factory=dict, kw_only=True)  # inputs that the graph brings along
+
+
+class Probe(NamedTuple):
+    """A plan that asks whether a batch is better served by the program whose request has that `fact`."""
+
+    fact: str
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ class RankPlan(ModelPlan):
 @collector.paused()
 def plan_model(request: Request, specs: Mapping[str, Spec]) -> ModelPlan:
     variables = flexible_variables(specs, partial(assembly.probe, request))
-    off = ["skip_positions"] if request.facts else []
+    off = ["skip_positions"] if request.fact else []
     with dims.recording() as guards, choices.recording() as taken, choices.without(*off):
         model = differentiated(request, variables)
         if request.may_lag and (lagging := assembly.can_lag(model)):  # the forward pass has to read those differently
@@ -140,22 +147,21 @@ def _model_plan(model: Model, guards: list[Expr], taken: set[str]) -> ModelPlan:
     # Every program has to leave out the same values, or a NaN among them would spread in some batches only.
     gathered = {a.origin.name for a in plan.applied if a.rewrite == "push_gather"}
     is_whole = "skip_positions" not in plan.choices and gathered.isdisjoint(x.origin.name for x in model.undecided)
-    layers = model.undecided if is_whole else []
-    if probe := _probe(partial(probes.repeats, layers), model.variables, guards):
+    layers = model.undecided if is_whole and not model.request.fact else []
+    if probe := _probe(probes.REPEATS, partial(probes.repeats, layers), model.variables, guards):
         applied = dict.fromkeys(Applied("distinct_ids_by_batch", layer.origin) for layer in layers)
         taken = {*plan.choices, "split_products", "multiply_distinct_ids"}
-        plan = replace(
-            plan, applied=[*plan.applied, *applied], choices=frozenset(taken), probes={probes.REPEATS: probe}
-        )
+        plan = replace(plan, applied=[*plan.applied, *applied], choices=frozenset(taken), probe=probe)
     return ModelPlan(**vars(plan), **_facts(model))
 
 
-def _probe(ask: Callable[[], Node | None], variables: Mapping[str, Node], guards: list[Expr]) -> Plan | None:
+def _probe(fact: str, ask: Callable[[], Node | None], variables: Mapping[str, Node], guards: list[Expr]) -> Probe | None:
     sized = {name: x for name, x in variables.items() if Expr in map(type, x.shape)}
     with dims.recording() as own:
         own += guards
-        answer = ask()
-        return None if answer is None else _remembered(Roots({probes.ANSWER: ("forward", answer)}), sized, own, ())
+        if (answer := ask()) is None:
+            return None
+        return Probe(fact, _remembered(Roots({probes.ANSWER: ("forward", answer)}), sized, own, ()))
 
 
 def _remembered(roots: Roots, variables: Mapping[str, Node], guards: list[Expr], weights: Sequence[str]) -> Plan:
@@ -212,7 +218,7 @@ def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
 
 
 def as_written(request: Request, variables: Mapping[str, Node]) -> Model:
-    """As `differentiated`, with the products that the user wrote: for a graph that is exported."""
+    """As `differentiated`, with the products that the user wrote: for export, and for the ranks to find their tables."""
     with choices.without("split_products", "merge_sibling_layers"):
         return differentiated(request, variables)
 
@@ -275,8 +281,8 @@ def _loops(
             if is_choice and _differ(before, graph):
                 choices.take(run.__name__)
     phases, origins = fuse(graph, choices.take("fuse"))
-    reused = reusable(phases, patterns, weights, supplied)
-    reused = reused if reused and choices.take("reuse_results") else {}
+    if reused := reusable(phases, patterns, weights, supplied) if choices.is_on("reuse_results") else {}:
+        choices.take("reuse_results")
     return graph, Program(phases, plan_memory(phases, supplied, reused), reused), origins
 
 
@@ -295,15 +301,14 @@ def _planned(
 ) -> Plan:
     """From a core graph to its plan. The passes add to `guards` as they run. What only `weights` decide is kept."""
     skipped, used = list[SkippedPositions](), list[Subset]()
-    with choices.recording() as early:
+    with choices.recording() as taken:
         lowered = _primitives(roots, linker, skipped, used)
-    fallbacks = _fallbacks(lowered.graph)
-    if linker is not None:
-        lowered = linker.link(lowered)
-        _checked("link", lowered.graph)
-    supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
-    patterns = {b for parts in lowered.inputs.values() if parts.layout == "csr" for b in parts.buffers[1:]}
-    with choices.recording() as late:
+        fallbacks = _fallbacks(lowered.graph)
+        if linker is not None:
+            lowered = linker.link(lowered)
+            _checked("link", lowered.graph)
+        supplied = {b for parts in (*lowered.inputs.values(), *lowered.results.values()) for b in parts.buffers}
+        patterns = {b for parts in lowered.inputs.values() if parts.layout == "csr" for b in parts.buffers[1:]}
         graph, program, origins = _loops(
             replace(lowered.graph, hardware=hardware),
             supplied if linker is None else supplied | linker.supplied(),
@@ -316,7 +321,7 @@ def _planned(
             with blaming(p.origins[0]):
                 raise UnsupportedError("it needs only the length of a selection, which this program does not find")
     masks = [] if linker or OneStep in map(type, used) else [subset.inside for subset in used]
-    probe = _probe(partial(probes.full, masks), variables, guards)
+    probe = _probe(probes.FULL, partial(probes.full, masks), variables, guards)
     unstored = {b for task in program.tasks() for b in temporaries(task)}
     return Plan(
         program,
@@ -330,8 +335,8 @@ def _planned(
         origins,
         {name: x.shape for group in (variables, lowered.inputs) for name, x in group.items() if _is_given(x.shape)},
         tuple(guard for guard in dict.fromkeys(guards) if not dims.found_sizes(guard)),
-        frozenset(early | late),
-        {probes.FULL: probe} if probe else {},
+        frozenset(taken),
+        probe,
         constants=constants,
     )
 

@@ -48,7 +48,7 @@ from graphc._engine.forward import ForwardPass
 from graphc._engine.keyed import Transaction
 from graphc._engine.lag import Lag
 from graphc._engine.not_finite import NotFinite, search
-from graphc._engine.programs import Facts, Programs, Stores, Variant
+from graphc._engine.programs import Programs, Stores, Variant
 from graphc._engine.training import Training
 from graphc._running import seeds
 from graphc._running.runner import Runner
@@ -109,7 +109,7 @@ class Compiled(Programs):
                 return
             self.use({head_name(k): head for k, head in enumerate(heads) if head is not None})
             layouts = tuple([None if head is None else head.layout for head in heads])
-            runner, lags = self._reader("differentiate", "backward", last.training, layouts, NOTHING, last.facts)
+            runner, lags = self._reader("differentiate", "backward", last.training, layouts, NOTHING, last.fact)
             with Transaction(self.keyed, lags):
                 last.resume(runner, self.keyed)
                 self._backward_pass(runner)
@@ -299,7 +299,7 @@ class Compiled(Programs):
         training: bool,
         heads: tuple[str | None, ...],
         feed: Stores,
-        facts: Facts | None = None,
+        fact: str | None = None,
     ) -> tuple[Runner, dict[str, Lag]]:
         """The runner of a pass that updates no weight, and the lags through which it reads."""
         self.use(feed)
@@ -312,10 +312,10 @@ class Compiled(Programs):
             and (name not in trained or trained[name].lag is lag)
         }
         if not lags:
-            return self._for_batch(Variant(kind, training, heads), phase, feed, facts), lags
+            return self._for_batch(Variant(kind, training, heads), phase, feed, fact), lags
         self._follow(lags)
         variant = Variant(kind, training, heads, tuple(lags), tuple([lag.rule for lag in lags.values()]))
-        return self._for_batch(variant, phase, feed, facts), lags
+        return self._for_batch(variant, phase, feed, fact), lags
 
     def _stepper(
         self, kind: str, training: Training, feed: Stores, not_finite: str | None

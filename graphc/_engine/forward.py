@@ -20,7 +20,7 @@ class ForwardPass:
 
     def __init__(self, runner: Runner, training: bool, keyed: Mapping[str, KeyedStore], names: Collection[str]) -> None:
         self._runner, self.training = runner, training
-        self.facts = runner.plan.request.facts if isinstance(runner.plan, ModelPlan) else ()
+        self.fact = runner.plan.request.fact if isinstance(runner.plan, ModelPlan) else ""
         self._stores = {name: runner.stores[name] for name in names}
         self._counts = _counts(self._stores)
         self._outputs = {x: x.writes - x.shares for key, x in runner.results.items() if names and key[0] == "output"}  # type: ignore[index]

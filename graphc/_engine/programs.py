@@ -40,7 +40,6 @@ from graphc.runtime.memory.store import Store
 from graphc.runtime.process.forking import new_lock
 
 Stores: TypeAlias = Mapping[str, Store]
-Facts: TypeAlias = tuple[str, ...]
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -57,7 +56,7 @@ class Variant(NamedTuple):
     rules: tuple[Rule, ...] = ()  # of those, where the program only reads them
     marked: tuple[str, ...] = ()
     finite: bool = False
-    facts: Facts = ()  # about the batch, as probes have found them
+    fact: str = ""  # about the batch, as a probe has found it
 
 
 def remember(cache: dict[K, V], key: K, value: V, most: int = _KEPT) -> V:
@@ -127,7 +126,7 @@ class Programs:
     def _forget_programs(self) -> None:
         self._main: ModelPlan | None = None
         self._runners: dict[Variant, list[Runner]] = {}
-        self._probes = weakref.WeakKeyDictionary[Runner, dict[str, Runner]]()
+        self._probes = weakref.WeakKeyDictionary[Runner, Runner]()
         self._admitted: dict[Hashable, Fallback] = {}
         self._scans: dict[Hashable, Scan] = {}
 
@@ -145,7 +144,7 @@ class Programs:
 
     def release_scratch(self) -> None:
         """The next call takes new scratch memory."""
-        for runner in itertools.chain(*self._runners.values(), *map(dict.values, self._probes.values())):
+        for runner in itertools.chain(*self._runners.values(), self._probes.values()):
             runner.release()
 
     def release(self) -> None:
@@ -304,12 +303,12 @@ class Programs:
             self._require_read(variant, runner.reads[phase], fed)
         return runner
 
-    def _for_batch(self, variant: Variant, phase: str, fed: Collection[str], facts: Facts | None = None) -> Runner:
-        """As `_runner`, for the batch at hand. That alone decides, so that equal inputs give equal bits."""
+    def _for_batch(self, variant: Variant, phase: str, fed: Collection[str], fact: str | None = None) -> Runner:
+        """As `_runner`, for the batch at hand. Without a `fact`, the probe is asked: no earlier batch has a say."""
         runner = self._runner(variant, phase, fed)
-        if facts is None and runner.plan.probes:
-            facts = tuple([name for name, probe in self._probes[runner].items() if _says_yes(probe)])
-        return self._runner(variant._replace(facts=facts), phase, fed) if facts else runner
+        if fact is None and (probe := runner.plan.probe) and _says_yes(self._probes[runner]):
+            fact = probe.fact
+        return self._runner(variant._replace(fact=fact), phase, fed) if fact else runner
 
     def _require_read(self, variant: Variant, read: Collection[str], fed: Collection[str]) -> None:
         """Until some of the data has been fed, a pass that trains nothing reads all of it as zeros."""
@@ -381,7 +380,7 @@ class Programs:
             rules = dict(zip(variant.lagging, variant.rules, strict=True))
             request = Request(outputs, variant.training, wanted, variant.heads, False, rules, None, lagging)
             keeps = not wanted and not variant.training
-            return replace(request, losses=self.losses, keeps_values=keeps, facts=variant.facts)
+            return replace(request, losses=self.losses, keeps_values=keeps, fact=variant.fact)
         assert training is not None
         request = Request(
             stepping=True,
@@ -396,7 +395,7 @@ class Programs:
         if variant.kind == "update":
             return request
         wanted = {name: want._replace(kept=name in self.kept) for name, want in self.wanted.items()}
-        return replace(request, outputs=outputs, training=True, wanted=wanted, losses=self.losses, facts=variant.facts)
+        return replace(request, outputs=outputs, training=True, wanted=wanted, losses=self.losses, fact=variant.fact)
 
     def _start(self, variant: Variant, plan: ModelPlan) -> Runner:
         self.require_stores({})
@@ -407,8 +406,7 @@ class Programs:
         behind = {key for n in variant.lagging for key in (n, *(update.state_name(n, s) for s in rules[n].states))}
         runner = Runner(plan, self._memory, behind, self.counts_writes)
         runner.attach(self.stores, self.results)
-        if plan.probes and not variant.facts:
-            self._probes[runner] = {name: Runner(probe, self._memory, behind) for name, probe in plan.probes.items()}
-            for probe in self._probes[runner].values():
-                probe.attach(self.stores, {})
+        if plan.probe:
+            self._probes[runner] = probe = Runner(plan.probe.plan, self._memory, behind)
+            probe.attach(self.stores, {})
         return runner

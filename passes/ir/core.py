@@ -173,6 +173,8 @@ def reduce(op: str, x: Node, axes: Sequence[int], keepdims: bool = False) -> Nod
 
 
 def reshape(x: Node, shape: Sequence[Dim]) -> Node:
+    if shape == x.shape:
+        return x
     out = _node("reshape", (x,), shape, x.dtype)
     if not dims.same(expr.product(x.shape), expr.product(out.shape)):
         raise ShapeError(f"cannot reshape {dims.concrete(x.shape)} to {dims.concrete(out.shape)}")

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from graphc.passes.ir import choices, core
+from graphc.passes.ir import core
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.graph import Call, Entry
 from graphc.passes.ir.nodes import Node, Origin, blaming, ordered, substituted, working_for
@@ -60,7 +60,7 @@ class Request:
     losses: int | None = None  # how many of the outputs, from the first, are differentiated. None is all
     largest_norm: float | None = None  # a step whose gradients have a larger joint norm, or a NaN, is refused
     keeps_values: bool = False  # what only inputs of fixed shapes decide is kept, until one of those is written
-    facts: tuple[str, ...] = ()  # it is for the batches for which those probes of the usual plan say yes
+    fact: str = ""  # it is for the batches for which that probe of the usual plan says yes
 
 
 @dataclass
@@ -190,10 +190,9 @@ def rewrite(model: Model) -> None:
     model.substitute(replaced := before_gradient(nodes, model.inputs().values(), model.roots.applied))
     written = replace(model)
     as_written = functools.cache(lambda: _all_gradients(model)[0])
-    undecided = None if REPEATS in model.request.facts else model.undecided
+    undecided = None if model.request.fact == REPEATS else model.undecided
     split = partial(split_products, gradients=as_written, undecided=undecided)
-    rules: list[Any] = [*[softmax_by_blocks] * choices.is_on("softmax_by_blocks"), split]
-    for rule in rules:
+    for rule in (softmax_by_blocks, split):
         if new := rule(model.roots.nodes(), list(model.named.values()), model.storages, model.roots.applied):
             model.substitute(new)
             model.replaced = replaced = new | {old: new[node] for old, node in replaced.items() if node in new}

@@ -131,7 +131,7 @@ def softmax_by_blocks(
     """Each node's replacement, if there are any. Only the `roots` are computed."""
     used = ordered(roots, _meant_inputs)
     losses = {node for node in used if (found := _loss_of(node)) and _is_catalogue(found[0].shape[-1])}
-    if not losses:
+    if not losses or not choices.is_on("softmax_by_blocks"):
         return None
     readers, new = Counter([*roots, *(x for node in used for x in _meant_inputs(node))]), dict[Node, Node]()
     counts: Counter[Node] = Counter()
@@ -142,7 +142,8 @@ def softmax_by_blocks(
             logits, ids, sign = found
             with working_for(node.origin):
                 is_alone = counts[logits] == 1 and (sign == 1 or counts[made.inputs[0]] == 1)
-                if is_alone and (scores := _scores(logits, counts, storages)) and choices.take("softmax_by_blocks"):
+                if is_alone and (scores := _scores(logits, counts, storages)):
+                    choices.take("softmax_by_blocks")
                     loss = _surprise(
                         scores, core.checked_ids(core.reshape(ids, scores.queries.shape[:1]), logits.shape[-1])
                     )

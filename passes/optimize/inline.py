@@ -11,7 +11,7 @@ from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, 
 from graphc.passes.optimize import attribution, products
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
-from graphc.runtime.ir.loops import is_indirect
+from graphc.runtime.ir.loops import is_consecutive, is_indirect
 
 _LARGEST = 48  # operations in a value that is still worth moving; it also bounds the depth of recursion
 
@@ -57,7 +57,7 @@ def _transposes_rows(p: Compute, reader: Compute | Write, use: Use, graph: Graph
     if len(reader.axes) < 2 or expr.stride(expr.offset(p.target.shape, use.load.args), reader.axes[-1]) != 1:
         return False
     loads = (e for e in expr.walk(p.at(use.load.args)) if e.op == "load" and e.value in graph.producers)
-    return any(expr.stride(expr.position(e), reader.axes[-1]) not in (0, 1) for e in loads)
+    return not all(is_consecutive(e, reader.axes[-1]) for e in loads)
 
 
 def _revisits_rows(p: Compute, use: Use) -> bool:

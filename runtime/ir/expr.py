@@ -250,7 +250,10 @@ def product(values: Iterable[Dim]) -> Dim:
             rest.append(value)
         else:
             number *= value
-    return as_dim(math.prod(rest[1:], start=rest[0]) * number if rest else number)  # type: ignore[type-var]
+    if not rest:
+        return as_dim(number)
+    total = functools.reduce(operator.mul, rest)
+    return as_dim(total if number == 1 else total * number)
 
 
 def is_const(e: Expr, value: float) -> bool:

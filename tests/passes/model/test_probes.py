@@ -42,22 +42,22 @@ def plan_of(exe, call):
 
 
 @pytest.mark.parametrize(
-    ("net", "batch", "facts"),
+    ("net", "batch", "fact"),
     [
-        (PLAIN, DISTINCT, ()),
-        (PLAIN, REPEATED, ("repeats",)),
-        (PLAIN, REPEATED[:2], ()),
-        (PLAIN, REPEATED[:0], ()),
-        (MASKED, DISTINCT, ("full",)),
-        (MASKED, ONE_PADDED, ()),
-        (MASKED, DISTINCT[:2], ()),
+        (PLAIN, DISTINCT, ""),
+        (PLAIN, REPEATED, "repeats"),
+        (PLAIN, REPEATED[:2], ""),
+        (PLAIN, REPEATED[:0], ""),
+        (MASKED, DISTINCT, "full"),
+        (MASKED, ONE_PADDED, ""),
+        (MASKED, DISTINCT[:2], ""),
     ],
 )
-def test_each_batch_takes_its_program_and_gets_numpys_values_and_gradients(net, batch, facts):
+def test_each_batch_takes_its_program_and_gets_numpys_values_and_gradients(net, batch, fact):
     exe = bound(net)
     for before in (REPEATED, ONE_PADDED):
         exe.forward(is_train=True, ids=before)
-    assert plan_of(exe, lambda: exe.forward(is_train=True, ids=batch)).request.facts == facts
+    assert plan_of(exe, lambda: exe.forward(is_train=True, ids=batch)).request.fact == fact
     exe.backward()
     t, w = (exe.arg_dict[name].asnumpy().astype("float64") for name in ("table", "up"))
     hidden, kept = np.tanh(t[batch] @ w), (batch > 0)[..., None]
