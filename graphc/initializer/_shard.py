@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from graphc.runtime.errors import InvalidTypeError, ShapeError
 from graphc.runtime.memory.store import Store
 from graphc.runtime.process import settings
 from graphc.runtime.process.forking import cached_property
+from graphc.runtime.routines.uniform import fill_centred
 
 # Each run of rows of about this many elements has a generator of its own. Changing it changes every seeded model.
 _BLOCK = 1 << 17
 _BLOCKS_PER_THREAD = 8
+_COMPILED_FROM = 1 << 20  # elements. NumPy draws fewer in the time that it takes to load a routine
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,8 @@ class Shard:
             out -= 0.5
             out *= 2 * scale
 
-        self.draw(write)
+        is_large = math.prod(self.full_shape) >= _COMPILED_FROM
+        self.draw(partial(fill_centred, width=2 * scale) if is_large else write)
 
     def normal(self, sigma: float) -> None:
         def write(generator: np.random.Generator, out: np.ndarray) -> None:

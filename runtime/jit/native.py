@@ -11,6 +11,7 @@ import functools
 import importlib.util
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -50,19 +51,24 @@ __all__ = [
 
 def _sources(function: Callable[..., Any]) -> str:
     """The text of every file that the compiled function can depend on."""
-    modules = [inspect.getmodule(function)]
-    for module in modules:
-        used = (inspect.getmodule(value) for value in vars(module).values())
-        own = (m for m in used if m and (m.__name__ == __name__ or any(h.__module__ == m.__name__ for h in helpers)))
-        modules.extend(m for m in dict.fromkeys(own) if m not in modules)
+    names, compiled = [function.__module__], {__name__, *(h.__module__ for h in helpers)}
+    for name in names:  # which grows meanwhile
+        values = vars(sys.modules[name]).values()
+        used = (x.__name__ if inspect.ismodule(x) else getattr(x, "__module__", None) for x in values)
+        names.extend(found for found in dict.fromkeys(used) if found and found in compiled and found not in names)
+    return "".join(Path(inspect.getfile(sys.modules[name])).read_text("utf-8") for name in names) + _toolchain()
+
+
+@functools.cache
+def _toolchain() -> str:
     numba = importlib.util.find_spec("numba")
     assert numba is not None and numba.origin is not None
-    others = [
+    paths = (
         Path(__file__).with_name("numba_bridge.py"),
         Path(frame.__file__),
         Path(numba.origin).with_name("_version.py"),
-    ]
-    return "".join(path.read_text("utf-8") for path in [*(Path(inspect.getfile(m)) for m in modules if m), *others])
+    )
+    return "".join(path.read_text("utf-8") for path in paths)
 
 
 @functools.cache

@@ -130,6 +130,15 @@ def test_going_back_in_the_random_stream_repeats_no_initialization():
     assert (called(init.Normal()).asnumpy() != first).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1 << 20,), (349_527, 3), (9, 131_075)])
+@pytest.mark.parametrize("scale", [0.07, 0.0, 1e-40, 1e30])
+def test_a_large_uniform_parameter_has_the_bits_that_numpy_draws(scale, shape, dtype, monkeypatch):
+    compiled = values_of(init.Uniform(scale), shape, dtype=dtype)
+    monkeypatch.setattr("graphc.initializer._shard._COMPILED_FROM", math.inf)
+    assert compiled.tobytes() == values_of(init.Uniform(scale), shape, dtype=dtype).tobytes()
+
+
 def test_values_do_not_depend_on_threads_and_blocks_differ(monkeypatch):
     results = []
     for threads in "13":
