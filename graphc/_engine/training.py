@@ -151,14 +151,19 @@ class Training:
         return self.arrays() | {SETTINGS: self._settings}
 
     def rules(self) -> dict[str, Rule]:
-        alike: dict[tuple[Any, ...], Rule] = {}  # so that each is analysed once
-        for name, weight in () if self._rules else self.weights.items():
-            rule = weight.optimizer._rule(weight.key, weight.lr_mult, weight.wd_mult)
+        """Weights that are trained alike share their rule, so that it is built and analysed once."""
+        if self._rules:
+            return self._rules
+        rules, built, alike = dict[str, Rule](), dict[Hashable, Rule](), dict[Hashable, Rule]()
+        for name, weight in self.weights.items():
+            part, own = self._part_of[weight], (weight.key, weight.lr_mult, weight.wd_mult)
+            key = part, weight.optimizer._multipliers(*own)
+            rule = built[key] = built.get(key) or weight.optimizer._rule(*own)
             lazy = True if name in self._keyed else weight.lazy if rule.lazy is None else rule.lazy
-            start, length = self._starts[self._part_of[weight]], self._starts[-1]
-            key = id(weight.optimizer), rule.lr_mult, rule.wd_mult, lazy, start
-            self._rules[name] = alike.setdefault(key, replace(rule, lazy=lazy, start=start, length=length))
-        return self._rules
+            placed = replace(rule, lazy=lazy, start=self._starts[part], length=self._starts[-1])
+            rules[name] = alike.setdefault((key, lazy), placed)
+        self._rules = rules
+        return rules
 
     def lags(self, able: Collection[str]) -> dict[str, Lag]:
         """Of the weights that are `able` to, those that may lag now: no other library or larger array sees them."""

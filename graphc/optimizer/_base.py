@@ -233,12 +233,16 @@ class Optimizer:
         if step > self.num_update:
             object.__setattr__(self, "num_update", step)
 
-    def _rule(self, key: Any, lr_mult: float | None = None, wd_mult: float | None = None) -> Rule:
-        """The rule for one parameter. Multipliers set on the optimizer win over those given, the variable's."""
+    def _multipliers(self, key: Any, lr_mult: float | None, wd_mult: float | None) -> tuple[float, float]:
+        """Those of one parameter. Any that are set on the optimizer win over those given, the variable's."""
         name = self.idx2name.get(key, key)
         lr_mult = self.lr_mult.get(key, self.lr_mult.get(name, 1.0 if lr_mult is None else lr_mult))
         wd_mult = self.wd_mult.get(key, self.wd_mult.get(name, 1.0 if wd_mult is None else wd_mult))
-        lr_mult, wd_mult = number("lr_mult", lr_mult, -math.inf), number("wd_mult", wd_mult, -math.inf)
+        return number("lr_mult", lr_mult, -math.inf), number("wd_mult", wd_mult, -math.inf)
+
+    def _rule(self, key: Any, lr_mult: float | None = None, wd_mult: float | None = None) -> Rule:
+        """The rule for one parameter, and for all that have the same `_multipliers`."""
+        lr_mult, wd_mult = self._multipliers(key, lr_mult, wd_mult)
         title, states = type(self).__name__, tuple(self.states)
         if len({*states, "weight", "grad", "lr", "wd", "t"}) != len(states) + 5 or not set(self.row_states) <= set(
             states

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 from graphc.passes.ir import algebra, core, dims
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.nodes import Node, Origin, ordered, working_for
+from graphc.passes.ir.templates import Template, template
 from graphc.passes.storage.fallbacks import converted, record
 from graphc.passes.storage.inference import Storages
 from graphc.runtime.errors import InvalidValueError, ShapeError
@@ -24,6 +26,7 @@ NOT_FINITE = "The step would put a NaN or an infinity into the parameters. Nothi
 _ELEMENTWISE = ("map", "custom", "empty")
 _KEEP_ZERO = ("reduce", "reshape", "slice")
 _traits: weakref.WeakKeyDictionary[Rule, Traits] = weakref.WeakKeyDictionary()
+_templates: weakref.WeakKeyDictionary[Rule, dict[Hashable, Template | None]] = weakref.WeakKeyDictionary()
 
 
 class AdamStep(NamedTuple):
@@ -82,21 +85,38 @@ def applied(
     rule: Rule, origin: Origin, arrays: Sequence[Node], grad: Node, settings: Sequence[Node] = ()
 ) -> list[Node]:
     """The new values of `arrays`, the weight and its states, which are all dense. By default the step is this one."""
-    lr, wd, rescale, t, *more = settings or _settings(rule)
+    matrices, numbers = [*map(_as_matrix, (*arrays, grad))], settings or _settings(rule)
+    known = None if settings else _template(rule, origin, matrices, numbers)
+    with working_for(origin):
+        new = known.at([*matrices, *numbers]) if known else _expanded(rule, origin, matrices, numbers)
+    return [core.reshape(value, old.shape) for value, old in zip(new, arrays, strict=True)]
+
+
+def _template(rule: Rule, origin: Origin, matrices: Sequence[Node], numbers: Sequence[Node]) -> Template | None:
+    """A rule that treats each element alone is expanded once, for all the weights of a dtype."""
+    if rule.row_states or any(x.shape != matrices[0].shape for x in matrices):
+        return None
+    known, kinds = _templates.setdefault(rule, {}), tuple([(x.dtype, x.weak) for x in matrices])
+    if kinds not in known:
+        known[kinds] = template(partial(_expanded, rule, origin), matrices, numbers)
+    return known[kinds]
+
+
+def _expanded(rule: Rule, origin: Origin, matrices: Sequence[Node], settings: Sequence[Node]) -> Sequence[Node]:
+    (*arrays, grad), (lr, wd, rescale, t, *more) = matrices, settings
     inputs = {
-        **{name: _as_matrix(x) for name, x in zip(("weight", *rule.states), arrays, strict=True)},
-        "grad": core.multiply(_as_matrix(grad), rescale),
+        **dict(zip(("weight", *rule.states), arrays, strict=True)),
+        "grad": core.multiply(grad, rescale),
         "lr": core.elementwise(lambda x: x * rule.lr_mult, lr),
         "wd": core.elementwise(lambda x: x * rule.wd_mult, wd),
         "t": t,
         **dict(zip(rule.more_settings, more, strict=True)),
     }
-    new = []
-    for name, old, value in zip(("weight", *rule.states), arrays, rule.expand(inputs, origin), strict=True):
+    new = rule.expand(inputs, origin)
+    for name, value in zip(("weight", *rule.states), new, strict=True):
         if dims.concrete(value.shape) != dims.concrete(inputs[name].shape):
             shapes = dims.concrete(value.shape), dims.concrete(inputs[name].shape)
             raise ShapeError(f"the rule of {rule.optimizer} gives {name} the shape {shapes[0]}, not {shapes[1]}")
-        new.append(core.reshape(value, old.shape))
     return new
 
 
@@ -116,7 +136,7 @@ def _find_traits(rule: Rule, origin: Origin) -> Traits:
     """Follows a zero gradient through the rule, on stand-ins for the arrays."""
     shapes = [(2, 1 if name in rule.row_states else 3) for name in ("weight", *rule.states, "grad")]
     *arrays, grad = inputs = [core.variable(f"<{k}>", shape, "float64") for k, shape in enumerate(shapes)]
-    new = applied(rule, origin, arrays, grad)
+    new = _expanded(rule, origin, inputs, _settings(rule))
     value: dict[Node, Expr] = {}
     of_rows, elementwise = set(inputs), not rule.row_states
     for k, node in enumerate(ordered([*inputs, *new])):
