@@ -155,7 +155,9 @@ def _model_plan(model: Model, guards: list[Expr], taken: set[str]) -> ModelPlan:
     return ModelPlan(**vars(plan), **_facts(model))
 
 
-def _probe(fact: str, ask: Callable[[], Node | None], variables: Mapping[str, Node], guards: list[Expr]) -> Probe | None:
+def _probe(
+    fact: str, ask: Callable[[], Node | None], variables: Mapping[str, Node], guards: list[Expr]
+) -> Probe | None:
     sized = {name: x for name, x in variables.items() if Expr in map(type, x.shape)}
     with dims.recording() as own:
         own += guards
@@ -218,7 +220,7 @@ def differentiated(request: Request, variables: Mapping[str, Node]) -> Model:
 
 
 def as_written(request: Request, variables: Mapping[str, Node]) -> Model:
-    """As `differentiated`, with the products that the user wrote: for export, and for the ranks to find their tables."""
+    """As `differentiated`, with the products that the user wrote: for export, and to split a model among ranks."""
     with choices.without("split_products", "merge_sibling_layers"):
         return differentiated(request, variables)
 

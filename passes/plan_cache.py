@@ -27,7 +27,7 @@ from graphc.runtime.jit import cache
 T = TypeVar("T")
 
 _FEWEST_NODES = 24  # a smaller graph is planned as soon as it is read back
-_PLAIN = (bool, int, float, str, type(None))
+_PLAIN, _SEQUENCES = (str, int, bool, type(None), float), (tuple, list)
 
 
 @functools.cache
@@ -46,25 +46,25 @@ class _Description:
     def __init__(self) -> None:
         self.sizes = [loops.TILE_START, loops.PARTITION, loops.TILE_NUMBER]
         self.lines: list[Any] = []
-        self._numbers: dict[Any, str] = {}
+        self._references: dict[Any, bytes] = {}
 
     def of(self, x: Any) -> Any:
         if isinstance(x, _PLAIN):
             return x
-        if isinstance(x, tuple | list):
-            return [*map(self.of, x)]
-        if x not in self._numbers:
+        if isinstance(x, _SEQUENCES):
+            return [item if type(item) in _PLAIN else self.of(item) for item in x]
+        if (reference := self._references.get(x)) is None:
             self.lines.append(self._parts(x))
-            self._numbers[x] = f"#{len(self.lines)}"
-        return (self._numbers[x],)
+            reference = self._references[x] = b"%d" % len(self.lines)  # in the text it reads like no plain value
+        return reference
 
     def _parts(self, x: Any) -> Any:
         if isinstance(x, Node):
             attrs = [item for item in x.attrs.items() if item[0] != "gradient"]
-            return self.of((x.op, x.inputs, x.shape, x.dtype, x.weak, x.origin, attrs))
+            return x.op, x.dtype, x.weak, self.of(x.inputs), self.of(x.shape), self.of(x.origin), self.of(attrs)
         if isinstance(x, Expr):
             self.sizes += [x] if x.op == "size" else []
-            return self.of((x.op, x.dtype, x.value, x.args))
+            return x.op, x.dtype, self.of(x.value), self.of(x.args)
         if dataclasses.is_dataclass(x):
             return type(x).__name__, self.of([getattr(x, field.name) for field in dataclasses.fields(x)])
         if type(x) is object:  # it only has an identity

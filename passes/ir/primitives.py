@@ -7,7 +7,7 @@ all of this kind. A `Write` changes rows of the caller's arrays. A `RoutineCall`
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -57,8 +57,9 @@ class _Loops:
         return _sizes_in(self.value, *self.index, *(a.value.extent for a in self.axes))
 
     @cached_property
-    def uses(self: Any) -> dict[Buffer, list[Use]]:
-        return _uses(self)
+    def uses(self: Any) -> Uses:
+        """Every load and search, by buffer. A ragged loop stands in for the loops that its bounds depend on."""
+        return _find_uses(self)
 
 
 def _sizes_in(*roots: Dim) -> tuple[Expr, ...]:
@@ -237,13 +238,13 @@ class Use:
     guarded: bool
 
 
-def uses(primitive: Compute | Write) -> Mapping[Buffer, Sequence[Use]]:
-    """Every load and search, by buffer. A ragged loop stands in for the loops that its bounds depend on."""
-    return defaultdict(list, primitive.uses)
+class Uses(dict[Buffer, list[Use]]):
+    def __missing__(self, buffer: Buffer) -> list[Use]:
+        return []
 
 
-def _uses(primitive: Compute | Write) -> dict[Buffer, list[Use]]:
-    found = defaultdict(list)
+def _find_uses(primitive: Compute | Write) -> Uses:
+    found = Uses()
     stack = [(e, primitive.axes, False) for e in (*primitive.index, primitive.value)]
     seen = set()
     while stack:
@@ -252,7 +253,7 @@ def _uses(primitive: Compute | Write) -> dict[Buffer, list[Use]]:
             continue
         seen.add(item)
         if e.op in ("load", "search"):
-            found[e.value].append(Use(e, loops, guarded))
+            found.setdefault(e.value, []).append(Use(e, loops, guarded))
         for k, operand in enumerate(e.args):
             if e.op == "reduce" and k == 3:
                 covered = e.args[1].free | e.args[2].free

@@ -94,9 +94,10 @@ class _Lowering:
 
     def value(self, node: Node) -> Value:
         operands, storage = [self.values[x] for x in node.inputs], self.storages[node]
-        node = replace(node, shape=self.heights.shape(node))
+        shape = self.heights.shape(node)
         if self.counts and node.op != "at_stored":
-            node = replace(node, shape=tuple(map(self._dim, node.shape)))
+            shape = tuple(map(self._dim, shape))
+        node = Node(node.op, node.inputs, shape, node.dtype, node.attrs, node.weak, node.origin)
         operation = OPERATIONS[node.op]
         if operation.lower is not None:
             value = operation.lower(self.builder, node, *operands)

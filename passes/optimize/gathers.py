@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphc.passes.ir import choices, costs, dims
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, axes_for, replace_loads, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, axes_for, replace_loads
 from graphc.passes.model.rewrites import Applied
 from graphc.passes.optimize import products
 from graphc.runtime.ir import expr
@@ -123,7 +123,7 @@ def push_gathers(graph: Graph, applied: list[Applied]) -> Graph:
         if isinstance(primitive, RoutineCall):
             whole.update(primitive.reads)
         else:
-            for buffer, reads in uses(primitive).items():
+            for buffer, reads in primitive.uses.items():
                 demands[buffer] += [(len(live), use) for use in reads]
         live.append(primitive)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from graphc.passes.ir import costs
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, Write, replace_loads, typical, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, Use, Write, replace_loads, typical
 from graphc.passes.optimize import attribution, products
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
@@ -37,7 +37,7 @@ def _is_cheap(operations: list[Expr]) -> bool:
 
 def _reads_stale_rows(p: Compute, graph: Graph) -> bool:
     """Whether it reads, through ids, an array that is being updated. Only a stored copy outlasts the update."""
-    return any(any(map(is_indirect, u.load.args)) for b, reads in uses(p).items() if b in graph.effects for u in reads)
+    return any(any(map(is_indirect, u.load.args)) for b, reads in p.uses.items() if b in graph.effects for u in reads)
 
 
 def _breaks_vectors(p: Compute, reader: Compute | Write, use: Use) -> bool:
@@ -154,7 +154,6 @@ def _arithmetic(p: Compute, readers: Readers, graph: Graph) -> Readers:
 
 
 def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) -> Graph:
-    loads = {p: uses(p) for p in graph.primitives if not isinstance(p, RoutineCall)}
     moving: dict[Primitive, dict[Buffer, Compute]] = {p: {} for p in graph.primitives}
     computing = attribution.computing(graph)
     done: list[Primitive] = []
@@ -167,7 +166,7 @@ def _inline(graph: Graph, choose: Callable[[Compute, Readers, Graph], Readers]) 
         done.append(p)
         if isinstance(p, Compute) and not p.check:
             readers = [
-                (r, u) for r in graph.readers[p.target] if not isinstance(r, RoutineCall) for u in loads[r][p.target]
+                (r, u) for r in graph.readers[p.target] if not isinstance(r, RoutineCall) for u in r.uses[p.target]
             ]
             chosen = choose(p, readers, graph)
             refused = {r for r, _ in set(readers) - set(chosen)}

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from graphc.passes.ir import costs
 from graphc.passes.ir.heights import Height
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical
 from graphc.passes.optimize import products
 from graphc.passes.optimize.inline import inline_views
 from graphc.runtime.ir import expr
@@ -147,7 +147,7 @@ def _laid_out(p: Compute) -> tuple[Compute, Callable[[Sequence[Expr]], Expr]] | 
 def _breaks_rows(p: Compute, moved: Callable[[Sequence[Expr]], Expr], graph: Graph) -> bool:
     """Whether a row that is read through an id, and lay in one piece, would not in the new layout."""
     readers = (reader for reader in graph.readers[p.target] if not isinstance(reader, RoutineCall))
-    loads = (use.load for reader in readers for use in uses(reader)[p.target])
+    loads = (use.load for reader in readers for use in reader.uses[p.target])
     return any(
         expr.stride(expr.offset(p.target.shape, load.args), v) == 1 and not is_consecutive(moved(load.args), v)
         for load in loads

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphc.passes.ir import costs
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, typical
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
 from graphc.runtime.ir.loops import is_indirect
@@ -31,7 +31,7 @@ def _is_read_through_ids(p: Compute, graph: Graph) -> bool:
     readers = graph.readers[p.target]
     return p.target not in graph.results and all(
         not isinstance(r, RoutineCall)
-        and all(u.load.op == "load" and is_indirect(u.load.args[0]) for u in uses(r)[p.target])
+        and all(u.load.op == "load" and is_indirect(u.load.args[0]) for u in r.uses[p.target])
         for r in readers
     )
 

@@ -17,7 +17,7 @@ import networkx as nx
 
 from graphc.passes.ir import costs
 from graphc.passes.ir.nodes import Origin, ordered
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, Recurrence, RoutineCall, Use, Write, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, Recurrence, RoutineCall, Use, Write
 from graphc.passes.schedule import batches, matrices, recurrences, tiles
 from graphc.passes.schedule.vectors import with_vectors
 from graphc.runtime.ir import expr
@@ -93,7 +93,7 @@ def _dependences(
     """An edge's `gap` is 0 if its ends may share a task, else 1. Those in `batch` are computed in its tiles."""
     edges = nx.DiGraph()
     edges.add_nodes_from(members)
-    loads = {p: uses(p) for p in members if isinstance(p, Compute | Write)}
+    loads = {p: p.uses for p in members if isinstance(p, Compute | Write)}
     by_piece: dict[Primitive, Any] = {p: batches.loads_by_piece(p) for p in batch if isinstance(p, Compute)}
     long = set(filter(_is_long, members))
 

@@ -13,7 +13,7 @@ from graphc.passes.ir import dims
 from graphc.passes.ir.fallback import Fallback
 from graphc.passes.ir.heights import Tall
 from graphc.passes.ir.nodes import Node, Origin
-from graphc.passes.ir.primitives import Graph, Primitive, RoutineCall, uses
+from graphc.passes.ir.primitives import Graph, Primitive, RoutineCall
 from graphc.passes.storage.heights import Heights
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Dim
@@ -96,7 +96,7 @@ def _costs_less_than_its_lookups(p: Primitive, graph: Graph, excused: Collection
             return False
         if any(b.dtype == "int64" and heights.of(b.shape[0]) for b in reader.reads if b.shape):
             return False  # its ids are those of a whole graph, not of a batch
-        for use in uses(reader)[target]:
+        for use in reader.uses[target]:
             if not any(map(is_indirect, use.load.args)):
                 return False
             wanted += math.prod(expr.hint(v.value.extent) for v in use.load.free)

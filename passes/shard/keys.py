@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall
 from graphc.runtime.errors import UnsupportedError
 from graphc.runtime.ir import expr
 from graphc.runtime.ir.expr import Buffer, Expr
@@ -18,7 +18,7 @@ def never_whole(graph: Graph, tables: Collection[Buffer]) -> Graph:
     wide, done = set(tables), []
     for p in graph.primitives:
         if isinstance(p, Compute) and not p.check:
-            loads = (use.load for buffer, reads in uses(p).items() if buffer in wide for use in reads)
+            loads = (use.load for buffer, reads in p.uses.items() if buffer in wide for use in reads)
             if any(not any(map(is_indirect, load.args)) for load in loads):
                 wide.add(p.target)
                 p = replace(p, sharded=True)
@@ -39,7 +39,7 @@ def keys_read(graph: Graph, tables: Mapping[Buffer, str]) -> dict[str, list[Buff
     """For each table, the buffers of ids that index it. `tables` names the table of each of their buffers."""
     found: dict[str, dict[Buffer, None]] = {}
     for p in graph.primitives:
-        for buffer, reads in () if isinstance(p, RoutineCall) else uses(p).items():
+        for buffer, reads in () if isinstance(p, RoutineCall) else p.uses.items():
             for use in reads if buffer in tables else ():
                 if (key := key_of(use.load)) is None:
                     raise needs_whole(tables[buffer], p)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from graphc.passes.buffers.builder import Builder, Groups
 from graphc.passes.buffers.patterns import piecewise
 from graphc.passes.ir.nodes import Node, Origin
-from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads, uses
+from graphc.passes.ir.primitives import Compute, Graph, Primitive, RoutineCall, replace_loads
 from graphc.passes.lowering.lower import Lowered
 from graphc.passes.shard import keys
 from graphc.passes.shard.exchanges import Cargo, Exchange, Ids, Route, Rows, Sums, Transport, scheduled
@@ -180,7 +180,7 @@ def _parts(graph: Graph, gradients: Sequence[Buffer]) -> list[Compute]:
         if reader not in found or found[reader].target.shape[:1] != part.shape[:1]:
             return False
         return all(
-            use.load.op == "load" and use.load.args[0] is found[reader].index[0] for use in uses(found[reader])[part]
+            use.load.op == "load" and use.load.args[0] is found[reader].index[0] for use in found[reader].uses[part]
         )
 
     for p in reversed(graph.primitives):

@@ -564,6 +564,10 @@ def _rewritten(e: Expr, rule: Callable[[Expr], Expr], done: dict[Expr, Expr]) ->
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    if root in replacements:
+        return replacements[root]
+    if not root.args:
+        return root
     variables = frozenset(replacements) if all(e.op == "var" for e in replacements) else None
     return _substituted(root, replacements, variables, {})
 

@@ -26,6 +26,8 @@ class Stage:
     vector: Expr | None = None
 
     def renamed(self, names: Mapping[Expr, Expr]) -> Stage:
+        if not names:
+            return self
         axes, index = (tuple(expr.substitute(e, names) for e in group) for group in (self.axes, self.index))
         return replace(self, axes=axes, index=index, value=expr.substitute(self.value, names))
 
