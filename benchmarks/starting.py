@@ -1,6 +1,8 @@
 """From `simple_bind` to the end of the first step in a new process, with this graphc and, if given, another checkout.
 
 The times include the drawing of the first weights, which is most of them for a model with a large table.
+Each process first writes and frees a gigabyte. A virtual machine hands idle memory back to its host, and whichever
+process then happens to get those pages takes several times as long.
 """
 
 from __future__ import annotations
@@ -32,6 +34,7 @@ if model := models.MODELS.get(sys.argv[1]):
 else:
     net, shapes = binding._tables(50)[0], {"data": (4, 50)}
     options = {"optimizer": graphc.optimizer.AdaGrad(), **shapes}
+np.ones(1 << 30, "uint8")
 start = time.perf_counter()
 exe = net.simple_bind(**options)
 if model and model.graph:
@@ -42,7 +45,8 @@ print(time.perf_counter() - start)
 
 
 def _seconds(checkout: Path, name: str, mode: str, cache: str) -> float:
-    variables = environment(PYTHONPATH=str(checkout), GRAPHC_CACHE_DIR=cache)
+    variables = environment(PYTHONPATH=str(checkout), GRAPHC_CACHE_DIR=cache, PYTHONPYCACHEPREFIX=cache)
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # a module that is imported late must not be timed while it compiles
     return float(subprocess.check_output([sys.executable, "-c", START, name, mode], cwd=checkout, env=variables))
 
 
