@@ -283,7 +283,8 @@ def _loops(
             if is_choice and _differ(before, graph):
                 choices.take(run.__name__)
     phases, origins = fuse(graph, choices.take("fuse"))
-    if reused := reusable(phases, patterns, weights, supplied) if choices.is_on("reuse_results") else {}:
+    reused = reusable(phases, patterns, weights, supplied) if choices.is_on("reuse_results") else {}
+    if reused:
         choices.take("reuse_results")
     return graph, Program(phases, plan_memory(phases, supplied, reused), reused), origins
 

@@ -154,14 +154,15 @@ class Training:
         """Weights that are trained alike share their rule, so that it is built and analysed once."""
         if self._rules:
             return self._rules
-        rules, built, alike = dict[str, Rule](), dict[Hashable, Rule](), dict[Hashable, Rule]()
+        rules, alike = dict[str, Rule](), dict[Hashable, Rule]()
         for name, weight in self.weights.items():
             part, own = self._part_of[weight], (weight.key, weight.lr_mult, weight.wd_mult)
-            key = part, weight.optimizer._multipliers(*own)
-            rule = built[key] = built.get(key) or weight.optimizer._rule(*own)
-            lazy = True if name in self._keyed else weight.lazy if rule.lazy is None else rule.lazy
-            placed = replace(rule, lazy=lazy, start=self._starts[part], length=self._starts[-1])
-            rules[name] = alike.setdefault((key, lazy), placed)
+            key = part, weight.optimizer._multipliers(*own), weight.lazy, name in self._keyed
+            if key not in alike:
+                rule = weight.optimizer._rule(*own)
+                lazy = True if name in self._keyed else weight.lazy if rule.lazy is None else rule.lazy
+                alike[key] = replace(rule, lazy=lazy, start=self._starts[part], length=self._starts[-1])
+            rules[name] = alike[key]
         self._rules = rules
         return rules
 

@@ -93,7 +93,6 @@ def _dependences(
     """An edge's `gap` is 0 if its ends may share a task, else 1. Those in `batch` are computed in its tiles."""
     edges = nx.DiGraph()
     edges.add_nodes_from(members)
-    loads = {p: p.uses for p in members if isinstance(p, Compute | Write)}
     by_piece: dict[Primitive, Any] = {p: batches.loads_by_piece(p) for p in batch if isinstance(p, Compute)}
     long = set(filter(_is_long, members))
 
@@ -104,9 +103,9 @@ def _dependences(
             edges.add_edge(first, second, gap=gap)
 
     def shares(writer: Primitive, reader: Primitive, buffer: Buffer, packed: int = 1) -> bool:
-        if not isinstance(writer, Compute | Write) or not isinstance(reader, Compute | Write) or reader not in loads:
+        if not isinstance(writer, Compute | Write) or not isinstance(reader, Compute | Write) or reader not in edges:
             return False
-        reads = loads[reader][buffer]
+        reads = reader.uses[buffer]
         if writer in batch or reader in batch:
             alike = (
                 isinstance(writer, Compute) and isinstance(reader, Compute) and batch.get(writer) == batch.get(reader)

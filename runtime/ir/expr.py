@@ -250,10 +250,7 @@ def product(values: Iterable[Dim]) -> Dim:
             rest.append(value)
         else:
             number *= value
-    if not rest:
-        return as_dim(number)
-    total = functools.reduce(operator.mul, rest)
-    return as_dim(total if number == 1 else total * number)
+    return as_dim(functools.reduce(operator.mul, rest) * number if rest else number)
 
 
 def is_const(e: Expr, value: float) -> bool:
@@ -382,6 +379,8 @@ _FOLD: dict[str, Callable[..., Any]] = {
 
 def _polynomial(op: str, left: Operand, right: Operand) -> Expr | None:
     """The sum, difference or product, if both are indices. It is most of the compiler's arithmetic."""
+    if isinstance(right, int) and right == (op == "mul") and type(left) is Expr and left.dtype == "index":
+        return left
     parts: list[Terms] = []
     for x in (left, right):
         if isinstance(x, int):
@@ -390,8 +389,6 @@ def _polynomial(op: str, left: Operand, right: Operand) -> Expr | None:
             parts.append(terms(x))
         else:
             return None
-    if isinstance(left, Expr) and right == (op == "mul"):
-        return left
     return from_terms(
         _multiply_terms(*parts) if op == "mul" else _add_terms(parts[0], parts[1], 1 if op == "add" else -1)
     )
@@ -564,10 +561,8 @@ def _rewritten(e: Expr, rule: Callable[[Expr], Expr], done: dict[Expr, Expr]) ->
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    if root in replacements:
-        return replacements[root]
     if not root.args:
-        return root
+        return replacements.get(root, root)
     variables = frozenset(replacements) if all(e.op == "var" for e in replacements) else None
     return _substituted(root, replacements, variables, {})
 
