@@ -9,8 +9,10 @@ from __future__ import annotations
 # These two take locks of their own before a fork, which our locks' holders may need. Hooks run in the reverse of the
 # order in which they were registered, so theirs must be there before ours.
 import concurrent.futures.thread  # noqa: F401
+import functools
 import logging  # noqa: F401
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -70,4 +72,14 @@ def _release_all() -> None:
         _this_thread.held.pop().release()
 
 
+def _renew_networkx_locks() -> None:
+    """Its graphs use `functools.cached_property`. That stores only a finished value, so new locks are safe here."""
+    for name in ("Graph", "DiGraph", "MultiGraph", "MultiDiGraph"):
+        kind = getattr(sys.modules.get("networkx"), name, object)
+        for attribute in vars(kind).values():
+            if isinstance(attribute, functools.cached_property):  # noqa: TID251 - only to find them
+                vars(attribute)["lock"] = threading.RLock()
+
+
 os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)
+os.register_at_fork(after_in_child=_renew_networkx_locks)

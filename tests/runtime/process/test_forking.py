@@ -4,6 +4,7 @@ import threading
 import time
 import traceback
 
+import networkx
 import numpy as np
 import pytest
 
@@ -11,6 +12,7 @@ import graphc
 from graphc import sym
 from graphc.runtime.process.forking import cached_property, new_lock
 from tests.support import child
+from tests.support.plans import planned
 
 
 def in_a_forked_child(function):
@@ -86,6 +88,24 @@ def fork_while_another_thread_binds_and_trains():
     stop.set()
 
 
+def fork_while_another_thread_is_inside_networkx():
+    inside, view = threading.Event(), networkx.classes.digraph.AdjacencyView
+
+    def slow_view(edges):
+        if not inside.is_set():
+            inside.set()
+            time.sleep(0.5)
+        return view(edges)
+
+    def plan():
+        planned(sym.Variable("w", shape=(5,)).sum())
+
+    networkx.classes.digraph.AdjacencyView = slow_view  # which its cached properties make, under their lock
+    threading.Thread(target=plan).start()
+    assert inside.wait(60)
+    print(in_a_forked_child(plan))
+
+
 def test_a_cached_property_is_computed_once_for_each_instance():
     class Counted:
         @cached_property
@@ -98,6 +118,10 @@ def test_a_cached_property_is_computed_once_for_each_instance():
 
 def test_a_child_can_compute_a_property_that_another_thread_was_computing():
     assert child.run(fork_while_a_property_is_computed) == "0\n"
+
+
+def test_a_child_can_plan_though_another_thread_was_fusing():
+    assert child.run(fork_while_another_thread_is_inside_networkx) == "0\n"
 
 
 @pytest.mark.slow
